@@ -1,0 +1,79 @@
+// Package progress is how the stages of a deploy say what they are doing without printing.
+package progress
+
+import "time"
+
+// Reporter receives progress from many goroutines at once. Every string may come from a cluster,
+// a build or a commit, so an implementation must treat it as text and nothing more.
+type Reporter interface {
+	Start(Header)
+	// Image, Transfer and Workload each replace what was last said about the same subject.
+	Image(Image)
+	Transfer(Transfer)
+	Workload(Workload)
+	// Output is one line that a hook or a pod wrote.
+	Output(source, line string)
+	// Verbose is one line that is shown only on request, such as a build's log.
+	Verbose(source, line string)
+	Note(text string)
+	Warn(text string)
+}
+
+// Header says what is deployed, and where.
+type Header struct {
+	App     string
+	Target  string // the environment, else the kube context; empty when no cluster is involved
+	Nodes   int
+	Commit  string
+	Dirty   bool
+	Subject string
+}
+
+// ImageStage is how far an image has come.
+type ImageStage int
+
+// The stages of an image.
+const (
+	Building ImageStage = iota
+	Built
+	Unchanged
+	BuildFailed
+)
+
+// Image is the state of one image. Tag is empty until it has been chosen; the report that carries
+// it is the last one for the image, and follows its transfers.
+type Image struct {
+	Name  string
+	Stage ImageStage
+	Step  string // the Dockerfile step that is running
+	Took  time.Duration
+	Tag   string
+}
+
+// Transfer is the state of one image on its way to one node.
+type Transfer struct {
+	Image, Node string
+	Sent, Total int64
+	Done        bool
+}
+
+// Workload is the state of one rollout.
+type Workload struct {
+	Name          string // as kubectl writes it: deployment/api
+	Revision      int64
+	Ready, Wanted int32
+	Detail        string // what it waits for, or why it does not roll
+	Done, Failed  bool
+}
+
+// Discard is a Reporter that shows nothing.
+type Discard struct{}
+
+func (Discard) Start(Header)        {}
+func (Discard) Image(Image)         {}
+func (Discard) Transfer(Transfer)   {}
+func (Discard) Workload(Workload)   {}
+func (Discard) Output(_, _ string)  {}
+func (Discard) Verbose(_, _ string) {}
+func (Discard) Note(string)         {}
+func (Discard) Warn(string)         {}
