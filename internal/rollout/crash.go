@@ -1,0 +1,159 @@
+package rollout
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/opencontainers/go-digest"
+	corev1 "k8s.io/api/core/v1"
+)
+
+const (
+	adviceArchitecture = "build it for the node's CPU: a binary that is copied in must be compiled for TARGETARCH, and a script needs a #! line"
+	wrongArchitecture  = "exec format error"
+	// longRun is when the kubelet, too, forgets a container's earlier crashes.
+	longRun    = 10 * time.Minute
+	killedCode = 137
+)
+
+// crashLimit is how many crashes make a loop. The kubelet restarts a container at once and then
+// after 10 s, so the third run is the first that has waited for anything.
+func crashLimit(p *problem) int {
+	if p.cause == causeMemory {
+		return 2
+	}
+	return 3
+}
+
+// crashed explains a container that has ended and is not ready again.
+func crashed(c container, events []event) *problem {
+	status := c.status
+	end := cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated)
+	if end == nil || status.Ready || c.finishes && end.ExitCode == 0 {
+		return nil
+	}
+	p := &problem{cause: causeCrash, attempt: int(status.RestartCount) + 1, down: status.State.Running == nil}
+	p.crashes = p.attempt
+	if !p.down {
+		p.crashes--
+		if e := latest(events, "Unhealthy"); e != nil && strings.HasPrefix(e.Message, "Readiness") && !e.last().Before(status.State.Running.StartedAt.Time) {
+			return nil // it runs, and its probe has more to say than its past
+		}
+	}
+	// Restarts add up over a pod's whole life, but only recent ones make a loop.
+	if before := status.LastTerminationState.Terminated; ran(end) > longRun || before != nil && ran(before) > longRun {
+		p.crashes = 1
+	}
+
+	name := "container " + c.spec.Name
+	if c.init {
+		name = "init " + name
+	}
+	limit, limited := c.spec.Resources.Limits[corev1.ResourceMemory]
+	killing := latest(events, "Killing")
+	switch {
+	case strings.Contains(end.Message, wrongArchitecture):
+		return forAnotherCPU(c.spec.Name)
+	case end.Reason == "StartError" || end.Reason == "ContainerCannotRun":
+		_, message, found := strings.Cut(end.Message, "exec: ")
+		if !found {
+			message = end.Message
+		}
+		p.reason = name + " cannot start: " + strings.TrimSuffix(message, ": unknown")
+		p.advice = "check its command, and that the image has that file and it is executable"
+		if found {
+			p.cause = causeCannotStart
+		}
+		return p
+	case end.Reason != "OOMKilled" && killing != nil && strings.Contains(killing.Message, " probe"):
+		p.reason = name + " was restarted by its probe"
+		if e := latest(slices.DeleteFunc(slices.Clone(events), func(e event) bool { return strings.HasPrefix(e.Message, "Readiness") }), "Unhealthy"); e != nil {
+			p.reason += ": " + strings.TrimSpace(e.Message)
+		}
+		p.advice = "check the probe's port and path; if it only starts slowly, give it a longer startupProbe"
+	case end.Reason == "OOMKilled" && !limited:
+		p.cause, p.reason = causeMemory, name+" was killed because its node ran out of memory"
+		p.advice = "make it use less, or set resources.requests.memory so that it gets a node with room"
+	case end.Reason == "OOMKilled" || end.ExitCode == killedCode && limited:
+		// Some runtimes miss the kernel's notice, and report only the signal.
+		p.cause, p.reason = causeMemory, name+" ran out of memory"
+		if end.Reason != "OOMKilled" {
+			p.reason = name + " was killed, most likely for running out of memory"
+		}
+		p.reason += fmt.Sprintf(" (exit code %d, limit %s)", end.ExitCode, limit.String())
+		p.advice = "raise resources.limits.memory, or make it use less"
+	case end.ExitCode == 0:
+		p.reason = name + " ended with exit code 0 but is meant to keep running"
+		p.advice = "keep its process in the foreground, or make it a Job"
+	default:
+		p.reason = fmt.Sprintf("%s crashed with exit code %d", name, end.ExitCode)
+		p.advice = "mend what its last lines show and deploy again; `shipit logs` has more"
+	}
+	if p.crashes > 1 {
+		p.reason += ", " + times(p.crashes)
+	}
+	return p
+}
+
+func forAnotherCPU(container string) *problem {
+	return &problem{cause: causeCannotStart, container: container, advice: adviceArchitecture,
+		reason: "container " + container + " is built for the wrong CPU architecture (" + wrongArchitecture + ")"}
+}
+
+// ran is how long a run lasted. One that never began has a start in 1970.
+func ran(end *corev1.ContainerStateTerminated) time.Duration {
+	if end.StartedAt.Unix() <= 0 {
+		return 0
+	}
+	return end.FinishedAt.Sub(end.StartedAt.Time)
+}
+
+// probation is how long a restarted container has to stay up to be believed: well past the age at
+// which it last died.
+func probation(status *corev1.ContainerStatus) time.Duration {
+	end := status.LastTerminationState.Terminated
+	if end == nil || ran(end) > longRun {
+		return 0
+	}
+	return min(2*ran(end)+4*time.Second, 30*time.Second)
+}
+
+// wrongImage finds a container that runs something other than what was built under its image's name.
+func wrongImage(pod *corev1.Pod, built map[string][]digest.Digest) *problem {
+	for _, c := range containers(pod) {
+		want, id := built[c.spec.Image], c.status.ImageID
+		if len(want) == 0 || id == "" || isImage(id, c.spec.Image, want) {
+			continue
+		}
+		return &problem{cause: causeWrongImage, pod: pod, container: c.spec.Name,
+			reason: fmt.Sprintf("container %s on %s runs %s, which is not the %s that was built", c.spec.Name, pod.Spec.NodeName, id, c.spec.Image),
+			advice: "something else gave that name to another image on the node: remove it there, delete the pod and deploy again"}
+	}
+	return nil
+}
+
+// isImage reads an imageID, which is the config's digest for an image that was only ever imported,
+// and otherwise any one of the repository digests that the node knows for the same config.
+func isImage(id, ref string, want []digest.Digest) bool {
+	repository, sum, named := strings.Cut(id, "@")
+	if !named {
+		sum = id[strings.LastIndexByte(id, '/')+1:]
+	}
+	if slices.Contains(want, digest.Digest(sum)) {
+		return true
+	}
+	if !named {
+		return false
+	}
+	if strings.Contains(ref, "@") {
+		return true // the runtime has checked that itself
+	}
+	// A digest from another repository is a copy of some image, and cannot tell which.
+	if colon := strings.LastIndexByte(ref, ':'); colon > strings.LastIndexByte(ref, '/') {
+		ref = ref[:colon]
+	}
+	return !strings.HasSuffix("/"+repository, "/"+ref)
+}

@@ -1,0 +1,92 @@
+package rollout
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+)
+
+func assessDaemonSet(t Target, set *appsv1.DaemonSet, s *snapshot) state {
+	status := set.Status
+	st := state{wanted: status.DesiredNumberScheduled, creator: set.UID}
+	if st.problem = unseen(t, set, &set.Spec.Template, status.ObservedGeneration); st.problem != nil {
+		st.waiting = st.problem.reason
+		return st
+	}
+	revision := newestRevision(s.revisions[set.UID])
+	if revision == nil || !holdsTemplate(revision, &set.Spec.Template) {
+		st.waiting = waitingRevision
+		return st
+	}
+	st.revision, st.controllerRevision = revision.Revision, revision.Name
+
+	var down []string
+	replacing := false
+	for _, pod := range s.pods[set.UID] {
+		if node := daemonNode(pod); s.downNodes[node] {
+			down = append(down, node)
+			continue
+		}
+		replacing = replacing || pod.DeletionTimestamp != nil
+		st.sortPod(pod, daemonIsNew(pod, set, revision))
+	}
+	slices.Sort(down)
+	down = slices.Compact(down)
+	if len(down) > 0 {
+		// A node that is tainted for being down is not among the desired ones: its pod is "misscheduled".
+		st.wanted = max(0, st.wanted-max(0, int32(len(down))-status.NumberMisscheduled))
+		st.note = "not waiting for NotReady " + strings.Join(down, ", ")
+	}
+	if set.Spec.UpdateStrategy.Type == appsv1.OnDeleteDaemonSetStrategyType && st.old > 0 {
+		st.ready, st.note, st.pods = status.NumberReady, noteOnDelete(st.old), nil
+		return st
+	}
+	// Pods stay on a node that has since been tainted, and the controller does not count them.
+	st.wanted = max(st.wanted, min(st.ready, st.wanted+status.NumberMisscheduled))
+	counted := min(st.wanted, status.DesiredNumberScheduled)
+	st.await(status.UpdatedNumberScheduled >= counted && status.NumberAvailable >= counted)
+
+	switch {
+	case st.wanted == 0 && st.note == "":
+		st.note = "no node matches it"
+	case len(down) > 0 && st.old > 0 && !replacing && int(st.ready) == len(st.pods):
+		st.problem = &problem{cause: causeBlocked, grace: 15*time.Second + time.Duration(set.Spec.MinReadySeconds)*time.Second,
+			reason: "its pods on NotReady " + strings.Join(down, ", ") + " use up maxUnavailable, so the controller replaces no others",
+			advice: "bring the node back or delete it, or raise updateStrategy.rollingUpdate.maxUnavailable"}
+	}
+	return st
+}
+
+func holdsTemplate(revision *appsv1.ControllerRevision, template *corev1.PodTemplateSpec) bool {
+	var patch appsv1.DaemonSet
+	return json.Unmarshal(revision.Data.Raw, &patch) == nil && equality.Semantic.DeepEqual(&patch.Spec.Template, template)
+}
+
+// daemonIsNew accepts either of the two marks that the controller does.
+func daemonIsNew(pod *corev1.Pod, set *appsv1.DaemonSet, revision *appsv1.ControllerRevision) bool {
+	generation := set.Annotations[appsv1.DeprecatedTemplateGeneration]
+	return pod.Labels[appsv1.DefaultDaemonSetUniqueLabelKey] == revision.Labels[appsv1.DefaultDaemonSetUniqueLabelKey] ||
+		generation != "" && pod.Labels["pod-template-generation"] == generation
+}
+
+// daemonNode is the node that a pod is for. Until it is scheduled, only its affinity says so.
+func daemonNode(pod *corev1.Pod) string {
+	affinity := pod.Spec.Affinity
+	if pod.Spec.NodeName != "" || affinity == nil || affinity.NodeAffinity == nil ||
+		affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
+		return pod.Spec.NodeName
+	}
+	for _, term := range affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms {
+		for _, field := range term.MatchFields {
+			if field.Key == "metadata.name" && len(field.Values) == 1 {
+				return field.Values[0]
+			}
+		}
+	}
+	return ""
+}

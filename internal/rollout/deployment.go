@@ -1,0 +1,82 @@
+package rollout
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+)
+
+func assessDeployment(t Target, d *appsv1.Deployment, s *snapshot) state {
+	st := state{wanted: replicas(d.Spec.Replicas)}
+	if st.problem = unseen(t, d, &d.Spec.Template, d.Status.ObservedGeneration); st.problem != nil {
+		st.waiting = st.problem.reason
+		return st
+	}
+	sets := slices.SortedFunc(slices.Values(s.replicaSets[d.UID]), func(a, b *appsv1.ReplicaSet) int {
+		return cmp.Compare(revisionOf(b), revisionOf(a))
+	})
+	// A template that comes back is renumbered, so the set that has it is the newest or soon will be.
+	current := len(sets) > 0 && runsTemplate(sets[0], &d.Spec.Template)
+	if current {
+		st.revision, st.creator = revisionOf(sets[0]), sets[0].UID
+	}
+	if d.Spec.Paused {
+		st.ready, st.note = d.Status.ReadyReplicas, "paused: it rolls after `kubectl rollout resume`"
+		return st
+	}
+	if !current {
+		st.waiting = waitingRevision
+		return st
+	}
+	for i, set := range sets {
+		for _, pod := range s.pods[set.UID] {
+			st.sortPod(pod, i == 0)
+		}
+	}
+	status := d.Status
+	st.await(status.UpdatedReplicas == st.wanted && status.Replicas == st.wanted && status.AvailableReplicas >= st.wanted)
+	if st.wanted == 0 {
+		st.note = noteScaledToZero
+	}
+	if st.waiting != "" {
+		st.problem = deploymentProblem(d, sets[0])
+	}
+	return st
+}
+
+func deploymentProblem(d *appsv1.Deployment, set *appsv1.ReplicaSet) *problem {
+	for _, c := range d.Status.Conditions {
+		if c.Type == appsv1.DeploymentProgressing && c.Reason == "ProgressDeadlineExceeded" &&
+			strings.Contains(c.Message, strconv.Quote(set.Name)) {
+			return &problem{cause: causeDeadline, reason: "it has made no progress within its progressDeadlineSeconds",
+				advice: "if it only starts slowly, raise progressDeadlineSeconds"}
+		}
+	}
+	// Events say the same, and when; but they expire, and not everybody may read them.
+	for _, c := range set.Status.Conditions {
+		if c.Type == appsv1.ReplicaSetReplicaFailure && c.Status == corev1.ConditionTrue && c.Reason == "FailedCreate" {
+			return refusal(c.Message)
+		}
+	}
+	return nil
+}
+
+func revisionOf(set *appsv1.ReplicaSet) int64 {
+	revision, _ := strconv.ParseInt(set.Annotations["deployment.kubernetes.io/revision"], 10, 64)
+	return revision
+}
+
+func runsTemplate(set *appsv1.ReplicaSet, template *corev1.PodTemplateSpec) bool {
+	unhashed := func(t corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
+		t.Labels = maps.Clone(t.Labels)
+		delete(t.Labels, appsv1.DefaultDeploymentUniqueLabelKey)
+		return &t
+	}
+	return equality.Semantic.DeepEqual(unhashed(set.Spec.Template), unhashed(*template))
+}

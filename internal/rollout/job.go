@@ -1,0 +1,127 @@
+package rollout
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+)
+
+const (
+	noteCompleted = "completed"
+	// defaultBackoffLimit takes over ten minutes to reach, and nobody chose it.
+	defaultBackoffLimit = 6
+)
+
+func assessJob(job *batchv1.Job, s *snapshot) state {
+	st := state{wanted: replicas(job.Spec.Completions), creator: job.UID, job: job}
+	for _, pod := range s.pods[job.UID] {
+		st.sortPod(pod, true)
+	}
+	st.ready = job.Status.Succeeded
+	failure := cmp.Or(jobCondition(job, batchv1.JobFailed), jobCondition(job, batchv1.JobFailureTarget))
+	switch {
+	case jobCondition(job, batchv1.JobComplete) != nil:
+		st.note, st.pods, st.ended = noteCompleted, nil, nil
+	case failure != nil:
+		st.problem = jobFailure("it failed: "+cmp.Or(failure.Message, failure.Reason), st.ended, s)
+		st.waiting = st.problem.reason
+	case job.DeletionTimestamp != nil:
+		return failed(deleted())
+	case job.Spec.Suspend != nil && *job.Spec.Suspend:
+		st.note, st.pods, st.ended = "suspended: it runs once spec.suspend is false", nil, nil
+	case job.Status.StartTime == nil:
+		st.waiting = "the controller has not started it"
+		st.problem = &problem{cause: causeUnseen, grace: never, reason: st.waiting,
+			advice: "check that kube-controller-manager is running"}
+	default:
+		st.waiting = "it is still running"
+		if job.Status.Failed > 0 && job.Status.Succeeded == 0 && len(st.pods) == 0 {
+			st.problem = jobFailure("it has failed "+times(int(job.Status.Failed)), st.ended, s)
+			st.problem.cause = causeCrash
+			st.problem.crashes = int(job.Status.Failed / max(1, replicas(job.Spec.Parallelism)))
+			st.problem.attempt, st.problem.down = st.problem.crashes, true
+		}
+	}
+	return st
+}
+
+// assessGoneJob finds out how a Job ended that ttlSecondsAfterFinished may have removed.
+func assessGoneJob(t Target, s *snapshot) state {
+	for _, job := range s.goneJobs {
+		if job.UID == t.UID && (jobCondition(job, batchv1.JobComplete) != nil || jobCondition(job, batchv1.JobFailed) != nil) {
+			return assessJob(job, s)
+		}
+	}
+	events := s.events[t.UID]
+	if e := latest(events, "BackoffLimitExceeded", "DeadlineExceeded", "PodFailurePolicy", "FailedIndexes", "MaxFailedIndexesExceeded"); e != nil {
+		return failed(jobFailure("it failed: "+e.Message, nil, s))
+	}
+	if latest(events, "Completed") != nil {
+		return state{ready: 1, wanted: 1, note: noteCompleted}
+	}
+	if s.noEvents {
+		return state{note: "removed before its outcome could be read"}
+	}
+	p := deleted()
+	p.grace = 3 * time.Second // events follow the fact
+	return failed(p)
+}
+
+func jobFailure(reason string, ended []*corev1.Pod, s *snapshot) *problem {
+	p := &problem{cause: causeJobFailed, reason: reason, advice: "mend the cause and deploy again"}
+	if len(ended) == 0 {
+		return p
+	}
+	p.pod = slices.MaxFunc(ended, func(a, b *corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+	if last := inspect(p.pod, s.eventsFor(p.pod)); last != nil {
+		p.container, p.reason = last.container, reason+"; "+last.reason
+		if last.cause != causeCrash {
+			p.advice = last.advice
+		}
+	}
+	return p
+}
+
+func jobCondition(job *batchv1.Job, kind batchv1.JobConditionType) *batchv1.JobCondition {
+	for i, c := range job.Status.Conditions {
+		if c.Type == kind && c.Status == corev1.ConditionTrue {
+			return &job.Status.Conditions[i]
+		}
+	}
+	return nil
+}
+
+// choseRetries is true for a Job whose author said how often it may fail.
+func choseRetries(job *batchv1.Job) bool {
+	return job != nil && job.Spec.BackoffLimit != nil && *job.Spec.BackoffLimit != defaultBackoffLimit
+}
+
+func assessPod(t Target, pod *corev1.Pod, s *snapshot) state {
+	st := state{wanted: 1}
+	switch pod.Status.Phase {
+	case corev1.PodSucceeded:
+		st.ready, st.note = 1, noteCompleted
+	case corev1.PodFailed:
+		st.problem = jobFailure("it failed", []*corev1.Pod{pod}, s)
+		st.waiting = st.problem.reason
+	default:
+		st.sortPod(pod, true)
+		// Kubelets before 1.34 leave observedGeneration at 0.
+		st.await(pod.Status.ObservedGeneration == 0 || pod.Status.ObservedGeneration >= t.Generation)
+	}
+	return st
+}
+
+func times(n int) string {
+	switch n {
+	case 1:
+		return "once"
+	case 2:
+		return "twice"
+	}
+	return fmt.Sprintf("%d times", n)
+}

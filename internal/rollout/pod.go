@@ -1,0 +1,199 @@
+package rollout
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// Stuck says what keeps a pod from running, or "" if nothing is known to. When certain is true, a
+// pod that was just made will not get past it unless somebody acts. A missing volume shows only in
+// events, and so not here.
+func Stuck(pod *corev1.Pod) (reason string, certain bool) {
+	p := inspect(pod, nil)
+	switch {
+	case p == nil:
+		return "", false
+	case p.isCrash():
+		return p.reason, pod.Status.Phase == corev1.PodFailed || p.down && p.crashes >= crashLimit(p)
+	}
+	return p.reason, p.grace <= briefly && p.cause != causeUnschedulable
+}
+
+// container joins a container's spec and status.
+type container struct {
+	spec   *corev1.Container
+	status *corev1.ContainerStatus
+	init   bool
+	// finishes is true if exiting with 0 is what it is meant to do.
+	finishes bool
+}
+
+func containers(pod *corev1.Pod) []container {
+	var all []container
+	join := func(specs []corev1.Container, statuses []corev1.ContainerStatus, init, finishes bool) {
+		for i := range specs {
+			spec := &specs[i]
+			if j := slices.IndexFunc(statuses, func(s corev1.ContainerStatus) bool { return s.Name == spec.Name }); j >= 0 {
+				sidecar := spec.RestartPolicy != nil && *spec.RestartPolicy == corev1.ContainerRestartPolicyAlways
+				all = append(all, container{spec, &statuses[j], init, finishes && !sidecar})
+			}
+		}
+	}
+	join(pod.Spec.InitContainers, pod.Status.InitContainerStatuses, true, true)
+	join(pod.Spec.Containers, pod.Status.ContainerStatuses, false,
+		pod.Spec.RestartPolicy == corev1.RestartPolicyNever || pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure)
+	return all
+}
+
+// inspect returns a pod's gravest problem, or nil.
+func inspect(pod *corev1.Pod, events []event) *problem {
+	var worst *problem
+	consider := func(p *problem) {
+		if p != nil && (worst == nil || graver(p, worst)) {
+			worst, p.pod = p, pod
+		}
+	}
+	if pod.Status.Phase == corev1.PodFailed && pod.Status.Reason != "" {
+		return &problem{pod: pod, reason: "its node ended the pod (" + pod.Status.Reason + "): " + pod.Status.Message,
+			advice: "see what the node is short of with `kubectl describe node " + pod.Spec.NodeName + "`"}
+	}
+	consider(unscheduled(pod, events))
+	begun := false
+	for _, c := range containers(pod) {
+		begun = begun || c.status.ContainerID != ""
+		own := about(events, c.spec.Name)
+		if p := cmp.Or(notCreated(c), crashed(c, own), unready(c, own)); p != nil {
+			p.container = c.spec.Name
+			consider(p)
+		}
+	}
+	if worst == nil && !begun {
+		consider(notSetUp(events))
+	}
+	return worst
+}
+
+func graver(a, b *problem) bool {
+	switch {
+	case a.isCrash() && b.isCrash():
+		return a.down && !b.down || a.down == b.down && a.crashes > b.crashes
+	case a.isCrash():
+		return b.grace == never
+	case b.isCrash():
+		return a.grace != never // a container that cannot be made may be why the other crashes
+	}
+	return a.grace < b.grace
+}
+
+func unscheduled(pod *corev1.Pod, events []event) *problem {
+	c := podCondition(pod, corev1.PodScheduled)
+	if c == nil || c.Status != corev1.ConditionFalse || c.Reason != corev1.PodReasonUnschedulable {
+		return nil
+	}
+	message, _, _ := strings.Cut(c.Message, " preemption: ")
+	message, _, _ = strings.Cut(message, " no new claims to deallocate")
+	p := &problem{cause: causeUnschedulable, grace: briefly,
+		reason: "its pod cannot be scheduled: " + strings.TrimRight(message, ".,"),
+		advice: "compare its requests, nodeSelector, affinity and tolerations with `kubectl describe nodes`"}
+	switch {
+	case pod.Status.NominatedNodeName != "" || latest(events, "TriggeredScaleUp", "Nominated") != nil:
+		p.grace = never // room is being made
+	case containsAny(message, "unbound immediate PersistentVolumeClaims", "waiting for ephemeral volume"):
+		p.grace, p.advice = never, "see why its volume is not bound with `kubectl describe pvc -n "+pod.Namespace+"`"
+		// Claims are matched with existing volumes every 15 s.
+		if e := latest(events, "FailedBinding", "ProvisioningFailed", "ExternalProvisioning", "Provisioning"); e != nil &&
+			(e.Reason == "FailedBinding" || strings.HasSuffix(e.Message, "not found")) {
+			p.grace, p.reason = oneRetry, p.reason+": "+e.Message
+		}
+	case containsAny(message, "persistentvolumeclaim", "persistent volumes"):
+		p.grace, p.advice = oneRetry, "make the claim, and a volume or StorageClass that can serve it"
+	case containsAny(message, "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"):
+		p.grace = aWhile
+	case strings.Contains(message, "free ports"):
+		p.advice = "a hostPort can be used once on each node: set maxSurge: 0, or strategy Recreate"
+	}
+	return p
+}
+
+const adviceConfig = "add it to the overlay or to `secrets:` in deploy.yaml, or mark the reference optional"
+
+// notCreated explains a container that the kubelet cannot make.
+func notCreated(c container) *problem {
+	waiting := c.status.State.Waiting
+	if waiting == nil {
+		return nil
+	}
+	image, message := c.spec.Image, waiting.Message
+	switch waiting.Reason {
+	case "ErrImageNeverPull":
+		return &problem{cause: causeImage, grace: briefly, reason: "image " + image + " is not on the pod's node, and its pull policy is Never",
+			advice: "if shipit builds it, `shipit up` sends it again; if not, list it under `images:` or let it be pulled"}
+	case "InvalidImageName":
+		return &problem{cause: causeImage, reason: image + " is not a valid image name", advice: "mend it in the manifests"}
+	case "ErrImagePull", "ImagePullBackOff", "RegistryUnavailable", "SignatureValidationFailed":
+		return notPulled(image, message)
+	case "CreateContainerConfigError", "CreateContainerError":
+		p := &problem{grace: aWhile, reason: "container " + c.spec.Name + " cannot be created: " + message,
+			advice: "mend its settings in the manifests"}
+		switch {
+		case waiting.Reason == "CreateContainerConfigError" && containsAny(message, "\" not found", "couldn't find key"):
+			p.cause, p.grace, p.advice = causeConfig, briefly, adviceConfig
+		case strings.Contains(message, "runAsNonRoot"):
+			p.grace, p.advice = 0, "give the image a numeric USER, or set securityContext.runAsUser"
+		case strings.Contains(message, "no command specified"):
+			p.grace, p.advice = 0, "give the image an ENTRYPOINT or CMD, or the container a command"
+		case strings.Contains(message, "no match for platform"):
+			p.grace, p.advice = 0, adviceArchitecture
+		}
+		return p
+	}
+	return nil
+}
+
+func notPulled(image, message string) *problem {
+	// Each layer between the registry and the kubelet repeats the image's name.
+	if i := strings.LastIndex(message, "\": failed to resolve"); i >= 0 {
+		message = message[i+3:]
+		for _, prefix := range []string{"failed to resolve reference ", "failed to resolve image: "} {
+			if rest, ok := strings.CutPrefix(message, prefix); ok {
+				message = rest
+			}
+		}
+		if strings.HasPrefix(message, "\"") {
+			_, message, _ = strings.Cut(message, "\": ")
+		}
+	}
+	p := &problem{cause: causeImage, grace: oneRetry, reason: "image " + image + " cannot be pulled: " + message,
+		advice: "check its name and tag, imagePullSecrets, and that the node reaches the registry; if shipit should build it, list it under `images:`"}
+	switch {
+	case strings.Contains(message, "no match for platform"):
+		p.grace, p.advice = 0, adviceArchitecture
+	case containsAny(message, "not found", "access denied", "Unauthorized", "Forbidden", "authorization failed"):
+		p.grace = 0
+	}
+	return p
+}
+
+// notSetUp explains a pod none of whose containers has begun. Only events tell.
+func notSetUp(events []event) *problem {
+	e := latest(events, "FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
+	switch {
+	case e == nil || latest(events, "Pulling", "Pulled") != nil:
+		return nil
+	case e.Reason == "FailedMount" && containsAny(e.Message, "configmap \"", "secret \"", "references non-existent"):
+		return &problem{cause: causeConfig, grace: briefly, reason: e.Message, advice: adviceConfig}
+	}
+	return &problem{grace: never, reason: e.Message, advice: "the node cannot set the pod up: check its volumes and the node's network"}
+}
+
+func unready(c container, events []event) *problem {
+	e := latest(events, "Unhealthy")
+	if c.status.Ready || c.status.State.Running == nil || e == nil {
+		return nil
+	}
+	return &problem{cause: causeProbe, grace: never, reason: "container " + c.spec.Name + ": " + strings.TrimSpace(e.Message),
+		advice: "check the probe's port and path; if it only starts slowly, raise `timeout` in deploy.yaml"}
+}
