@@ -1,0 +1,48 @@
+# Disturbing and measuring the running cluster. All of it runs on the workstation.
+
+# controllers stop|start: freeze the controller manager, so that applied changes go unanswered.
+cmd_controllers() {
+  case ${1:-} in
+    stop) kill -STOP "$(</run/controllers.pid)" ;;
+    start) kill -CONT "$(</run/controllers.pid)" ;;
+    *) usage ;;
+  esac
+}
+
+# link NODE RATE|full|cut: cap what the workstation can send to NODE (100mbit), lift the cap, or pull the cable.
+cmd_link() {
+  (($# == 2)) || usage
+  tc qdisc del dev "$1" root 2>/dev/null || true
+  case $2 in
+    cut) ip link set "$1" down ;;
+    full) ip link set "$1" up ;;
+    *)
+      ip link set "$1" up
+      tc qdisc add dev "$1" root tbf rate "$2" burst 256kb latency 50ms
+      ;;
+  esac
+}
+
+# sent NODE: bytes that have been sent to NODE so far.
+cmd_sent() {
+  (($# == 1)) || usage
+  cat "/sys/class/net/$1/statistics/tx_bytes"
+}
+
+cmd_restart() {
+  case $#:${1:-} in
+    1:apiserver | 1:buildkitd) cmd__restart "$1" ;;
+    2:containerd) enter "$2" "$SELF" _restart containerd ;;
+    *) usage ;;
+  esac
+}
+
+# It is killed, not asked to stop: asked, it would first finish the very calls that a test wants cut.
+cmd__restart() {
+  local pid
+  pid=$(<"/run/$1.pid")
+  kill -KILL "$pid" || true
+  await 30 "$1 to end" ended "$pid"
+  "start_$1"
+  "await_$1"
+}

@@ -1,0 +1,130 @@
+# What makes a set of namespaces a host. The workstation runs on the machine, the nodes inside the workstation.
+
+# boot HOST COMMAND...: run COMMAND, which ends in `unshare`, so that HOST's process 1 is this script.
+# Ending that process ends all that the host started.
+boot() {
+  setsid "${@:2}" --pid --fork --kill-child --mount --mount-proc --uts "$SELF" _boot "$1" "$LAB_STATE" \
+    </dev/null >"$LAB_STATE/log/$1.log" 2>&1 &
+  echo $! >"$LAB_STATE/$1.pid"
+  disown
+}
+
+cmd__boot() {
+  become_host "$1"
+  if [[ $1 == workstation ]]; then start_workstation; else start_node; fi
+  # shellcheck disable=SC2016
+  exec busybox sh -c 'while :; do sleep 3600 & wait; done'
+}
+
+# init_of HOST prints its process 1. The command line is checked, since process ids are reused.
+init_of() {
+  local pid
+  read -r pid 2>/dev/null <"$LAB_STATE/$1.pid" || return
+  [[ $(tr '\0' ' ' 2>/dev/null <"/proc/$pid/cmdline") == *" _boot $1 $LAB_STATE " ]] || return
+  pgrep -P "$pid"
+}
+
+halt() {
+  local init
+  init=$(init_of "$1") || return 0
+  kill -KILL "$init"
+  await 60 "$1 to end" ended "$init"
+}
+
+# enter HOST COMMAND... replaces this process.
+enter() {
+  local init
+  init=$(init_of "$1") || die "$1 is not running; start the lab with e2e/lab up"
+  exec nsenter -t "$init" -m -u -n -p -C --wdns="$PWD" \
+    env -u SSH_AUTH_SOCK -u BUILDKIT_HOST -u DOCKER_HOST -u DOCKER_CONTEXT -u DOCKER_CONFIG -u KUBECACHEDIR \
+    -u XDG_RUNTIME_DIR "${KEPT_APART[@]}" HOME="$LAB_STATE/$1/home" KUBECONFIG="$LAB_STATE/kubeconfig" \
+    SHIPIT_LAB="$SELF" "${@:2}"
+}
+
+# Coming from outside, forget the caller's own folders, except Go's: the examples compile in the lab.
+KEPT_APART=()
+enter_workstation() {
+  init_of workstation >/dev/null || die "the lab is not running; start it with e2e/lab up"
+  local go_env
+  mapfile -t go_env <"$LAB_STATE/go.env"
+  KEPT_APART=(-u XDG_CACHE_HOME -u XDG_CONFIG_HOME -u XDG_DATA_HOME -u XDG_STATE_HOME
+    GOCACHE="${go_env[0]}" GOMODCACHE="${go_env[1]}" PATH="${go_env[2]}/bin:$PATH")
+  join_cgroups hosts
+  enter workstation "$@"
+}
+
+cmd_run() {
+  (($#)) || usage
+  exec "$@"
+}
+
+cmd_on() {
+  (($# > 1)) || usage
+  enter "$@"
+}
+
+# daemon NAME COMMAND...: start a program that outlives its caller, with none of the caller's settings.
+daemon() {
+  (cd / && exec env -i PATH="$PATH" HOME="$LAB_STATE/$HOST/home" setsid "${@:2}") \
+    </dev/null >>"$LAB_STATE/log/$HOST-$1.log" 2>&1 &
+  echo $! >"/run/$1.pid"
+  disown
+}
+
+# private_overlay FOLDER [LAYER]: changes to FOLDER stay on this host.
+private_overlay() {
+  local dir=$LAB_STATE/$HOST$1
+  mkdir -p "$dir".{upper,work}
+  mount -t overlay none -o "lowerdir=${2:+$2:}$1,upperdir=$dir.upper,workdir=$dir.work" "$1"
+}
+
+# Give this host its own name, cgroup view, system folders and home, so that nothing it does reaches the machine's.
+become_host() {
+  local dir
+  [[ -z $HOST ]] || umount --lazy /etc /usr # the workstation's
+  HOST=$1
+  export HOME=$LAB_STATE/$HOST/home KUBECONFIG=$LAB_STATE/kubeconfig
+  hostname "$HOST"
+  [[ $HOST != workstation ]] || mount -t sysfs none /sys
+  mount_cgroups
+  mount -t tmpfs -o mode=755 none /run
+  shield_sysctls
+  private_overlay /etc
+  private_overlay /usr "$LAB_TOOLS/debian/usr"
+  for dir in /var/lib /var/log /var/cache; do
+    mkdir -p "$LAB_STATE/$HOST$dir"
+    mount --bind "$LAB_STATE/$HOST$dir" "$dir"
+  done
+  write_identity
+  printf '%s=%q\n' HOST "$HOST" LAB_STATE "$LAB_STATE" LAB_TOOLS "$LAB_TOOLS" >/run/shipit-lab.env
+}
+
+write_identity() {
+  local n
+  mkdir -p "$HOME"
+  cp -a "$LAB_STATE/ssh" "$HOME/.ssh"
+  # ssh finds the home folder here, not in $HOME; and sshd turns away a locked account.
+  sed -i -E "s|^(root:([^:]*:){4})[^:]*|\1$HOME|" /etc/passwd
+  usermod --password '*' root
+  rm -rf /etc/machine-id /etc/hosts /etc/resolv.conf /etc/docker /etc/buildkit /etc/containerd /etc/cni
+  openssl rand -hex 16 >/etc/machine-id
+  : >/etc/resolv.conf
+  printf '127.0.0.1 localhost\n%s workstation\n' "$NET.1" >/etc/hosts
+  for n in {1..9}; do echo "$NET.1$n node$n"; done >>/etc/hosts
+  id sshd &>/dev/null || useradd --system --no-log-init --home-dir /run/sshd sshd
+  mkdir /run/sshd
+}
+
+# The kubelet and dockerd set these machine-wide unless they already read as wanted, so they see stand-ins.
+shield_sysctls() {
+  local s
+  for s in kernel vm; do
+    mount --bind /proc/sys/$s /proc/sys/$s
+    mount -o remount,bind,ro /proc/sys/$s
+  done
+  for s in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
+    kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
+    echo "${s#*=}" >"/run/${s//[\/=]/-}"
+    mount --bind "/run/${s//[\/=]/-}" "/proc/sys/${s%=*}"
+  done
+}

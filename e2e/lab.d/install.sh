@@ -1,0 +1,114 @@
+# Fetching and compiling the lab's programs, into $LAB_TOOLS.
+
+KUBERNETES=1.34.3
+HELM=4.2.0
+MOBY=v2.0.0-beta.18
+
+# These start no service, and are installed on the machine.
+INSTALLED_DEBS=(ca-certificates curl git iproute2 iptables libdevmapper1.02.1 libseccomp2 libwrap0 openssh-client
+  openssl procps sudo)
+# Installing these would start services or displace the machine's own Docker and busybox. They are
+# only unpacked, and each lab host lays them over its /usr.
+UNPACKED_DEBS=(busybox-static containerd containernetworking-plugins docker-registry docker.io etcd-server
+  openssh-server runc tini)
+
+cmd_install() {
+  local part
+  (($#)) || set -- debian kubernetes runtimes
+  for part; do
+    declare -F "install_$part" >/dev/null || usage
+    "install_$part"
+  done
+}
+
+# provide FOLDER FUNCTION: unless $LAB_TOOLS/FOLDER is complete, have FUNCTION fill it. Callers take turns.
+provide() (
+  local dir=$LAB_TOOLS/$1
+  mkdir -p "$LAB_TOOLS"
+  exec 9>"$dir.lock"
+  flock 9
+  [[ ! -f $dir/.complete ]] || return 0
+  echo "lab: installing $1" >&2
+  rm -rf "$dir"
+  "$2" "$dir"
+  touch "$dir/.complete"
+)
+
+install_debian() {
+  if [[ $(dpkg-query -W -f '${db:Status-Status}\n' "${INSTALLED_DEBS[@]}" 2>&1 | sort -u) != installed ]]; then
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends --no-upgrade "${INSTALLED_DEBS[@]}" >/dev/null
+  fi
+  provide debian unpack_debs
+}
+install_kubernetes() { provide k8s fetch_kubernetes; }
+install_helm() { provide helm fetch_helm; }
+install_runtimes() { provide gobin compile_runtimes; }
+install_docker() { provide moby compile_docker; }
+
+unpack_debs() {
+  local deb
+  mkdir -p "$1"/{debs,usr/bin,usr/sbin} && cd "$1/debs"
+  ln -s usr/bin usr/sbin "$1"
+  apt-get update -qq
+  apt-get download -qq -o APT::Sandbox::User=root "${UNPACKED_DEBS[@]}"
+  for deb in *.deb; do dpkg-deb --fsys-tarfile "$deb" | tar -x --keep-directory-symlink -C "$1"; done
+  rm -r "$1/debs"
+}
+
+conda_create() { micromamba create -y -q --root-prefix "$LAB_TOOLS/mamba" -p "$1" -c conda-forge "${@:2}" >/dev/null; }
+
+# download URL SUFFIX FILE: fetch URL to FILE, and check it against the SHA-256 published at URL+SUFFIX.
+download() {
+  local sum
+  sum=$(curl -fsSL --retry 3 "$1$2")
+  curl -fsSL --retry 3 --create-dirs -o "$3" "$1"
+  sha256sum --check --quiet <<<"${sum%% *}  $3" || die "$1 does not match its published checksum"
+}
+
+fetch_kubernetes() {
+  local program
+  if command -v micromamba >/dev/null; then
+    conda_create "$1" kubernetes-{server,node,client}=$KUBERNETES
+    return
+  fi
+  for program in kube-apiserver kube-controller-manager kube-scheduler kubelet kubectl; do
+    download "https://dl.k8s.io/release/v$KUBERNETES/bin/linux/$(dpkg --print-architecture)/$program" .sha256 "$1/bin/$program"
+    chmod +x "$1/bin/$program"
+  done
+}
+
+fetch_helm() {
+  if command -v micromamba >/dev/null; then
+    conda_create "$1" kubernetes-helm=$HELM
+    return
+  fi
+  download "https://get.helm.sh/helm-v$HELM-linux-$(dpkg --print-architecture).tar.gz" .sha256sum "$1/helm.tar.gz"
+  mkdir "$1/bin"
+  tar -xzf "$1/helm.tar.gz" -C "$1/bin" --strip-components 1 --wildcards '*/helm'
+}
+
+# Programs are compiled in a copy of the project's go.mod. They then have shipit's versions of
+# BuildKit, containerd and all that those need, and Go compiles the common packages once.
+enter_module_copy() {
+  command -v go >/dev/null || die "needs Go: https://go.dev/doc/install"
+  mkdir -p "$1/module" && cd "$1/module"
+  cp "$ROOT"/go.{mod,sum} .
+  export CGO_ENABLED=0
+}
+
+# go_quietly ARGS...: go without its line for each module.
+go_quietly() { go "$@" 2> >(grep -Ev '^go: (downloading|added|upgraded|finding|found) ' >&2); }
+
+compile_runtimes() {
+  enter_module_copy "$1"
+  go_quietly build -mod=mod -buildvcs=false -tags no_btrfs,no_devmapper,no_zfs -o "$1/" \
+    github.com/moby/buildkit/cmd/{buildkitd,buildctl} \
+    github.com/containerd/containerd/v2/cmd/{containerd,containerd-shim-runc-v2,ctr}
+}
+
+compile_docker() {
+  enter_module_copy "$1"
+  go_quietly get "github.com/moby/moby/v2/cmd/dockerd@$MOBY"
+  go_quietly build -buildvcs=false -o "$1/" github.com/moby/moby/v2/cmd/dockerd
+}

@@ -1,0 +1,50 @@
+# The workstation: the network's hub, BuildKit, the control plane, and a registry.
+
+start_workstation() {
+  ip link add br0 address 02:00:00:00:00:01 type bridge # a fixed address, which else follows the nodes' as they come and go
+  ip addr add "$NET.1/24" dev br0
+  ip link set lo up
+  ip link set br0 up
+
+  start_buildkitd
+  printf 'version: 0.1\nhttp: {addr: "%s:5000"}\nstorage: {filesystem: {rootdirectory: /var/lib/registry}}\n' \
+    "$NET.1" >/run/registry.yml
+  daemon registry docker-registry serve /run/registry.yml
+  daemon etcd etcd --data-dir /run/etcd --listen-client-urls http://127.0.0.1:2379 \
+    --advertise-client-urls http://127.0.0.1:2379
+  start_apiserver
+  await_apiserver
+  # The default request rates would make parallel tests queue.
+  local common=(--kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0 --kube-api-qps 200 --kube-api-burst 400)
+  daemon controllers kube-controller-manager "${common[@]}" \
+    --service-account-private-key-file "$LAB_STATE/pki/api.key" --root-ca-file "$LAB_STATE/pki/api.crt"
+  daemon scheduler kube-scheduler "${common[@]}"
+  make_pause_image
+  touch "$LAB_STATE/workstation/ready"
+}
+
+start_buildkitd() {
+  daemon buildkitd buildkitd --containerd-worker=false --oci-worker-net=host \
+    --addr unix:///run/buildkit/buildkitd.sock --addr "unix://$LAB_STATE/buildkitd.sock"
+}
+await_buildkitd() { await 60 BuildKit buildctl --addr unix:///run/buildkit/buildkitd.sock debug workers; }
+
+start_apiserver() {
+  local pki=$LAB_STATE/pki
+  daemon apiserver kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address "$NET.1" --bind-address "$NET.1" \
+    --tls-cert-file "$pki/api.crt" --tls-private-key-file "$pki/api.key" --token-auth-file "$pki/tokens" \
+    --service-account-key-file "$pki/api.key" --service-account-signing-key-file "$pki/api.key" \
+    --service-account-issuer https://kubernetes.default.svc --service-cluster-ip-range 10.251.0.0/20 \
+    --authorization-mode RBAC --allow-privileged --kubelet-preferred-address-types InternalIP
+}
+await_apiserver() { await 120 "the API server" kubectl --kubeconfig "$LAB_STATE/kubeconfig" get --raw /readyz; }
+
+make_pause_image() {
+  local dir=$LAB_STATE/pause
+  mkdir "$dir"
+  cp "$BUSYBOX" "$dir"
+  printf 'FROM scratch\nCOPY busybox /busybox\nENTRYPOINT ["/busybox", "sleep", "inf"]\n' >"$dir/Dockerfile"
+  await_buildkitd
+  buildctl --addr unix:///run/buildkit/buildkitd.sock build --progress quiet --frontend dockerfile.v0 \
+    --local "context=$dir" --local "dockerfile=$dir" --output "type=oci,name=$PAUSE,dest=$dir.tar"
+}
