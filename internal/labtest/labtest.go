@@ -3,6 +3,7 @@ package labtest
 
 import (
 	"os"
+	"strings"
 	"testing"
 )
 
@@ -16,18 +17,29 @@ func Require(t testing.TB) {
 }
 
 // Disruptive marks a test that disturbs the whole cluster. Such tests run in a pass of their own,
-// one at a time, and are found by their names, which begin with TestDisrupt.
+// one at a time, and are found by their names, which begin with TestDisrupt. Soak tests also run alone.
 func Disruptive(t testing.TB) {
 	t.Helper()
+	if !strings.HasPrefix(t.Name(), "TestDisrupt") {
+		requirePrefix(t, "TestSoak", "it disturbs other tests, so its name must begin with TestDisrupt or TestSoak")
+	}
 	Require(t)
 }
 
 // Soak skips a test that is too slow for every run.
 func Soak(t testing.TB) {
 	t.Helper()
-	Require(t)
+	requirePrefix(t, "TestSoak", "e2e/soak runs only tests whose names begin with TestSoak")
 	if os.Getenv("SHIPIT_SOAK") == "" {
 		t.Skip("slow: run e2e/soak")
+	}
+	Require(t)
+}
+
+func requirePrefix(t testing.TB, prefix, reason string) {
+	t.Helper()
+	if !strings.HasPrefix(t.Name(), prefix) {
+		t.Fatalf("rename this test: %s", reason)
 	}
 }
 
