@@ -1,0 +1,110 @@
+// Package config reads deploy.yaml.
+//
+// Load parses the file and checks its structure against the types in spec.go, from which the JSON
+// Schema is made as well. Resolve then gives the settings of one environment.
+package config
+
+import (
+	"fmt"
+	"time"
+)
+
+// Defaults of the keys that have one.
+const (
+	DefaultTimeout     = 5 * time.Minute
+	DefaultHookTimeout = 10 * time.Minute
+	DefaultKeep        = 5
+	DefaultHelperImage = "moby/buildkit:v0.35.1"
+)
+
+// Config is the settings of one environment. Every local path is absolute, with symbolic links
+// resolved; a Dockerfile that is itself a link keeps its name, which selects its ignore file.
+type Config struct {
+	File, Dir   string
+	Environment string // "" for none
+	Name        string
+	Overlay     string
+	KubeContext string
+	Namespace   string
+	Timeout     time.Duration
+	Keep        int
+
+	Images     map[string]Image
+	Builder    string
+	BuilderTLS BuilderTLS
+
+	SSH         SSH
+	Via         string
+	Nodes       map[string]Node
+	HelperImage string
+
+	Registry         string // with no scheme
+	RegistryInsecure bool
+
+	Secrets map[string]Secret
+	Hooks   Hooks
+	Tasks   map[string]string
+}
+
+// Image says how to build one image.
+type Image struct {
+	Line                        int
+	Context, Dockerfile, Target string
+	Args                        map[string]string
+	Secrets                     map[string]BuildSecret
+	SSH                         []string          // "ID" or "ID=PATH[,PATH]"
+	Contexts                    map[string]string // name to folder
+	ImageContexts               map[string]string // name to a key of Config.Images; never a cycle
+}
+
+// BuildSecret is the source of a secret mount. Exactly one field is set.
+type BuildSecret struct{ File, Env string }
+
+// BuilderTLS is the client's side of TLS for a tcp:// builder.
+type BuilderTLS struct{ CA, Cert, Key, ServerName string }
+
+// SSH is the defaults for all nodes. A zero field leaves the choice to ssh.
+type SSH struct {
+	User string
+	Port int
+}
+
+// Node overrides what is discovered about one node. An empty field overrides nothing.
+type Node struct{ SSH, Socket, Via string }
+
+// Hooks is the commands around a deploy.
+type Hooks struct{ Prepare, Pre, Post []Hook }
+
+// Hook is a local command (Run) or a one-off pod (From), never both.
+type Hook struct {
+	Line                 int
+	Run, From, Container string
+	Command              []string
+	Env                  map[string]string
+	OnFailure            string // abort, retry or ignore
+	Timeout              time.Duration
+}
+
+// Error is a fault in deploy.yaml, or in a file that it names.
+type Error struct {
+	File string
+	Line int // 0 when the fault is the whole file's
+	Msg  string
+}
+
+func (e *Error) Error() string {
+	if e.Line == 0 {
+		return fmt.Sprintf("%s: %s", displayPath(e.File), e.Msg)
+	}
+	return fmt.Sprintf("%s:%d: %s", displayPath(e.File), e.Line, e.Msg)
+}
+
+// faultf makes an Error whose File is filled in on its way out of the package.
+func faultf(line int, format string, args ...any) *Error {
+	return &Error{Line: line, Msg: fmt.Sprintf(format, args...)}
+}
+
+func (e *Error) in(file string) error {
+	e.File = file
+	return e
+}

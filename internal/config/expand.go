@@ -1,0 +1,85 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+)
+
+// expander replaces ${NAME}, ${NAME:-default}, ${NAME:?message} and $$, as Compose does.
+type expander struct {
+	lookup func(string) (string, bool)
+	size   int // of all that was looked up
+}
+
+var (
+	expression   = regexp.MustCompile(`(?s)^([A-Za-z_]\w*)(?:(:?[-?])(.*))?$`)
+	errExpansion = errors.New("a ${ here is neither ${NAME} nor ${NAME:-default}\n  write $$ for a dollar")
+)
+
+func (x *expander) expand(s string, depth int) (string, error) {
+	if depth > maxDepth {
+		return "", fmt.Errorf("${...} is nested deeper than the limit of %d levels", maxDepth)
+	}
+	var out strings.Builder
+	for {
+		before, after, found := strings.Cut(s, "$")
+		out.WriteString(before)
+		if !found {
+			return out.String(), nil
+		}
+		if !strings.HasPrefix(after, "{") {
+			out.WriteByte('$')
+			s = strings.TrimPrefix(after, "$")
+			continue
+		}
+		end := closingBrace(after)
+		if end < 0 {
+			return "", errExpansion
+		}
+		replacement, err := x.evaluate(after[1:end], depth)
+		if err != nil {
+			return "", err
+		}
+		out.WriteString(replacement)
+		s = after[end+1:]
+	}
+}
+
+func (x *expander) evaluate(body string, depth int) (string, error) {
+	match := expression.FindStringSubmatch(body)
+	if match == nil {
+		return "", errExpansion
+	}
+	name, operator, operand := match[1], match[2], match[3]
+	content, set := x.lookup(name)
+	switch {
+	case set && (content != "" || !strings.HasPrefix(operator, ":")):
+		if x.size += len(content); x.size > maxText {
+			return "", fmt.Errorf("with its variables expanded, the file passes the limit of %d MiB", maxText>>20)
+		}
+		return content, nil
+	case strings.HasSuffix(operator, "-"):
+		return x.expand(operand, depth+1)
+	case operand != "":
+		return "", fmt.Errorf("%s is not set\n  %s", name, printable(operand))
+	}
+	return "", fmt.Errorf("%s is not set\n  set it, give a default as in ${%s:-value}, or write $$ for a dollar", name, name)
+}
+
+// closingBrace returns the index of the brace that closes the one at s[0], or -1.
+func closingBrace(s string) int {
+	open := 0
+	for i := range len(s) {
+		switch s[i] {
+		case '{':
+			open++
+		case '}':
+			if open--; open == 0 {
+				return i
+			}
+		}
+	}
+	return -1
+}

@@ -1,0 +1,55 @@
+package config
+
+import (
+	"cmp"
+	"strings"
+)
+
+func (r *resolver) hooks(s hooksSpec) Hooks {
+	for _, h := range s.Prepare {
+		if h.From.Value != "" {
+			r.fail(h.From.Line, "a prepare hook comes before the build, so it cannot run from a workload\n  use run, or move it to pre")
+		}
+	}
+	return Hooks{Prepare: r.hookList(s.Prepare), Pre: r.hookList(s.Pre), Post: r.hookList(s.Post)}
+}
+
+func (r *resolver) hookList(specs []hookSpec) []Hook {
+	var hooks []Hook
+	for _, s := range specs {
+		h := Hook{
+			Line:      s.Line,
+			Run:       s.Run.Value,
+			From:      r.word("from", s.From),
+			Container: s.Container.Value,
+			Env:       r.variables(s.Env),
+			OnFailure: cmp.Or(s.OnFailure.Value, "abort"),
+			Timeout:   r.duration(s.Timeout, DefaultHookTimeout),
+		}
+		for _, argument := range s.Command {
+			h.Command = append(h.Command, argument.Value)
+		}
+		switch {
+		case (h.Run == "") == (h.From == ""):
+			r.fail(s.Line, "a hook needs either run or from\n  run is a command on this machine; from names a workload to make a pod from")
+		case h.Run != "" && (h.Container != "" || h.Command != nil):
+			r.fail(s.Line, "container and command go with from, not with run")
+		}
+		hooks = append(hooks, h)
+	}
+	return hooks
+}
+
+func (r *resolver) tasks(specs map[string]text) map[string]string {
+	tasks := map[string]string{}
+	for name, t := range sorted(specs) {
+		if !isWord(name) {
+			r.fail(t.Line, "a task cannot be called %q: its name must have no spaces and not start with a hyphen", name)
+		}
+		if strings.TrimSpace(t.Value) == "" {
+			r.fail(t.Line, "the task %q has no command", name)
+		}
+		tasks[name] = t.Value
+	}
+	return tasks
+}

@@ -1,0 +1,116 @@
+package config
+
+import (
+	"cmp"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/distribution/reference"
+)
+
+func (r *resolver) images(specs map[string]imageSpec) map[string]Image {
+	keys := map[string]string{} // by normalised name
+	for name, s := range sorted(specs) {
+		named, err := reference.ParseNormalizedNamed(name)
+		switch {
+		case err != nil:
+			r.fail(s.Line, "%q is not an image name\n  use lower-case letters, digits and . _ - /, as in the manifests", name)
+		case !reference.IsNameOnly(named):
+			r.fail(s.Line, "the image %q has a tag or digest, which shipit chooses\n  call it %s", name, reference.FamiliarName(named))
+		case keys[named.Name()] != "":
+			r.fail(s.Line, "%s and %s are the same image\n  remove one", keys[named.Name()], name)
+		default:
+			keys[named.Name()] = name
+		}
+	}
+	images := map[string]Image{}
+	for name, s := range sorted(specs) {
+		images[name] = r.image(s, keys)
+	}
+	done := map[string]bool{}
+	for name := range sorted(images) {
+		r.refuseCycle(images, []string{name}, done)
+	}
+	return images
+}
+
+func (r *resolver) image(s imageSpec, keys map[string]string) Image {
+	image := Image{
+		Line:          s.Line,
+		Context:       cmp.Or(r.folder(s.Context), r.dir),
+		Target:        s.Target.Value,
+		Args:          r.variables(s.Args),
+		Secrets:       map[string]BuildSecret{},
+		Contexts:      map[string]string{},
+		ImageContexts: map[string]string{},
+	}
+	image.Dockerfile = filepath.Join(image.Context, "Dockerfile")
+	if s.Dockerfile.Value != "" {
+		image.Dockerfile = r.namedFile(s.Dockerfile)
+	}
+	for id, secret := range sorted(s.Secrets) {
+		if (secret.File.Value == "") == (secret.Env.Value == "") {
+			r.fail(secret.Line, "the build secret %q needs either file or env", id)
+		}
+		image.Secrets[id] = BuildSecret{File: r.path(secret.File), Env: secret.Env.Value}
+	}
+	for _, agent := range s.SSH {
+		image.SSH = append(image.SSH, r.agent(agent))
+	}
+	for name, t := range sorted(s.Contexts) {
+		other, isImage := strings.CutPrefix(t.Value, "image:")
+		if !isImage {
+			if t.Value == "" {
+				r.fail(t.Line, "the context %q needs a folder, or image:NAME", name)
+			}
+			image.Contexts[name] = r.folder(t)
+			continue
+		}
+		named, err := reference.ParseNormalizedNamed(strings.TrimSpace(other))
+		if err != nil || keys[named.String()] == "" {
+			r.fail(t.Line, "the context %q names %q, which is not under images\n  name any other image in the Dockerfile itself", name, other)
+			continue
+		}
+		image.ImageContexts[name] = keys[named.String()]
+	}
+	return image
+}
+
+func (r *resolver) folder(t text) string {
+	if strings.Contains(t.Value, "://") || strings.HasPrefix(t.Value, "git@") {
+		r.fail(t.Line, "a build context must be a local folder\n  fetch a URL with ADD in the Dockerfile, or in a prepare hook")
+	}
+	return r.path(t)
+}
+
+// agent makes the paths of ID=PATH,PATH absolute.
+func (r *resolver) agent(t text) string {
+	id, list, hasPaths := strings.Cut(t.Value, "=")
+	if id == "" || hasPaths && list == "" {
+		r.fail(t.Line, "an item of ssh must be default, an ID, or ID=PATH")
+	}
+	if !hasPaths {
+		return id
+	}
+	var paths []string
+	for path := range strings.SplitSeq(list, ",") {
+		paths = append(paths, r.path(text{Value: path, Line: t.Line}))
+	}
+	return id + "=" + strings.Join(paths, ",")
+}
+
+func (r *resolver) refuseCycle(images map[string]Image, chain []string, done map[string]bool) {
+	name := chain[len(chain)-1]
+	if done[name] || r.err != nil {
+		return
+	}
+	if first := slices.Index(chain, name); first < len(chain)-1 {
+		r.fail(images[name].Line, "images are built on each other in a cycle: %s", strings.Join(chain[first:], " -> "))
+		return
+	}
+	for _, base := range sorted(images[name].ImageContexts) {
+		r.refuseCycle(images, append(chain, base), done)
+	}
+	done[name] = true
+}

@@ -1,0 +1,120 @@
+package config
+
+// The types here are the format of deploy.yaml. Their tags drive checking, decoding and the schema:
+//
+//	key    the YAML key
+//	doc    its description
+//	short  this field takes the value when the mapping is written as one scalar
+//	raw    ${} is not expanded below this key
+//	enum   the allowed values
+
+// text is a scalar as it was typed, so that 1.10 and 010 keep their spelling.
+type text struct {
+	Value string
+	Line  int
+	Set   bool
+}
+
+type (
+	integer  text
+	duration text
+	// variables is a mapping, or a list of NAME=value as in Compose.
+	variables map[string]text
+	// secretKeys is a mapping, or a list of names.
+	secretKeys map[string]secretKeySpec
+)
+
+// position is embedded in the specs that errors point to.
+type position struct{ Line int }
+
+type fileSpec struct {
+	Version integer `key:"version" doc:"The format of this file. 1 is the only one; a higher one asks for a newer shipit."`
+	settings
+	Environments map[string]settings `key:"environments" doc:"Variants, chosen as in 'shipit up dev'. Their maps are merged over the top-level keys, other values replace them, and null removes them."`
+}
+
+// settings is the keys that an environment can override.
+type settings struct {
+	Name        text                  `key:"name" doc:"The app's name: lower-case letters, digits and hyphens, at most 63."`
+	Overlay     text                  `key:"overlay" doc:"A kustomization (its folder or its file), or a folder of plain manifests."`
+	KubeContext text                  `key:"kubeContext" doc:"The kubeconfig context to use, whatever the current one is."`
+	Namespace   text                  `key:"namespace" doc:"For shipit's records and for objects that name none. Default: the overlay's, else the context's."`
+	Timeout     duration              `key:"timeout" doc:"How long a rollout may take. Default: 5m."`
+	Keep        integer               `key:"keep" doc:"How many healthy releases can be rolled back to. Default: 5."`
+	Images      map[string]imageSpec  `key:"images" doc:"What to build, by the image's name in the rendered manifests, with no tag."`
+	Builder     text                  `key:"builder" doc:"auto (the default), embedded, docker, cluster, or a BuildKit address such as tcp://host:1234."`
+	BuilderTLS  tlsSpec               `key:"builderTLS" doc:"Certificates for a tcp:// builder."`
+	SSH         sshSpec               `key:"ssh" doc:"Defaults for all nodes. ~/.ssh/config applies as well."`
+	Via         text                  `key:"via" enum:"auto,local,ssh,docker,pod" doc:"How nodes are reached. auto, the default, never picks pod."`
+	Nodes       map[string]nodeSpec   `key:"nodes" doc:"What discovery gets wrong, by node name."`
+	HelperImage text                  `key:"helperImage" doc:"The image for 'via: pod' and 'builder: cluster'. Default: the official BuildKit image."`
+	Registry    text                  `key:"registry" doc:"Push images here instead of importing them. Start with http:// for a registry without TLS."`
+	Secrets     map[string]secretSpec `key:"secrets" doc:"Kubernetes Secrets made from a dotenv file, else the environment, by name."`
+	Hooks       hooksSpec             `key:"hooks" doc:"Commands around a deploy."`
+	Tasks       map[string]text       `key:"tasks" raw:"" doc:"Shell commands for 'shipit run NAME'."`
+}
+
+type imageSpec struct {
+	position
+	Context    text                       `key:"context" short:"" doc:"The build context. Default: the folder of deploy.yaml."`
+	Dockerfile text                       `key:"dockerfile" doc:"Relative to deploy.yaml. Default: Dockerfile in the context."`
+	Target     text                       `key:"target" doc:"The stage to build. Default: the last."`
+	Args       variables                  `key:"args" doc:"Build arguments. One with no value takes the environment's, if that is set."`
+	Secrets    map[string]buildSecretSpec `key:"secrets" doc:"Sources for RUN --mount=type=secret, by id."`
+	SSH        []text                     `key:"ssh" doc:"Agents or keys for RUN --mount=type=ssh: default, or ID=PATH."`
+	Contexts   map[string]text            `key:"contexts" doc:"Named contexts: a folder, or image:NAME for another image of this file."`
+}
+
+type buildSecretSpec struct {
+	position
+	File text `key:"file" doc:"The file that holds the secret."`
+	Env  text `key:"env" doc:"The environment variable that holds the secret."`
+}
+
+type tlsSpec struct {
+	position
+	CA         text `key:"ca" doc:"The file of the authority that signed the builder's certificate."`
+	Cert       text `key:"cert" doc:"The client certificate's file."`
+	Key        text `key:"key" doc:"The client key's file."`
+	ServerName text `key:"serverName" doc:"The name in the builder's certificate. Default: the address's host."`
+}
+
+type sshSpec struct {
+	User text    `key:"user" doc:"The user to log in as."`
+	Port integer `key:"port" doc:"The port of sshd."`
+}
+
+type nodeSpec struct {
+	SSH    text `key:"ssh" doc:"The ssh destination, such as pi@pi-1.lan."`
+	Socket text `key:"socket" doc:"The path of containerd's socket on the node."`
+	Via    text `key:"via" enum:"auto,local,ssh,docker,pod" doc:"How this node is reached."`
+}
+
+type secretSpec struct {
+	position
+	EnvFile text       `key:"envFile" doc:"The dotenv file to read."`
+	Keys    secretKeys `key:"keys" doc:"A list of variables, or a mapping from each key to its value or source. Default: all of the file."`
+}
+
+type secretKeySpec struct {
+	position
+	Value text `key:"value" short:"" doc:"The value itself."`
+	From  text `key:"from" raw:"" doc:"The variable that holds the value."`
+}
+
+type hooksSpec struct {
+	Prepare []hookSpec `key:"prepare" doc:"Run on this machine, before the build."`
+	Pre     []hookSpec `key:"pre" doc:"Run after the import, before anything that is running changes."`
+	Post    []hookSpec `key:"post" doc:"Run after the rollout is healthy."`
+}
+
+type hookSpec struct {
+	position
+	Run       text      `key:"run" short:"" raw:"" doc:"A shell command to run on this machine."`
+	From      text      `key:"from" doc:"Run a one-off pod from this workload's new template, such as deployment/api."`
+	Container text      `key:"container" doc:"With from: the container to run."`
+	Command   []text    `key:"command" raw:"" doc:"With from: replaces the entrypoint and its arguments."`
+	Env       variables `key:"env" doc:"More environment variables."`
+	OnFailure text      `key:"onFailure" enum:"abort,retry,ignore" doc:"What a failure does. Default: abort."`
+	Timeout   duration  `key:"timeout" doc:"Bounds the hook with its retries. Default: 10m."`
+}
