@@ -1,0 +1,117 @@
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
+)
+
+// ErrUnknownKind means that the cluster does not serve a kind in that version.
+var ErrUnknownKind = errors.New("the cluster has no such kind")
+
+// Kind is how the API serves one kind.
+type Kind struct {
+	Resource   schema.GroupVersionResource
+	Namespaced bool
+}
+
+// kindCache asks only about the API groups in use, which costs far less than full discovery and
+// is not held up by a broken aggregated API.
+type kindCache struct {
+	mu       sync.Mutex
+	versions map[schema.GroupVersion]*servedKinds
+}
+
+type servedKinds struct {
+	mu    sync.Mutex
+	kinds map[string]Kind
+}
+
+func (k *kindCache) of(gv schema.GroupVersion) *servedKinds {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.versions == nil {
+		k.versions = map[schema.GroupVersion]*servedKinds{}
+	}
+	if k.versions[gv] == nil {
+		k.versions[gv] = &servedKinds{}
+	}
+	return k.versions[gv]
+}
+
+// Kind looks a kind up. A miss is not remembered, since a CRD may be on its way.
+func (c *Cluster) Kind(ctx context.Context, gvk schema.GroupVersionKind) (Kind, error) {
+	served := c.kinds.of(gvk.GroupVersion())
+	served.mu.Lock()
+	defer served.mu.Unlock()
+	if kind, ok := served.kinds[gvk.Kind]; ok {
+		return kind, nil
+	}
+	path := "/apis/" + gvk.GroupVersion().String()
+	if gvk.Group == "" {
+		path = "/api/" + gvk.Version
+	}
+	var list metav1.APIResourceList
+	if err := c.getJSON(ctx, path, &list); err != nil {
+		return Kind{}, err
+	}
+	served.kinds = map[string]Kind{}
+	for _, r := range list.APIResources {
+		if !strings.Contains(r.Name, "/") {
+			served.kinds[r.Kind] = Kind{gvk.GroupVersion().WithResource(r.Name), r.Namespaced}
+		}
+	}
+	if kind, ok := served.kinds[gvk.Kind]; ok {
+		return kind, nil
+	}
+	return Kind{}, fmt.Errorf("%s in %s: %w", gvk.Kind, gvk.GroupVersion(), ErrUnknownKind)
+}
+
+// Resource is the client for objects of a kind in a namespace.
+func (c *Cluster) Resource(ctx context.Context, gvk schema.GroupVersionKind, namespace string) (dynamic.ResourceInterface, error) {
+	kind, err := c.Kind(ctx, gvk)
+	if err != nil {
+		return nil, err
+	}
+	if !kind.Namespaced {
+		return c.Dynamic.Resource(kind.Resource), nil
+	}
+	return c.Dynamic.Resource(kind.Resource).Namespace(namespace), nil
+}
+
+// AnyVersion finds a version in which a kind is served, for an object whose own version has been retired.
+func (c *Cluster) AnyVersion(ctx context.Context, gk schema.GroupKind) (schema.GroupVersionKind, error) {
+	var group metav1.APIGroup
+	if gk.Group != "" {
+		if err := c.getJSON(ctx, "/apis/"+gk.Group, &group); err != nil {
+			return schema.GroupVersionKind{}, err
+		}
+	}
+	for _, v := range group.Versions {
+		gvk := gk.WithVersion(v.Version)
+		if _, err := c.Kind(ctx, gvk); !errors.Is(err, ErrUnknownKind) {
+			return gvk, err
+		}
+	}
+	return schema.GroupVersionKind{}, fmt.Errorf("%s: %w", gk, ErrUnknownKind)
+}
+
+// getJSON leaves into empty when the path does not exist.
+func (c *Cluster) getJSON(ctx context.Context, path string, into any) error {
+	body, err := c.Core.RESTClient().Get().AbsPath(path).SetHeader("Accept", "application/json").DoRaw(ctx)
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	if err != nil {
+		return fmt.Errorf("asking the cluster about %s: %w", path, err)
+	}
+	return json.Unmarshal(body, into)
+}

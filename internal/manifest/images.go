@@ -1,0 +1,84 @@
+package manifest
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+// ImageUse is one field named image.
+type ImageUse struct {
+	Ref string
+
+	holder map[string]any
+	pod    map[string]any // the pod spec around it, if there is one
+	path   []string
+}
+
+// Images finds every field named image, at any depth, since custom resources keep them anywhere.
+func Images(o *Object) []ImageUse {
+	if o == nil || KeyOf(o).Is(ConfigMap, Secret, CRD) {
+		return nil
+	}
+	var uses []ImageUse
+	var walk func(value any, pod map[string]any, path []string)
+	walk = func(value any, pod map[string]any, path []string) {
+		switch value := value.(type) {
+		case []any:
+			for _, item := range value {
+				walk(item, pod, path)
+			}
+		case map[string]any:
+			if _, ok := value["containers"].([]any); ok {
+				pod = value
+			}
+			if ref, ok := value["image"].(string); ok {
+				uses = append(uses, ImageUse{ref, value, pod, slices.Clone(path)})
+			}
+			for name, field := range value {
+				if len(path) > 0 || (name != "status" && name != "metadata") {
+					walk(field, pod, append(path, name))
+				}
+			}
+		}
+	}
+	walk(o.Object, nil, nil)
+	return uses
+}
+
+// Runs reports whether the object names an image that is in refs.
+func Runs(o *Object, refs []string) bool {
+	return slices.ContainsFunc(Images(o), func(use ImageUse) bool { return slices.Contains(refs, use.Ref) })
+}
+
+// PodSpec is the pod that will run the image, or nil when that is up to some controller.
+func (u ImageUse) PodSpec() *corev1.PodSpec {
+	var spec corev1.PodSpec
+	if u.pod == nil || runtime.DefaultUnstructuredConverter.FromUnstructured(u.pod, &spec) != nil {
+		return nil
+	}
+	return &spec
+}
+
+// ForbidPulls sets imagePullPolicy: Never on the images in refs, unless the manifest says IfNotPresent.
+// A custom resource gets the field only where its schema is sure to have it.
+func ForbidPulls(o *Object, refs []string) {
+	for _, use := range Images(o) {
+		policy, present := use.holder["imagePullPolicy"]
+		if !slices.Contains(refs, use.Ref) || policy == string(corev1.PullIfNotPresent) {
+			continue
+		}
+		if present || use.inContainer(KeyOf(o)) {
+			use.holder["imagePullPolicy"] = string(corev1.PullNever)
+		}
+	}
+}
+
+func (u ImageUse) inContainer(key Key) bool {
+	n := len(u.path)
+	if n < 2 || (u.path[n-1] != "containers" && u.path[n-1] != "initContainers") || u.path[n-2] != "spec" {
+		return false
+	}
+	return key.Is(Pod) || (n >= 3 && u.path[n-3] == "template")
+}

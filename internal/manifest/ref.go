@@ -1,0 +1,100 @@
+// Package manifest reads and edits Kubernetes objects in memory. It knows where each kind keeps
+// its pod template, what a pod refers to, and which labels are shipit's.
+package manifest
+
+import (
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// Object is a Kubernetes object of any kind.
+type Object = unstructured.Unstructured
+
+// Key identifies an object, whatever its API version.
+type Key struct {
+	Group     string `json:"group,omitempty"`
+	Kind      string `json:"kind"`
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name"`
+}
+
+// Ref is a Key with the version in which to ask for the object.
+type Ref struct {
+	Key
+	Version string `json:"version"`
+}
+
+// Set holds objects by their keys.
+type Set map[Key]*Object
+
+// The kinds that get special treatment.
+var (
+	ConfigMap      = schema.GroupKind{Kind: "ConfigMap"}
+	Secret         = schema.GroupKind{Kind: "Secret"}
+	ServiceAccount = schema.GroupKind{Kind: "ServiceAccount"}
+	Service        = schema.GroupKind{Kind: "Service"}
+	Namespace      = schema.GroupKind{Kind: "Namespace"}
+	Pod            = schema.GroupKind{Kind: "Pod"}
+	Claim          = schema.GroupKind{Kind: "PersistentVolumeClaim"}
+	Volume         = schema.GroupKind{Kind: "PersistentVolume"}
+	Deployment     = schema.GroupKind{Group: "apps", Kind: "Deployment"}
+	StatefulSet    = schema.GroupKind{Group: "apps", Kind: "StatefulSet"}
+	DaemonSet      = schema.GroupKind{Group: "apps", Kind: "DaemonSet"}
+	ReplicaSet     = schema.GroupKind{Group: "apps", Kind: "ReplicaSet"}
+	Job            = schema.GroupKind{Group: "batch", Kind: "Job"}
+	CronJob        = schema.GroupKind{Group: "batch", Kind: "CronJob"}
+	Ingress        = schema.GroupKind{Group: "networking.k8s.io", Kind: "Ingress"}
+	Autoscaler     = schema.GroupKind{Group: "autoscaling", Kind: "HorizontalPodAutoscaler"}
+	CRD            = schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
+)
+
+// RefOf names an object.
+func RefOf(o *Object) Ref {
+	gvk := o.GroupVersionKind()
+	return Ref{Key{gvk.Group, gvk.Kind, o.GetNamespace(), o.GetName()}, gvk.Version}
+}
+
+// KeyOf names an object without its version.
+func KeyOf(o *Object) Key { return RefOf(o).Key }
+
+// SetOf indexes objects.
+func SetOf(objects []*Object) Set {
+	set := make(Set, len(objects))
+	for _, o := range objects {
+		set[KeyOf(o)] = o
+	}
+	return set
+}
+
+// GroupKind is the object's kind.
+func (k Key) GroupKind() schema.GroupKind { return schema.GroupKind{Group: k.Group, Kind: k.Kind} }
+
+// Is reports whether the object is of one of the kinds.
+func (k Key) Is(kinds ...schema.GroupKind) bool {
+	for _, kind := range kinds {
+		if k.GroupKind() == kind {
+			return true
+		}
+	}
+	return false
+}
+
+// String is the name as kubectl takes it: deployment/api.
+func (k Key) String() string { return strings.ToLower(k.Kind) + "/" + k.Name }
+
+// ID is unique among all the objects of a cluster.
+func (k Key) ID() string { return strings.Join([]string{k.Group, k.Kind, k.Namespace, k.Name}, "/") }
+
+// HasRevisions reports whether `kubectl rollout history` knows the kind.
+func (k Key) HasRevisions() bool { return k.Is(Deployment, StatefulSet, DaemonSet) }
+
+// Awaited reports whether a deploy waits for the object's pods.
+func (k Key) Awaited() bool { return k.HasRevisions() || k.Is(Job, Pod) }
+
+// Shared reports whether the object is one that several apps may declare and none may delete.
+func (k Key) Shared() bool { return k.Is(Namespace, CRD) }
+
+// GroupVersionKind is the object's kind with its version.
+func (r Ref) GroupVersionKind() schema.GroupVersionKind { return r.GroupKind().WithVersion(r.Version) }

@@ -1,0 +1,152 @@
+package plan
+
+import (
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/shipit-k8s/shipit/internal/manifest"
+)
+
+// Action is what happens to an object.
+type Action string
+
+// The actions. Only a finished Job is ever replaced.
+const (
+	Keep      Action = "unchanged"
+	Create    Action = "created"
+	Configure Action = "configured"
+	Replace   Action = "replaced"
+	Prune     Action = "pruned"
+)
+
+// The reasons for which a workload rolls.
+const (
+	ForImage         = "image"
+	ForConfiguration = "configuration"
+	ForManifest      = "manifest"
+)
+
+// Change is one wanted object, and what it takes to make it so.
+type Change struct {
+	manifest.Ref
+	Wanted *manifest.Object
+	Live   *manifest.Object // nil if it does not exist
+	// After is what the server makes of it: in a dry run, and once it is written, for real.
+	After  *manifest.Object
+	Action Action // empty until it is judged
+	Rolls  []string
+
+	Autoscaled bool
+	Unchecked  bool // no dry run was possible before another object of the plan is applied
+	Written    bool
+}
+
+// Request is what to apply. The cause is used only if the change makes a revision.
+func (c *Change) Request(cause string) *manifest.Object {
+	request := c.Wanted.DeepCopy()
+	if c.HasRevisions() {
+		// Under an old template, a new cause would overwrite that of the running revision.
+		if c.Live != nil && len(c.Rolls) == 0 {
+			cause = c.Live.GetAnnotations()[manifest.CauseAnnotation]
+			unstructured.RemoveNestedField(request.Object, "metadata", "annotations", manifest.CauseAnnotation)
+		}
+		manifest.SetAnnotation(request, manifest.CauseAnnotation, cause)
+	}
+	if c.Live == nil {
+		return request
+	}
+	if manifest.Manages(c.Live, "spec", "template", "metadata", "annotations", manifest.RestartedAnnotation) {
+		manifest.SetTemplateAnnotation(request, manifest.RestartedAnnotation, manifest.TemplateAnnotation(c.Live, manifest.RestartedAnnotation))
+	}
+	if c.LeavesReplicas() {
+		unstructured.RemoveNestedField(request.Object, "spec", "replicas")
+		// Leaving out a field that is ours would reset it to 1.
+		if count, ok := manifest.Replicas(c.Live); ok && manifest.Manages(c.Live, "spec", "replicas") {
+			_ = unstructured.SetNestedField(request.Object, count, "spec", "replicas") // a malformed spec fails the dry run
+		}
+	}
+	return request
+}
+
+// LeavesReplicas reports whether the live count stays.
+func (c *Change) LeavesReplicas() bool {
+	stated, _, _ := unstructured.NestedFieldNoCopy(c.Wanted.Object, "spec", "replicas")
+	return c.Autoscaled || (stated == nil && c.Is(manifest.Deployment, manifest.StatefulSet, manifest.ReplicaSet))
+}
+
+// Judge sets the action from what the server would make of the request.
+func (c *Change) Judge(after *manifest.Object) {
+	c.After, c.Rolls = after, nil
+	switch {
+	case c.Live == nil:
+		c.Action = Create
+	case equality.Semantic.DeepEqual(c.comparable(c.Live), c.comparable(after)):
+		c.Action = Keep
+	default:
+		c.Action = Configure
+		if c.HasRevisions() {
+			c.Rolls = Reasons(manifest.Template(c.Live), manifest.Template(after))
+		}
+	}
+}
+
+// comparable leaves out what others may write between the read and the dry run.
+func (c *Change) comparable(o *manifest.Object) map[string]any {
+	o = manifest.Declared(o)
+	for field, values := range map[string]map[string]string{"labels": o.GetLabels(), "annotations": o.GetAnnotations()} {
+		wanted, _, _ := unstructured.NestedFieldNoCopy(c.Wanted.Object, "metadata", field)
+		stated, _ := wanted.(map[string]any)
+		maps.DeleteFunc(values, func(name, _ string) bool {
+			_, isStated := stated[name]
+			return !isStated && c.Live.GetResourceVersion() != c.After.GetResourceVersion() && !manifest.Manages(c.Live, "metadata", field, name)
+		})
+		unstructured.RemoveNestedField(o.Object, "metadata", field)
+		if len(values) > 0 {
+			_ = unstructured.SetNestedStringMap(o.Object, values, "metadata", field) // metadata is a map: it had a name
+		}
+	}
+	if c.LeavesReplicas() {
+		unstructured.RemoveNestedField(o.Object, "spec", "replicas")
+	}
+	return o.Object
+}
+
+// Reasons says how two templates differ; nothing if they are equal.
+func Reasons(before, after *corev1.PodTemplateSpec) (reasons []string) {
+	if before == nil || after == nil || equality.Semantic.DeepEqual(before, after) {
+		return nil
+	}
+	was, wasImages, wasConfig := takeApart(before)
+	is, isImages, isConfig := takeApart(after)
+	if !slices.Equal(wasImages, isImages) {
+		reasons = append(reasons, ForImage)
+	}
+	if !slices.Equal(wasConfig, isConfig) {
+		reasons = append(reasons, ForConfiguration)
+	}
+	if reasons == nil || !equality.Semantic.DeepEqual(was, is) {
+		reasons = append(reasons, ForManifest)
+	}
+	return reasons
+}
+
+func takeApart(template *corev1.PodTemplateSpec) (rest *corev1.PodTemplateSpec, images, config []string) {
+	rest = template.DeepCopy()
+	for _, containers := range [][]corev1.Container{rest.Spec.InitContainers, rest.Spec.Containers} {
+		for i := range containers {
+			images = append(images, containers[i].Image)
+			containers[i].Image, containers[i].ImagePullPolicy = "", ""
+		}
+	}
+	config = append(config, rest.Annotations[manifest.ConfigAnnotation])
+	delete(rest.Annotations, manifest.ConfigAnnotation)
+	for _, use := range manifest.ConfigUses(&rest.Spec) {
+		config = append(config, *use.Name)
+		*use.Name = ""
+	}
+	return rest, images, config
+}

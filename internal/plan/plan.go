@@ -1,0 +1,183 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/opencontainers/go-digest"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/shipit-k8s/shipit/internal/manifest"
+	"github.com/shipit-k8s/shipit/internal/release"
+)
+
+// Facts are all that a plan is made from.
+type Facts struct {
+	Owner     manifest.Owner
+	Manifests []*manifest.Object // with their tags and namespaces
+	Secrets   []*manifest.Object // of `secrets:`
+	Images    []release.Image
+	Live      manifest.Set // what exists of the above, of Dropped, and the autoscalers
+	History   release.History
+}
+
+// Plan is what a deploy, or a rollback, is to do.
+type Plan struct {
+	Facts
+	Changes []*Change
+	Configs map[string]release.Config
+}
+
+// New works out the wanted objects. Their changes are still to be judged, by a dry run.
+func New(facts Facts) (*Plan, error) {
+	p := &Plan{Facts: facts, Configs: map[string]release.Config{}}
+	objects := slices.Concat(facts.Manifests, facts.Secrets)
+	wanted := manifest.SetOf(objects)
+	scaled := autoscaled(facts, wanted)
+	for _, object := range objects {
+		c := &Change{Ref: manifest.RefOf(object), Wanted: object.DeepCopy()}
+		c.Live, c.Autoscaled = facts.Live[c.Key], scaled[c.Key]
+		if wanted[c.Key] != object {
+			return nil, fmt.Errorf("%s is declared twice\n  keep one: a Secret is either in the manifests or under `secrets:`", c.Key)
+		}
+		if err := p.claim(c); err != nil {
+			return nil, err
+		}
+		manifest.ForbidPulls(c.Wanted, p.ImportedRefs())
+		p.stamp(c, wanted)
+		if p.hasRun(c) {
+			c.Action = Keep
+		}
+		p.Changes = append(p.Changes, c)
+	}
+	return p, nil
+}
+
+func (p *Plan) claim(c *Change) error {
+	if c.Shared() {
+		return nil
+	}
+	if c.Live != nil {
+		if other, owned := manifest.OwnerOf(c.Live.GetLabels()); owned && other != p.Owner {
+			return fmt.Errorf("%s belongs to %s\n  give it another name or namespace, or remove it there first", c.Key, other)
+		}
+		if c.Live.GetDeletionTimestamp() != nil {
+			return fmt.Errorf("%s is being deleted\n  try again once it is gone", c.Key)
+		}
+	}
+	p.Owner.Mark(c.Wanted)
+	return nil
+}
+
+// hasRun recognises a Job that the current release ran, and that has since deleted itself.
+func (p *Plan) hasRun(c *Change) bool {
+	current, entry := p.History.Current(), entryOf(c)
+	return c.Live == nil && entry.Sum != "" && current != nil && current.Status == release.Healthy && slices.Contains(current.Objects, entry)
+}
+
+func entryOf(c *Change) release.Entry {
+	entry := release.Entry{Ref: c.Ref}
+	if _, expires, _ := unstructured.NestedFieldNoCopy(c.Wanted.Object, "spec", "ttlSecondsAfterFinished"); expires && c.Is(manifest.Job) {
+		text, _ := c.Wanted.MarshalJSON() // it came from JSON
+		entry.Sum = digest.FromBytes(text).Encoded()
+	}
+	return entry
+}
+
+// autoscaled finds the workloads that an autoscaler targets, leaving out one that is about to be pruned.
+func autoscaled(facts Facts, wanted manifest.Set) map[manifest.Key]bool {
+	scalers := slices.Clone(facts.Manifests)
+	for key, live := range facts.Live {
+		if wanted[key] == nil && !facts.Owner.Owns(live) {
+			scalers = append(scalers, live)
+		}
+	}
+	targets := map[manifest.Key]bool{}
+	for _, scaler := range scalers {
+		if !manifest.KeyOf(scaler).Is(manifest.Autoscaler) {
+			continue
+		}
+		target, _, _ := unstructured.NestedStringMap(scaler.Object, "spec", "scaleTargetRef")
+		for key := range wanted {
+			if key.Kind == target["kind"] && key.Name == target["name"] && key.Namespace == scaler.GetNamespace() {
+				targets[key] = true
+			}
+		}
+	}
+	return targets
+}
+
+// ImportedRefs are the built images that no registry has.
+func (p *Plan) ImportedRefs() (refs []string) {
+	for _, image := range p.Images {
+		if !image.Pushed {
+			refs = append(refs, image.Ref)
+		}
+	}
+	return refs
+}
+
+// Idle reports that the current release is healthy and is what is wanted, so that there is nothing to record.
+func (p *Plan) Idle() bool {
+	current := p.History.Current()
+	if current == nil || current.Status != release.Healthy {
+		return false
+	}
+	if slices.ContainsFunc(p.Changes, func(c *Change) bool { return c.Action != Keep }) {
+		return false
+	}
+	return !slices.ContainsFunc(Dropped(p.History, p.Wanted()), func(ref manifest.Ref) bool {
+		return p.Live[ref.Key] != nil && p.Owner.Owns(p.Live[ref.Key])
+	})
+}
+
+// Wanted is the objects of the plan.
+func (p *Plan) Wanted() manifest.Set {
+	wanted := make(manifest.Set, len(p.Changes))
+	for _, c := range p.Changes {
+		wanted[c.Key] = c.Wanted
+	}
+	return wanted
+}
+
+// Early is what must be ready before the pre hooks: missing objects that run no built image.
+func (p *Plan) Early() (early []*Change) {
+	var built []string
+	for _, image := range p.Images {
+		built = append(built, image.Ref)
+	}
+	for _, c := range p.Changes {
+		if c.Action == Create && !manifest.Runs(c.Wanted, built) {
+			early = append(early, c)
+		}
+	}
+	return early
+}
+
+// Record describes the plan as the next release.
+func (p *Plan) Record() *release.Record {
+	record := &release.Record{
+		Number:    p.History.Next(),
+		Status:    release.Deploying,
+		Images:    p.Images,
+		Configs:   p.Configs,
+		Leftovers: Leftovers(p.History, p.Wanted()),
+	}
+	for _, secret := range p.Secrets {
+		record.Secrets = append(record.Secrets, secret.GetName())
+	}
+	for _, c := range p.Changes {
+		record.Objects = append(record.Objects, entryOf(c))
+		if template := manifest.Template(c.Wanted); template != nil {
+			for _, key := range manifest.Needs(c.Namespace, &template.Spec) {
+				if !slices.Contains(record.Needs, key) {
+					record.Needs = append(record.Needs, key)
+				}
+			}
+		}
+		if c.Action != Keep {
+			record.Changes = append(record.Changes, release.Change{Key: c.Key, Action: string(c.Action), Rolls: c.Rolls})
+		}
+	}
+	return record
+}

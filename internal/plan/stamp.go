@@ -1,0 +1,120 @@
+package plan
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/opencontainers/go-digest"
+
+	"github.com/shipit-k8s/shipit/internal/manifest"
+	"github.com/shipit-k8s/shipit/internal/release"
+)
+
+// stamp makes a workload roll when data that it reads changes under the same name. The stamp is a
+// template annotation that names a release. It is no hash, which would give a Secret away, and it
+// appears only with the first such change, so that taking a workload over does not roll it.
+//
+// The record has it before anything is applied: a deploy that is killed between the ConfigMap and
+// the workload leaves the roll to the next one.
+func (p *Plan) stamp(c *Change, wanted manifest.Set) {
+	if !c.HasRevisions() && !c.Is(manifest.Job) {
+		return
+	}
+	reads := readsOf(c.Wanted)
+	config := release.Config{Sums: map[string]string{}}
+	for key, uses := range reads {
+		if wanted[key] != nil {
+			config.Sums[key.ID()] = sum(visible(manifest.Data(wanted[key]), uses))
+		}
+	}
+	liveStamp := manifest.TemplateAnnotation(c.Live, manifest.ConfigAnnotation)
+	previous := release.Config{Stamp: liveStamp}
+	if current := p.History.Current(); current != nil {
+		if recorded, ok := current.Configs[c.ID()]; ok {
+			previous = recorded
+		}
+	}
+	config.Stamp = previous.Stamp
+
+	drifted, edited := false, false
+	liveReads := readsOf(c.Live)
+	for key, uses := range reads {
+		if wanted[key] == nil {
+			continue
+		}
+		// What the running pods do not read yet changes the template by itself.
+		if liveUses := liveReads[key]; liveUses != nil {
+			drifted = drifted || differs(p.Live[key], wanted[key], uses, liveUses)
+		}
+		was, known := previous.Sums[key.ID()]
+		edited = edited || (known && was != config.Sums[key.ID()] && (c.Live == nil || sameKeys(uses, liveReads[key])))
+	}
+	if drifted || edited {
+		config.Stamp = p.nextStamp(c.ID(), config.Sums, liveStamp, previous.Stamp)
+	}
+	manifest.SetTemplateAnnotation(c.Wanted, manifest.ConfigAnnotation, config.Stamp)
+	if config.Stamp != "" || len(config.Sums) > 0 {
+		p.Configs[c.ID()] = config
+	}
+}
+
+// nextStamp goes back to the stamp that this very data had, so that a rollback gives the old
+// template again, and pods that still run it are left alone.
+func (p *Plan) nextStamp(id string, sums map[string]string, inUse ...string) string {
+	earlier := p.History.Newest(func(r *release.Record) bool {
+		config, ok := r.Configs[id]
+		return ok && r.Status == release.Healthy && maps.Equal(config.Sums, sums)
+	})
+	if earlier != nil && !slices.Contains(inUse, earlier.Configs[id].Stamp) {
+		return earlier.Configs[id].Stamp
+	}
+	stamp := fmt.Sprintf("release %d", p.History.Next())
+	for slices.Contains(inUse, stamp) { // the records were deleted, and numbers have come round again
+		stamp += "+"
+	}
+	return stamp
+}
+
+func readsOf(workload *manifest.Object) map[manifest.Key][]manifest.ConfigUse {
+	reads := map[manifest.Key][]manifest.ConfigUse{}
+	if template := manifest.Template(workload); template != nil {
+		for _, use := range manifest.ConfigUses(&template.Spec) {
+			key := use.Key(workload.GetNamespace())
+			reads[key] = append(reads[key], use)
+		}
+	}
+	return reads
+}
+
+func sameKeys(a, b []manifest.ConfigUse) bool {
+	return slices.EqualFunc(a, b, func(a, b manifest.ConfigUse) bool { return slices.Equal(a.Keys, b.Keys) })
+}
+
+func visible(data map[string]string, uses []manifest.ConfigUse) map[string]string {
+	maps.DeleteFunc(data, func(key, _ string) bool {
+		return !slices.ContainsFunc(uses, func(use manifest.ConfigUse) bool { return use.Reads(key) })
+	})
+	return data
+}
+
+// differs reports whether applying a ConfigMap or Secret changes a key that a workload reads both
+// before and after. Keys that somebody else put there stay, so they do not count.
+func differs(live, wanted *manifest.Object, uses, liveUses []manifest.ConfigUse) bool {
+	before, after := manifest.Data(live), manifest.Data(wanted)
+	maps.DeleteFunc(before, func(key, _ string) bool {
+		_, stated := after[key]
+		return !stated && !manifest.Manages(live, "data", key) && !manifest.Manages(live, "binaryData", key)
+	})
+	return !maps.Equal(visible(visible(before, uses), liveUses), visible(visible(after, uses), liveUses))
+}
+
+func sum(data map[string]string) string {
+	exact := make(map[string][]byte, len(data)) // JSON would alter a string that is not UTF-8
+	for key, value := range data {
+		exact[key] = []byte(value)
+	}
+	text, _ := json.Marshal(exact) // bytes cannot fail
+	return digest.FromBytes(text).Encoded()[:32]
+}

@@ -1,0 +1,99 @@
+// Package plan decides what a deploy does. It is pure: it takes what was built, rendered and
+// found live, and returns tags, causes, changes, and what is pruned and kept.
+package plan
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/opencontainers/go-digest"
+
+	"github.com/shipit-k8s/shipit/internal/manifest"
+	"github.com/shipit-k8s/shipit/internal/release"
+)
+
+// Running finds the image of a name that the live objects run. When none of them says, as with a
+// Job that has deleted itself, it is the current release's.
+func Running(name string, history release.History, live manifest.Set) (release.Image, bool) {
+	inUse := map[string]bool{}
+	for _, object := range live {
+		for _, use := range manifest.Images(object) {
+			inUse[use.Ref] = true
+		}
+	}
+	record := history.Newest(func(r *release.Record) bool {
+		image, ok := r.Image(name)
+		return ok && inUse[image.Ref]
+	})
+	if record == nil {
+		record = history.Current()
+	}
+	if record == nil {
+		return release.Image{}, false
+	}
+	return record.Image(name)
+}
+
+// Tags lists the tags that an image may have, best first. The first that is not taken is its tag.
+// running is the zero Image when nothing runs.
+func Tags(image, running release.Image, commit string) []string {
+	var tags []string
+	if committed := running.Dirty && !image.Dirty; SameContent(image, running) && !committed {
+		tags = append(tags, running.Tag)
+	}
+	if image.Dirty {
+		return append(tags, DirtyTag(commit, contentOf(image)))
+	}
+	return append(tags, commit, commit+"-"+contentOf(image).Encoded()[:8])
+}
+
+// DirtyTag is the tag of uncommitted content.
+func DirtyTag(commit string, content digest.Digest) string {
+	return commit + "-dirty-" + content.Encoded()[:8]
+}
+
+// IsDirtyTag reports whether a tag came from DirtyTag.
+func IsDirtyTag(tag string) bool { return strings.Contains(tag, "-dirty-") }
+
+// Taken reports whether a kept release has the tag for other content.
+func Taken(tag string, image release.Image, history release.History) bool {
+	return history.Newest(func(r *release.Record) bool {
+		other, ok := r.Image(image.Name)
+		return ok && r.Parts > 0 && other.Tag == tag && !SameContent(image, other)
+	}) != nil
+}
+
+// SameContent reports whether two images agree on every platform that both have, and have one.
+// An image therefore keeps its tag when a node of another CPU joins or leaves.
+func SameContent(a, b release.Image) bool {
+	shared := false
+	for platform, variant := range a.Variants {
+		if other, both := b.Variants[platform]; both {
+			if other.ID != variant.ID {
+				return false
+			}
+			shared = true
+		}
+	}
+	return shared
+}
+
+// Covers reports whether an image has every one of the platforms.
+func Covers(image release.Image, platforms []string) bool {
+	return len(image.Variants) > 0 && !slices.ContainsFunc(platforms, func(platform string) bool {
+		_, ok := image.Variants[platform]
+		return !ok
+	})
+}
+
+func contentOf(image release.Image) digest.Digest {
+	var ids []string
+	for _, platform := range slices.Sorted(maps.Keys(image.Variants)) {
+		ids = append(ids, image.Variants[platform].ID.String())
+	}
+	if len(ids) == 1 {
+		return digest.Digest(ids[0])
+	}
+	return digest.FromString(strings.Join(ids, " "))
+}
