@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -121,6 +122,8 @@ func (c *cluster) hasExited(ctx context.Context, pod *corev1.Pod, container stri
 	}
 	defer func() { _ = log.Close() }()
 	defer time.AfterFunc(logEnds, cancel).Stop()
-	_, err = io.Copy(io.Discard, log)
-	return err == nil
+	const most = 1 << 20
+	text, err := io.ReadAll(io.LimitReader(log, most))
+	// A node that has run out of inotify instances ends every log with a complaint.
+	return err == nil && len(text) < most && !bytes.Contains(text, []byte("fsnotify"))
 }

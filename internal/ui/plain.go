@@ -1,0 +1,48 @@
+package ui
+
+import (
+	"fmt"
+
+	"github.com/shipit-k8s/shipit/internal/progress"
+)
+
+// slowTransfer is the size from which a log says that a transfer has begun.
+const slowTransfer = 10_000_000
+
+// once prints a line unless something with the same key was printed for this row before.
+func (u *UI) once(in section, said map[string]bool, key, line string) {
+	if !said[key] {
+		said[key] = true
+		u.screen.print(in, indent+line)
+	}
+}
+
+func (u *UI) plainImage(r *imageRow) {
+	switch {
+	case r.settled():
+		u.once(sectionImages, r.said, fmt.Sprint(r.Stage, r.Tag), u.imageLine(r))
+	case r.Stage == progress.Building:
+		u.once(sectionImages, r.said, "building", u.row(r.Name, u.board.imageWidth, "building"))
+	}
+}
+
+func (u *UI) plainTransfer(r *imageRow) {
+	for _, t := range r.transfers {
+		if !t.Done && t.Total >= slowTransfer {
+			u.once(sectionImages, r.said, "sending", u.row(r.Name, u.board.imageWidth, "sending"))
+		}
+	}
+}
+
+func (u *UI) plainWorkload(r *workloadRow) {
+	key := fmt.Sprint(r.Revision, r.Ready, r.Wanted, r.Done, r.Failed)
+	switch {
+	case !r.busy():
+		key += r.Detail
+	case r.Detail != "":
+		key = r.Detail
+	case r.Revision == 0 && r.Ready == 0, r.Ready == r.Wanted:
+		return // the controller has yet to say anything, or the line that says "done" is about to follow
+	}
+	u.once(sectionWorkloads, r.said, key, u.finalWorkloadLine(r))
+}

@@ -1,0 +1,163 @@
+package ui
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/shipit-k8s/shipit/internal/progress"
+)
+
+const (
+	indent = "  "
+	gap    = "   "
+	// manyRows is from where the final frame counts, and no longer lists, what did not change.
+	manyRows = 8
+	// manyNodes is from where transfers are added up.
+	manyNodes = 4
+	// stageWidth fits "built 1.2s".
+	stageWidth = 10
+	// narrowestName keeps the rows of a log, which come one by one, in line for the usual names.
+	narrowestName = 11
+)
+
+func (u *UI) row(name string, nameWidth int, cells ...string) string {
+	cells = slices.DeleteFunc(cells, func(cell string) bool { return cell == "" })
+	return strings.TrimRight(pad(u.text(name), max(nameWidth, narrowestName))+gap+strings.Join(cells, gap), " ")
+}
+
+// imageLine is the row of an image with nothing in progress, or of one that was left so.
+func (u *UI) imageLine(r *imageRow) string {
+	var stage string
+	switch r.Stage {
+	case progress.Building:
+		stage = u.colors.Dim("stopped")
+	case progress.Built:
+		stage = u.colors.Green("built") + " " + Duration(r.Took)
+	case progress.Unchanged:
+		stage = u.colors.Dim("unchanged")
+	case progress.BuildFailed:
+		return u.row(r.Name, u.board.imageWidth, pad(u.colors.Red("failed"), stageWidth), u.text(r.Step))
+	}
+	return u.row(r.Name, u.board.imageWidth, pad(stage, stageWidth), u.text(r.Tag), u.sent(r))
+}
+
+// sent says what went to which node.
+func (u *UI) sent(r *imageRow) string {
+	var each []string
+	var total int64
+	for _, t := range r.transfers {
+		if t.Sent > 0 {
+			each, total = append(each, u.text(t.Node)+" "+Bytes(t.Sent)), total+t.Sent
+		}
+	}
+	if len(each) >= manyNodes {
+		return Bytes(total) + " to " + plural(len(each), "node")
+	}
+	return strings.Join(each, ", ")
+}
+
+func (u *UI) busyImageLine(r *imageRow, now time.Time) string {
+	if r.Stage == progress.Building {
+		return u.row(r.Name, u.board.imageWidth, "building "+fmt.Sprintf("%.0fs", now.Sub(r.began).Seconds()), u.colors.Dim(u.text(r.Step)))
+	}
+	var sent, total int64
+	var rate float64
+	var busy []string
+	for _, t := range r.transfers {
+		sent, total = sent+t.Sent, total+max(t.Total, t.Sent)
+		if !t.Done {
+			busy = append(busy, t.Node)
+		}
+		if took := now.Sub(t.began); !t.Done && t.Sent < t.Total && took > frameTime {
+			rate += float64(t.Sent-t.ahead) / took.Seconds()
+		}
+	}
+	nodes := plural(len(busy), "node")
+	if len(busy) < manyNodes {
+		nodes = u.text(strings.Join(busy, ", "))
+	}
+	if sent == total {
+		return u.row(r.Name, u.board.imageWidth, pad("unpacking", stageWidth), u.colors.Dim(nodes))
+	}
+	amount := Bytes(sent) + " of " + Bytes(total)
+	if rate >= 1 {
+		amount += ", " + Bytes(int64(rate)) + "/s"
+	}
+	return u.row(r.Name, u.board.imageWidth, pad("sending", stageWidth), amount, u.colors.Dim(nodes))
+}
+
+// workloadLine leaves out the detail, which may need a line of its own.
+func (u *UI) workloadLine(r *workloadRow) string {
+	var revision string
+	if r.Revision > 0 {
+		revision = fmt.Sprintf("revision %d", r.Revision)
+	}
+	word := "ready"
+	if strings.HasPrefix(r.Name, "job/") {
+		word = "done"
+	}
+	ready := fmt.Sprintf("%d/%d %s", r.Ready, r.Wanted, word)
+	switch {
+	case r.Failed:
+		ready += gap + u.colors.Red("failed")
+	case r.Done && r.Detail == "completed":
+		ready = u.colors.Green("completed")
+	case r.Done && r.Ready == r.Wanted:
+		ready = u.colors.Green(ready)
+	}
+	return u.row(r.Name, u.board.workloadWidth, revision, ready)
+}
+
+// detail is empty for a failure, whose whole story follows as an error.
+func (u *UI) detail(r *workloadRow) string {
+	if r.Failed || r.Detail == "completed" {
+		return ""
+	}
+	return u.text(r.Detail)
+}
+
+func (u *UI) finalWorkloadLine(r *workloadRow) string {
+	return strings.TrimRight(u.workloadLine(r)+gap+u.detail(r), " ")
+}
+
+func (u *UI) finalImages() []string {
+	var lines []string
+	quiet := 0
+	for _, r := range u.board.images {
+		switch line := u.imageLine(r); {
+		case len(u.board.images) > manyRows && r.Stage == progress.Unchanged && u.sent(r) == "" && u.live:
+			quiet++
+		case u.live || !r.settled():
+			lines = append(lines, indent+line)
+		}
+	}
+	if quiet > 0 {
+		lines = append(lines, indent+u.colors.Dim(plural(quiet, "image")+" unchanged"))
+	}
+	return lines
+}
+
+func (u *UI) finalWorkloads() []string {
+	if !u.live {
+		return nil
+	}
+	width, _ := u.screen.size()
+	var lines []string
+	quiet := 0
+	for _, r := range u.board.workloads {
+		switch line := indent + u.finalWorkloadLine(r); {
+		case len(u.board.workloads) > manyRows && !r.rolled && r.Detail == "":
+			quiet++
+		case columns(line) > width && u.detail(r) != "":
+			lines = append(lines, indent+u.workloadLine(r), indent+indent+u.detail(r))
+		default:
+			lines = append(lines, line)
+		}
+	}
+	if quiet > 0 {
+		lines = append(lines, indent+u.colors.Dim(plural(quiet, "workload")+" already ready"))
+	}
+	return lines
+}

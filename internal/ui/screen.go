@@ -1,0 +1,80 @@
+package ui
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"slices"
+)
+
+// section is a kind of lines. A blank line parts one from the next.
+type section int
+
+const (
+	sectionNone section = iota
+	sectionHeader
+	sectionImages
+	sectionWorkloads
+	sectionMessages
+)
+
+// screen is lasting lines with, on a terminal, a live region below them. Between writes the cursor
+// is visible at the start of the line after the region, and no mode is set: whenever the process
+// dies, the terminal is in order.
+type screen struct {
+	out    io.Writer
+	size   func() (width, height int) // nil if out is no terminal
+	paused bool
+
+	waiting bytes.Buffer // lasting lines that have yet to be written
+	last    section
+	drawn   []string
+}
+
+func (s *screen) print(in section, lines ...string) {
+	if len(lines) == 0 {
+		return
+	}
+	// In a log, messages and progress alternate too often to be parted.
+	if s.last != sectionNone && s.last != in && (s.size != nil || s.last == sectionHeader || in == sectionHeader) {
+		s.waiting.WriteByte('\n')
+	}
+	s.last = in
+	for _, line := range lines {
+		s.waiting.WriteString(line)
+		s.waiting.WriteByte('\n')
+	}
+}
+
+// end parts what was printed from what the caller prints next.
+func (s *screen) end() {
+	if s.last != sectionNone {
+		s.waiting.WriteByte('\n')
+	}
+	s.last = sectionNone
+}
+
+// draw writes the waiting lines and replaces the live region, in one write, if there is any change.
+func (s *screen) draw(live []string) {
+	if s.paused || s.waiting.Len() == 0 && slices.Equal(live, s.drawn) {
+		return
+	}
+	var b bytes.Buffer
+	if len(s.drawn) > 0 {
+		// A terminal that was narrowed has wrapped the lines.
+		width, _ := s.size()
+		rows := 0
+		for _, line := range s.drawn {
+			rows += max(1, (columns(line)+width-1)/width)
+		}
+		_, _ = fmt.Fprintf(&b, "\r\x1b[%dA", rows)
+		// Erasing downwards from the top left corner makes some terminals save the page as history.
+		b.WriteString("\x1b[K\x1b[B\x1b[J\x1b[A")
+	}
+	_, _ = s.waiting.WriteTo(&b)
+	for _, line := range live {
+		b.WriteString(line + "\n")
+	}
+	s.drawn = live
+	_, _ = s.out.Write(b.Bytes()) // progress that cannot be shown is no reason to stop a deploy
+}

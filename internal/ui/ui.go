@@ -1,0 +1,225 @@
+// Package ui is all that shipit prints: progress, live on a terminal and as plain lines elsewhere,
+// and the tables, diffs and JSON of results.
+package ui
+
+import (
+	"io"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/term"
+
+	"github.com/shipit-k8s/shipit/internal/progress"
+)
+
+// frameTime is the pause between two frames of the live display.
+const frameTime = 100 * time.Millisecond
+
+// Options adjusts a UI.
+type Options struct {
+	// Verbose shows the lines given to Verbose.
+	Verbose bool
+}
+
+// UI shows a deploy's progress. It is safe for concurrent use.
+type UI struct {
+	verbose bool
+	colors  Palette
+	masker  masker
+	prompts prompts
+
+	mu     sync.Mutex
+	screen screen
+	live   bool
+	next   *time.Timer // the coming frame, if any
+	board  board
+}
+
+var _ progress.Reporter = (*UI)(nil)
+
+// New returns a UI that writes to stderr. It starts nothing and asks the terminal nothing.
+func New(stderr io.Writer, opts Options) *UI {
+	u := &UI{verbose: opts.Verbose, colors: Colors(stderr), screen: screen{out: stderr}, board: newBoard()}
+	if fd, ok := terminal(stderr); ok {
+		u.live = true
+		u.screen.size = func() (int, int) {
+			if width, height, err := term.GetSize(fd); err == nil && width > 0 && height > 0 {
+				return width, height
+			}
+			return 80, 24
+		}
+	}
+	return u
+}
+
+// Start begins a deploy. Whatever an earlier one left on the display is finished first.
+func (u *UI) Start(h progress.Header) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.finish()
+	u.board = newBoard()
+	line := u.colors.Bold(u.text(h.App))
+	if h.Target != "" {
+		line += " → " + u.text(h.Target)
+	}
+	if h.Nodes > 0 {
+		line += " (" + plural(h.Nodes, "node") + ")"
+	}
+	commit := u.text(h.Commit)
+	if h.Dirty {
+		commit += " (dirty)"
+	}
+	line = strings.TrimRight(line+gap+strings.TrimLeft(u.colors.Yellow(commit)+" "+u.text(h.Subject), " "), " ")
+	if u.live {
+		width, _ := u.screen.size()
+		line = truncate(line, width)
+	}
+	u.screen.print(sectionHeader, line)
+	u.draw()
+}
+
+// Image implements progress.Reporter.
+func (u *UI) Image(image progress.Image) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if row := u.board.setImage(image, time.Now()); row != nil {
+		if !u.live {
+			u.plainImage(row)
+		}
+		u.changed()
+	}
+}
+
+// Transfer implements progress.Reporter.
+func (u *UI) Transfer(transfer progress.Transfer) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	row := u.board.setTransfer(transfer, time.Now())
+	if !u.live {
+		u.plainTransfer(row)
+	}
+	u.changed()
+}
+
+// Workload implements progress.Reporter.
+func (u *UI) Workload(workload progress.Workload) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if row := u.board.setWorkload(workload); row != nil {
+		if !u.live {
+			u.plainWorkload(row)
+		}
+		u.changed()
+	}
+}
+
+// Output implements progress.Reporter.
+func (u *UI) Output(source, line string) {
+	u.say(u.prefixed(u.colors.Cyan, source, line))
+}
+
+// Verbose implements progress.Reporter.
+func (u *UI) Verbose(source, line string) {
+	if u.verbose {
+		u.say(u.prefixed(u.colors.Dim, source, line))
+	}
+}
+
+// Note implements progress.Reporter.
+func (u *UI) Note(text string) { u.say(indented("", u.Safe(text))) }
+
+// Warn implements progress.Reporter.
+func (u *UI) Warn(text string) { u.say(indented(u.colors.Yellow("warning:")+" ", u.Safe(text))) }
+
+// prefixed marks every line, so that no text can pass for shipit's own.
+func (u *UI) prefixed(style func(string) string, source, text string) []string {
+	lines := strings.Split(strings.TrimSuffix(u.Safe(text), "\n"), "\n")
+	prefix := indent + style(strings.TrimLeft(u.text(source)+" |", " ")) + " "
+	for i, line := range lines {
+		lines[i] = prefix + line
+	}
+	return lines
+}
+
+func indented(label, text string) []string {
+	lines := strings.Split(label+strings.TrimRight(text, "\n"), "\n")
+	for i, line := range lines {
+		lines[i] = indent + line
+	}
+	return lines
+}
+
+func (u *UI) say(lines []string) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.settle(false)
+	u.screen.print(sectionMessages, lines...)
+	// A flood of lines is written once for each frame, and not with a frame for each line.
+	if len(u.screen.drawn) == 0 || u.screen.waiting.Len() > 64<<10 {
+		u.draw()
+	}
+	u.changed()
+}
+
+// Close writes the final frame and a blank line, ends any prompt, and leaves the terminal to the
+// caller. It may be called again, and u may be used again.
+func (u *UI) Close() {
+	u.prompts.abort()
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.finish()
+}
+
+func (u *UI) finish() {
+	if u.next != nil {
+		u.next.Stop()
+		u.next = nil
+	}
+	u.settle(true)
+	u.screen.end()
+	u.screen.draw(nil)
+}
+
+// changed sees to it that a frame follows.
+func (u *UI) changed() {
+	if !u.live {
+		u.draw()
+	} else if u.next == nil {
+		u.next = time.AfterFunc(frameTime, u.frame)
+	}
+}
+
+func (u *UI) frame() {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.next = nil
+	u.settle(false)
+	u.draw()
+	// While nothing is in progress nothing is drawn, since ssh may be asking something.
+	if u.board.busy() {
+		u.changed()
+	}
+}
+
+func (u *UI) draw() {
+	if !u.live {
+		u.screen.draw(nil)
+		return
+	}
+	width, height := u.screen.size()
+	u.screen.draw(u.liveLines(width, height, time.Now()))
+}
+
+// settle turns the parts of the live display that will not change again into ordinary lines.
+func (u *UI) settle(all bool) {
+	b := &u.board
+	if all || u.live && b.imagesSettled() {
+		u.screen.print(sectionImages, u.finalImages()...)
+		b.retireImages()
+	}
+	if all || u.live && b.workloadsSettled() {
+		u.screen.print(sectionWorkloads, u.finalWorkloads()...)
+		b.retireWorkloads()
+	}
+}
