@@ -1,0 +1,145 @@
+package build
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"time"
+
+	controlapi "github.com/moby/buildkit/api/services/control"
+	"github.com/moby/buildkit/client"
+	"github.com/moby/buildkit/util/grpcerrors"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/proto"
+)
+
+type dialFunc = func(context.Context) (net.Conn, error)
+
+var errSilent = errors.New("has stopped answering")
+
+// conn is a gRPC connection to a BuildKit. When it breaks, the next build dials again.
+type conn struct {
+	client    *client.Client
+	platforms []ocispec.Platform // whose programs the builder can run
+	patience  time.Duration      // how long the builder may take to answer
+	workers   proto.Message      // its first answer to ListWorkers
+
+	mu      sync.Mutex
+	unused  net.Conn // dialled ahead of gRPC
+	current net.Conn
+}
+
+func open(ctx context.Context, dial dialFunc) (*conn, error) {
+	// gRPC would hide the reason for a failure, and give up on someone who is typing a password.
+	first, err := dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	c := &conn{unused: first, current: first, patience: 20 * time.Second}
+	c.client, err = client.New(ctx, "passthrough://buildkit/",
+		client.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return c.next(ctx, dial) }),
+		client.WithGRPCDialOption(grpc.WithChainUnaryInterceptor(c.rememberWorkers)),
+		client.WithGRPCDialOption(grpc.WithIdleTimeout(0)),
+		client.WithGRPCDialOption(grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: 200 * time.Millisecond, Multiplier: 2, MaxDelay: 2 * time.Second},
+			MinConnectTimeout: c.patience,
+		})))
+	if err != nil {
+		return nil, errors.Join(err, first.Close())
+	}
+	limited, cancel := context.WithTimeout(ctx, c.patience)
+	defer cancel()
+	workers, err := c.client.ListWorkers(limited)
+	switch {
+	case err != nil && limited.Err() != nil:
+		err = fmt.Errorf("no answer in %s", c.patience)
+	case err != nil:
+		err = errors.New(plainly(err))
+	case len(workers) == 0:
+		err = errors.New("it has no worker")
+	default:
+		c.platforms = workers[0].Platforms
+		return c, nil
+	}
+	_ = c.close()
+	return nil, err
+}
+
+func (c *conn) next(ctx context.Context, dial dialFunc) (next net.Conn, err error) {
+	c.mu.Lock()
+	next, c.unused = c.unused, nil
+	c.mu.Unlock()
+	if next == nil {
+		if next, err = dial(ctx); err != nil {
+			return nil, err
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.current = next
+	return next, nil
+}
+
+// rememberWorkers spares each build the call with which BuildKit's client begins it, and for
+// which the builder tries out every emulator again. The first call ends before any other begins.
+func (c *conn) rememberWorkers(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+	workers, ok := reply.(*controlapi.ListWorkersResponse)
+	if ok && c.workers != nil {
+		proto.Merge(workers, c.workers)
+		return nil
+	}
+	err := invoke(ctx, method, req, reply, cc, opts...)
+	if ok && err == nil {
+		c.workers = proto.Clone(workers)
+	}
+	return err
+}
+
+// ping fails if the builder is gone or silent. Old ones answer that they lack the call, which will do.
+func (c *conn) ping(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, c.patience)
+	defer cancel()
+	_, err := c.client.ControlClient().Info(ctx, &controlapi.InfoRequest{})
+	if grpcerrors.Code(err) == codes.Unimplemented {
+		return nil
+	}
+	return err
+}
+
+// watch returns a context that ends with errSilent when the builder freezes or its link is cut.
+// gRPC's keepalive cannot do that: BuildKit hangs up on clients that ping more than every five minutes.
+func (c *conn) watch(ctx context.Context) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	go func() {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(c.patience / 8):
+			}
+			if err := c.ping(ctx); grpcerrors.Code(err) == codes.DeadlineExceeded && ctx.Err() == nil {
+				cancel(errSilent)
+				c.hangUp()
+			}
+		}
+	}()
+	return ctx, func() { cancel(nil) }
+}
+
+func (c *conn) hangUp() {
+	c.mu.Lock()
+	current := c.current
+	c.mu.Unlock()
+	_ = current.Close()
+}
+
+func (c *conn) close() error {
+	err := c.client.Close()
+	c.hangUp()
+	return err
+}

@@ -1,0 +1,97 @@
+package build
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"strings"
+
+	"github.com/containerd/containerd/v2/core/content"
+	"github.com/containerd/containerd/v2/core/images"
+	"github.com/containerd/platforms"
+	"github.com/moby/buildkit/client"
+	"github.com/opencontainers/image-spec/specs-go"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/shipit-k8s/shipit/internal/engine"
+)
+
+func connectDocker(ctx context.Context) (*Builder, error) {
+	docker, err := engine.Find(ctx)
+	if err != nil {
+		return nil, err
+	}
+	b, err := connect(ctx, docker.String(), docker.DialBuildKit)
+	if err == nil && docker.Classic {
+		b.classic = docker
+	}
+	return b, err
+}
+
+// viaEngine builds with Docker's classic image store, which holds one platform for each image
+// and can neither read nor write the local store.
+func (r *run) viaEngine(ctx context.Context) (ocispec.Descriptor, error) {
+	if len(r.job.Platforms) < 2 {
+		return r.inEngine(ctx, r.job.Platforms)
+	}
+	index := ocispec.Index{Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: ocispec.MediaTypeImageIndex}
+	for _, platform := range r.job.Platforms {
+		manifest, err := r.inEngine(ctx, []ocispec.Platform{platform})
+		if err != nil {
+			return ocispec.Descriptor{}, err
+		}
+		manifest.Platform = &platform
+		index.Manifests = append(index.Manifests, manifest)
+	}
+	return r.store.blobs.PutJSON(ctx, index.MediaType, index)
+}
+
+// inEngine builds for at most one platform.
+func (r *run) inEngine(ctx context.Context, target []ocispec.Platform) (image ocispec.Descriptor, err error) {
+	opt, err := r.options(target)
+	if err != nil {
+		return image, err
+	}
+	loaded := map[string][]byte{}
+	for context, base := range r.job.Images {
+		name := temporaryName()
+		defer r.classic.Untag(ctx, name)
+		ref := "docker.io/library/" + name
+		if loaded[ref], err = r.load(ctx, name, base, target); err != nil {
+			return image, fmt.Errorf("giving %s the image for the context %q: %w", r.Builder, context, err)
+		}
+		opt.FrontendAttrs["context:"+context] = "docker-image://" + ref
+	}
+	name := temporaryName()
+	defer r.classic.Untag(ctx, name)
+	opt.Exports = []client.ExportEntry{{Type: "moby", Attrs: map[string]string{"name": name}}}
+	if _, err := r.solve(ctx, opt, loaded); err != nil {
+		return image, err
+	}
+	r.log.begin("copying the image out of Docker")
+	image, err = r.classic.Save(ctx, name, engine.Destination{Blobs: r.store.blobs, Notes: r.store.notes, Landed: r.log.landed})
+	if err != nil {
+		return image, fmt.Errorf("copying the image out of %s: %w", r.Builder, err)
+	}
+	return image, nil
+}
+
+// load puts an image of the store into the engine, and returns its configuration.
+func (r *run) load(ctx context.Context, name string, image ocispec.Descriptor, target []ocispec.Platform) ([]byte, error) {
+	platform := platforms.All
+	if len(target) > 0 && images.IsIndexType(image.MediaType) {
+		platform = platforms.Only(target[0])
+	}
+	manifest, err := images.Manifest(ctx, r.store, image, platform)
+	if err != nil {
+		return nil, err
+	}
+	if err := r.classic.Load(ctx, name, manifest, r.store); err != nil {
+		return nil, err
+	}
+	return content.ReadBlob(ctx, r.store, manifest.Config)
+}
+
+// temporaryName names an image while it is in the engine. Removing it by its ID instead could
+// take one of the user's own with the same content.
+func temporaryName() string { return "shipit-build:" + strings.ToLower(rand.Text()) }

@@ -1,0 +1,96 @@
+package build
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/containerd/platforms"
+	"github.com/moby/buildkit/frontend/dockerfile/parser"
+	"github.com/moby/buildkit/solver/errdefs"
+	"github.com/moby/buildkit/util/grpcerrors"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+	"google.golang.org/grpc/codes"
+)
+
+// explain words a failed build: where, why, the step's output, and what to try.
+func (r *run) explain(ctx context.Context, err error) error {
+	if cause := context.Cause(ctx); errors.Is(cause, errSilent) {
+		return fmt.Errorf("%s %w\n  check that it is running and can be reached, then try again", r.Builder, cause)
+	} else if cause != nil {
+		return cause
+	}
+	if grpcerrors.Code(err) == codes.Unavailable || r.conn.ping(ctx) != nil {
+		return fmt.Errorf("the connection to %s was lost\n  it may have been restarted or run out of memory; try again", r.Builder)
+	}
+	var text strings.Builder
+	if line := failedLine(err); line > 0 {
+		fmt.Fprintf(&text, "%s:%d: ", r.job.Dockerfile, line)
+	}
+	step, output := r.log.failure()
+	if step != "" {
+		text.WriteString(step + ": ")
+	}
+	text.WriteString(plainly(err))
+	for _, line := range output {
+		text.WriteString("\n  | " + line)
+	}
+	if advice := r.advice(text.String()); advice != "" {
+		text.WriteString("\n  " + advice)
+	}
+	return errors.New(text.String())
+}
+
+func failedLine(err error) int {
+	for _, source := range errdefs.Sources(err) {
+		if len(source.Ranges) > 0 {
+			return int(source.Ranges[0].GetStart().GetLine())
+		}
+	}
+	var located *parser.LocationError
+	if errors.As(err, &located) && len(located.Locations) > 0 && len(located.Locations[0]) > 0 {
+		return located.Locations[0][0].Start.Line
+	}
+	return 0
+}
+
+func (r *run) advice(failure string) string {
+	says := func(phrases ...string) bool {
+		return slices.ContainsFunc(phrases, func(p string) bool { return strings.Contains(strings.ToLower(failure), p) })
+	}
+	switch foreign := r.foreignPlatforms(); {
+	case len(foreign) > 0 && says("exec format error", "no support for running processes"):
+		return fmt.Sprintf("%s cannot run programs for %s. Cross-compile in a stage that begins FROM --platform=$BUILDPLATFORM,\n"+
+			"  install QEMU on the builder's machine (qemu-user-static), or build on that CPU: `builder: cluster` or `builder: ssh://NODE`",
+			r.Builder, formatPlatforms(foreign, " or "))
+	case says("no match for platform"):
+		return "the base image is not made for every platform that is needed: choose another, or keep the workload off those nodes"
+	case says("no space left on device"):
+		return "the builder's disk is full: free some space there, or prune its cache"
+	case says("pull access denied", "401 unauthorized", "no basic auth credentials"):
+		return "check the image's name; a private one needs `docker login`"
+	case says(`": not found`) && says("] copy ", "] add "):
+		return "paths are relative to the build context " + r.job.Context + ", less what .dockerignore lists"
+	}
+	return ""
+}
+
+// foreignPlatforms returns those of the job's platforms whose programs the builder cannot run.
+func (r *run) foreignPlatforms() []ocispec.Platform {
+	return slices.DeleteFunc(slices.Clone(r.job.Platforms), func(wanted ocispec.Platform) bool {
+		return slices.ContainsFunc(r.conn.platforms, func(own ocispec.Platform) bool { return platforms.Only(own).Match(wanted) })
+	})
+}
+
+// wrappers are the parts of BuildKit's and gRPC's errors that tell a user nothing.
+var wrappers = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`rpc error: code = \w+ desc = |connection error: desc = |` +
+		`failed to (solve|run Build function|compute cache key|calculate checksum of ref \S+|resolve source metadata for \S+|do request|list workers|copy|build LLB): |` +
+		`process ".*" did not complete successfully: `)
+})
+
+func plainly(err error) string { return wrappers().ReplaceAllString(err.Error(), "") }

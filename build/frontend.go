@@ -1,0 +1,68 @@
+package build
+
+import (
+	"context"
+	"io/fs"
+
+	"github.com/moby/buildkit/client/llb/sourceresolver"
+	dockerfile "github.com/moby/buildkit/frontend/dockerfile/builder"
+	gateway "github.com/moby/buildkit/frontend/gateway/client"
+	"github.com/moby/buildkit/solver/pb"
+	"github.com/opencontainers/go-digest"
+	fstypes "github.com/tonistiigi/fsutil/types"
+)
+
+// frontend runs BuildKit's Dockerfile frontend in this process and not in the builder. That way
+// the Dockerfile means the same to every builder, however old, as it does to Inputs; and neither it
+// nor its ignore file has to be sent over and read back, which is a good part of a small build.
+type frontend struct {
+	gateway.Client
+	files  memoryFS
+	loaded map[string][]byte // the configuration of each image that was loaded into Docker, by name
+}
+
+func (f frontend) build(ctx context.Context, c gateway.Client) (*gateway.Result, error) {
+	f.Client = c
+	return dockerfile.Build(ctx, f)
+}
+
+func (f frontend) Solve(ctx context.Context, req gateway.SolveRequest) (*gateway.Result, error) {
+	var op pb.Op
+	// A definition of one source has that and a final marker.
+	if def := req.Definition.GetDef(); len(def) == 2 && op.UnmarshalVT(def[0]) == nil &&
+		op.GetSource().GetIdentifier() == "local://"+localDockerfile {
+		result := gateway.NewResult()
+		result.SetRef(memoryRef{files: f.files})
+		return result, nil
+	}
+	return f.Client.Solve(ctx, req)
+}
+
+// ResolveImageConfig keeps a refresh from looking for a loaded image in a registry.
+func (f frontend) ResolveImageConfig(ctx context.Context, ref string, opt sourceresolver.Opt) (string, digest.Digest, []byte, error) {
+	if config, ok := f.loaded[ref]; ok {
+		return ref, "", config, nil
+	}
+	return f.Client.ResolveImageConfig(ctx, ref, opt)
+}
+
+// memoryRef answers the two calls that the frontend makes to read its Dockerfile.
+type memoryRef struct {
+	gateway.Reference
+	files memoryFS
+}
+
+func (r memoryRef) StatFile(_ context.Context, req gateway.StatRequest) (*fstypes.Stat, error) {
+	if _, ok := r.files[req.Path]; !ok {
+		return nil, fs.ErrNotExist
+	}
+	return r.files.stat(req.Path), nil
+}
+
+func (r memoryRef) ReadFile(_ context.Context, req gateway.ReadRequest) ([]byte, error) {
+	data, ok := r.files[req.Filename]
+	if !ok {
+		return nil, fs.ErrNotExist
+	}
+	return data, nil
+}

@@ -1,0 +1,121 @@
+package build
+
+import (
+	"bytes"
+	"strings"
+	"sync"
+
+	"github.com/moby/buildkit/client"
+	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+)
+
+const (
+	tailLines = 30   // of each step's output, kept for the error
+	maxLine   = 4096 // a longer one is split
+)
+
+// buildLog turns BuildKit's progress into events, and remembers enough to explain a failure.
+type buildLog struct {
+	mu     sync.Mutex
+	events func(Event)
+	steps  map[digest.Digest]*step
+	failed *step // the first to fail
+}
+
+type step struct {
+	name    string
+	started bool
+	partial []byte
+	tail    []string
+}
+
+func newBuildLog(events func(Event)) *buildLog {
+	return &buildLog{events: events, steps: map[digest.Digest]*step{}}
+}
+
+func (l *buildLog) emit(e Event) {
+	if l.events != nil {
+		l.events(e)
+	}
+}
+
+// close ends the events.
+func (l *buildLog) close() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.events = nil
+}
+
+func (l *buildLog) landed(layer ocispec.Descriptor) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.emit(Event{Blob: &layer})
+}
+
+func (l *buildLog) begin(name string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.emit(Event{Step: name})
+}
+
+func (l *buildLog) step(id digest.Digest) *step {
+	if l.steps[id] == nil {
+		l.steps[id] = &step{}
+	}
+	return l.steps[id]
+}
+
+func (l *buildLog) update(status *client.SolveStatus) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, v := range status.Vertexes {
+		s := l.step(v.Digest)
+		s.name = v.Name
+		if v.Started != nil && !s.started {
+			s.started = true
+			l.emit(Event{Step: s.name})
+		}
+		if v.Error != "" && l.failed == nil && !strings.HasSuffix(v.Error, "context canceled") {
+			l.failed = s
+		}
+	}
+	for _, output := range status.Logs {
+		l.write(l.step(output.Vertex), output.Data)
+	}
+	for _, v := range status.Vertexes {
+		if s := l.step(v.Digest); v.Completed != nil && len(s.partial) > 0 {
+			l.write(s, []byte("\n"))
+		}
+	}
+}
+
+func (l *buildLog) write(s *step, data []byte) {
+	s.partial = append(s.partial, data...)
+	for {
+		line, rest, whole := bytes.Cut(s.partial, []byte("\n"))
+		if len(line) > maxLine {
+			line, rest = s.partial[:maxLine], s.partial[maxLine:]
+		} else if !whole {
+			return
+		}
+		s.partial = rest
+		// Of a line that redraws itself, the last state counts.
+		line = bytes.TrimRight(line, "\r")
+		if text := string(line[bytes.LastIndexByte(line, '\r')+1:]); text != "" {
+			s.tail = append(s.tail[max(0, len(s.tail)-tailLines+1):], text)
+			l.emit(Event{Step: s.name, Log: text})
+		}
+	}
+}
+
+// failure returns the name and the last output of the step that failed, if one did.
+func (l *buildLog) failure() (name string, output []string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.failed == nil {
+		return "", nil
+	}
+	l.write(l.failed, []byte("\n"))
+	return l.failed.name, l.failed.tail
+}

@@ -1,0 +1,341 @@
+// Package inputs works out which files a Dockerfile reads, and hashes them.
+//
+// It errs on one side only: it may count a file that the build leaves alone, never the reverse.
+package inputs
+
+import (
+	"bytes"
+	"maps"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/containerd/platforms"
+	"github.com/distribution/reference"
+	"github.com/moby/buildkit/frontend/dockerfile/dfgitutil"
+	"github.com/moby/buildkit/frontend/dockerfile/instructions"
+	"github.com/moby/buildkit/frontend/dockerfile/parser"
+	"github.com/moby/buildkit/frontend/dockerfile/shell"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+)
+
+// Main stands for the build context where a named one could stand.
+const Main = ""
+
+// Source is one thing that a Dockerfile takes from a context.
+type Source struct {
+	Context string
+	Path    string   // clean and relative; may hold wildcards; "." is everything
+	Exclude []string // of COPY --exclude
+	Parents bool     // the folders above it are copied too
+}
+
+// Recipe is all that decides what a build reads.
+type Recipe struct {
+	Dockerfile []byte
+	Target     string
+	Args       map[string]string
+	Contexts   []string // every named context, as ContextName spells it
+	Platforms  []ocispec.Platform
+}
+
+// Analysis is what a recipe reads.
+type Analysis struct {
+	Sources []Source // in a fixed order
+	Certain bool     // false if the image depends on more than these and its base images
+}
+
+// ContextName spells a name as BuildKit does when it looks for a named context.
+func ContextName(name string) string {
+	if named, err := reference.ParseNormalizedNamed(name); err == nil {
+		return strings.TrimSuffix(reference.FamiliarString(named), ":latest")
+	}
+	return name
+}
+
+// Analyze follows the stages that the target reaches. Where it cannot tell what is read, all is.
+func Analyze(r Recipe) Analysis {
+	a := &analyzer{Recipe: r, certain: true}
+	syntax, _, _, custom := parser.DetectSyntax(r.Dockerfile)
+	if arg, ok := r.Args["BUILDKIT_SYNTAX"]; ok {
+		syntax, custom = arg, true
+	}
+	if custom && !standardSyntax(syntax) {
+		a.giveUp()
+	} else if len(r.Platforms) == 0 {
+		a.analyze(nil)
+	} else {
+		for _, p := range r.Platforms {
+			a.analyze(&p)
+		}
+	}
+	return Analysis{Sources: Tidy(a.sources), Certain: a.certain}
+}
+
+func standardSyntax(image string) bool {
+	named, err := reference.ParseNormalizedNamed(strings.TrimSpace(image))
+	return err == nil && slices.Contains([]string{"docker/dockerfile", "docker/dockerfile-upstream"}, reference.FamiliarName(named))
+}
+
+// Tidy sorts sources, and drops repeats and those that a whole context covers.
+func Tidy(sources []Source) []Source {
+	key := func(s Source) string {
+		return strings.Join(append([]string{s.Context, s.Path, strconv.FormatBool(s.Parents)}, s.Exclude...), "\x00")
+	}
+	unique := map[string]Source{}
+	for _, s := range sources {
+		unique[key(s)] = s
+	}
+	var tidy []Source
+	for _, k := range slices.Sorted(maps.Keys(unique)) {
+		whole := key(Source{Context: unique[k].Context, Path: "."})
+		if _, covered := unique[whole]; !covered || k == whole {
+			tidy = append(tidy, unique[k])
+		}
+	}
+	return tidy
+}
+
+type analyzer struct {
+	Recipe
+	sources []Source
+	certain bool
+
+	// For the platform at hand.
+	lex     *shell.Lex
+	stages  []instructions.Stage
+	globals *scope
+	reached map[int]*stageEnd
+}
+
+// stageEnd is what a stage hands to those that are built on it.
+type stageEnd struct {
+	vars     *scope
+	triggers []string // ONBUILD
+}
+
+func (a *analyzer) readEverything() {
+	for _, name := range append([]string{Main}, a.Contexts...) {
+		a.sources = append(a.sources, Source{Context: name, Path: "."})
+	}
+}
+
+// giveUp is for a Dockerfile that is not understood. If it is invalid, the build will say why.
+func (a *analyzer) giveUp() {
+	a.readEverything()
+	a.certain = false
+}
+
+func (a *analyzer) analyze(platform *ocispec.Platform) {
+	file, err := parser.Parse(bytes.NewReader(a.Dockerfile))
+	if err != nil {
+		a.giveUp()
+		return
+	}
+	stages, globalArgs, err := instructions.Parse(file.AST, nil)
+	if err != nil {
+		a.giveUp()
+		return
+	}
+	a.lex, a.stages, a.reached = shell.NewLex(file.EscapeToken), stages, map[int]*stageEnd{}
+	target := len(stages) - 1
+	if a.Target != "" {
+		target = a.stageNamed(a.Target, len(stages))
+	}
+	if target < 0 {
+		a.giveUp()
+		return
+	}
+	a.globals = a.builtins(platform, stages[target].Name)
+	for _, cmd := range globalArgs {
+		a.declare(a.globals, cmd.Args)
+	}
+	a.reach(target)
+}
+
+func (a *analyzer) builtins(p *ocispec.Platform, stage string) *scope {
+	s := &scope{vars: map[string]value{}}
+	for _, name := range []string{"PLATFORM", "OS", "OSVERSION", "ARCH", "VARIANT"} {
+		s.vars["BUILD"+name], s.vars["TARGET"+name] = value{}, value{}
+	}
+	if p != nil {
+		n := platforms.Normalize(*p)
+		for name, text := range map[string]string{"PLATFORM": platforms.FormatAll(n), "OS": n.OS, "OSVERSION": n.OSVersion, "ARCH": n.Architecture, "VARIANT": n.Variant} {
+			s.vars["TARGET"+name] = value{text, true}
+		}
+	}
+	if stage == "" {
+		stage = "default"
+	}
+	s.vars["TARGETSTAGE"] = value{stage, true}
+	for name := range s.vars {
+		if text, ok := a.Args[name]; ok {
+			s.vars[name] = value{text, true}
+		}
+	}
+	return s
+}
+
+// declare carries out an ARG instruction.
+func (a *analyzer) declare(s *scope, args []instructions.KeyValuePairOptional) {
+	for _, arg := range args {
+		if text, given := a.Args[arg.Key]; given {
+			s.vars[arg.Key] = value{text, true}
+		} else if arg.Value != nil {
+			s.vars[arg.Key] = s.expand(a.lex, *arg.Value)
+		} else if global, ok := a.globals.vars[arg.Key]; ok {
+			s.vars[arg.Key] = global
+		}
+	}
+}
+
+// stageNamed finds the last stage with a name among the first n, or returns -1.
+func (a *analyzer) stageNamed(name string, n int) int {
+	for n--; n >= 0 && (name == "" || !strings.EqualFold(a.stages[n].Name, name)); n-- {
+	}
+	return n
+}
+
+func (a *analyzer) context(name string) (string, bool) {
+	name = ContextName(name)
+	return name, name != "scratch" && name != "context" && slices.Contains(a.Contexts, name)
+}
+
+// reach notes what a stage and those that it needs read.
+func (a *analyzer) reach(index int) *stageEnd {
+	if end := a.reached[index]; end != nil {
+		return end
+	}
+	stage := a.stages[index]
+	end := &stageEnd{vars: &scope{vars: map[string]value{}, open: true}}
+	a.reached[index] = end
+	if name, ok := a.context(stage.Name); ok { // the context takes the stage's place
+		a.sources = append(a.sources, Source{Context: name, Path: "."})
+		return end
+	}
+	base := a.globals.expand(a.lex, stage.BaseName)
+	if !base.known { // such as FROM tools-$BUILDARCH: it could be any stage so far
+		a.readEverything()
+		for earlier := range index {
+			a.runTriggers(end, a.reach(earlier).triggers)
+		}
+	} else if parent := a.stageNamed(base.text, index); parent >= 0 {
+		from := a.reach(parent)
+		end.vars = from.vars.clone()
+		a.runTriggers(end, from.triggers)
+	} else if name, ok := a.context(base.text); ok {
+		a.sources = append(a.sources, Source{Context: name, Path: "."})
+	} else if base.text == "scratch" {
+		end.vars = &scope{vars: map[string]value{"PATH": {}}}
+	}
+	for _, cmd := range stage.Commands {
+		a.run(end, cmd)
+	}
+	return end
+}
+
+func (a *analyzer) runTriggers(stage *stageEnd, triggers []string) {
+	for _, trigger := range triggers {
+		file, err := parser.Parse(strings.NewReader(trigger))
+		if err != nil || len(file.AST.Children) != 1 {
+			a.giveUp()
+		} else if cmd, err := instructions.ParseCommand(file.AST.Children[0]); err != nil {
+			a.giveUp()
+		} else {
+			a.run(stage, cmd)
+		}
+	}
+}
+
+func (a *analyzer) run(stage *stageEnd, cmd instructions.Command) {
+	vars := stage.vars
+	switch c := cmd.(type) {
+	case *instructions.ArgCommand:
+		a.declare(vars, c.Args)
+	case *instructions.EnvCommand:
+		before := vars.clone() // the pairs of one ENV do not see each other
+		for _, pair := range c.Env {
+			if key := before.expand(a.lex, pair.Key); key.known {
+				vars.vars[key.text] = before.expand(a.lex, pair.Value)
+			} else {
+				*vars = scope{vars: map[string]value{}, open: true}
+			}
+		}
+	case *instructions.OnbuildCommand:
+		stage.triggers = append(stage.triggers, c.Expression)
+	case *instructions.CopyCommand:
+		for _, word := range c.SourcePaths {
+			a.take(c.From, vars.expand(a.lex, word), c.ExcludePatterns, c.Parents)
+		}
+	case *instructions.AddCommand:
+		for _, word := range c.SourcePaths {
+			a.add(vars.expand(a.lex, word), c)
+		}
+	case *instructions.RunCommand:
+		a.mount(vars, c)
+	}
+}
+
+func (a *analyzer) add(src value, c *instructions.AddCommand) {
+	git, _, err := dfgitutil.ParseGitRef(src.text)
+	isGit := err == nil && !git.IndistinguishableFromLocal
+	isURL := strings.HasPrefix(src.text, "http://") || strings.HasPrefix(src.text, "https://")
+	pinned := c.Checksum != "" || isGit && (git.Checksum != "" || isCommit(git.Ref))
+	if !src.known || (isGit || isURL) && !pinned {
+		a.certain = false
+	}
+	if !isURL { // BuildKit asks the context for a git address too
+		a.take("", src, c.ExcludePatterns, false)
+	}
+}
+
+func isCommit(ref string) bool {
+	return (len(ref) == 40 || len(ref) == 64) && strings.Trim(ref, "0123456789abcdef") == ""
+}
+
+func (a *analyzer) mount(vars *scope, c *instructions.RunCommand) {
+	// What is not known is marked, to see which field of which mount it ends up in.
+	const unknown = "\x00"
+	err := c.Expand(func(word string) (string, error) {
+		if v := vars.expand(a.lex, word); v.known {
+			return v.text, nil
+		}
+		return unknown, nil
+	})
+	if err != nil { // such as a uid from the base image's environment
+		a.readEverything()
+	}
+	for _, m := range instructions.GetMounts(c) {
+		if m.From != "" || m.Type == instructions.MountTypeBind {
+			a.take(m.From, value{m.Source, m.Source != unknown}, nil, false)
+		}
+	}
+}
+
+// take notes that a path is read from a stage, a named context, an image, or else the build context.
+func (a *analyzer) take(from string, src value, exclude []string, parents bool) {
+	source := Source{Context: Main, Path: "."}
+	if from != "" {
+		index, err := strconv.Atoi(from)
+		if err != nil {
+			index = a.stageNamed(from, len(a.stages))
+		}
+		if index >= 0 && index < len(a.stages) {
+			a.reach(index)
+			return
+		}
+		var named bool
+		if source.Context, named = a.context(from); !named {
+			return
+		}
+	}
+	if src.known {
+		source.Path = path.Join(".", path.Join("/", src.text))
+		source.Parents = parents
+		if !parents && !strings.Contains(strings.Join(exclude, ""), "$") {
+			source.Exclude = exclude
+		}
+	}
+	a.sources = append(a.sources, source)
+}

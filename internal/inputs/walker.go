@@ -1,0 +1,168 @@
+package inputs
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/containerd/continuity/sysx"
+	"golang.org/x/sys/unix"
+)
+
+// walker hashes one selection. Like BuildKit's own cache key, the hash has names, modes, content,
+// links and attributes, and no times or owners. BuildKit's walker takes several times as long.
+type walker struct {
+	*Tree
+	replace map[string][]byte
+	began   time.Time
+	known   map[string]*sum // the stat cache as it was
+	records []byte          // and as it will be
+	out     hash.Hash
+	line    []byte
+	buffer  []byte
+}
+
+// folder hashes what is taken from a folder, and reports whether anything was.
+func (w *walker) folder(ctx context.Context, rel string, m match) (found bool, err error) {
+	dir, err := os.Open(filepath.Join(w.root, rel))
+	if err != nil {
+		if !m.taken() && rel != "" && errors.Is(err, fs.ErrPermission) {
+			return false, nil // BuildKit passes over it too
+		}
+		return false, unlessGone(err)
+	}
+	defer func() { _ = dir.Close() }()
+	entries, err := dir.ReadDir(-1)
+	if err != nil {
+		return false, unlessGone(err)
+	}
+	slices.SortFunc(entries, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
+	w.Dirs = append(w.Dirs, dir.Name())
+	fd := int(dir.Fd())
+	for _, entry := range entries {
+		if err := ctx.Err(); err != nil {
+			return false, err
+		}
+		child := path.Join(rel, entry.Name())
+		cm := w.step(child, m)
+		taken := cm.taken()
+		if entry.IsDir() && w.enters(child, cm) {
+			inside, err := w.folder(ctx, child, cm)
+			if err != nil {
+				return false, err
+			}
+			found = found || inside
+			taken = taken || inside && (cm.wanted || w.parents)
+		}
+		if taken {
+			found = true
+			if err := unlessGone(w.entry(ctx, fd, entry.Name(), child)); err != nil {
+				return false, err
+			}
+		}
+	}
+	return found, nil
+}
+
+// unlessGone forgives a file that was removed while its folder was being read.
+func unlessGone(err error) error {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) {
+		return nil
+	}
+	return err
+}
+
+func (w *walker) entry(ctx context.Context, dir int, name, rel string) (err error) {
+	var st unix.Stat_t
+	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+		err = unix.Fstatat(dir, name, &st, unix.AT_SYMLINK_NOFOLLOW)
+	}
+	if err != nil {
+		return &fs.PathError{Op: "stat", Path: filepath.Join(w.root, rel), Err: err}
+	}
+	var content sum
+	switch st.Mode & unix.S_IFMT {
+	case unix.S_IFREG:
+		if data, ok := w.replace[rel]; ok {
+			content = withAttributes(sha256.Sum256(data), filepath.Join(w.root, rel))
+		} else {
+			content, err = w.file(ctx, rel, StampOf(&st))
+		}
+	case unix.S_IFLNK:
+		var target string
+		target, err = os.Readlink(filepath.Join(w.root, rel))
+		content = sha256.Sum256([]byte(target))
+		st.Mode = unix.S_IFLNK // its permissions mean nothing, and differ between systems
+	case unix.S_IFDIR:
+		content = withAttributes(sum{}, filepath.Join(w.root, rel))
+	}
+	if err != nil {
+		return err
+	}
+	w.line = append(append(w.line[:0], rel...), 0)
+	w.line = append(binary.BigEndian.AppendUint32(w.line, uint32(st.Mode)), content[:]...) //nolint:unconvert // 16 bits on macOS
+	w.out.Write(w.line)
+	return nil
+}
+
+// file returns a file's hash, from the stat cache if its stamp is there.
+func (w *walker) file(ctx context.Context, rel string, stamp Stamp) (content sum, err error) {
+	w.line = appendKey(w.line[:0], rel, stamp)
+	if known := w.known[string(w.line)]; known != nil {
+		content = *known
+	} else if content, err = w.read(ctx, filepath.Join(w.root, rel)); err != nil || !stamp.Settled(w.began) {
+		return content, err
+	}
+	w.records = append(append(w.records, w.line...), content[:]...)
+	return content, nil
+}
+
+func (w *walker) read(ctx context.Context, path string) (sum, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return sum{}, err
+	}
+	defer func() { _ = f.Close() }()
+	w.Read++
+	if w.buffer == nil {
+		w.buffer = make([]byte, 128<<10)
+	}
+	h := sha256.New()
+	for ctx.Err() == nil {
+		n, err := f.Read(w.buffer)
+		h.Write(w.buffer[:n])
+		if err == io.EOF {
+			return withAttributes(sum(h.Sum(nil)), path), nil
+		} else if err != nil {
+			return sum{}, err
+		}
+	}
+	return sum{}, ctx.Err()
+}
+
+// withAttributes adds to a hash the extended attributes that BuildKit counts.
+func withAttributes(content sum, path string) sum {
+	names, _ := sysx.LListxattr(path)
+	slices.Sort(names)
+	for _, name := range names {
+		local := strings.HasPrefix(name, "security.") || strings.HasPrefix(name, "system.") || strings.HasPrefix(name, "com.apple.")
+		if local && name != "security.capability" {
+			continue
+		}
+		if data, err := sysx.LGetxattr(path, name); err == nil {
+			content = sha256.Sum256(fmt.Appendf(nil, "%x %q %q", content, name, data))
+		}
+	}
+	return content
+}
