@@ -1,0 +1,91 @@
+package overlay
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"sigs.k8s.io/kustomize/api/types"
+)
+
+// adapt returns a kustomization as kustomize is to see it.
+func (r *render) adapt(path, dir string, content []byte) ([]byte, error) {
+	k := parseKustomization(content)
+	if k == nil {
+		return content, nil
+	}
+	if len(*k.CheckDeprecatedFields()) > 0 || bytes.Contains(content, []byte("git::")) {
+		r.mute()
+	}
+	if len(k.OpenAPI) > 0 {
+		r.forgetSchema()
+	}
+	// Helm reads charts from the real disk, and origin annotations name a base's URL.
+	if len(k.BuildMetadata) > 0 || len(k.HelmCharts) > 0 && r.files.inClone(dir) {
+		r.files.cloneAgain = true
+	}
+	before, _ := json.Marshal(k) // it has just been decoded from JSON
+	k.Resources, k.Bases = append(k.Resources, k.Bases...), nil
+	k.Images, k.ImageTags = append(k.Images, k.ImageTags...), nil
+	if path == r.root.file && r.verbatim == nil {
+		k.Images = slices.DeleteFunc(k.Images, r.built.pushedByWrite)
+	}
+	// A base or component copies its images before the root has had its say.
+	if path == r.root.file || len(k.Replacements) > 0 || len(k.Transformers) > 0 {
+		r.setImages(k, dir)
+	}
+	r.reuseClones(k, path, dir)
+	r.moveCharts(k, dir)
+	after, err := json.Marshal(k)
+	if bytes.Equal(before, after) {
+		return content, nil
+	}
+	return after, err
+}
+
+func (r *render) setImages(k *types.Kustomization, dir string) {
+	k.Images = append(k.Images, r.images...)
+	if len(r.imagePaths) > 0 {
+		const name = ".shipit-image-fields.json"
+		r.serve(filepath.Join(dir, name), map[string][]types.FieldSpec{"images": r.imagePaths})
+		k.Configurations = append(k.Configurations, name)
+	}
+}
+
+// reuseClones makes later renders read a remote base from the cache. Kustomize does not say where it
+// clones to, so the first render lists an empty file on either side of the base, and notes which
+// kustomization is read between the two.
+func (r *render) reuseClones(k *types.Kustomization, path, dir string) {
+	var resources []string
+	for i, resource := range k.Resources {
+		item := remote{kustomization: path, index: i}
+		clone, cloned := r.files.remotes[item]
+		switch {
+		case r.learning && strings.ContainsAny(resource, ":/") && r.files.locate(filepath.Join(dir, resource)).err != nil:
+			resources = append(resources, r.marker(dir, fmt.Sprint(i), &item), resource, r.marker(dir, "end", nil))
+		case cloned && !r.files.cloneAgain:
+			relative, _ := filepath.Rel(dir, clone) // both are absolute
+			resources = append(resources, relative)
+		default:
+			resources = append(resources, resource)
+		}
+	}
+	k.Resources = resources
+}
+
+func (r *render) marker(dir, id string, next *remote) string {
+	name := ".shipit-marker-" + id + ".yaml"
+	r.virtual[filepath.Join(dir, name)] = func() []byte {
+		r.pending = next
+		return nil
+	}
+	return name
+}
+
+func (r *render) noteClone(dir string) {
+	r.files.remotes[*r.pending] = dir
+	r.pending = nil
+}

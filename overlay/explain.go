@@ -1,0 +1,122 @@
+package overlay
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/shipit-k8s/shipit/internal/textfile"
+)
+
+var (
+	// Kustomize first tries each folder as a file, and reports that failure before the real one.
+	triedAsFile = regexp.MustCompile(`(?s)accumulating resources: accumulation err='accumulating resources from '[^']*': (?:'[^']*' must resolve to a file|[^\n]*?(?:is a directory|is not in or below '[^']*'))': (?:recursed accumulation of path|couldn't make target for path) ('[^']*'): `)
+	missingFile = regexp.MustCompile(`(?s)accumulating resources: accumulation err='accumulating resources from '([^']*)': [^\n]*no such file or directory': must build at directory: not a valid directory: .*no such file or directory`)
+	// dumps are the places where it quotes whole objects, patches, literals or lines.
+	dumps = regexp.MustCompile("(?s)(literal sources? |invalid utf8 bytes : |with config: `|map\\[|\\{\\\\*\"|\\[patch: \"|[\\n\"]apiVersion: ).*")
+	word  = regexp.MustCompile(`[\pL\pN]+`)
+	// escape is how a quoted message spells the characters between words.
+	escape    = regexp.MustCompile(`\\+(?:[nrt]|u[0-9a-f]{4}|x[0-9a-f]{2})|[\pL\pN]+`)
+	valueLine = regexp.MustCompile(`(?i)(?:^|[\s{,"'])(?:data|stringData|literals|value)\\?["']?\s*:(.*)`)
+	keyPrefix = regexp.MustCompile(`^\s*(?:[\w.-]+:\s|- ["']?[\w.-]+=)`)
+	envPrefix = regexp.MustCompile(`(?m)^[A-Z_]+=`)
+)
+
+// explain turns kustomize's error into one that is short and holds no Secret's value. It does not
+// wrap the original, which may.
+func (r *render) explain(err error) error {
+	msg := err.Error()
+	if strings.Contains(msg, "is 'helm' installed?") {
+		if _, err := exec.LookPath("helm"); err != nil {
+			return fmt.Errorf("rendering %s: helmCharts needs the helm program\n  install helm 3 or 4 on the PATH", r.root.dir)
+		}
+	}
+	dir := r.root.dir
+	for _, match := range triedAsFile.FindAllStringSubmatch(msg, -1) {
+		dir = strings.Trim(match[1], "'")
+	}
+	msg = triedAsFile.ReplaceAllString(msg, "")
+	msg = missingFile.ReplaceAllString(msg, "resources lists $1, which does not exist")
+	if secrets := r.files.secretWords(); len(secrets) > 0 {
+		msg = redact(msg, secrets)
+	}
+	if dir != r.root.dir {
+		msg = "in " + dir + ": " + msg
+	}
+	advice := "`kubectl kustomize` on that folder shows the same fault"
+	if r.root.file == "" {
+		advice = "each document needs apiVersion, kind and metadata.name"
+	}
+	msg = strings.ReplaceAll(strings.TrimSpace(msg), "\n", "\n  ")
+	return errors.New("rendering " + r.root.dir + ": " + msg + "\n  " + advice)
+}
+
+// redact hides secret words one by one, since a message may quote a value in part or escaped.
+func redact(msg string, secrets map[string]bool) string {
+	const shortestQuote = 7 // the YAML parser cuts values to this length
+	start := len(msg)
+	if at := dumps.FindStringIndex(msg); at != nil {
+		start = at[0]
+	}
+	hide := func(shortest int) func(string) string {
+		return func(w string) string {
+			if secrets[w] && len(w) >= shortest {
+				return "***"
+			}
+			for secret := range secrets {
+				if len(w) >= shortestQuote && strings.Contains(secret, w) {
+					return "***"
+				}
+			}
+			return w
+		}
+	}
+	// Outside a dump, hiding every "1" and "on" would garble line numbers and prose.
+	prose := cutValue.ReplaceAllString(msg[:start], "a value")
+	return escape.ReplaceAllStringFunc(prose, hide(3)) + escape.ReplaceAllStringFunc(msg[start:], hide(1))
+}
+
+var cutValue = regexp.MustCompile("`[^`\n]{0,7}\\.\\.\\.`")
+
+// secretWords returns the words of every Secret value that was read.
+func (c *fileCache) secretWords() map[string]bool {
+	words := map[string]bool{}
+	add := func(text string) {
+		for _, w := range word.FindAllString(text, -1) {
+			words[w] = true
+		}
+	}
+	whole, partly := c.secretInputs()
+	for _, path := range whole {
+		add(envPrefix.ReplaceAllString(decoded(c.content[path]), ""))
+	}
+	for _, path := range slices.Compact(partly) {
+		inside := -1 // the indentation of the key whose values are being read
+		for line := range strings.Lines(decoded(c.content[path])) {
+			trimmed := strings.TrimLeft(line, " \t")
+			indent := len(line) - len(trimmed)
+			if inside >= 0 && (indent > inside || strings.TrimSpace(line) == "" || indent == inside && !topKey.MatchString(trimmed)) {
+				add(keyPrefix.ReplaceAllString(line, ""))
+				continue
+			}
+			inside = -1
+			if match := valueLine.FindStringSubmatch(line); match != nil {
+				inside = indent
+				add(match[1])
+			}
+		}
+	}
+	return words
+}
+
+// topKey is a key that may follow the values. Any other at that level is a value that lost its indentation.
+var topKey = regexp.MustCompile(`^(---|(apiVersion|kind|metadata|type|immutable|name|namespace|files|envs|options|behavior|target|path|op|spec):)`)
+
+func decoded(content []byte) string {
+	text, _ := textfile.Decode(content) // "" for a binary file
+	return cmp.Or(text, string(content))
+}

@@ -1,0 +1,99 @@
+package overlay
+
+import (
+	"maps"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"sigs.k8s.io/kustomize/kyaml/filesys"
+
+	"github.com/shipit-k8s/shipit/internal/realpath"
+)
+
+var disk = filesys.MakeFsOnDisk()
+
+// fileCache remembers all that kustomize asked of the disk. A later render thus sees the same
+// bytes, and needs no second clone of a remote base. Only the running render uses it.
+type fileCache struct {
+	content        map[string][]byte
+	locations      map[string]location
+	kustomizations map[string]string // file to the folder that it was found in
+	remotes        map[remote]string // the folder that each was cloned to
+	cloneAgain     bool              // the cache cannot stand in for the clones
+	temporary      []string          // clones, once they are gone
+	chartFiles     []string          // which helm reads, not kustomize
+}
+
+// location is an answer of CleanedAbs.
+type location struct {
+	dir  filesys.ConfirmedDir
+	file string
+	err  error
+}
+
+// remote is one item of a kustomization's resources.
+type remote struct {
+	kustomization string
+	index         int
+}
+
+func newFileCache() *fileCache {
+	return &fileCache{
+		content:        map[string][]byte{},
+		locations:      map[string]location{},
+		kustomizations: map[string]string{},
+		remotes:        map[remote]string{},
+	}
+}
+
+func (c *fileCache) locate(path string) location {
+	path = filepath.Clean(path)
+	l, known := c.locations[path]
+	if known {
+		return l
+	}
+	l.dir, l.file, l.err = disk.CleanedAbs(path)
+	c.locations[path] = l
+	if l.err == nil {
+		c.locations[l.dir.Join(l.file)] = l
+		if l.file != "" && isKustomizationName(path) {
+			c.kustomizations[l.dir.Join(l.file)] = filepath.Dir(path)
+		}
+	}
+	return l
+}
+
+func (c *fileCache) read(path string) ([]byte, error) {
+	if content, known := c.content[path]; known {
+		return content, nil
+	}
+	content, err := disk.ReadFile(path)
+	if err == nil {
+		c.content[path] = content
+	}
+	return content, err
+}
+
+// inClone goes by the name that kustomize gives its clones.
+func (c *fileCache) inClone(dir string) bool {
+	return len(c.remotes) > 0 && strings.Contains(dir, "/kustomize-")
+}
+
+func (c *fileCache) localPaths() []string {
+	paths := slices.DeleteFunc(slices.AppendSeq(slices.Clone(c.chartFiles), maps.Keys(c.content)), func(path string) bool {
+		return slices.ContainsFunc(c.temporary, func(dir string) bool { return realpath.Within(dir, path) })
+	})
+	slices.Sort(paths)
+	return slices.Compact(paths)
+}
+
+func (c *fileCache) anyMatches(pattern *regexp.Regexp) bool {
+	for _, content := range c.content {
+		if pattern.Match(content) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,138 @@
+package overlay
+
+import (
+	"errors"
+	"iter"
+	"slices"
+	"strings"
+
+	"github.com/distribution/reference"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+)
+
+// imageRef is what an image is set to.
+type imageRef struct{ name, tag, digest string }
+
+func parseRef(s string) (imageRef, error) {
+	if _, err := reference.ParseNormalizedNamed(s); err != nil {
+		return imageRef{}, err
+	}
+	ref := splitRef(s)
+	if ref.tag == "" {
+		return imageRef{}, errors.New("the reference has no tag")
+	}
+	return ref, nil
+}
+
+// splitRef accepts any tag, since manifests hold placeholders such as ${TAG}.
+func splitRef(s string) imageRef {
+	var ref imageRef
+	s, ref.digest, _ = strings.Cut(s, "@")
+	folder := s[:strings.LastIndexByte(s, '/')+1]
+	ref.name, ref.tag, _ = strings.Cut(s[len(folder):], ":")
+	ref.name = folder + ref.name
+	return ref
+}
+
+func (r imageRef) String() string {
+	if r.digest == "" {
+		return r.name + ":" + r.tag
+	}
+	return r.name + ":" + r.tag + "@" + r.digest
+}
+
+// normalise spells a name as the kubelet does: api is docker.io/library/api.
+func normalise(name string) string {
+	if named, err := reference.ParseNormalizedNamed(name); err == nil {
+		return named.Name()
+	}
+	return name
+}
+
+// nameSet holds image names, whatever their spelling.
+type nameSet map[string]bool
+
+func newNameSet(names []string) nameSet {
+	set := nameSet{}
+	for _, name := range names {
+		set[normalise(name)] = true
+	}
+	return set
+}
+
+func (s nameSet) has(name string) bool { return s[normalise(name)] }
+
+// imageField is a field that names an image.
+type imageField struct {
+	object *unstructured.Unstructured
+	path   []string // keys down to the field, with no list indexes; valid until the next field
+	parent map[string]any
+}
+
+func (f imageField) value() string  { return f.parent[f.path[len(f.path)-1]].(string) }
+func (f imageField) set(ref string) { f.parent[f.path[len(f.path)-1]] = ref }
+func (f imageField) name() string   { return splitRef(f.value()).name }
+
+// inContainer reports whether kustomize finds the field unaided.
+func (f imageField) inContainer() bool {
+	return len(f.path) > 1 && slices.Contains([]string{"containers", "initContainers"}, f.path[len(f.path)-2])
+}
+
+// labelMaps have keys that the user invents, and values that cannot hold a tag.
+var labelMaps = []string{"labels", "annotations", "matchLabels", "selector", "nodeSelector"}
+
+func imageFields(objects []*unstructured.Unstructured) iter.Seq[imageField] {
+	return func(yield func(imageField) bool) {
+		for _, object := range objects {
+			if kind := object.GetKind(); kind == "CustomResourceDefinition" || kind == "Secret" {
+				continue
+			}
+			if !walkImages(object, object.Object, make([]string, 0, 16), yield) {
+				return
+			}
+		}
+	}
+}
+
+func walkImages(object *unstructured.Unstructured, node any, path []string, yield func(imageField) bool) bool {
+	switch node := node.(type) {
+	case []any:
+		for _, item := range node {
+			if !walkImages(object, item, path, yield) {
+				return false
+			}
+		}
+	case map[string]any:
+		for key, child := range node {
+			text, _ := child.(string)
+			imageVolume := key == "reference" && len(path) > 0 && path[len(path)-1] == "image"
+			switch {
+			case text != "" && (key == "image" || imageVolume):
+				if !yield(imageField{object: object, path: append(path, key), parent: node}) {
+					return false
+				}
+			case !slices.Contains(labelMaps, key) && !walkImages(object, child, append(path, key), yield):
+				return false
+			}
+		}
+	}
+	return true
+}
+
+func spellingsIn(objects []*unstructured.Unstructured) map[string][]string {
+	spellings := map[string][]string{}
+	for field := range imageFields(objects) {
+		name := field.name()
+		named, err := reference.ParseNormalizedNamed(name)
+		key := name
+		if err == nil {
+			key = named.Name()
+		} else if !field.inContainer() {
+			continue // a picture's URL, say
+		}
+		if at, found := slices.BinarySearch(spellings[key], name); !found {
+			spellings[key] = slices.Insert(spellings[key], at, name)
+		}
+	}
+	return spellings
+}

@@ -1,0 +1,154 @@
+// Package overlay renders a kustomization in memory and points it at newly built images.
+//
+// It gives the objects of `kubectl kustomize --enable-helm`, in the same order, and changes no
+// file unless Write is called. A folder of plain manifests works too.
+//
+// Kustomize has process-wide state, so renders take turns. It also prints warnings about
+// deprecated fields straight to os.Stderr: while a kustomization with such fields renders,
+// os.Stderr and the standard logger are pointed at the null device.
+package overlay
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+)
+
+// Overlay is a rendered set of manifests. It is safe for concurrent use.
+type Overlay struct {
+	root    root
+	built   nameSet
+	files   *fileCache
+	objects []*unstructured.Unstructured // as the manifests have them
+
+	namespace   string
+	spellings   map[string][]string // normalised image name to the ways the manifests write it
+	local       []string
+	secretFiles []string
+	copying     copying
+
+	mu      sync.Mutex
+	renders map[string][]*unstructured.Unstructured // by the refs they were made with
+}
+
+// Load renders path, which is a kustomization's folder or file, a folder of plain manifests, or
+// one manifest. images names the images that the caller builds, without tags.
+func Load(ctx context.Context, path string, images []string) (*Overlay, error) {
+	root, err := findRoot(path)
+	if err != nil {
+		return nil, err
+	}
+	o := &Overlay{root: root, built: newNameSet(images), files: newFileCache(), renders: map[string][]*unstructured.Unstructured{}}
+	first := o.newRender()
+	first.learning = true
+	if o.objects, err = first.run(ctx); err != nil {
+		return nil, err
+	}
+	o.root.content = o.files.content[o.root.file]
+	o.namespace = namespaceOf(o.root.content, o.objects)
+	o.spellings = spellingsIn(o.objects)
+	o.local = o.files.localPaths()
+	o.secretFiles = slices.DeleteFunc(o.files.secretPaths(), func(path string) bool {
+		_, local := slices.BinarySearch(o.local, path)
+		return !local
+	})
+	o.copying = o.findCopying()
+	return o, nil
+}
+
+// Objects returns a fresh copy of the objects, as of the files that Load read.
+//
+// refs maps image names to references such as "shop/api:1ded273" or
+// "registry.example/shop/api:1ded273@sha256:...". Each reference replaces every field named image
+// that names its image, whatever the tag or spelling, and the copies that replacements and vars
+// make of such fields. Other images stay as the manifests have them.
+func (o *Overlay) Objects(ctx context.Context, refs map[string]string) ([]*unstructured.Unstructured, error) {
+	targets, err := o.targets(refs)
+	if err != nil {
+		return nil, err
+	}
+	objects := o.objects
+	if len(targets) > 0 && o.copying != noCopies {
+		if objects, err = o.withCopies(ctx, targets); err != nil {
+			return nil, err
+		}
+	} else {
+		objects = clone(objects)
+	}
+	for field := range imageFields(objects) {
+		if target, ok := targets[normalise(field.name())]; ok {
+			field.set(target.String())
+		}
+	}
+	return objects, nil
+}
+
+// targets parses refs, and returns those that the manifests use by their normalised names.
+func (o *Overlay) targets(refs map[string]string) (map[string]imageRef, error) {
+	targets := map[string]imageRef{}
+	for name, ref := range refs {
+		target, err := parseRef(ref)
+		if err != nil {
+			return nil, fmt.Errorf("setting the image %s to %q: %w", name, ref, err)
+		}
+		if o.Uses(name) {
+			targets[normalise(name)] = target
+		}
+	}
+	return targets, nil
+}
+
+func clone(objects []*unstructured.Unstructured) []*unstructured.Unstructured {
+	copies := make([]*unstructured.Unstructured, len(objects))
+	for i, object := range objects {
+		copies[i] = object.DeepCopy()
+	}
+	return copies
+}
+
+// Namespace returns the kustomization's namespace, else the one that all objects that name one
+// share, else "".
+func (o *Overlay) Namespace() string { return o.namespace }
+
+func namespaceOf(kustomization []byte, objects []*unstructured.Unstructured) string {
+	if k := parseKustomization(kustomization); k != nil && k.Namespace != "" {
+		return k.Namespace
+	}
+	shared := ""
+	for _, object := range objects {
+		switch namespace := object.GetNamespace(); {
+		case shared == "":
+			shared = namespace
+		case namespace != "" && namespace != shared:
+			return ""
+		}
+	}
+	return shared
+}
+
+// Uses reports whether the manifests name an image, in any spelling.
+func (o *Overlay) Uses(image string) bool { return len(o.spellings[normalise(image)]) > 0 }
+
+// Images returns the name of every image in the manifests, sorted and without tags.
+func (o *Overlay) Images() []string {
+	var names []string
+	for spellings := range maps.Values(o.spellings) {
+		names = append(names, spellings[0])
+	}
+	slices.Sort(names)
+	return names
+}
+
+// Files returns every local file that Load read: absolute, sorted, with symbolic links resolved.
+func (o *Overlay) Files() []string { return slices.Clone(o.local) }
+
+// SecretFiles returns those of Files that hold a Secret's values: the inputs of secret
+// generators, and files with Secret objects, patches of them or literals for them.
+func (o *Overlay) SecretFiles() []string { return slices.Clone(o.secretFiles) }
+
+// Kustomization returns the file that Write edits, or "" for plain manifests.
+func (o *Overlay) Kustomization() string { return o.root.file }

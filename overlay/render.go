@@ -1,0 +1,188 @@
+package overlay
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/json"
+	"sigs.k8s.io/kustomize/api/krusty"
+	"sigs.k8s.io/kustomize/api/types"
+	"sigs.k8s.io/kustomize/kyaml/filesys"
+	"sigs.k8s.io/kustomize/kyaml/openapi"
+)
+
+// turn is held while kustomize runs.
+var turn = make(chan struct{}, 1)
+
+// render is one run of kustomize, and the file system that it sees.
+type render struct {
+	filesys.FileSystem
+	root  root
+	built nameSet
+	files *fileCache
+
+	learning   bool   // the first render: find out where remote bases are cloned to
+	verbatim   []byte // the root kustomization to use as it is, in place of the cached one
+	images     []types.Image
+	imagePaths []types.FieldSpec
+
+	ctx        context.Context
+	virtual    map[string]func() []byte // files that are not on disk
+	pending    *remote                  // the remote base that kustomize is about to clone
+	chartHomes map[string]string        // temporary folder to the folder that it stands in for
+	muted      bool
+	cleanups   []func()
+}
+
+func (o *Overlay) newRender() *render {
+	return &render{
+		FileSystem: disk, root: o.root, built: o.built, files: o.files,
+		virtual: map[string]func() []byte{}, chartHomes: map[string]string{},
+	}
+}
+
+// run returns as soon as ctx ends, though kustomize, which takes no context, stops only at its next file.
+func (r *render) run(ctx context.Context) ([]*unstructured.Unstructured, error) {
+	select {
+	case turn <- struct{}{}:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	r.ctx = ctx
+	var objects []*unstructured.Unstructured
+	done := make(chan error, 1)
+	go func() {
+		defer func() { <-turn }()
+		var err error
+		if objects, err = r.kustomize(); err != nil {
+			err = r.explain(err)
+		}
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		if ctx.Err() == nil {
+			return objects, err
+		}
+	case <-ctx.Done():
+	}
+	return nil, ctx.Err()
+}
+
+func (r *render) kustomize() (objects []*unstructured.Unstructured, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("kustomize crashed on these manifests: %v", cause)
+		}
+		for _, cleanup := range slices.Backward(r.cleanups) {
+			cleanup()
+		}
+	}()
+	options := krusty.MakeDefaultOptions()
+	options.Reorder = krusty.ReorderOptionUnspecified // kubectl's
+	options.PluginConfig.HelmConfig = types.HelmConfig{Enabled: true, Command: "helm"}
+	if r.root.file == "" {
+		options.LoadRestrictions = types.LoadRestrictionsNone // a manifest may be a link to elsewhere
+		r.serve(filepath.Join(r.root.dir, "kustomization.yaml"), types.Kustomization{Resources: r.root.manifests})
+	}
+	resources, err := krusty.MakeKustomizer(options).Run(r, r.root.dir)
+	if err != nil {
+		return nil, err
+	}
+	for _, resource := range resources.Resources() {
+		object := &unstructured.Unstructured{}
+		encoded, err := resource.MarshalJSON()
+		if err == nil {
+			err = json.Unmarshal(encoded, &object.Object)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s %s: %w", resource.GetKind(), resource.GetName(), err)
+		}
+		objects = append(objects, object)
+	}
+	return objects, nil
+}
+
+// serve makes a file that only kustomize sees.
+func (r *render) serve(path string, content any) {
+	encoded, _ := json.Marshal(content) // kustomize's own types, which it encodes likewise
+	r.virtual[path] = func() []byte { return encoded }
+}
+
+// CleanedAbs is how kustomize finds a file or folder.
+func (r *render) CleanedAbs(path string) (filesys.ConfirmedDir, string, error) {
+	if err := r.ctx.Err(); err != nil {
+		return "", "", err
+	}
+	if alias, ok := r.chartAlias(path); ok {
+		path = alias
+	}
+	if r.virtual[path] != nil {
+		return filesys.ConfirmedDir(filepath.Dir(path)), filepath.Base(path), nil
+	}
+	if r.root.file == "" && isKustomizationName(path) {
+		return "", "", os.ErrNotExist
+	}
+	l := r.files.locate(path)
+	return l.dir, l.file, l.err
+}
+
+// ReadFile is how kustomize reads a file that it has found.
+func (r *render) ReadFile(path string) ([]byte, error) {
+	if content := r.virtual[path]; content != nil {
+		return content(), nil
+	}
+	if r.root.file == "" { // kustomize has resolved no links
+		dir, file, err := r.CleanedAbs(path)
+		if err != nil {
+			return nil, err
+		}
+		path = dir.Join(file)
+	}
+	content, err := r.files.read(path)
+	dir, isKustomization := r.files.kustomizations[path]
+	if err != nil || !isKustomization {
+		return content, err
+	}
+	if r.pending != nil {
+		r.noteClone(dir)
+	}
+	if path == r.root.file && r.verbatim != nil {
+		content = r.verbatim
+	}
+	return r.adapt(path, dir, content)
+}
+
+// RemoveAll is how kustomize drops a clone.
+func (r *render) RemoveAll(path string) error {
+	r.files.temporary = append(r.files.temporary, path)
+	return disk.RemoveAll(path)
+}
+
+// mute silences kustomize for the rest of the render. It has no option for that.
+func (r *render) mute() {
+	if r.muted {
+		return
+	}
+	null, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
+	if err != nil {
+		return
+	}
+	stderr, logged := os.Stderr, log.Writer()
+	os.Stderr, r.muted = null, true
+	log.SetOutput(io.Discard)
+	r.cleanups = append(r.cleanups, func() {
+		os.Stderr = stderr
+		log.SetOutput(logged)
+		_ = null.Close()
+	})
+}
+
+// forgetSchema keeps one kustomization's openapi: from reaching the next overlay.
+func (r *render) forgetSchema() { r.cleanups = append(r.cleanups, openapi.ResetOpenAPI) }
