@@ -103,7 +103,7 @@ func (s SSH) String() string {
 
 // args are ssh's arguments up to the host.
 func (s SSH) args(extra ...string) []string {
-	args := []string{"-T", "-x", "-o", "ConnectTimeout=6", "-o", "ServerAliveInterval=6", "-o", "ServerAliveCountMax=3",
+	args := []string{"-T", "-x", "-o", "ConnectTimeout=6", "-o", "ServerAliveInterval=6", "-o", "ServerAliveCountMax=2",
 		"-o", "ClearAllForwardings=yes", "-o", "RemoteCommand=none", "-o", "PermitLocalCommand=no"}
 	if s.Config != "" {
 		args = append(args, "-F", s.Config)

@@ -1,0 +1,157 @@
+package importer
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/containerd/containerd/v2/core/content"
+	"github.com/containerd/errdefs"
+	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+	"golang.org/x/sync/errgroup"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/shipit-k8s/shipit/internal/nodeimage"
+)
+
+// Lookup returns the digest of the configuration of the image with this name, or "" if the node has
+// no such name, and whether the kubelet can start it.
+func (n *Node) Lookup(ctx context.Context, ref string) (id digest.Digest, usable bool, err error) {
+	name, err := nodeimage.Name(ref)
+	if err != nil {
+		return "", false, err
+	}
+	err = n.link.do(ctx, func(c *client) (err error) {
+		var seen *cri.ImageStatusResponse
+		var g errgroup.Group
+		g.Go(func() (err error) {
+			seen, err = c.criImages.ImageStatus(ctx, &cri.ImageStatusRequest{Image: &cri.ImageSpec{Image: name}, Verbose: true})
+			return err
+		})
+		store := records{n, c}
+		record, err := store.Get(ctx, name)
+		if errCRI := g.Wait(); errCRI != nil {
+			return errCRI
+		}
+		if errdefs.IsNotFound(err) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if id, err = nodeimage.Config(ctx, store, record); err != nil {
+			// The name is taken, by something that cannot run here.
+			id = record.Target.Digest
+			return c.broken()
+		}
+		if seen.GetImage().GetId() != id.String() {
+			return nil
+		}
+		var details struct{ ChainID digest.Digest }
+		if usable = json.Unmarshal([]byte(seen.Info["info"]), &details) != nil || details.ChainID == ""; !usable {
+			usable, err = n.hasSnapshot(ctx, c, details.ChainID)
+		}
+		return err
+	})
+	return id, usable, err
+}
+
+// Tag names an image, pins it against the kubelet's garbage collection, marks it as the owner's,
+// and returns once CRI reports it. It stages the image first if need be. A name that stands for
+// the same configuration is shared, and one that stands for another is never moved.
+func (n *Node) Tag(ctx context.Context, ref string, image ocispec.Descriptor, from content.Provider) error {
+	name, err := nodeimage.Name(ref)
+	if err != nil {
+		return err
+	}
+	img, err := n.resolve(ctx, image, from)
+	if err != nil {
+		return err
+	}
+	n.hold.using.RLock()
+	defer n.hold.using.RUnlock()
+	err = n.link.do(ctx, func(c *client) error {
+		l, err := n.lease(ctx, c)
+		if err != nil {
+			return err
+		}
+		if _, staged := l.staged.Load(img.Manifest.Digest); !staged {
+			if err := n.stage(ctx, c, img, from, &meter{}); err != nil {
+				return err
+			}
+		}
+		if err := n.owner(c).Tag(ctx, name, img.Manifest, img.Config.Digest); err != nil {
+			return err
+		}
+		return n.confirm(ctx, c, name, img.Config.Digest)
+	})
+	if err != nil {
+		return fmt.Errorf("naming %s: %w", ref, err)
+	}
+	n.hold.track(false, img.Manifest.Digest)
+	for _, layer := range img.Layers {
+		n.hold.track(false, layer.Blob.Digest)
+	}
+	return nil
+}
+
+// confirm waits for CRI, which learns of a record from an event.
+func (n *Node) confirm(ctx context.Context, c *client, name string, id digest.Digest) error {
+	start, reminded := time.Now(), false
+	for delay := time.Millisecond; ; delay = min(2*delay, 200*time.Millisecond) {
+		seen, err := c.criImages.ImageStatus(ctx, &cri.ImageStatusRequest{Image: &cri.ImageSpec{Image: name}})
+		if err != nil || seen.GetImage().GetId() == id.String() {
+			return err
+		}
+		if time.Since(start) > patience {
+			return fmt.Errorf("containerd has the image, but its CRI service does not report it\n  containerd's log on the node says why")
+		}
+		if !reminded && time.Since(start) > time.Second {
+			// CRI skips a record that was incomplete when it last looked. Any update makes it look again.
+			reminded = true
+			store := records{n, c}
+			if record, err := store.Get(ctx, name); err == nil && record.Ours() {
+				_, _ = store.Label(ctx, name, map[string]string{nodeimage.LabelManaged: "managed"})
+			}
+		}
+		if err := nodeimage.Pause(ctx, delay); err != nil {
+			return err
+		}
+	}
+}
+
+// Claim pins an image that the node has and marks it as the owner's, writing nothing if it is so
+// already or if this package did not import it. It wraps ErrUnavailable if there is no such name.
+func (n *Node) Claim(ctx context.Context, ref string) error {
+	name, err := nodeimage.Name(ref)
+	if err != nil {
+		return err
+	}
+	n.hold.using.RLock()
+	defer n.hold.using.RUnlock()
+	if err := n.link.do(ctx, func(c *client) error { return n.owner(c).Claim(ctx, name) }); err != nil {
+		return fmt.Errorf("keeping %s: %w", ref, err)
+	}
+	return nil
+}
+
+// Retain drops the owner's mark from all its images but those in keep. It deletes the images that
+// are left with no owner and returns their names; one that a container still uses loses its pin and
+// waits for a later call. It also drops whatever the owner staged and never tagged, so it must not
+// run while another process imports for the same owner.
+func (n *Node) Retain(ctx context.Context, keep []string) (removed []string, err error) {
+	err = n.link.do(ctx, func(c *client) error {
+		if err := n.releaseOwner(ctx, c); err != nil {
+			return err
+		}
+		names, err := n.owner(c).Retain(ctx, keep)
+		removed = append(removed, names...)
+		return err
+	})
+	return removed, err
+}
+
+func (n *Node) owner(c *client) nodeimage.Owner {
+	return nodeimage.Owner{ID: n.opts.Owner, Store: records{n, c}}
+}

@@ -1,0 +1,110 @@
+package importer
+
+import (
+	"context"
+
+	imagesapi "github.com/containerd/containerd/api/services/images/v1"
+	"github.com/containerd/containerd/api/types"
+	"github.com/containerd/errdefs"
+	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/fieldmaskpb"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/shipit-k8s/shipit/internal/nodeimage"
+)
+
+// records is containerd's image service as a nodeimage.Store.
+type records struct {
+	node *Node
+	c    *client
+}
+
+func (r records) Get(ctx context.Context, name string) (nodeimage.Record, error) {
+	got, err := r.c.images.Get(ctx, &imagesapi.GetImageRequest{Name: name})
+	return toRecord(got.GetImage()), native(err)
+}
+
+func (r records) List(ctx context.Context) ([]nodeimage.Record, error) {
+	list, err := r.c.images.List(ctx, &imagesapi.ListImagesRequest{})
+	var all []nodeimage.Record
+	for _, image := range list.GetImages() {
+		all = append(all, toRecord(image))
+	}
+	return all, err
+}
+
+func (r records) Create(ctx context.Context, record nodeimage.Record) error {
+	image := &imagesapi.Image{Name: record.Name, Labels: record.Labels, Target: toProto(record.Target)}
+	_, err := r.c.images.Create(ctx, &imagesapi.CreateImageRequest{Image: image})
+	return native(err)
+}
+
+func (r records) Label(ctx context.Context, name string, labels map[string]string) (nodeimage.Record, error) {
+	mask := &fieldmaskpb.FieldMask{}
+	for key := range labels {
+		mask.Paths = append(mask.Paths, "labels."+key)
+	}
+	image := &imagesapi.Image{Name: name, Labels: labels, Target: &types.Descriptor{}}
+	updated, err := r.c.images.Update(ctx, &imagesapi.UpdateImageRequest{Image: image, UpdateMask: mask})
+	return toRecord(updated.GetImage()), native(err)
+}
+
+func (r records) Delete(ctx context.Context, name string, collect bool) error {
+	_, err := r.c.images.Delete(ctx, &imagesapi.DeleteImageRequest{Name: name, Sync: collect})
+	return native(err)
+}
+
+func (r records) Hold(ctx context.Context, record nodeimage.Record) error {
+	l, err := r.node.lease(ctx, r.c)
+	if err != nil {
+		return err
+	}
+	if err := l.add(ctx, r.c, "content", record.Target.Digest); err != nil {
+		return err
+	}
+	has, err := hasBlob(ctx, r.c, record.Target.Digest)
+	if err == nil && !has {
+		return ErrUnavailable
+	}
+	return err
+}
+
+func (r records) ConfigOf(ctx context.Context, record nodeimage.Record) (digest.Digest, error) {
+	img, err := nodeimage.Resolve(ctx, r.node.Content(), record.Target, r.node.opts.Platform)
+	return img.Config.Digest, err
+}
+
+func (r records) InUse(ctx context.Context) (map[string]bool, error) {
+	list, err := r.c.criRuntime.ListContainers(ctx, &cri.ListContainersRequest{})
+	used := map[string]bool{}
+	for _, container := range list.GetContainers() {
+		used[container.ImageRef], used[container.ImageId], used[container.GetImage().GetImage()] = true, true, true
+	}
+	delete(used, "")
+	return used, err
+}
+
+// native translates the errors that callers act on, and leaves the rest for link.do to judge.
+func native(err error) error {
+	switch status.Code(err) {
+	case codes.NotFound:
+		return errdefs.ErrNotFound
+	case codes.AlreadyExists:
+		return errdefs.ErrAlreadyExists
+	}
+	return err
+}
+
+func toRecord(image *imagesapi.Image) nodeimage.Record {
+	target := image.GetTarget()
+	return nodeimage.Record{Name: image.GetName(), Labels: image.GetLabels(), Target: ocispec.Descriptor{
+		MediaType: target.GetMediaType(), Digest: digest.Digest(target.GetDigest()), Size: target.GetSize(),
+	}}
+}
+
+func toProto(d ocispec.Descriptor) *types.Descriptor {
+	return &types.Descriptor{MediaType: d.MediaType, Digest: d.Digest.String(), Size: d.Size}
+}

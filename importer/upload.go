@@ -1,0 +1,174 @@
+package importer
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	contentapi "github.com/containerd/containerd/api/services/content/v1"
+	"github.com/containerd/containerd/v2/core/content"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/fieldmaskpb"
+
+	"github.com/shipit-k8s/shipit/internal/nodeimage"
+)
+
+const (
+	// chunkSize leaves room for the message's other fields in one of gRPC's pooled 1 MiB buffers.
+	chunkSize = 1<<20 - 16<<10
+	// smallBlob is the size up to which asking where to resume costs more than sending it all.
+	smallBlob = 32 << 10
+)
+
+// upload is one blob on its way to the node.
+type upload struct {
+	blob    ocispec.Descriptor
+	from    content.Provider
+	labels  map[string]string
+	missing bool // as far as is known
+	meter   *meter
+}
+
+// put makes sure that the node has a blob, with its labels and under the lease.
+func (n *Node) put(ctx context.Context, c *client, l *lease, u upload) error {
+	unlock, err := n.busy.lock(ctx, "blob "+u.blob.Digest.String())
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if _, done := l.blobs.Load(u.blob.Digest); !done {
+		if u.missing && u.blob.Size > smallBlob {
+			select {
+			case n.senders <- struct{}{}:
+				defer func() { <-n.senders }()
+			case <-ctx.Done():
+				return context.Cause(ctx)
+			}
+		}
+		if err := n.write(l.bind(ctx), c, l, u); err != nil {
+			return err
+		}
+		l.blobs.Store(u.blob.Digest, true)
+	}
+	u.meter.advance(u.blob.Digest, 0, 0)
+	return nil
+}
+
+func (n *Node) write(ctx context.Context, c *client, l *lease, u upload) error {
+	// The same name in every run is what lets an upload resume. The owner is in it because two
+	// writers with one name stall containerd 1.6 for many seconds.
+	ref := "shipit-v1-" + n.opts.Owner + "-" + u.blob.Digest.Encoded()
+	for start := time.Now(); ; {
+		resumed, err := u.send(ctx, c, ref)
+		switch code, text := status.Code(err), status.Convert(err).Message(); {
+		case code == codes.AlreadyExists:
+			return adopt(ctx, c, l, u)
+		case code == codes.Unavailable && strings.Contains(text, "locked"):
+			// The node has not yet noticed that an earlier connection is dead.
+			if time.Since(start) > 2*time.Second {
+				ref += "-" + rand.Text()
+			} else if err := nodeimage.Pause(ctx, 100*time.Millisecond); err != nil {
+				return err
+			}
+		case code == codes.FailedPrecondition && strings.Contains(text, "unexpected commit"):
+			if _, err := c.content.Abort(ctx, &contentapi.AbortRequest{Ref: ref}); err != nil || !resumed {
+				return nodeimage.Corrupt(u.blob)
+			}
+			// The fault may be in what the earlier run left, so start from nothing.
+		case strings.Contains(text, "no space left on device"):
+			_, _ = c.content.Abort(ctx, &contentapi.AbortRequest{Ref: ref})
+			return err
+		default:
+			return err
+		}
+	}
+}
+
+// send writes the blob from where an earlier upload stopped. If the node has it, containerd leases
+// it and answers AlreadyExists in one step.
+func (u upload) send(ctx context.Context, c *client, ref string) (resumed bool, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stream, err := c.content.Write(ctx)
+	if err != nil {
+		return false, err
+	}
+	var offset int64
+	if !u.missing || u.blob.Size > smallBlob {
+		// A failed Send has its reason in the next Recv.
+		_ = stream.Send(&contentapi.WriteContentRequest{Action: contentapi.WriteAction_STAT, Ref: ref, Total: u.blob.Size, Expected: u.blob.Digest.String()})
+		state, err := stream.Recv()
+		if err != nil {
+			return false, err
+		}
+		if state.Offset <= u.blob.Size {
+			offset = state.Offset
+		}
+	}
+	resumed = offset > 0
+	source, err := nodeimage.Open(ctx, u.from, u.blob)
+	if err != nil {
+		return resumed, err
+	}
+	defer func() { _ = source.Close() }()
+
+	// The answers are read on the side, so that the link never idles for a round trip.
+	outcome := make(chan error, 1)
+	go func() {
+		for {
+			if _, err := stream.Recv(); err != nil {
+				outcome <- err
+				return
+			}
+		}
+	}()
+	buffer := make([]byte, min(chunkSize, u.blob.Size-offset))
+	for last := false; !last; {
+		data := buffer[:min(chunkSize, u.blob.Size-offset)]
+		if read, err := source.ReadAt(data, offset); read < len(data) {
+			if errors.Is(err, io.EOF) {
+				return resumed, nodeimage.Corrupt(u.blob)
+			}
+			return resumed, fmt.Errorf("reading blob %s: %w", u.blob.Digest, err)
+		}
+		request := &contentapi.WriteContentRequest{Action: contentapi.WriteAction_WRITE, Ref: ref, Offset: offset, Data: data}
+		offset += int64(len(data))
+		if last = offset == u.blob.Size; last {
+			request.Action, request.Total = contentapi.WriteAction_COMMIT, u.blob.Size
+			request.Expected, request.Labels = u.blob.Digest.String(), u.labels
+		}
+		if stream.Send(request) != nil {
+			break
+		}
+		u.meter.advance(u.blob.Digest, int64(len(data)), u.blob.Size-offset)
+	}
+	if err = <-outcome; errors.Is(err, io.EOF) {
+		return resumed, nil
+	}
+	return resumed, err
+}
+
+// adopt completes a blob that the node already had. containerd leases it only if it was there when
+// the write began, not if another writer finished in the meantime.
+func adopt(ctx context.Context, c *client, l *lease, u upload) error {
+	if u.missing {
+		if err := l.add(ctx, c, "content", u.blob.Digest); err != nil {
+			return err
+		}
+	}
+	if len(u.labels) == 0 {
+		return nil
+	}
+	mask := &fieldmaskpb.FieldMask{}
+	for key := range u.labels {
+		mask.Paths = append(mask.Paths, "labels."+key)
+	}
+	_, err := c.content.Update(ctx, &contentapi.UpdateRequest{Info: &contentapi.Info{Digest: u.blob.Digest.String(), Labels: u.labels}, UpdateMask: mask})
+	return err
+}

@@ -1,0 +1,143 @@
+// Package fleet finds the way into each node's containerd, and imports through it.
+package fleet
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
+)
+
+// The bounds on what runs at once, over all nodes.
+const (
+	maxReaching = 16
+	maxSending  = 12
+)
+
+// Options say how nodes are reached. Only Owner is required.
+type Options struct {
+	Via     string // auto (or ""), local, ssh, docker or pod
+	SSHUser string
+	SSHPort int
+	// SSHConfig replaces ~/.ssh/config.
+	SSHConfig   string
+	Nodes       map[string]Override
+	HelperImage string
+	REST        *rest.Config
+	// CacheDir is where the way into each node is remembered between runs.
+	CacheDir string
+	// Owner stands for one app, environment and namespace.
+	Owner string
+	// Password asks the user for sudo's. It is nil without a terminal.
+	Password func(prompt string) (string, error)
+	// Pause, if set, clears the terminal of progress while ssh asks about a host key or a passphrase.
+	Pause func() (resume func())
+}
+
+// Override is what the user says about one node.
+type Override struct{ SSH, Socket, Via string }
+
+// Fleet is the connections to a cluster's nodes. Its methods, and its nodes', may be called concurrently.
+type Fleet struct {
+	opts     Options
+	reaching chan struct{}
+	sending  chan struct{}
+	terminal sync.Mutex // one question at a time
+
+	mu      sync.Mutex
+	entries map[string]*entry
+	closers []func()
+}
+
+// entry is what is known of one node.
+type entry struct {
+	turn     chan struct{}
+	node     *Node
+	err      error
+	failedAt time.Time
+	password string
+}
+
+// New returns a fleet that has not yet reached any node.
+func New(opts Options) *Fleet {
+	return &Fleet{
+		opts:     opts,
+		reaching: make(chan struct{}, maxReaching),
+		sending:  make(chan struct{}, maxSending),
+		entries:  map[string]*entry{},
+	}
+}
+
+// Reach connects to a node's containerd, once. If sudo wants a password, it is asked for here.
+// A failure stands for ten seconds, so that several callers don't each wait for the same dead node.
+func (f *Fleet) Reach(ctx context.Context, node *corev1.Node) (*Node, error) {
+	f.mu.Lock()
+	e := f.entries[node.Name]
+	if e == nil {
+		e = &entry{turn: make(chan struct{}, 1)}
+		f.entries[node.Name] = e
+	}
+	f.mu.Unlock()
+
+	leave, err := enter(ctx, e.turn)
+	if err != nil {
+		return nil, err
+	}
+	defer leave()
+	if e.node != nil || time.Since(e.failedAt) < 10*time.Second {
+		return e.node, e.err
+	}
+	done, err := enter(ctx, f.reaching)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	r := &route{fleet: f, node: node.DeepCopy(), override: f.opts.Nodes[node.Name], password: &e.password}
+	reached, err := r.open(ctx)
+	switch {
+	case err == nil:
+		e.node, e.err = reached, nil
+		f.onClose(func() {
+			_ = reached.store.Close()
+			r.closeHost()
+		})
+	case ctx.Err() != nil:
+		return nil, context.Cause(ctx)
+	default:
+		e.err, e.failedAt = fmt.Errorf("%s: %w", node.Name, err), time.Now()
+	}
+	return e.node, e.err
+}
+
+func (f *Fleet) onClose(closer func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.closers = append(f.closers, closer)
+}
+
+// Close ends every connection and removes the helper pods. Shared ssh connections stay for a
+// minute, for the next run.
+func (f *Fleet) Close() {
+	f.mu.Lock()
+	closers := f.closers
+	f.closers, f.entries = nil, map[string]*entry{}
+	f.mu.Unlock()
+	var wg sync.WaitGroup
+	for _, closer := range closers {
+		wg.Go(closer)
+	}
+	wg.Wait()
+}
+
+// enter takes a place in a semaphore.
+func enter(ctx context.Context, places chan struct{}) (leave func(), err error) {
+	select {
+	case places <- struct{}{}:
+		return func() { <-places }, nil
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}

@@ -1,0 +1,187 @@
+package nodeimage
+
+import (
+	"bufio"
+	"bytes"
+	"compress/gzip"
+	"context"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/containerd/containerd/v2/core/content"
+	"github.com/docker/go-units"
+	"github.com/klauspost/compress/zstd"
+	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+)
+
+const (
+	// A manifest does not give a layer's unpacked size. Finding it means decompressing the layer,
+	// which is worth the time only when the room is less than worstRatio times the blob.
+	worstRatio = 20
+	usualRatio = 3
+	// slack is for containerd's database and for rounding up to blocks.
+	slack = 8 << 20
+)
+
+// Space describes the disk that holds a node's images, in bytes.
+type Space struct {
+	Free, Total int64
+	Reserve     int64 // with less than this free, the kubelet evicts pods
+}
+
+// Guard refuses imports that a disk has no room for, counting those under way.
+type Guard struct {
+	// Measure may be nil. A disk that cannot be measured is taken to have room.
+	Measure func(context.Context) (Space, error)
+
+	mu       sync.Mutex
+	space    Space
+	err      error
+	measured time.Time
+	claims   map[string]*claim
+}
+
+type claim struct {
+	bytes int64
+	users int
+}
+
+// Warm measures the disk ahead of Admit.
+func (g *Guard) Warm(ctx context.Context) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.refresh(ctx)
+}
+
+func (g *Guard) refresh(ctx context.Context) bool {
+	if g.Measure == nil {
+		return false
+	}
+	if time.Since(g.measured) > time.Second {
+		if g.space, g.err = g.Measure(ctx); ctx.Err() == nil {
+			g.measured = time.Now()
+		}
+	}
+	return g.err == nil
+}
+
+// Admit claims room for blobs to be stored and layers to be unpacked, until done is called.
+func (g *Guard) Admit(ctx context.Context, from content.Provider, blobs []ocispec.Descriptor, layers []Layer) (done func(), err error) {
+	if len(blobs)+len(layers) == 0 {
+		return func() {}, nil
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !g.refresh(ctx) {
+		return func() {}, nil
+	}
+	wanted := map[string]int64{}
+	var compressed int64
+	for _, blob := range blobs {
+		wanted["blob "+blob.Digest.String()] = blob.Size
+	}
+	for _, layer := range layers {
+		compressed += layer.Blob.Size
+	}
+	room := g.space.Free - g.space.Reserve
+	tight := g.need(wanted)+compressed*worstRatio > room
+	for _, layer := range layers {
+		size := layer.Blob.Size * usualRatio
+		if tight {
+			if exact, err := unpackedSize(ctx, from, layer.Blob); err == nil {
+				size = exact
+			}
+		}
+		wanted[snapshotKey(layer.ChainID)] = size
+	}
+	if need := g.need(wanted); need > room {
+		g.measured = time.Time{}
+		return nil, g.refusal(need)
+	}
+	if g.claims == nil {
+		g.claims = map[string]*claim{}
+	}
+	for key, size := range wanted {
+		if g.claims[key] == nil {
+			g.claims[key] = &claim{bytes: size}
+		}
+		g.claims[key].users++
+	}
+	return func() { g.release(wanted) }, nil
+}
+
+func snapshotKey(chainID digest.Digest) string { return "snapshot " + chainID.String() }
+
+// need adds what is wanted to what is claimed, counting what they share once.
+func (g *Guard) need(wanted map[string]int64) int64 {
+	total := int64(slack)
+	for _, size := range wanted {
+		total += size
+	}
+	for key, c := range g.claims {
+		if _, shared := wanted[key]; !shared {
+			total += c.bytes
+		}
+	}
+	return total
+}
+
+func (g *Guard) release(wanted map[string]int64) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for key := range wanted {
+		c := g.claims[key]
+		if c.users--; c.users == 0 {
+			g.space.Free -= c.bytes // until the next measurement shows it
+			delete(g.claims, key)
+		}
+	}
+}
+
+func (g *Guard) refusal(need int64) error {
+	size := func(n int64) string { return units.HumanSizeWithPrecision(float64(max(n, 0)), 3) }
+	evictions := ""
+	if g.space.Reserve > 0 {
+		evictions = fmt.Sprintf(", and below %s the kubelet evicts pods", size(g.space.Reserve))
+	}
+	return fmt.Errorf("%w: the import needs %s, %s of %s is free%s\n  free some space on the node, or lower `keep`",
+		ErrDiskFull, size(need), size(g.space.Free), size(g.space.Total), evictions)
+}
+
+func unpackedSize(ctx context.Context, from content.Provider, blob ocispec.Descriptor) (int64, error) {
+	source, err := Open(ctx, from, blob)
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = source.Close() }()
+	r := bufio.NewReaderSize(io.NewSectionReader(source, 0, blob.Size), 1<<20)
+	var tar io.Reader
+	switch magic, _ := r.Peek(4); {
+	case bytes.HasPrefix(magic, []byte{0x1f, 0x8b}):
+		if tar, err = gzip.NewReader(r); err != nil {
+			return 0, err
+		}
+	case bytes.Equal(magic, []byte{0x28, 0xb5, 0x2f, 0xfd}):
+		decoder, err := zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true))
+		if err != nil {
+			return 0, err
+		}
+		defer decoder.Close()
+		tar = decoder
+	default:
+		return blob.Size, nil
+	}
+	var total int64
+	for ctx.Err() == nil {
+		n, err := io.CopyN(io.Discard, tar, 16<<20)
+		if total += n; err == io.EOF {
+			return total, nil
+		} else if err != nil {
+			return 0, err
+		}
+	}
+	return 0, ctx.Err()
+}

@@ -1,0 +1,110 @@
+package nodeimage
+
+import (
+	"context"
+	"slices"
+
+	"github.com/containerd/errdefs"
+	"github.com/distribution/reference"
+)
+
+// Retain drops the owner's mark from every image but those in keep, and deletes shipit's images
+// that have no owner left and that no container uses. It returns their names in short form.
+func (o Owner) Retain(ctx context.Context, keep []string) (removed []string, err error) {
+	kept := map[string]bool{}
+	for _, ref := range keep {
+		name, err := Name(ref)
+		if err != nil {
+			return nil, err
+		}
+		kept[name] = true
+	}
+	all, err := o.Store.List(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var orphans []Record
+	for _, record := range all {
+		if !record.Ours() || kept[record.Name] {
+			continue
+		}
+		if record.Labels[labelOwner+o.ID] != "" {
+			record, err = o.Store.Label(ctx, record.Name, map[string]string{labelOwner + o.ID: ""})
+			if errdefs.IsNotFound(err) {
+				continue
+			} else if err != nil {
+				return nil, err
+			}
+		}
+		if !record.others(labelOwner, "") {
+			orphans = append(orphans, record)
+		}
+	}
+	if len(orphans) == 0 {
+		return nil, nil
+	}
+	inUse, err := o.Store.InUse(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for i, record := range orphans {
+		sameImage := func(r Record) bool { return r.Target.Digest == record.Target.Digest }
+		busy := inUse[record.Labels[labelConfig]] || slices.ContainsFunc(all, func(r Record) bool { return sameImage(r) && inUse[r.Name] })
+		if busy && record.Labels[labelPinned] == "" {
+			continue
+		}
+		// CRI's record by ID goes with the last name, and first: were this process to die in
+		// between, nothing would say whose it had been.
+		var twin string
+		if group := slices.DeleteFunc(slices.Clone(all), func(r Record) bool { return !sameImage(r) || r.Name == record.Name }); len(group) == 1 && group[0].Name == record.Labels[labelConfig] {
+			twin = group[0].Name
+		}
+		gone, err := o.remove(ctx, record.Name, twin, busy, i == len(orphans)-1)
+		if err != nil && !errdefs.IsNotFound(err) {
+			return removed, err
+		}
+		if gone {
+			all = slices.DeleteFunc(all, func(r Record) bool { return r.Name == record.Name })
+			removed = append(removed, shortName(record.Name))
+		}
+	}
+	return removed, nil
+}
+
+// remove deletes an ownerless record. One that is busy only loses its pin, so that the kubelet can
+// collect it even if shipit never comes back.
+func (o Owner) remove(ctx context.Context, name, twin string, busy, collect bool) (gone bool, err error) {
+	window, cancel := context.WithTimeout(ctx, removalTime)
+	defer cancel()
+	record, err := o.Store.Label(window, name, map[string]string{labelRemoving + o.ID: "true", labelPinned: ""})
+	if err != nil {
+		return false, err
+	}
+	owned := record.others(labelOwner, "")
+	if busy || owned || !record.Ours() || record.others(labelRemoving, o.ID) {
+		undo := map[string]string{labelRemoving + o.ID: ""}
+		if owned {
+			undo[labelPinned] = "pinned"
+		}
+		_, err = o.Store.Label(ctx, name, undo)
+		return false, err
+	}
+	if twin != "" {
+		if err := o.Store.Delete(window, twin, false); err != nil && !errdefs.IsNotFound(err) {
+			return false, err
+		}
+	}
+	if err := window.Err(); err != nil {
+		return false, err
+	}
+	// The record goes at once; only the collection that follows may outlast the window.
+	err = o.Store.Delete(ctx, name, collect)
+	return err == nil, err
+}
+
+func shortName(name string) string {
+	if named, err := reference.ParseNormalizedNamed(name); err == nil {
+		return reference.FamiliarString(named)
+	}
+	return name
+}

@@ -1,0 +1,185 @@
+package transport
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	typedbatch "k8s.io/client-go/kubernetes/typed/batch/v1"
+	typedcore "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+)
+
+// Pod is a node reached through a helper pod, which is started on first use.
+type Pod struct {
+	cfg                 *rest.Config
+	core                *typedcore.CoreV1Client
+	batch               *typedbatch.BatchV1Client
+	node, image, socket string
+
+	mu       sync.Mutex
+	job, pod string
+	lifeline *Process
+	closed   bool
+}
+
+// NewPod returns a host on the node. Socket is the one to be reached, if it is known.
+func NewPod(cfg *rest.Config, node, image, socket string) (*Pod, error) {
+	cfg = rest.CopyConfig(cfg)
+	cfg.QPS, cfg.WarningHandler = -1, rest.NoWarnings{}
+	core, errCore := typedcore.NewForConfig(cfg)
+	batch, errBatch := typedbatch.NewForConfig(cfg)
+	return &Pod{cfg: cfg, core: core, batch: batch, node: node, image: cmp.Or(image, defaultHelperImage), socket: socket}, errors.Join(errCore, errBatch)
+}
+
+func (*Pod) String() string { return "helper pod" }
+
+// Prepare starts the helper unless it is running, and returns its name. That may take a pull of its image.
+func (h *Pod) Prepare(ctx context.Context) (pod string, err error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.closed {
+		return "", errors.New("the helper pod has been removed")
+	}
+	if h.lifeline != nil {
+		select {
+		case <-h.lifeline.done: // and the helper has ended with it
+		default:
+			return h.pod, nil
+		}
+	}
+	h.remove()
+	if err := h.launch(ctx); err != nil {
+		h.remove()
+		if apierrors.IsForbidden(err) {
+			err = fmt.Errorf("%w\n  `via: pod` needs to run Jobs, and to attach to and exec in pods, in namespace %s", err, HelperNamespace)
+		}
+		return "", fmt.Errorf("starting a helper pod: %w", err)
+	}
+	return h.pod, nil
+}
+
+// Start runs the program in the helper, which sees the node's files under PodPrefix.
+func (h *Pod) Start(ctx context.Context, argv []string) (*Process, error) {
+	pod, err := h.Prepare(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return podStream(ctx, h.cfg, HelperNamespace, pod, "exec", url.Values{"container": {helperContainer}, "command": argv})
+}
+
+func (h *Pod) launch(ctx context.Context) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, 5*time.Minute, errors.New("it was not running after 5 minutes"))
+	defer cancel()
+	jobs, wanted := h.batch.Jobs(HelperNamespace), helperJob(h.node, h.image, h.socket)
+	job, err := jobs.Create(ctx, wanted, metav1.CreateOptions{})
+	if apierrors.IsNotFound(err) {
+		if _, err = h.core.Namespaces().Create(ctx, helperNamespace(), metav1.CreateOptions{}); err == nil || apierrors.IsAlreadyExists(err) {
+			job, err = jobs.Create(ctx, wanted, metav1.CreateOptions{})
+		}
+	}
+	if err != nil {
+		return err
+	}
+	h.job = job.Name
+	if h.pod, err = h.awaitPod(ctx); err != nil {
+		return err
+	}
+	lifeline, err := podStream(ctx, h.cfg, HelperNamespace, h.pod, "attach", url.Values{"container": {helperContainer}})
+	if err != nil {
+		return err
+	}
+	h.lifeline = lifeline
+	go func() {
+		for {
+			if _, err := io.WriteString(lifeline.stdin, "alive\n"); err != nil {
+				return
+			}
+			select {
+			case <-lifeline.done:
+				return
+			case <-time.After(5 * time.Second):
+			}
+		}
+	}()
+	return nil
+}
+
+func (h *Pod) awaitPod(ctx context.Context) (string, error) {
+	start := time.Now()
+	for {
+		pods, err := h.core.Pods(HelperNamespace).List(ctx, metav1.ListOptions{LabelSelector: "job-name=" + h.job})
+		if err != nil {
+			return "", cmp.Or(context.Cause(ctx), err)
+		}
+		waited := time.Since(start)
+		if len(pods.Items) > 0 {
+			pod := &pods.Items[0]
+			if pod.Status.Phase == corev1.PodRunning {
+				return pod.Name, nil
+			}
+			if err := h.hopeless(pod, waited); err != nil {
+				return "", err
+			}
+		} else if waited > 10*time.Second {
+			return "", h.whyNoPod(ctx)
+		}
+		time.Sleep(min(50*time.Millisecond+waited/40, time.Second))
+	}
+}
+
+func (h *Pod) hopeless(pod *corev1.Pod, waited time.Duration) error {
+	const advice = "\n  set helperImage to an image that the node can get, with sh, timeout, head, df and buildctl or socat"
+	for _, status := range pod.Status.ContainerStatuses {
+		if ended := status.State.Terminated; ended != nil {
+			return fmt.Errorf("%s ended with status %d: %s %s%s", h.image, ended.ExitCode, ended.Reason, ended.Message, advice)
+		}
+		if w := status.State.Waiting; w != nil && w.Reason != "" && w.Reason != "ContainerCreating" {
+			return fmt.Errorf("%s: %s: %s%s", h.image, w.Reason, w.Message, advice)
+		}
+	}
+	switch {
+	case pod.Status.Phase == corev1.PodFailed:
+		return fmt.Errorf("the node refused it: %s %s", pod.Status.Reason, pod.Status.Message)
+	case pod.Status.StartTime == nil && waited > 15*time.Second:
+		return errors.New("the node's kubelet did not take it up within 15s\n  check that the node is running and connected")
+	}
+	return nil
+}
+
+func (h *Pod) whyNoPod(ctx context.Context) error {
+	events, err := h.core.Events(HelperNamespace).List(ctx, metav1.ListOptions{FieldSelector: "reason=FailedCreate,involvedObject.name=" + h.job})
+	if err == nil && len(events.Items) > 0 {
+		return fmt.Errorf("%s\n  namespace %s must allow hostPath volumes", events.Items[len(events.Items)-1].Message, HelperNamespace)
+	}
+	return errors.New("its Job has no pod after 10s\n  check that the cluster's controller manager is running")
+}
+
+// Close removes the helper.
+func (h *Pod) Close() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.closed = true
+	h.remove()
+}
+
+// remove need not succeed: without its lifeline the helper ends, and its Job is then collected.
+func (h *Pod) remove() {
+	if h.lifeline != nil {
+		h.lifeline.stop()
+	}
+	if h.job != "" {
+		ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+		defer cancel()
+		_ = h.batch.Jobs(HelperNamespace).Delete(ctx, h.job, metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)})
+	}
+	h.job, h.pod, h.lifeline = "", "", nil
+}
