@@ -1,0 +1,4 @@
+FROM scratch
+ARG TARGETARCH
+COPY bin/$TARGETARCH/notes /notes
+ENTRYPOINT ["/notes", "serve"]

@@ -1,0 +1,4 @@
+# For a cluster with a default StorageClass, as k3s and kind have.
+namespace: notes
+resources:
+  - ../../base

@@ -1,0 +1,5 @@
+FROM scratch
+ARG TARGETARCH
+COPY bin/$TARGETARCH/api /api
+USER 65534
+ENTRYPOINT ["/api"]

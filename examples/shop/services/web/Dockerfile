@@ -1,0 +1,5 @@
+FROM scratch
+ARG TARGETARCH
+COPY bin/$TARGETARCH/web /web
+USER 65534
+ENTRYPOINT ["/web"]

@@ -1,0 +1,5 @@
+FROM scratch
+ARG TARGETARCH
+COPY bin/$TARGETARCH/worker /worker
+USER 65534
+ENTRYPOINT ["/worker"]
