@@ -1,0 +1,114 @@
+package main
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+)
+
+const (
+	shipit   = "shipit"
+	registry = "registry"
+	imported = "import"
+	pageFile = "services/api/src/index.html"
+)
+
+var allTools = []string{shipit, registry, imported}
+
+// app is a default sample that one tool deploys. It shares no layer with any other.
+type app struct{ tool, name, work, dir string }
+
+type measurement struct {
+	seconds float64
+	// sent is to both nodes together, in bytes.
+	sent int64
+	// memory is the peak resident size of the tool's largest process, in bytes.
+	memory int64
+	phases []phase
+}
+
+type phase struct {
+	Name    string
+	Seconds float64
+}
+
+func newApp(tool string) (*app, error) {
+	work, err := os.MkdirTemp("", "")
+	if err != nil {
+		return nil, err
+	}
+	name := fmt.Sprintf("%s-%.6s", tool, strings.ToLower(rand.Text()))
+	a := &app{tool: tool, name: name, work: work, dir: filepath.Join(work, "app")}
+	_, err = run("", script("sample"), a.dir, a.name)
+	return a, err
+}
+
+func (a *app) deploy(command string) (m measurement, err error) {
+	cmd := exec.Command(script("baseline"), a.tool)
+	if a.tool == shipit {
+		cmd = exec.Command(os.Getenv("SHIPIT_BIN"), command, "-o", "json")
+	}
+	cmd.Dir = a.dir
+	cmd.Env = append(cmd.Environ(), "XDG_CACHE_HOME="+filepath.Join(a.work, "cache"))
+
+	before, err := sent()
+	if err != nil {
+		return m, err
+	}
+	start := time.Now()
+	out, err := output(cmd)
+	if err != nil {
+		return m, err
+	}
+	m.seconds = time.Since(start).Seconds()
+	after, err := sent()
+	if err != nil {
+		return m, err
+	}
+	m.sent = after - before
+	if usage, ok := cmd.ProcessState.SysUsage().(*syscall.Rusage); ok {
+		m.memory = usage.Maxrss << 10
+	}
+	if a.tool == shipit {
+		var result struct{ Phases []phase }
+		if err := json.Unmarshal([]byte(out), &result); err != nil {
+			return m, fmt.Errorf("reading shipit's output: %w", err)
+		}
+		m.phases = result.Phases
+	}
+	return m, nil
+}
+
+// checkPage makes sure that a time is that of a deploy which worked.
+func (a *app) checkPage() error {
+	want, err := os.ReadFile(filepath.Join(a.dir, pageFile))
+	if err != nil {
+		return err
+	}
+	address, err := run("", "kubectl", "-n", a.name, "get", "pods", "-l", "app=api", "-o",
+		"go-template={{range .items}}{{if not .metadata.deletionTimestamp}}{{.status.podIP}}{{end}}{{end}}")
+	if err != nil {
+		return err
+	}
+	page, err := run("", "curl", "-fsS", "--noproxy", "*", "--retry", "3", "--retry-connrefused", "http://"+address+":8080/")
+	if err == nil && page != strings.TrimSpace(string(want)) {
+		return fmt.Errorf("api serves %q, not %q", page, want)
+	}
+	return err
+}
+
+// remove frees the nodes and the disk, of which a full benchmark would else take tens of gigabytes.
+func (a *app) remove() error {
+	_, err := run("", "kubectl", "delete", "namespace", a.name, "--ignore-not-found")
+	for _, node := range nodes {
+		err = errors.Join(err, removeImages(node, a.name))
+	}
+	return errors.Join(err, os.RemoveAll(a.work))
+}

@@ -1,0 +1,166 @@
+package main
+
+import (
+	"fmt"
+	"math"
+	"runtime"
+	"slices"
+	"strings"
+)
+
+// report is Markdown: for each link speed, the times against the targets, the costs, and shipit's phases.
+func report(opts options, all results) string {
+	measured := slices.DeleteFunc(slices.Clone(scenarios), func(s scenario) bool { return !slices.Contains(opts.cases, s.name) })
+	text := fmt.Sprintf("Runs of each case: %d. Machine: %d cores, %s. Times are means ± their standard errors.\n",
+		opts.runs, runtime.NumCPU(), runtime.GOARCH)
+	for _, link := range opts.links {
+		t := tables{all, link, measured, opts.tools}
+		text += "\n### Link: " + link + "\n" + t.times() + t.costs() + t.phases()
+	}
+	return text
+}
+
+// tables have a column for each case.
+type tables struct {
+	all       results
+	link      string
+	scenarios []scenario
+	tools     []string
+}
+
+func (t tables) header(title string) string {
+	return "\n" + t.row(title, func(s scenario) string { return s.title }) + t.row("---", func(scenario) string { return "---:" })
+}
+
+func (t tables) row(title string, cell func(scenario) string) string {
+	cells := []string{title}
+	for _, s := range t.scenarios {
+		cells = append(cells, cell(s))
+	}
+	return "| " + strings.Join(cells, " | ") + " |\n"
+}
+
+func (t tables) values(s scenario, tool string, of func(measurement) float64) (values []float64) {
+	for _, m := range t.all[series{t.link, s.name, tool}] {
+		values = append(values, of(m))
+	}
+	return values
+}
+
+func seconds(m measurement) float64 { return m.seconds }
+
+func label(tool string) string {
+	if tool == shipit {
+		return tool
+	}
+	return "`baseline " + tool + "`"
+}
+
+func (t tables) times() string {
+	text := t.header("Time")
+	for _, tool := range t.tools {
+		text += t.row(label(tool), func(s scenario) string {
+			values := t.values(s, tool, seconds)
+			if len(values) == 1 {
+				return fmt.Sprintf("%.2f s", values[0])
+			}
+			return fmt.Sprintf("%.2f ± %.2f s", mean(values), standardError(values))
+		})
+	}
+	for _, baseline := range t.tools {
+		if baseline == shipit || !slices.Contains(t.tools, shipit) {
+			continue
+		}
+		text += t.row("shipit as a share of "+label(baseline), func(s scenario) string {
+			share := mean(t.values(s, shipit, seconds)) / mean(t.values(s, baseline, seconds))
+			return verdict(share, t.target(s, baseline))
+		})
+	}
+	return text
+}
+
+// target is 0 where there is none. The targets are for a link at full speed.
+func (t tables) target(s scenario, baseline string) float64 {
+	switch {
+	case t.link == "full" && baseline == registry:
+		return s.target
+	case t.link == "full" && s.name == "edit":
+		return editTargetOfImport
+	}
+	return 0
+}
+
+func verdict(share, target float64) string {
+	switch {
+	case target == 0:
+		return fmt.Sprintf("%.0f%%", 100*share)
+	case share <= target:
+		return fmt.Sprintf("%.0f%% (target %.0f%%: met)", 100*share, 100*target)
+	}
+	return fmt.Sprintf("%.0f%% (target %.0f%%: **missed**)", 100*share, 100*target)
+}
+
+func (t tables) costs() string {
+	sent, memory := t.header("Sent to both nodes"), t.header("Peak memory of the largest process")
+	for _, tool := range t.tools {
+		sent += t.row(label(tool), func(s scenario) string {
+			return size(mean(t.values(s, tool, func(m measurement) float64 { return float64(m.sent) })))
+		})
+		memory += t.row(label(tool), func(s scenario) string {
+			return size(slices.Max(t.values(s, tool, func(m measurement) float64 { return float64(m.memory) })))
+		})
+	}
+	return sent + memory
+}
+
+func (t tables) phases() string {
+	var names []string
+	for _, s := range t.scenarios {
+		for _, m := range t.all[series{t.link, s.name, shipit}] {
+			for _, p := range m.phases {
+				if !slices.Contains(names, p.Name) {
+					names = append(names, p.Name)
+				}
+			}
+		}
+	}
+	if len(names) == 0 {
+		return ""
+	}
+	text := t.header("shipit's phases")
+	for _, name := range names {
+		text += t.row(name, func(s scenario) string {
+			return fmt.Sprintf("%.2f s", mean(t.values(s, shipit, func(m measurement) (total float64) {
+				for _, p := range m.phases {
+					if p.Name == name {
+						total += p.Seconds
+					}
+				}
+				return total
+			})))
+		})
+	}
+	return text
+}
+
+func size(bytes float64) string {
+	if bytes < 1e6 {
+		return fmt.Sprintf("%.0f kB", bytes/1e3)
+	}
+	return fmt.Sprintf("%.0f MB", bytes/1e6)
+}
+
+func mean(values []float64) (sum float64) {
+	for _, v := range values {
+		sum += v
+	}
+	return sum / float64(len(values))
+}
+
+func standardError(values []float64) float64 {
+	average, squares, n := mean(values), 0.0, float64(len(values))
+	for _, v := range values {
+		squares += (v - average) * (v - average)
+	}
+	return math.Sqrt(squares / (n - 1) / n)
+}

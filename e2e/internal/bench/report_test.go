@@ -1,0 +1,29 @@
+package main
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestReportJudgesMeansAgainstTheTargets(t *testing.T) {
+	text := report(options{runs: 2, cases: []string{"edit"}, links: []string{"full"}, tools: allTools}, results{
+		{"full", "edit", shipit}: {
+			{seconds: 1, sent: 100_000, memory: 40e6, phases: []phase{{"build", 0.2}}},
+			{seconds: 2, sent: 200_000, memory: 60e6, phases: []phase{{"build", 0.4}}},
+		},
+		{"full", "edit", registry}: {{seconds: 2}, {seconds: 2}},
+		{"full", "edit", imported}: {{seconds: 10}, {seconds: 10}},
+	})
+	for _, want := range []string{
+		"| shipit | 1.50 ± 0.50 s |",
+		"`baseline registry` | 75% (target 65%: **missed**) |",
+		"`baseline import` | 15% (target 20%: met) |",
+		"| shipit | 150 kB |",
+		"| shipit | 60 MB |",
+		"| build | 0.30 s |",
+	} {
+		if !strings.Contains(text, want) {
+			t.Errorf("the report lacks %q:\n%s", want, text)
+		}
+	}
+}
