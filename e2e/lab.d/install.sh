@@ -2,7 +2,7 @@
 
 KUBERNETES=1.34.3
 HELM=4.2.0
-MOBY=v2.0.0-beta.28
+MOBY=v2.0.0-beta.18
 
 # These start no service, and are installed on the machine.
 INSTALLED_DEBS=(ca-certificates curl git iproute2 iptables libdevmapper1.02.1 libseccomp2 libwrap0 openssh-client
