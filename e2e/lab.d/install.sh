@@ -88,27 +88,30 @@ fetch_helm() {
   tar -xzf "$1/helm.tar.gz" -C "$1/bin" --strip-components 1 --wildcards '*/helm'
 }
 
-# Programs are compiled in a copy of the project's go.mod. They then have shipit's versions of
-# BuildKit, containerd and all that those need, and Go compiles the common packages once.
-enter_module_copy() {
+enter_new_module() {
   command -v go >/dev/null || die "needs Go: https://go.dev/doc/install"
-  mkdir -p "$1/module" && cd "$1/module"
-  cp "$ROOT"/go.{mod,sum} .
+  mkdir -p "$1/module"
+  cd "$1/module" || exit
   export CGO_ENABLED=0
 }
 
 # go_quietly ARGS...: go without its line for each module.
-go_quietly() { go "$@" 2> >(grep -Ev '^go: (downloading|added|upgraded|finding|found) ' >&2); }
+go_quietly() { go "$@" 2> >(grep -Ev '^go: (downloading|added|upgraded|finding|found|creating) ' >&2); }
 
+# In a copy of the project's go.mod, these get shipit's versions of all libraries, so Go compiles
+# the packages that they have in common once.
 compile_runtimes() {
-  enter_module_copy "$1"
+  enter_new_module "$1"
+  cp "$ROOT"/go.{mod,sum} .
   go_quietly build -mod=mod -buildvcs=false -tags no_btrfs,no_devmapper,no_zfs -o "$1/" \
     github.com/moby/buildkit/cmd/{buildkitd,buildctl} \
     github.com/containerd/containerd/v2/cmd/{containerd,containerd-shim-runc-v2,ctr}
 }
 
+# Docker does not compile against shipit's version of BuildKit, so it has libraries of its own.
 compile_docker() {
-  enter_module_copy "$1"
+  enter_new_module "$1"
+  go_quietly mod init lab/docker
   go_quietly get "github.com/moby/moby/v2/cmd/dockerd@$MOBY"
   go_quietly build -buildvcs=false -o "$1/" github.com/moby/moby/v2/cmd/dockerd
 }
