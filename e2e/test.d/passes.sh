@@ -54,7 +54,7 @@ soak_tests() {
 # summarize counts each test once, and fails if any run of any test did.
 summarize() {
   echo "slowest:"
-  sort -k4,4nr "$WORK"/*.results | awk '$3 !~ /\// && shown++ < 8 { printf "  %4.0fs %s %s\n", $4, $2, $3 }'
+  sort -k4,4nr "$WORK"/*.results | awk '$3 !~ /\// && $4 >= 1 && shown++ < 8 { printf "  %4.0fs %s %s\n", $4, $2, $3 }'
   awk '
     BEGIN { rank["PASS"] = 1; rank["FAIL"] = 2 }
     { name = $2 " " $3; if (!(name in result) || rank[$1] > rank[result[name]]) result[name] = $1 }
