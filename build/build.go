@@ -73,7 +73,7 @@ func (b *Builder) build(ctx context.Context, spec Spec, store *Store, events fun
 	defer r.log.close()
 	ctx, stop := b.conn.watch(ctx)
 	defer stop()
-	if b.classic != nil {
+	if b.docker != nil && b.docker.Classic {
 		image, err = r.viaEngine(ctx)
 	} else {
 		image, err = r.viaExporter(ctx)
@@ -108,7 +108,7 @@ func (r *run) viaExporter(ctx context.Context) (image ocispec.Descriptor, err er
 	for name, base := range r.job.Images {
 		opt.FrontendAttrs["context:"+name] = "oci-layout://store@" + base.Digest.String()
 	}
-	answer, err := r.solve(ctx, opt, nil)
+	answer, err := r.solve(ctx, opt)
 	if err != nil {
 		if port.Err() != nil {
 			err = port.Err()
@@ -141,6 +141,9 @@ func (r *run) options(targets []ocispec.Platform) (client.SolveOpt, error) {
 	}
 	if len(targets) > 0 {
 		opt.FrontendAttrs["platform"] = formatPlatforms(targets, ",")
+	}
+	if r.docker != nil && r.docker.NoBridge { // as for its containers; BuildKit would refuse every RUN
+		opt.FrontendAttrs["force-network-mode"] = "none"
 	}
 	if j.Refresh {
 		opt.FrontendAttrs["image-resolve-mode"] = "pull"
@@ -193,7 +196,7 @@ func (j *job) attachments() ([]session.Attachable, error) {
 }
 
 // solve runs one build and returns its exporter's answer.
-func (r *run) solve(ctx context.Context, opt client.SolveOpt, loaded map[string][]byte) (map[string]string, error) {
+func (r *run) solve(ctx context.Context, opt client.SolveOpt) (map[string]string, error) {
 	var (
 		response *client.SolveResponse
 		err      error
@@ -209,7 +212,7 @@ func (r *run) solve(ctx context.Context, opt client.SolveOpt, loaded map[string]
 				r.log.update(s)
 			}
 		}()
-		response, err = r.conn.client.Build(ctx, opt, "shipit", frontend{files: r.job.definition(), loaded: loaded}.build, status)
+		response, err = r.conn.client.Build(ctx, opt, "shipit", frontend{log: r.log, files: r.job.definition()}.build, status)
 		<-drained
 	}()
 	select {

@@ -40,7 +40,7 @@ const parallelBuilds = 6
 type Builder struct {
 	name        string
 	conn        *conn
-	classic     *engine.Engine // set for a Docker Engine that cannot export images
+	docker      *engine.Engine // nil for any other builder
 	credentials authprovider.AuthConfigProvider
 	slots       chan struct{}
 }

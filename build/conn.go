@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -59,7 +61,7 @@ func open(ctx context.Context, dial dialFunc) (*conn, error) {
 	case err != nil && limited.Err() != nil:
 		err = fmt.Errorf("no answer in %s", c.patience)
 	case err != nil:
-		err = errors.New(plainly(err))
+		err = errors.New(handshakeFailure(err))
 	case len(workers) == 0:
 		err = errors.New("it has no worker")
 	default:
@@ -68,6 +70,19 @@ func open(ctx context.Context, dial dialFunc) (*conn, error) {
 	}
 	_ = c.close()
 	return nil, err
+}
+
+// handshakeFailure digs the reason out of gRPC's account of a connection that never worked.
+func handshakeFailure(err error) string {
+	text := strings.TrimPrefix(plainly(err), "Unavailable: ")
+	if unquoted, err := strconv.Unquote(text); err == nil {
+		text = unquoted
+	}
+	text = strings.TrimSpace(strings.TrimPrefix(text, "error reading server preface: "))
+	if text == "EOF" {
+		return "it hung up; is it BuildKit, and does it want TLS?"
+	}
+	return text
 }
 
 func (c *conn) next(ctx context.Context, dial dialFunc) (next net.Conn, err error) {

@@ -3,6 +3,7 @@ package build
 import (
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"fmt"
 	"strings"
 
@@ -10,6 +11,8 @@ import (
 	"github.com/containerd/containerd/v2/core/images"
 	"github.com/containerd/platforms"
 	"github.com/moby/buildkit/client"
+	"github.com/moby/buildkit/client/llb"
+	"github.com/moby/buildkit/exporter/containerimage/exptypes"
 	"github.com/opencontainers/image-spec/specs-go"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
@@ -22,8 +25,8 @@ func connectDocker(ctx context.Context) (*Builder, error) {
 		return nil, err
 	}
 	b, err := connect(ctx, docker.String(), docker.DialBuildKit)
-	if err == nil && docker.Classic {
-		b.classic = docker
+	if err == nil {
+		b.docker = docker
 	}
 	return b, err
 }
@@ -52,24 +55,26 @@ func (r *run) inEngine(ctx context.Context, target []ocispec.Platform) (image oc
 	if err != nil {
 		return image, err
 	}
-	loaded := map[string][]byte{}
+	opt.FrontendInputs = map[string]llb.State{}
 	for context, base := range r.job.Images {
 		name := temporaryName()
-		defer r.classic.Untag(ctx, name)
-		ref := "docker.io/library/" + name
-		if loaded[ref], err = r.load(ctx, name, base, target); err != nil {
+		defer r.docker.Untag(ctx, name)
+		config, err := r.load(ctx, name, base, target)
+		if err != nil {
 			return image, fmt.Errorf("giving %s the image for the context %q: %w", r.Builder, context, err)
 		}
-		opt.FrontendAttrs["context:"+context] = "docker-image://" + ref
+		if err := addInput(&opt, context, name, config); err != nil {
+			return image, err
+		}
 	}
 	name := temporaryName()
-	defer r.classic.Untag(ctx, name)
+	defer r.docker.Untag(ctx, name)
 	opt.Exports = []client.ExportEntry{{Type: "moby", Attrs: map[string]string{"name": name}}}
-	if _, err := r.solve(ctx, opt, loaded); err != nil {
+	if _, err := r.solve(ctx, opt); err != nil {
 		return image, err
 	}
 	r.log.begin("copying the image out of Docker")
-	image, err = r.classic.Save(ctx, name, engine.Destination{Blobs: r.store.blobs, Notes: r.store.notes, Landed: r.log.landed})
+	image, err = r.docker.Save(ctx, name, engine.Destination{Blobs: r.store.blobs, Notes: r.store.notes, Landed: r.log.landed})
 	if err != nil {
 		return image, fmt.Errorf("copying the image out of %s: %w", r.Builder, err)
 	}
@@ -86,10 +91,25 @@ func (r *run) load(ctx context.Context, name string, image ocispec.Descriptor, t
 	if err != nil {
 		return nil, err
 	}
-	if err := r.classic.Load(ctx, name, manifest, r.store); err != nil {
+	if err := r.docker.Load(ctx, name, manifest, r.store); err != nil {
 		return nil, err
 	}
 	return content.ReadBlob(ctx, r.store, manifest.Config)
+}
+
+// addInput makes an image in the engine a named context. If it were given as an image's name, a
+// refresh would look for it in a registry.
+func addInput(opt *client.SolveOpt, context, image string, config []byte) error {
+	var platform ocispec.Platform
+	if err := json.Unmarshal(config, &platform); err != nil {
+		return err
+	}
+	metadata, err := json.Marshal(map[string][]byte{exptypes.ExporterImageConfigKey: config})
+	input := localName(context)
+	opt.FrontendInputs[input] = llb.Image(image, llb.ResolveModePreferLocal, llb.Platform(platform))
+	opt.FrontendAttrs["context:"+context] = "input:" + input
+	opt.FrontendAttrs["input-metadata:"+input] = string(metadata)
+	return err
 }
 
 // temporaryName names an image while it is in the engine. Removing it by its ID instead could

@@ -1,6 +1,7 @@
 package build
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,15 +29,15 @@ func (r *run) explain(ctx context.Context, err error) error {
 		return fmt.Errorf("the connection to %s was lost\n  it may have been restarted or run out of memory; try again", r.Builder)
 	}
 	var text strings.Builder
-	if line := failedLine(err); line > 0 {
+	failed := r.log.failure()
+	if line := cmp.Or(failedLine(err), failed.line); line > 0 {
 		fmt.Fprintf(&text, "%s:%d: ", r.job.Dockerfile, line)
 	}
-	step, output := r.log.failure()
-	if step != "" {
-		text.WriteString(step + ": ")
+	if failed.name != "" {
+		text.WriteString(failed.name + ": ")
 	}
 	text.WriteString(plainly(err))
-	for _, line := range output {
+	for _, line := range failed.tail {
 		text.WriteString("\n  | " + line)
 	}
 	if advice := r.advice(text.String()); advice != "" {
@@ -71,8 +72,12 @@ func (r *run) advice(failure string) string {
 		return "the base image is not made for every platform that is needed: choose another, or keep the workload off those nodes"
 	case says("no space left on device"):
 		return "the builder's disk is full: free some space there, or prune its cache"
+	case says("http response to https client"):
+		return "for a base image from a registry without TLS, tell the builder: `http = true` in buildkitd.toml, or Docker's insecure-registries"
 	case says("pull access denied", "401 unauthorized", "no basic auth credentials"):
 		return "check the image's name; a private one needs `docker login`"
+	case r.docker != nil && r.docker.NoBridge && says("] run "):
+		return "this Docker has no bridge network, so RUN steps are offline; if this one needs the network, choose another builder"
 	case says(`": not found`) && says("] copy ", "] add "):
 		return "paths are relative to the build context " + r.job.Context + ", less what .dockerignore lists"
 	}
@@ -89,8 +94,10 @@ func (r *run) foreignPlatforms() []ocispec.Platform {
 // wrappers are the parts of BuildKit's and gRPC's errors that tell a user nothing.
 var wrappers = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`rpc error: code = \w+ desc = |connection error: desc = |` +
-		`failed to (solve|run Build function|compute cache key|calculate checksum of ref \S+|resolve source metadata for \S+|do request|list workers|copy|build LLB): |` +
-		`process ".*" did not complete successfully: `)
+		`failed to (solve( with frontend \S+)?|run Build function|compute cache key|calculate checksum of ref \S+|resolve source metadata for \S+|do request|list workers|copy|build LLB): |` +
+		`dockerfile parse error on line \d+: |failed to convert agent config( for ID:)? .*?: |failed to stat .*?: |` +
+		`, make sure the URL is valid, and Docker .* on the remote host|` +
+		`process ".*" did not complete successfully: |executor failed running \[.*\]: `)
 })
 
 func plainly(err error) string { return wrappers().ReplaceAllString(err.Error(), "") }

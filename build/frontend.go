@@ -4,11 +4,9 @@ import (
 	"context"
 	"io/fs"
 
-	"github.com/moby/buildkit/client/llb/sourceresolver"
 	dockerfile "github.com/moby/buildkit/frontend/dockerfile/builder"
 	gateway "github.com/moby/buildkit/frontend/gateway/client"
 	"github.com/moby/buildkit/solver/pb"
-	"github.com/opencontainers/go-digest"
 	fstypes "github.com/tonistiigi/fsutil/types"
 )
 
@@ -17,8 +15,8 @@ import (
 // nor its ignore file has to be sent over and read back, which is a good part of a small build.
 type frontend struct {
 	gateway.Client
-	files  memoryFS
-	loaded map[string][]byte // the configuration of each image that was loaded into Docker, by name
+	log   *buildLog
+	files memoryFS
 }
 
 func (f frontend) build(ctx context.Context, c gateway.Client) (*gateway.Result, error) {
@@ -35,15 +33,8 @@ func (f frontend) Solve(ctx context.Context, req gateway.SolveRequest) (*gateway
 		result.SetRef(memoryRef{files: f.files})
 		return result, nil
 	}
+	f.log.locate(req.Definition.GetSource())
 	return f.Client.Solve(ctx, req)
-}
-
-// ResolveImageConfig keeps a refresh from looking for a loaded image in a registry.
-func (f frontend) ResolveImageConfig(ctx context.Context, ref string, opt sourceresolver.Opt) (string, digest.Digest, []byte, error) {
-	if config, ok := f.loaded[ref]; ok {
-		return ref, "", config, nil
-	}
-	return f.Client.ResolveImageConfig(ctx, ref, opt)
 }
 
 // memoryRef answers the two calls that the frontend makes to read its Dockerfile.

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shipit-k8s/shipit/internal/inputs"
+	"github.com/shipit-k8s/shipit/internal/realpath"
 )
 
 // InputOptions adjusts what [Store.Inputs] hashes.
@@ -65,7 +66,7 @@ type fingerprint struct {
 //
 // A base image's ONBUILD instructions can read files that the Dockerfile does not name. Build finds
 // that out, and Inputs counts those files from then on. So a hash vouches for an image only if
-// it is the same before and after the build, which also shows that no file was edited meanwhile.
+// the inputs from before and after the build are [Inputs.Same].
 func (s *Store) Inputs(ctx context.Context, spec Spec, opts InputOptions) (*Inputs, error) {
 	in, err := s.inputs(ctx, spec, opts)
 	if err != nil {
@@ -147,7 +148,7 @@ func (i *Inputs) request(j *job, context string, replace map[string][]byte) (req
 	}
 	req.Replace = map[string][]byte{}
 	for path, data := range replace {
-		if rel, ok := below(req.Root, resolved(path)); ok {
+		if rel, ok := below(req.Root, realpath.Resolve(path)); ok {
 			req.Replace[rel] = data
 		}
 	}
@@ -156,21 +157,19 @@ func (i *Inputs) request(j *job, context string, replace map[string][]byte) (req
 
 func (i *Inputs) addFiles(paths ...string) {
 	for _, path := range paths {
-		i.files = append(i.files, path, filepath.Join(resolved(filepath.Dir(path)), filepath.Base(path)), resolved(path))
+		i.files = append(i.files, path, filepath.Join(realpath.Resolve(filepath.Dir(path)), filepath.Base(path)), realpath.Resolve(path))
 	}
-}
-
-// resolved follows the links in a path, if it exists.
-func resolved(path string) string {
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		return target
-	}
-	return path
 }
 
 func below(root, path string) (string, bool) {
 	rel, err := filepath.Rel(root, path)
 	return rel, err == nil && filepath.IsLocal(rel)
+}
+
+// Same reports whether two calls of [Store.Inputs] for one Spec have the same Hash, and no file was
+// written between them. An edit that was undone leaves the hash alone, but a build may have seen it.
+func (i *Inputs) Same(other *Inputs) bool {
+	return i.Hash == other.Hash && slices.EqualFunc(i.trees, other.trees, func(a, b rootedTree) bool { return a.Stamps == b.Stamps })
 }
 
 // Reads reports whether the build reads a path, or would if it existed. The Dockerfile and the
@@ -190,7 +189,7 @@ func (i *Inputs) Reads(absPath string) bool {
 func (i *Inputs) Dirs() []string {
 	dirs := map[string]bool{}
 	for _, file := range i.files {
-		dirs[resolved(filepath.Dir(file))] = true
+		dirs[realpath.Resolve(filepath.Dir(file))] = true
 	}
 	for _, tree := range i.trees {
 		for _, dir := range tree.Dirs {

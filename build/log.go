@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/moby/buildkit/client"
+	"github.com/moby/buildkit/solver/pb"
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 )
@@ -25,6 +26,7 @@ type buildLog struct {
 
 type step struct {
 	name    string
+	line    int // in the Dockerfile
 	started bool
 	partial []byte
 	tail    []string
@@ -109,13 +111,24 @@ func (l *buildLog) write(s *step, data []byte) {
 	}
 }
 
-// failure returns the name and the last output of the step that failed, if one did.
-func (l *buildLog) failure() (name string, output []string) {
+// locate notes the Dockerfile's line of each step, which Docker 20.10 leaves out of its errors.
+func (l *buildLog) locate(source *pb.Source) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for id, places := range source.GetLocations() {
+		if all := places.GetLocations(); len(all) > 0 && len(all[0].GetRanges()) > 0 {
+			l.step(digest.Digest(id)).line = int(all[0].GetRanges()[0].GetStart().GetLine())
+		}
+	}
+}
+
+// failure returns the step that failed, if one did.
+func (l *buildLog) failure() step {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.failed == nil {
-		return "", nil
+		return step{}
 	}
 	l.write(l.failed, []byte("\n"))
-	return l.failed.name, l.failed.tail
+	return *l.failed
 }

@@ -4,19 +4,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
 
 	"github.com/containerd/containerd/v2/core/content"
-	"github.com/containerd/containerd/v2/core/images"
 	"github.com/containerd/containerd/v2/core/remotes"
 	"github.com/containerd/containerd/v2/core/remotes/docker"
 	remoteerrors "github.com/containerd/containerd/v2/core/remotes/errors"
 	"github.com/containerd/errdefs"
+	"github.com/containerd/log"
 	"github.com/containerd/platforms"
 	"github.com/distribution/reference"
 	"github.com/moby/buildkit/util/contentutil"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+	"github.com/sirupsen/logrus"
 	"golang.org/x/sync/semaphore"
 )
 
@@ -56,7 +58,7 @@ func (r *Registry) resolver(ref string) (remotes.Resolver, reference.Named, erro
 func (r *Registry) Resolve(ctx context.Context, ref string) (image ocispec.Descriptor, found bool, err error) {
 	resolver, named, err := r.resolver(ref)
 	if err == nil {
-		_, image, err = resolver.Resolve(ctx, named.String())
+		_, image, err = resolver.Resolve(quiet(ctx), named.String())
 	}
 	if errdefs.IsNotFound(err) {
 		return image, false, nil
@@ -68,7 +70,7 @@ func (r *Registry) Resolve(ctx context.Context, ref string) (image ocispec.Descr
 // whatever that named before. With "repository@digest" the image gets no tag.
 func (r *Registry) Push(ctx context.Context, ref string, image ocispec.Descriptor, from content.Provider) error {
 	return registryError("pushing", ref, r.push(ctx, ref, image, func(pusher remotes.Pusher) error {
-		return remotes.PushContent(ctx, pusher, image, from, r.uploads, platforms.All, nil)
+		return remotes.PushContent(quiet(ctx), pusher, image, from, r.uploads, platforms.All, nil)
 	}))
 }
 
@@ -77,7 +79,7 @@ func (r *Registry) Tag(ctx context.Context, ref string, image ocispec.Descriptor
 	return registryError("tagging", ref, r.push(ctx, ref, image, func(pusher remotes.Pusher) error {
 		from, err := r.Content(ctx, ref)
 		if err == nil {
-			_, err = images.Handlers(remotes.PushHandler(pusher, from))(ctx, image)
+			_, err = remotes.PushHandler(pusher, from)(quiet(ctx), image)
 		}
 		return err
 	}))
@@ -108,6 +110,13 @@ func (r *Registry) push(ctx context.Context, ref string, image ocispec.Descripto
 		return err
 	}
 	return send(pusher)
+}
+
+// quiet silences containerd's client, which logs every tag that does not exist.
+func quiet(ctx context.Context) context.Context {
+	logger := logrus.New()
+	logger.SetOutput(io.Discard)
+	return log.WithLogger(ctx, logrus.NewEntry(logger))
 }
 
 func registryError(doing, ref string, err error) error {

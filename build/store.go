@@ -24,13 +24,13 @@ type Store struct {
 
 var _ content.Provider = (*Store)(nil)
 
-// OpenStore returns the store in the subfolder store/v1 of a cache folder, which is created on first use.
+// OpenStore returns the store in a folder, which is created on first use.
 func OpenStore(dir string) (*Store, error) {
 	abs, err := filepath.Abs(dir)
 	if err != nil {
 		return nil, fmt.Errorf("opening the local store in %s: %w", dir, err)
 	}
-	root := cachedir.At(abs).Sub("store", "v1")
+	root := cachedir.At(abs).Sub("v1")
 	stat := root.Sub("stat")
 	return &Store{blobs: blobstore.Open(root), scanner: inputs.NewScanner(stat), stat: stat, notes: root.Sub("notes")}, nil
 }

@@ -1,5 +1,5 @@
 // Package engine reaches the BuildKit inside a Docker Engine, and moves images between the engine
-// and a local store. It makes six calls, all unchanged since Docker 19.03, so it does without
+// and a local store. It makes a handful of calls that every version answers alike, so it does without
 // Docker's client library.
 package engine
 
@@ -24,6 +24,8 @@ type Engine struct {
 	// Classic is true with the image store from before containerd's, whose BuildKit can put an
 	// image nowhere but in the engine.
 	Classic bool
+	// NoBridge is true if it runs with --bridge=none, so that containers get no network.
+	NoBridge bool
 
 	endpoint endpoint
 	client   *http.Client
@@ -50,6 +52,10 @@ func Find(ctx context.Context) (*Engine, error) {
 	}
 	e.Version = info.ServerVersion
 	e.Classic = !slices.Contains(info.DriverStatus, [2]string{"driver-type", "io.containerd.snapshotter.v1"})
+	var networks []struct{ Name string }
+	if e.getJSON(ctx, "/networks", &networks) == nil {
+		e.NoBridge = !slices.Contains(networks, struct{ Name string }{"bridge"})
+	}
 	return e, nil
 }
 

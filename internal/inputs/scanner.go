@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
+	"hash/fnv"
 	"os"
 	"runtime"
 	"sync"
@@ -26,9 +27,10 @@ type Request struct {
 // Tree is a hashed selection.
 type Tree struct {
 	*Selection
-	Sum  digest.Digest
-	Dirs []string // every folder that was looked into
-	Read int      // how many files had to be read
+	Sum    digest.Digest
+	Stamps uint64   // changes when a file is written, even with what it held before
+	Dirs   []string // every folder that was looked into
+	Read   int      // how many files had to be read
 }
 
 // Scanner hashes selections, a few at a time. Callers who ask for the same one share the work.
@@ -119,7 +121,7 @@ func (s *Scanner) hash(ctx context.Context, req Request) (*Tree, error) {
 	before, _ := os.ReadFile(s.cache.Path(name))
 	w := &walker{
 		Tree: &Tree{Selection: selection}, replace: req.Replace, began: time.Now(),
-		known: parseStatCache(before), records: make([]byte, 0, len(before)), out: sha256.New(),
+		known: parseStatCache(before), records: make([]byte, 0, len(before)), out: sha256.New(), stamps: fnv.New64a(),
 	}
 	if _, err := w.folder(ctx, "", match{}); err != nil {
 		return nil, err
@@ -127,6 +129,7 @@ func (s *Scanner) hash(ctx context.Context, req Request) (*Tree, error) {
 	if after := seal(w.records); !bytes.Equal(before, after) {
 		_ = s.cache.Write(name, after) // without it the next scan is only slower
 	}
+	w.Stamps = w.stamps.Sum64()
 	w.Sum = digest.NewDigest(digest.SHA256, w.out)
 	return w.Tree, nil
 }

@@ -29,6 +29,7 @@ type walker struct {
 	known   map[string]*sum // the stat cache as it was
 	records []byte          // and as it will be
 	out     hash.Hash
+	stamps  hash.Hash64
 	line    []byte
 	buffer  []byte
 }
@@ -119,6 +120,7 @@ func (w *walker) entry(ctx context.Context, dir int, name, rel string) (err erro
 // file returns a file's hash, from the stat cache if its stamp is there.
 func (w *walker) file(ctx context.Context, rel string, stamp Stamp) (content sum, err error) {
 	w.line = appendKey(w.line[:0], rel, stamp)
+	w.stamps.Write(w.line)
 	if known := w.known[string(w.line)]; known != nil {
 		content = *known
 	} else if content, err = w.read(ctx, filepath.Join(w.root, rel)); err != nil || !stamp.Settled(w.began) {
