@@ -168,7 +168,7 @@ ENTRYPOINT ["/program", "frontend"]`, nil)
 	b.wantFiles(b.build(spec), "", files{"page": "text", "draft": "", "below": "base"})
 	buildtest.Write(b, spec.Context, files{"Dockerfile": "# syntax=" + ref + "\nFROM scratch\nCOPY absent /\n"})
 	_, err = b.try(spec)
-	wantError(b, err, "Dockerfile:3: ", "absent")
+	wantError(b, err, "COPY absent", "not found")
 }
 
 // foreign is a platform whose programs no test machine runs.
