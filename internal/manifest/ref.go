@@ -3,6 +3,7 @@
 package manifest
 
 import (
+	"cmp"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -86,6 +87,11 @@ func (k Key) String() string { return strings.ToLower(k.Kind) + "/" + k.Name }
 
 // ID is unique among all the objects of a cluster.
 func (k Key) ID() string { return strings.Join([]string{k.Group, k.Kind, k.Namespace, k.Name}, "/") }
+
+// Compare orders keys by their names as they are shown.
+func Compare(a, b Key) int {
+	return cmp.Or(strings.Compare(a.String(), b.String()), strings.Compare(a.ID(), b.ID()))
+}
 
 // HasRevisions reports whether `kubectl rollout history` knows the kind.
 func (k Key) HasRevisions() bool { return k.Is(Deployment, StatefulSet, DaemonSet) }

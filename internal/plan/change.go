@@ -45,6 +45,14 @@ type Change struct {
 	Written    bool
 }
 
+// Current is the object as the cluster has it now, or nil.
+func (c *Change) Current() *manifest.Object {
+	if c.Written {
+		return c.After
+	}
+	return c.Live
+}
+
 // Request is what to apply. The cause is used only if the change makes a revision.
 func (c *Change) Request(cause string) *manifest.Object {
 	request := c.Wanted.DeepCopy()

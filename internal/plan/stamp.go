@@ -60,6 +60,35 @@ func (p *Plan) stamp(c *Change, wanted manifest.Set) {
 	}
 }
 
+// Outdated lists the live ConfigMaps and Secrets that a workload reads, and that are still to change.
+func (p *Plan) Outdated(workload *Change) (outdated []*Change) {
+	reads := readsOf(workload.Wanted)
+	for _, c := range p.Changes {
+		if reads[c.Key] != nil && c.Action == Configure {
+			outdated = append(outdated, c)
+		}
+	}
+	return outdated
+}
+
+// Reopen plans a roll for a workload that was started ahead of the hooks, if it got a value that is still to change.
+func (p *Plan) Reopen(workload *Change) {
+	reads := readsOf(workload.Wanted)
+	for _, c := range p.Outdated(workload) {
+		after := manifest.Data(c.Wanted)
+		for key, value := range visible(manifest.Data(c.Live), reads[c.Key]) {
+			if now, stated := after[key]; workload.HasRevisions() && stated && now != value {
+				config := p.Configs[workload.ID()]
+				config.Stamp = p.nextStamp("", nil, config.Stamp)
+				p.Configs[workload.ID()] = config
+				manifest.SetTemplateAnnotation(workload.Wanted, manifest.ConfigAnnotation, config.Stamp)
+				workload.Live, workload.Rolls, workload.Written = workload.After, []string{ForConfiguration}, false
+				return
+			}
+		}
+	}
+}
+
 // nextStamp goes back to the stamp that this very data had, so that a rollback gives the old
 // template again, and pods that still run it are left alone.
 func (p *Plan) nextStamp(id string, sums map[string]string, inUse ...string) string {

@@ -39,6 +39,10 @@ type Record struct {
 
 	Images  []Image  `json:"images"`
 	Changes []Change `json:"changes"`
+	// Nodes were given the images.
+	Nodes []string `json:"nodes,omitempty"`
+	// Keep is deploy.yaml's, for a rollback that has none at hand.
+	Keep int `json:"keep"`
 
 	Objects []Entry `json:"objects"`
 	// Leftovers are objects of earlier releases that may still exist.
@@ -75,13 +79,14 @@ func (o Origin) Short() string {
 
 // Image is one built image.
 type Image struct {
-	Name   string             `json:"name"`
-	Tag    string             `json:"tag"`
-	Ref    string             `json:"ref"` // as the manifests have it
-	Dirty  bool               `json:"dirty,omitempty"`
-	Pushed bool               `json:"pushed,omitempty"`
-	Inputs digest.Digest      `json:"inputs,omitempty"` // empty when they are not known for sure
-	Target ocispec.Descriptor `json:"target"`
+	Name      string             `json:"name"`
+	Tag       string             `json:"tag"`
+	Ref       string             `json:"ref"` // as the manifests have it
+	Dirty     bool               `json:"dirty,omitempty"`
+	Pushed    bool               `json:"pushed,omitempty"`
+	PlainHTTP bool               `json:"plainHTTP,omitempty"` // the registry has no TLS
+	Inputs    digest.Digest      `json:"inputs,omitempty"`    // empty when they are not known for sure
+	Target    ocispec.Descriptor `json:"target"`
 	// Variants has an entry for each platform, by its name.
 	Variants map[string]Variant `json:"variants"`
 }

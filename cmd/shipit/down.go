@@ -1,0 +1,84 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/shipit-k8s/shipit/internal/deploy"
+	"github.com/shipit-k8s/shipit/internal/ui"
+)
+
+func (c *cli) down() *cobra.Command {
+	var yes, volumes bool
+	cmd := &cobra.Command{
+		Use:     "down [ENV]",
+		Short:   "Remove the app, its releases and its images",
+		Long:    "Removes what shipit made for the app. Namespaces and CRDs stay, and so do volumes unless --volumes is given.",
+		Example: "  shipit down dev\n  shipit down --yes --volumes",
+		Args:    cobra.MaximumNArgs(1),
+		RunE: c.environmentAction(func(ctx context.Context) error {
+			app, err := deploy.OpenRecords(ctx, c.opts)
+			if err != nil {
+				return err
+			}
+			removal, err := app.Down(ctx, volumes, func(removal *deploy.Removal) (err error) {
+				if !yes {
+					err = c.confirmRemoval(ctx, removal)
+				}
+				if err == nil {
+					c.ifInterrupted = "some of the app may be gone; run the command again to finish, or `shipit up` to bring it back"
+				}
+				return err
+			})
+			if err != nil {
+				return err
+			}
+			return c.print(removal, func(p *page) { writeRemoval(p, removal) })
+		}),
+	}
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
+	cmd.Flags().BoolVar(&volumes, "volumes", false, "remove the volumes too, and their data with them")
+	c.appFlag(cmd)
+	return cmd
+}
+
+func (c *cli) confirmRemoval(ctx context.Context, removal *deploy.Removal) error {
+	what := fmt.Sprintf("%s and %s of %s from namespace %s in context %s",
+		plural(len(removal.Removed), "object"), plural(removal.Releases, "release"), removal.App, removal.Namespace, removal.Context)
+	if !ui.Interactive() {
+		return deploy.Usage(fmt.Errorf("this would remove %s, and there is no terminal to ask on\n  pass --yes to go ahead", what))
+	}
+	for _, key := range removal.Removed {
+		c.say("  " + ui.Text(key.String()))
+	}
+	agreed, err := c.console().ConfirmContext(ctx, "Remove "+what+"?")
+	if errors.Is(err, context.Canceled) {
+		return exitStatus(exitInterrupted)
+	}
+	if err == nil && !agreed {
+		return errors.New("nothing was removed")
+	}
+	return err
+}
+
+func writeRemoval(p *page, removal *deploy.Removal) {
+	var rows [][]string
+	for _, key := range removal.Removed {
+		rows = append(rows, []string{key.String(), "removed"})
+	}
+	for _, key := range removal.Kept {
+		rows = append(rows, []string{key.String(), "kept"})
+	}
+	p.table("  ", nil, rows)
+	if len(removal.Removed)+removal.Releases == 0 {
+		p.line("nothing of %s to remove in namespace %s", ui.Text(removal.App), ui.Text(removal.Namespace))
+	} else {
+		p.line("%s is down", ui.Text(removal.App))
+	}
+	if len(removal.Kept) > 0 {
+		p.line("what holds data was kept: `shipit down --volumes` removes it")
+	}
+}

@@ -1,0 +1,72 @@
+package main
+
+import (
+	"context"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/shipit-k8s/shipit/internal/deploy"
+	"github.com/shipit-k8s/shipit/internal/release"
+)
+
+const timeLayout = "2006-01-02 15:04"
+
+func (c *cli) history() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "history [ENV]",
+		Short:   "List the releases",
+		Example: "  shipit history\n  shipit history --app shop -o json",
+		Args:    cobra.MaximumNArgs(1),
+		RunE: c.environmentAction(func(ctx context.Context) error {
+			app, err := deploy.OpenRecords(ctx, c.opts)
+			if err != nil {
+				return err
+			}
+			releases, err := app.History(ctx)
+			if err != nil {
+				return err
+			}
+			return c.print(releases, func(p *page) { writeHistory(p, releases) })
+		}),
+	}
+	c.appFlag(cmd)
+	return cmd
+}
+
+func writeHistory(p *page, releases []deploy.Release) {
+	if len(releases) == 0 {
+		p.line("no releases yet")
+		return
+	}
+	var rows [][]string
+	for _, r := range releases {
+		number := strconv.Itoa(r.Number)
+		if r.Current {
+			number += " *"
+		}
+		author, _, _ := strings.Cut(r.Author, " <")
+		rows = append(rows, []string{number, r.Time.Local().Format(timeLayout), brief(author, 20), string(r.Status), summarise(r.Changes), brief(r.Cause, 100)})
+	}
+	p.table("", []string{"RELEASE", "TIME", "AUTHOR", "STATUS", "CHANGED", "CAUSE"}, rows)
+}
+
+// summarise names the workloads that changed, and counts the rest.
+func summarise(changes []release.Change) string {
+	var parts []string
+	for _, change := range changes {
+		if change.Awaited() && len(parts) < 3 {
+			parts = append(parts, change.Name)
+		}
+	}
+	switch others := len(changes) - len(parts); {
+	case len(changes) == 0:
+		return "-"
+	case len(parts) == 0:
+		return plural(others, "object")
+	case others > 0:
+		return strings.Join(parts, ", ") + " +" + strconv.Itoa(others)
+	}
+	return strings.Join(parts, ", ")
+}

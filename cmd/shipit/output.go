@@ -1,0 +1,67 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/shipit-k8s/shipit/internal/ui"
+)
+
+// page gathers a result as text, so that there is one write to check.
+type page struct {
+	bytes.Buffer
+	ui.Palette
+}
+
+// line adds a line. Text from elsewhere goes through ui.Text first.
+func (p *page) line(format string, args ...any) {
+	p.WriteString(fmt.Sprintf(format, args...) + "\n")
+}
+
+func (p *page) table(indent string, header []string, rows [][]string) {
+	var text strings.Builder
+	_ = ui.Table(&text, header, rows) // a Builder cannot fail
+	for line := range strings.Lines(text.String()) {
+		p.WriteString(indent + line)
+	}
+}
+
+// print ends the progress display, and writes a result to standard output as JSON or as text.
+func (c *cli) print(result any, text func(*page)) error {
+	c.console().Close()
+	if c.output == "json" {
+		return ui.JSON(c.stdout, result)
+	}
+	p := &page{Palette: ui.Colors(c.stdout)}
+	text(p)
+	_, err := io.Copy(c.stdout, p)
+	return err
+}
+
+// say writes a line to standard error, where a failure has nowhere left to be reported.
+func (c *cli) say(text string) { _, _ = fmt.Fprintln(c.stderr, text) }
+
+func plural(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+func commitLabel(short string, dirty bool) string {
+	if dirty {
+		return short + " (dirty)"
+	}
+	return short
+}
+
+// brief is one line of at most n characters.
+func brief(text string, n int) string {
+	runes := []rune(ui.Text(text))
+	if len(runes) > n {
+		return string(runes[:n-1]) + "…"
+	}
+	return string(runes)
+}

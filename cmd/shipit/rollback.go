@@ -1,0 +1,41 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/shipit-k8s/shipit/internal/deploy"
+)
+
+func (c *cli) rollback() *cobra.Command {
+	var opts deploy.RollbackOptions
+	cmd := &cobra.Command{
+		Use:   "rollback [N]",
+		Short: "Go back to an earlier release, with no build",
+		Long: "Restores the manifests, generated ConfigMaps and images of release N, by default the last\n" +
+			"healthy one before the current. It runs no hooks, and leaves `secrets:` as they are now.",
+		Example: "  shipit rollback\n  shipit rollback 4 -e dev",
+		Args:    cobra.MaximumNArgs(1),
+	}
+	cmd.RunE = c.action(func(ctx context.Context, args []string) (err error) {
+		if len(args) == 1 {
+			if opts.Number, err = releaseNumber(args[0]); err != nil {
+				return err
+			}
+		}
+		if err := checkTimeout(cmd, opts.Timeout); err != nil {
+			return err
+		}
+		app, err := deploy.OpenRecords(ctx, c.opts)
+		if err != nil {
+			return err
+		}
+		opts.Message, c.ifInterrupted = message(opts.Message), untouched
+		return c.printResult(app.Rollback(ctx, opts))
+	})
+	cmd.Flags().StringVarP(&opts.Message, "message", "m", "", "what the revision says (default: $CAUSE, else what the release said)")
+	timeoutFlag(cmd, &opts.Timeout)
+	c.appFlag(cmd)
+	return cmd
+}

@@ -1,0 +1,134 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"sync/atomic"
+
+	"github.com/spf13/cobra"
+
+	"github.com/shipit-k8s/shipit/internal/deploy"
+	"github.com/shipit-k8s/shipit/internal/ui"
+)
+
+// cli is what all commands share.
+type cli struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+
+	opts    deploy.Options
+	output  string
+	verbose bool
+
+	// started is set once the arguments have been accepted.
+	started bool
+	// ifInterrupted says how things stand after a Ctrl-C that no release was affected by.
+	ifInterrupted     string
+	childHasTerminal  atomic.Bool
+	promptInterrupted atomic.Bool
+
+	makeUI sync.Once
+	ui     *ui.UI
+}
+
+func (c *cli) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "shipit",
+		Short: "Deploy to your own Kubernetes cluster, with no registry",
+		Long: "shipit reads deploy.yaml, builds the images, imports them into the nodes' containerd,\n" +
+			"and applies the manifests. Each deploy is one revision that says what it is.",
+		Example:       "  shipit init       write a deploy.yaml\n  shipit up         deploy\n  shipit rollback   go back",
+		Version:       currentVersion().Version,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetIn(c.stdin)
+	root.SetOut(c.stdout)
+	root.SetErr(c.stderr)
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w\n  see `%s --help`", err, cmd.CommandPath())
+	})
+	flags := root.PersistentFlags()
+	flags.StringVarP(&c.opts.File, "file", "f", "", "the deploy.yaml (default: found from this folder up)")
+	flags.StringVarP(&c.opts.Environment, "env", "e", "", "an environment of deploy.yaml")
+	flags.StringVar(&c.opts.Kubeconfig, "kubeconfig", "", "the kubeconfig file")
+	flags.StringVar(&c.opts.Context, "context", "", "the kubeconfig's context")
+	flags.StringVarP(&c.opts.Namespace, "namespace", "n", "", "for the records, and objects that name none")
+	flags.StringVarP(&c.output, "output", "o", "text", "text or json")
+	flags.BoolVarP(&c.verbose, "verbose", "v", false, "show build logs and the time of each phase")
+	root.AddCommand(
+		c.up(), c.diff(), c.render(), c.build(), c.status(), c.history(), c.show(), c.rollback(),
+		c.run(), c.down(), c.version(),
+	)
+	return root
+}
+
+// action turns a function into a command's body, once the shared flags have been checked.
+func (c *cli) action(do func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		if c.output != "text" && c.output != "json" && (c.output != "yaml" || cmd.Name() != "render") {
+			return fmt.Errorf("there is no output format %q\n  use text or json", c.output)
+		}
+		c.opts.Console, c.opts.CacheDir = c.console(), cacheDir()
+		if ui.Interactive() {
+			c.opts.Password = c.password
+		}
+		c.started = true
+		return do(cmd.Context(), args)
+	}
+}
+
+// environmentAction is action for a command whose one argument is the environment.
+func (c *cli) environmentAction(do func(ctx context.Context) error) func(*cobra.Command, []string) error {
+	return c.action(func(ctx context.Context, args []string) error {
+		if len(args) == 1 {
+			if c.opts.Environment != "" && c.opts.Environment != args[0] {
+				return deploy.Usage(fmt.Errorf("two environments are named: %s and %s", args[0], c.opts.Environment))
+			}
+			c.opts.Environment = args[0]
+		}
+		return do(ctx)
+	})
+}
+
+// appFlag is for the commands that work from any machine, with or without a deploy.yaml.
+func (c *cli) appFlag(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&c.opts.App, "app", "", "the app's name, where there is no deploy.yaml")
+}
+
+func (c *cli) console() *ui.UI {
+	c.makeUI.Do(func() { c.ui = ui.New(c.stderr, ui.Options{Verbose: c.verbose}) })
+	return c.ui
+}
+
+func (c *cli) password(ctx context.Context, prompt string) (string, error) {
+	password, err := c.console().PasswordContext(ctx, prompt)
+	if errors.Is(err, context.Canceled) && ctx.Err() == nil {
+		c.promptInterrupted.Store(true)
+	}
+	return password, err
+}
+
+func cacheDir() string {
+	if dir := os.Getenv("SHIPIT_CACHE_DIR"); dir != "" {
+		return dir
+	}
+	if dir, err := os.UserCacheDir(); err == nil {
+		return filepath.Join(dir, "shipit")
+	}
+	return filepath.Join(os.TempDir(), "shipit-cache-"+strconv.Itoa(os.Getuid()))
+}
+
+func releaseNumber(arg string) (int, error) {
+	number, err := strconv.Atoi(arg)
+	if err != nil || number < 1 {
+		return 0, deploy.Usage(fmt.Errorf("%q is not a release's number\n  `shipit history` lists them; an environment is named with -e", arg))
+	}
+	return number, nil
+}

@@ -1,0 +1,100 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/shipit-k8s/shipit/internal/deploy"
+	"github.com/shipit-k8s/shipit/internal/ui"
+)
+
+func (c *cli) show() *cobra.Command {
+	var patch bool
+	cmd := &cobra.Command{
+		Use:     "show N",
+		Short:   "Describe one release",
+		Example: "  shipit show 12\n  shipit show 12 --patch | git apply   # on a checkout of its commit",
+		Args:    cobra.ExactArgs(1),
+		RunE: c.action(func(ctx context.Context, args []string) error {
+			number, err := releaseNumber(args[0])
+			if err != nil {
+				return err
+			}
+			app, err := deploy.OpenRecords(ctx, c.opts)
+			if err != nil {
+				return err
+			}
+			r, err := app.Release(ctx, number)
+			if err != nil {
+				return err
+			}
+			if patch {
+				return c.printPatch(ctx, app, r)
+			}
+			return c.print(r, func(p *page) { writeRelease(p, r) })
+		}),
+	}
+	cmd.Flags().BoolVar(&patch, "patch", false, "print the uncommitted changes that it was built from")
+	c.appFlag(cmd)
+	return cmd
+}
+
+func (c *cli) printPatch(ctx context.Context, app *deploy.App, r deploy.Release) error {
+	patch, err := app.Patch(ctx, r)
+	if err != nil {
+		return err
+	}
+	if !r.Dirty {
+		c.say(fmt.Sprintf("release %d is commit %s, with no uncommitted changes", r.Number, ui.Text(r.Short())))
+	}
+	withPatch := struct {
+		deploy.Release
+		Patch string `json:"patch"`
+	}{r, string(patch)}
+	return c.print(withPatch, func(p *page) {
+		// Only a terminal needs protecting; git apply needs every byte.
+		if file, ok := c.stdout.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
+			patch = []byte(ui.Lines(string(patch)))
+		}
+		p.Write(patch)
+	})
+}
+
+func writeRelease(p *page, r deploy.Release) {
+	notes := []string{string(r.Status)}
+	if r.Current {
+		notes = append(notes, "current")
+	} else if !r.Kept {
+		notes = append(notes, "cannot be rolled back to")
+	}
+	p.line("%s   %s", p.Bold(fmt.Sprintf("release %d", r.Number)), ui.Text(strings.Join(notes, ", ")))
+	commit := commitLabel(r.Short(), r.Dirty)
+	if r.Branch != "" {
+		commit += " on " + r.Branch
+	}
+	rows := [][]string{{"cause", r.Cause}, {"commit", commit}, {"author", r.Author}, {"time", r.Time.Local().Format(timeLayout + ":05 MST")}}
+	if r.Snapshot != "" {
+		rows = append(rows, []string{"snapshot", fmt.Sprintf("on %s: shipit show %d --patch", r.Host, r.Number)})
+	}
+	if r.Error != "" {
+		rows = append(rows, []string{"error", r.Error})
+	}
+	p.table("  ", nil, rows)
+	if len(r.Images) > 0 {
+		p.line("\nimages")
+		p.table("  ", nil, imageRows(r.Images))
+	}
+	if len(r.Changes) > 0 {
+		rows = nil
+		for _, change := range r.Changes {
+			rows = append(rows, changeRow(change))
+		}
+		p.line("\nchanges")
+		p.table("  ", nil, rows)
+	}
+}

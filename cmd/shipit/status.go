@@ -1,0 +1,104 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/shipit-k8s/shipit/internal/deploy"
+	"github.com/shipit-k8s/shipit/internal/release"
+	"github.com/shipit-k8s/shipit/internal/ui"
+)
+
+func (c *cli) status() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "status [ENV]",
+		Short:   "Compare what runs with the last release and the working tree",
+		Example: "  shipit status\n  shipit status dev -o json",
+		Args:    cobra.MaximumNArgs(1),
+		RunE: c.environmentAction(func(ctx context.Context) error {
+			app, err := deploy.OpenRecords(ctx, c.opts)
+			if err != nil {
+				return err
+			}
+			status, err := app.Status(ctx)
+			if err != nil {
+				return err
+			}
+			return c.print(status, func(p *page) { writeStatus(p, status) })
+		}),
+	}
+	c.appFlag(cmd)
+	return cmd
+}
+
+func writeStatus(p *page, s *deploy.Status) {
+	p.line("%s   namespace %s", p.Bold(ui.Text(s.App+" → "+cmp.Or(s.Environment, s.Context))), ui.Text(s.Namespace))
+	if s.Deploying != "" {
+		p.line("%s", p.Yellow("the lock is held by "+ui.Text(s.Deploying)))
+	}
+	if s.Release == nil {
+		p.line("not deployed: `shipit up` does that")
+		return
+	}
+	p.line("release %d, %s   %s\n", s.Release.Number, ui.Text(string(s.Release.Status)), brief(s.Release.Cause, 100))
+	var rows [][]string
+	for _, w := range s.Workloads {
+		revision := ""
+		if w.Revision > 0 {
+			revision = fmt.Sprintf("revision %d", w.Revision)
+		}
+		rows = append(rows, []string{
+			strings.ToLower(w.Kind) + "/" + w.Name, revision, fmt.Sprintf("%d/%d ready", w.Ready, w.Wanted), strings.Join(w.Images, ", "), w.Detail,
+		})
+	}
+	p.table("  ", nil, rows)
+	for _, address := range s.Addresses {
+		p.line("  %s", p.Cyan(ui.Text(address)))
+	}
+	p.line("")
+	writeDrift(p, s)
+	if s.Tree != nil {
+		writeTree(p, s.Tree, s.Release.Number)
+	}
+	for _, unknown := range s.Unknown {
+		p.line("%s %s", p.Yellow("not checked:"), ui.Lines(unknown))
+	}
+}
+
+func writeDrift(p *page, s *deploy.Status) {
+	for _, drift := range s.Drift {
+		how := fmt.Sprintf("differs from release %d", s.Release.Number)
+		if drift.Missing {
+			how = "is missing"
+		} else if len(drift.Template) > 0 {
+			how += " (" + strings.Join(drift.Template, ", ") + ")"
+		}
+		p.line("%s %s %s", p.Yellow("drift:"), ui.Text(drift.String()), how)
+	}
+	for _, missing := range s.Missing {
+		p.line("%s %s lacks %s", p.Yellow("missing image:"), ui.Text(missing.Node), ui.Text(missing.Ref))
+	}
+	if len(s.Drift)+len(s.Missing) > 0 {
+		p.line("  `shipit rollback %d` restores the release; `shipit up` deploys the working tree", s.Release.Number)
+	} else if len(s.Unknown) == 0 {
+		p.line("the cluster is as release %d left it", s.Release.Number)
+	}
+}
+
+func writeTree(p *page, tree *deploy.TreeStatus, number int) {
+	label := commitLabel(release.Origin{Commit: tree.Commit}.Short(), tree.Dirty)
+	changed := slices.Clone(tree.Images)
+	for _, key := range tree.Objects {
+		changed = append(changed, key.String())
+	}
+	if len(changed) == 0 {
+		p.line("the working tree, %s, has nothing that release %d lacks", label, number)
+		return
+	}
+	p.line("the working tree, %s, differs in %s", label, ui.Text(strings.Join(changed, ", ")))
+}

@@ -1,0 +1,91 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/shipit-k8s/shipit/internal/deploy"
+	"github.com/shipit-k8s/shipit/internal/ui"
+)
+
+const untouched = "nothing that runs has been changed; run the command again to go on"
+
+func (c *cli) up() *cobra.Command {
+	var opts deploy.UpOptions
+	cmd := &cobra.Command{
+		Use:   "up [ENV]",
+		Short: "Build, import, apply, and wait until it runs",
+		Example: "  shipit up\n" +
+			"  shipit up dev -m 'Try the new cache'\n" +
+			"  shipit up --atomic --timeout 2m",
+		Args: cobra.MaximumNArgs(1),
+	}
+	cmd.RunE = c.environmentAction(func(ctx context.Context) error {
+		if err := checkTimeout(cmd, opts.Timeout); err != nil {
+			return err
+		}
+		opts.Message, c.ifInterrupted = message(opts.Message), untouched
+		return c.printResult(deploy.Up(ctx, c.opts, opts))
+	})
+	messageFlag(cmd, &opts.Message)
+	timeoutFlag(cmd, &opts.Timeout)
+	rebuildFlag(cmd, &opts.Rebuild)
+	cmd.Flags().BoolVar(&opts.Write, "write", false, "afterwards, write the tags into the overlay's kustomization")
+	cmd.Flags().BoolVar(&opts.Atomic, "atomic", false, "if it fails, go back to the last healthy release")
+	return cmd
+}
+
+func messageFlag(cmd *cobra.Command, text *string) {
+	cmd.Flags().StringVarP(text, "message", "m", "", "what the revision says (default: $CAUSE, else the commit's subject)")
+}
+
+func message(flag string) string { return cmp.Or(flag, os.Getenv("CAUSE")) }
+
+func rebuildFlag(cmd *cobra.Command, rebuild *bool) {
+	cmd.Flags().BoolVar(rebuild, "rebuild", false, "refresh base images, and build even what is unchanged")
+}
+
+func timeoutFlag(cmd *cobra.Command, timeout *time.Duration) {
+	cmd.Flags().DurationVar(timeout, "timeout", 0, "for the rollout (default: deploy.yaml's, else 5m)")
+}
+
+func checkTimeout(cmd *cobra.Command, timeout time.Duration) error {
+	if cmd.Flags().Changed("timeout") && timeout <= 0 {
+		return deploy.Usage(errors.New("--timeout must be longer than 0"))
+	}
+	return nil
+}
+
+// printResult reports an `up` or a rollback. A script gets its JSON after a failed rollout too.
+func (c *cli) printResult(result *deploy.Result, failure error) error {
+	if result == nil {
+		return failure
+	}
+	err := c.print(result, func(p *page) {
+		if failure != nil {
+			return
+		}
+		took := ui.Duration(time.Duration(result.Seconds * float64(time.Second)))
+		if result.Changed {
+			p.line("%s (%s)", p.Green(fmt.Sprintf("release %d is live", result.Release)), took)
+		} else {
+			p.line("nothing changed: release %d is live (%s)", result.Release, took)
+		}
+		for _, address := range result.Addresses {
+			p.line("  %s", p.Cyan(ui.Text(address)))
+		}
+	})
+	if c.verbose {
+		c.say("")
+		for _, phase := range result.Phases {
+			c.say(fmt.Sprintf("  %-17s %7.3fs", phase.Name, phase.Seconds))
+		}
+	}
+	return cmp.Or(failure, err)
+}

@@ -1,0 +1,61 @@
+package deploy
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/opencontainers/go-digest"
+
+	"github.com/shipit-k8s/shipit/internal/manifest"
+	"github.com/shipit-k8s/shipit/internal/plan"
+	"github.com/shipit-k8s/shipit/internal/release"
+	"github.com/shipit-k8s/shipit/internal/rollout"
+)
+
+// await waits for the workloads among the changes, changed or not.
+func (s *session) await(ctx context.Context, p *plan.Plan, changes []*plan.Change, timeout time.Duration) ([]rollout.Result, error) {
+	var objects []*manifest.Object
+	for _, c := range changes {
+		if object := c.Current(); object != nil {
+			objects = append(objects, object)
+		}
+	}
+	return rollout.Wait(ctx, s.kube.Config, s.kube.HTTP, targetsOf(objects), rollout.Options{
+		Timeout: timeout, Built: builtDigests(p.Images), Report: s.Console, Unstick: true,
+	})
+}
+
+func targetsOf(objects []*manifest.Object) (targets []rollout.Target) {
+	for _, o := range objects {
+		if key := manifest.KeyOf(o); key.Awaited() {
+			targets = append(targets, rollout.Target{
+				Kind: key.Kind, Namespace: key.Namespace, Name: key.Name,
+				UID: o.GetUID(), Generation: o.GetGeneration(), Template: manifest.Template(o),
+			})
+		}
+	}
+	return targets
+}
+
+func builtDigests(images []release.Image) map[string][]digest.Digest {
+	built := map[string][]digest.Digest{}
+	for _, image := range images {
+		built[image.Ref] = image.Digests()
+	}
+	return built
+}
+
+// describeRevisions gives each StatefulSet's and DaemonSet's current revision its workload's cause.
+// It covers the unchanged ones too, since the deploy that changed them may have been interrupted.
+func (s *session) describeRevisions(ctx context.Context, p *plan.Plan, results []rollout.Result) (err error) {
+	for _, result := range results {
+		for _, c := range p.Changes {
+			if result.ControllerRevision != "" && ctx.Err() == nil && c.Kind == result.Kind && c.Namespace == result.Namespace && c.Name == result.Name {
+				cause := c.Current().GetAnnotations()[manifest.CauseAnnotation]
+				err = cmp.Or(err, s.objects.DescribeRevision(ctx, c.Namespace, result.ControllerRevision, cause))
+			}
+		}
+	}
+	return err
+}
