@@ -26,7 +26,9 @@ trap end_session EXIT
 lab_up() {
   e2e/lab run test -f "$LAB_STATE/ready" 2>/dev/null && return
   LAB_IS_OURS=1
-  e2e/lab up >/dev/null
+  e2e/lab up >/dev/null && return
+  tail -n 10 "$LAB_STATE"/log/* >&2 2>/dev/null || true # they are about to be removed
+  die "the lab did not start"
 }
 
 # build_shipit sets SHIPIT_BIN, unless the caller has.
