@@ -85,7 +85,8 @@ become_host() {
   HOST=$1
   export HOME=$LAB_STATE/$HOST/home KUBECONFIG=$LAB_STATE/kubeconfig
   hostname "$HOST"
-  [[ $HOST != workstation ]] || mount -t sysfs none /sys
+  umount --lazy /sys # if only covered, the cgroups beneath would stay in the mount table, where runc looks for them
+  mount -t sysfs none /sys
   mount_cgroups
   mount -t tmpfs -o mode=755 none /run
   shield_sysctls
