@@ -16,6 +16,9 @@ var (
 	// Kustomize first tries each folder as a file, and reports that failure before the real one.
 	triedAsFile = regexp.MustCompile(`(?s)accumulating resources: accumulation err='accumulating resources from '[^']*': (?:'[^']*' must resolve to a file|[^\n]*?(?:is a directory|is not in or below '[^']*'))': (?:recursed accumulation of path|couldn't make target for path) ('[^']*'): `)
 	missingFile = regexp.MustCompile(`(?s)accumulating resources: accumulation err='accumulating resources from '([^']*)': [^\n]*no such file or directory': must build at directory: not a valid directory: .*no such file or directory`)
+	// Likewise it tries each faulty file as a folder.
+	triedAsFolder = regexp.MustCompile(`(?s)accumulation err='(accumulating resources from .*)': (?:must build at directory: [^\n]*file is not directory|new root '[^\n]*' cannot be absolute)$`)
+	chatter       = strings.NewReplacer("accumulating resources: ", "", "accumulating resources from ", "", "MalformedYAMLError: ", "", "json: ", "")
 	// dumps are the places where it quotes whole objects, patches, literals or lines.
 	dumps = regexp.MustCompile("(?s)(literal sources? |invalid utf8 bytes : |with config: `|map\\[|\\{\\\\*\"|\\[patch: \"|[\\n\"]apiVersion: ).*")
 	word  = regexp.MustCompile(`[\pL\pN]+`)
@@ -41,7 +44,9 @@ func (r *render) explain(err error) error {
 	}
 	msg = triedAsFile.ReplaceAllString(msg, "")
 	msg = missingFile.ReplaceAllString(msg, "resources lists $1, which does not exist")
+	msg = strings.ToValidUTF8(chatter.Replace(triedAsFolder.ReplaceAllString(msg, "$1")), "?")
 	if secrets := r.files.secretWords(); len(secrets) > 0 {
+		msg, _, _ = strings.Cut(msg, ": node contents:") // a generated value is there in base64
 		msg = redact(msg, secrets)
 	}
 	if dir != r.root.dir {
@@ -105,8 +110,10 @@ func (c *fileCache) secretWords() map[string]bool {
 			}
 			inside = -1
 			if match := valueLine.FindStringSubmatch(line); match != nil {
-				inside = indent
 				add(match[1])
+				if closed := strings.TrimSpace(match[1]); !strings.HasSuffix(closed, "]") && !strings.HasSuffix(closed, "}") {
+					inside = indent
+				}
 			}
 		}
 	}

@@ -41,8 +41,7 @@ func (o *Overlay) write(refs map[string]string) error {
 		built[name] = true
 	}
 	for name, target := range targets {
-		entry := types.Image{Name: name, NewName: target.name, NewTag: target.tag, Digest: target.digest}
-		if normalise(target.name) != name && !built.pushedByWrite(entry) {
+		if entry := entryFor(name, target); entry.NewName != "" && !built.pushedByWrite(entry) {
 			return fmt.Errorf("%s would not be recognised as %s: it needs a digest, and the same last part", target, o.spellings[name][0])
 		}
 	}
@@ -128,16 +127,19 @@ func (o *Overlay) addEntries(doc *document, built nameSet, targets map[string]im
 		if hasLastWord(doc.images(), built, spelling) {
 			continue // a field that kustomize does not know
 		}
-		target := wrong[spelling]
-		want := types.Image{Name: spelling, NewTag: target.tag, Digest: target.digest}
-		if normalise(target.name) != normalise(spelling) {
-			want.NewName = target.name
-		}
-		if err := doc.addImage(want); err != nil {
+		if err := doc.addImage(entryFor(spelling, wrong[spelling])); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func entryFor(name string, target imageRef) types.Image {
+	entry := types.Image{Name: name, NewTag: target.tag, Digest: target.digest}
+	if normalise(target.name) != normalise(name) {
+		entry.NewName = target.name
+	}
+	return entry
 }
 
 // hasLastWord reports whether an entry for spelling follows every entry that renames to it.
