@@ -174,5 +174,5 @@ func (r *Repo) Patch(ctx context.Context, id string) ([]byte, error) {
 	if _, err := r.git.run(ctx, nil, "cat-file", "-e", id+"^{commit}"); refused(err) {
 		return nil, absent
 	}
-	return r.git.run(ctx, nil, "diff-tree", "--patch", "--binary", "--root", "--no-commit-id", "--no-renames", id)
+	return r.git.run(ctx, nil, "diff-tree", "--patch", "--binary", "--root", "--no-commit-id", "--no-renames", "--ignore-submodules=none", id)
 }
