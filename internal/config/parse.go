@@ -41,7 +41,7 @@ func parse(text string) (*value, *Error) {
 	if root == nil {
 		return nil, faultf(0, "the file is empty\n  it needs name and overlay; remove it, and `shipit init` writes one")
 	}
-	return new(flattener).flatten(root, 0)
+	return (&flattener{lines: strings.Split(text, "\n")}).flatten(root, 0)
 }
 
 // checkVersion comes before every other check, since a newer format may break them all.

@@ -25,7 +25,7 @@ type SecretKey struct{ From, Value string }
 type MissingKeysError struct {
 	// Keys is sorted. It is empty when all of a file is wanted and that gives nothing.
 	Keys []string
-	// FileAbsent is set when there is no file to read, be it that none is named.
+	// FileAbsent is set when the file does not exist, or none is named and the variables are unset.
 	FileAbsent bool
 	// Found is the keys that do have a value.
 	Found map[string]string
@@ -73,15 +73,21 @@ func (s Secret) Values(lookup func(string) (string, bool)) (map[string]string, e
 	}
 	for name, key := range sorted(keys) {
 		content := cmp.Or(key.Value, file[key.From])
+		_, defined := file[key.From]
 		if content == "" && key.From != "" {
-			content, _ = lookup(key.From)
+			var exported bool
+			content, exported = lookup(key.From)
+			defined = defined || exported
 		}
 		if content != "" {
 			missing.Found[name] = content
 			continue
 		}
 		missing.Keys = append(missing.Keys, name)
-		missing.notes = append(missing.notes, describeMissing(name, key.From, file))
+		missing.notes = append(missing.notes, describeMissing(name, key.From, defined, file))
+		if defined && s.EnvFile == "" {
+			missing.FileAbsent = false // the source is there, and empty
+		}
 	}
 	if len(missing.Keys) > 0 || len(keys) == 0 {
 		return nil, missing
@@ -89,11 +95,11 @@ func (s Secret) Values(lookup func(string) (string, bool)) (map[string]string, e
 	return missing.Found, nil
 }
 
-func describeMissing(name, variable string, file map[string]string) string {
+func describeMissing(name, variable string, defined bool, file map[string]string) string {
 	if variable != name {
 		name += " from " + variable
 	}
-	if _, ok := file[variable]; ok {
+	if defined {
 		return name + " (it is empty)"
 	}
 	for other := range sorted(file) {

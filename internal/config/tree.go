@@ -98,7 +98,20 @@ func merged(base, over *value) *value {
 }
 
 // flattener turns YAML nodes into values, within the limits.
-type flattener struct{ values, text int }
+type flattener struct {
+	lines        []string
+	values, text int
+}
+
+// hasTag also sees the lone ! of `run: ! grep`, which the parser drops without a trace.
+func (f *flattener) hasTag(n *yaml.Node) bool {
+	if n.Style&yaml.TaggedStyle != 0 {
+		return !strings.HasPrefix(n.Tag, "!!") || n.Tag == "!!binary"
+	}
+	// Column counts characters, so a line with others than ASCII before the value goes unchecked.
+	return n.Kind == yaml.ScalarNode && n.Line <= len(f.lines) && n.Column <= len(f.lines[n.Line-1]) &&
+		strings.HasPrefix(f.lines[n.Line-1][n.Column-1:], "! ") && strings.HasSuffix(f.lines[n.Line-1][:n.Column-1], " ")
+}
 
 func (f *flattener) flatten(n *yaml.Node, depth int) (*value, *Error) {
 	f.values++
@@ -110,7 +123,7 @@ func (f *flattener) flatten(n *yaml.Node, depth int) (*value, *Error) {
 		return nil, faultf(n.Line, "with its aliases expanded, the file passes the limit of %d values", maxValues)
 	case f.text > maxText:
 		return nil, faultf(n.Line, "with its aliases expanded, the file passes the limit of %d MiB", maxText>>20)
-	case n.Style&yaml.TaggedStyle != 0 && (!strings.HasPrefix(n.Tag, "!!") || n.Tag == "!!binary"):
+	case f.hasTag(n):
 		return nil, faultf(n.Line, "YAML tags are not supported\n  put quotes around a value that starts with !")
 	}
 	switch n.Kind {
