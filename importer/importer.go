@@ -11,6 +11,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"path"
@@ -111,7 +112,7 @@ func (n *Node) describe(ctx context.Context, c *client) error {
 	g.Go(func() (err error) { version, err = c.criRuntime.Version(ctx, &cri.VersionRequest{}); return err })
 	g.Go(func() (err error) { usage, err = c.criImages.ImageFsInfo(ctx, &cri.ImageFsInfoRequest{}); return err })
 	if err := g.Wait(); status.Code(err) == codes.Unimplemented {
-		return fmt.Errorf("this containerd does not serve Kubernetes: it has no CRI service")
+		return errors.New("this containerd does not serve Kubernetes: it has no CRI service")
 	} else if err != nil {
 		return err
 	}

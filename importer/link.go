@@ -83,16 +83,14 @@ func (l *link) client(ctx context.Context) (*client, error) {
 
 // do runs an operation that is safe to repeat, again and again while containerd is restarting.
 func (l *link) do(ctx context.Context, operation func(*client) error) error {
-	var failing time.Time // since when
-	for restarts := 0; ; {
-		reach, cancel := ctx, context.CancelFunc(func() {})
-		if !failing.IsZero() {
-			reach, cancel = context.WithDeadline(ctx, failing.Add(patience))
-		}
+	var reason error
+	deadline := time.Now().Add(patience)
+	for comebacks := 0; time.Now().Before(deadline); {
+		reach, cancel := context.WithDeadline(ctx, deadline)
 		c, err := l.client(reach)
 		cancel()
-		began := time.Now()
 		if err == nil {
+			began := time.Now()
 			if err = operation(c); err == nil {
 				return nil
 			}
@@ -101,8 +99,8 @@ func (l *link) do(ctx context.Context, operation func(*client) error) error {
 			} else if ctx.Err() == nil && !restarting(err) {
 				return plain(err)
 			}
-			if time.Since(began) > time.Second && restarts < 3 {
-				failing, restarts = time.Time{}, restarts+1 // it had come back
+			if time.Since(began) > time.Second && comebacks < 3 {
+				deadline, comebacks = time.Now().Add(patience), comebacks+1
 			}
 		}
 		switch {
@@ -110,17 +108,17 @@ func (l *link) do(ctx context.Context, operation func(*client) error) error {
 			return context.Cause(ctx)
 		case errors.Is(err, errSilent), errors.Is(err, net.ErrClosed):
 			return err
-		case failing.IsZero():
-			failing = time.Now()
-		case time.Since(failing) > patience-time.Second:
-			return fmt.Errorf("lost containerd, and it was not back within %s: %w\n"+
-				"  check the node, and run again: the import resumes where it stopped", patience, plain(err))
-		default:
+		case reason != nil:
 			if err := nodeimage.Pause(ctx, 300*time.Millisecond); err != nil {
 				return err
 			}
 		}
+		if reason == nil || !errors.Is(err, context.DeadlineExceeded) {
+			reason = plain(err)
+		}
 	}
+	return fmt.Errorf("lost containerd, and it was not back within %s: %w\n"+
+		"  check the node, and run again: the import resumes where it stopped", patience, reason)
 }
 
 func restarting(err error) bool {

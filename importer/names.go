@@ -3,6 +3,7 @@ package importer
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"time"
 
@@ -105,7 +106,7 @@ func (n *Node) confirm(ctx context.Context, c *client, name string, id digest.Di
 			return err
 		}
 		if time.Since(start) > patience {
-			return fmt.Errorf("containerd has the image, but its CRI service does not report it\n  containerd's log on the node says why")
+			return errors.New("containerd has the image, but its CRI service does not report it\n  containerd's log on the node says why")
 		}
 		if !reminded && time.Since(start) > time.Second {
 			// CRI skips a record that was incomplete when it last looked. Any update makes it look again.

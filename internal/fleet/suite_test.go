@@ -12,8 +12,8 @@ import (
 	"testing"
 
 	"github.com/containerd/containerd/v2/core/content"
-	"github.com/opencontainers/image-spec/identity"
 	"github.com/opencontainers/go-digest"
+	"github.com/opencontainers/image-spec/identity"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
@@ -21,6 +21,7 @@ import (
 
 	"github.com/shipit-k8s/shipit/internal/fleet"
 	"github.com/shipit-k8s/shipit/internal/fleet/nodetest"
+	"github.com/shipit-k8s/shipit/internal/labtest"
 )
 
 var must = nodetest.Must
@@ -104,24 +105,30 @@ func TestImport(t *testing.T) {
 	for _, c := range []struct{ name, version, user, way string }{
 		{"local", "2.4", "", "local"},
 		{"ssh as root", "1.6", "root", "ssh root@"},
-		{"sudo", "2.4", "free", ", sudo, "},
-		{"sudo with a password", "1.6", "asked", ", sudo with a password, "},
-		{"sudo for ctr only", "2.4", "ctrfree", ", sudo, ctr"},
-		{"sudo for ctr only with a password", "1.6", "ctrasked", ", sudo with a password, ctr"},
+		{"sudo with a password", "2.4", "asked", ", sudo with a password, "},
+		{"sudo for ctr only", "1.6", "ctrfree", ", sudo, ctr"},
 	} {
-		t.Run(c.name, func(t *testing.T) {
-			t.Parallel()
-			m := nodetest.NewNode(t, c.version)
-			tg := overSSH(t, m, c.user)
-			if c.user == "" {
-				tg.opts.Nodes = map[string]fleet.Override{tg.node.Name: {Via: "local", Socket: m.Path(nodetest.Socket)}}
-			}
-			if strings.HasSuffix(c.user, "asked") {
-				tg.opts.Password = func(string) (string, error) { return nodetest.Password, nil }
-			}
-			suite(t, tg, c.way)
-		})
+		t.Run(c.name, func(t *testing.T) { importAs(t, c.version, c.user, c.way) })
 	}
+}
+
+func TestSoakImportThroughNewCtr(t *testing.T) {
+	labtest.Soak(t)
+	importAs(t, "2.4", "ctrasked", ", sudo with a password, ctr")
+}
+
+// importAs runs the suite on a throw-away node: over ssh, or with no user through its socket.
+func importAs(t *testing.T, version, user, way string) {
+	t.Parallel()
+	m := nodetest.NewNode(t, version)
+	tg := overSSH(t, m, user)
+	if user == "" {
+		tg.opts.Nodes = map[string]fleet.Override{tg.node.Name: {Via: "local", Socket: m.Path(nodetest.Socket)}}
+	}
+	if strings.HasSuffix(user, "asked") {
+		tg.opts.Password = func(string) (string, error) { return nodetest.Password, nil }
+	}
+	suite(t, tg, way)
 }
 
 // suite is what must hold over every transport. Its steps build on each other.

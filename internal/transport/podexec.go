@@ -11,6 +11,7 @@ import (
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/remotecommand"
+	"k8s.io/klog/v2"
 	"k8s.io/streaming/pkg/httpstream"
 )
 
@@ -31,7 +32,8 @@ func podStream(ctx context.Context, cfg *rest.Config, namespace, pod, verb strin
 	}
 	inR, inW := io.Pipe()
 	outR, outW := io.Pipe()
-	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	// client-go logs every stream that is closed under it, so it gets a logger that discards.
+	life, cancel := context.WithCancel(klog.NewContext(context.WithoutCancel(ctx), klog.Logger{}))
 	p := newProcess(inW, outR, cancel)
 	input := &firstRead{Reader: inR, began: make(chan struct{})}
 	go func() {

@@ -10,9 +10,6 @@ import (
 
 const sudoPrompt = "[shipit-sudo-password]"
 
-// ErrWrongPassword says that sudo did not take the password.
-var ErrWrongPassword = errors.New("sudo did not accept the password")
-
 // Sudo runs a host's programs as root.
 type Sudo struct {
 	Host Host

@@ -37,7 +37,9 @@ type Store struct{ Dir string }
 func NewStore(t testing.TB) Store { return Store{t.TempDir()} }
 
 // Path is where a blob is kept.
-func (s Store) Path(blob ocispec.Descriptor) string { return filepath.Join(s.Dir, blob.Digest.Encoded()) }
+func (s Store) Path(blob ocispec.Descriptor) string {
+	return filepath.Join(s.Dir, blob.Digest.Encoded())
+}
 
 // ReaderAt implements content.Provider.
 func (s Store) ReaderAt(_ context.Context, blob ocispec.Descriptor) (content.ReaderAt, error) {
@@ -125,7 +127,9 @@ type Image struct {
 }
 
 // Image returns an image for this machine's processor.
-func (s Store) Image(t testing.TB, layers ...Layer) Image { return s.ImageFor(t, runtime.GOARCH, layers...) }
+func (s Store) Image(t testing.TB, layers ...Layer) Image {
+	return s.ImageFor(t, runtime.GOARCH, layers...)
+}
 
 // ImageFor returns an image for a processor.
 func (s Store) ImageFor(t testing.TB, architecture string, layers ...Layer) Image {

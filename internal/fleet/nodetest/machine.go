@@ -109,9 +109,11 @@ func (m *Machine) Ctr(args ...string) string {
 // Output runs a command that must succeed.
 func Output(t testing.TB, cmd *exec.Cmd) string {
 	t.Helper()
-	out, err := cmd.CombinedOutput()
+	var stderr strings.Builder
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
 	if err != nil {
-		t.Fatalf("%s: %v\n%s", cmd, err, out)
+		t.Fatalf("%s: %v\n%s%s", cmd, err, out, &stderr)
 	}
 	return string(out)
 }
@@ -195,7 +197,7 @@ func (m *Machine) Received() int64 {
 func Eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
 	for start := time.Now(); !holds(); time.Sleep(min(10*time.Millisecond+time.Since(start)/10, time.Second)) {
-		if time.Since(start) > 90*time.Second {
+		if time.Since(start) > 80*time.Second {
 			t.Fatalf("gave up waiting until %s", what)
 		}
 	}
