@@ -1,0 +1,61 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+func send(ctx context.Context, t *transport, method, url string) (string, error) {
+	req, err := http.NewRequestWithContext(ctx, method, url, strings.NewReader("body"))
+	if err != nil {
+		return "", err
+	}
+	resp, err := t.RoundTrip(req)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = resp.Body.Close() }()
+	text, err := io.ReadAll(resp.Body)
+	return string(text), err
+}
+
+func TestFenceStopsWritesAlone(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	defer server.Close()
+	lost := errors.New("lost")
+	ctx := WithFence(t.Context(), func(context.Context) error { return lost })
+	for request, want := range map[string]error{"GET /": nil, "PATCH /?dryRun=All": nil, "PATCH /": lost, "DELETE /": lost, "POST /": lost} {
+		method, path, _ := strings.Cut(request, " ")
+		if _, err := send(ctx, &transport{next: http.DefaultTransport}, method, server.URL+path); !errors.Is(err, want) {
+			t.Errorf("%s: got %v, want %v", request, err, want)
+		}
+	}
+}
+
+func TestOnlyAServerThatHasAnsweredIsWaitedFor(t *testing.T) {
+	var requests atomic.Int32
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if n := requests.Add(1); n == 1 || n == 3 {
+			panic(http.ErrAbortHandler)
+		}
+		_, _ = io.Copy(w, r.Body)
+	}))
+	defer server.Close()
+	patient := &transport{next: http.DefaultTransport, patience: time.Minute}
+	var unreachable *UnreachableError
+	if _, err := send(t.Context(), patient, http.MethodPut, server.URL); !errors.As(err, &unreachable) {
+		t.Fatalf("the first request got %v", err)
+	}
+	for range 2 {
+		if text, err := send(t.Context(), patient, http.MethodPut, server.URL); text != "body" || err != nil {
+			t.Errorf("got %q, %v", text, err)
+		}
+	}
+}
