@@ -102,9 +102,13 @@ func checkList(v *value, item reflect.Type, path string) *Error {
 
 func lengthen(v *value, t reflect.Type, path string) *Error {
 	if v.kind == scalar && t.Kind() == reflect.Struct {
+		short := *v
 		for _, f := range fieldsOf(t) {
+			if strings.HasPrefix(short.text, f.key+":") {
+				return faultf(v.line, "%s needs a plain space after its colon", f.key)
+			}
 			if f.has("short") {
-				*v = *single(f.key, v.text, v.line)
+				*v = *single(f.key, short.text, short.line)
 			}
 		}
 	}

@@ -69,6 +69,7 @@ var (
 	yamlMessage   = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)`)
 	unknownAnchor = regexp.MustCompile(`^unknown anchor '(.*)' referenced`)
 	tabIndent     = regexp.MustCompile(`^[ -]*\t`)
+	strangeSpace  = regexp.MustCompile(`^ *(- *)?([\w./-]+:)?\x{a0}`)
 	bareExpansion = regexp.MustCompile(`[{\[,][^"']*\$\{`)
 )
 
@@ -92,6 +93,12 @@ func syntaxError(text string, err error) *Error {
 	if anchor := unknownAnchor.FindStringSubmatch(msg); anchor != nil {
 		at := find(0, func(s string) bool { return strings.Contains(s, "*"+anchor[1]) })
 		return faultf(at, "this alias has no anchor above it\n  define the anchor with & first, or put quotes around a value that starts with *")
+	}
+	if at := find(0, strangeSpace.MatchString); at != 0 {
+		return faultf(at, "this line has a non-breaking space, as text copied from a web page does\n  replace it with a plain one")
+	}
+	if at := find(0, func(s string) bool { return strings.HasPrefix(s, "```") }); at != 0 {
+		return faultf(at, "this line is a Markdown fence, not YAML\n  remove it")
 	}
 	if strings.Contains(msg, "max depth") {
 		return faultf(max(line, 1), "nested deeper than the limit of %d levels", maxDepth)
