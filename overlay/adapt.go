@@ -30,7 +30,7 @@ func (r *render) adapt(path, dir string, content []byte) ([]byte, error) {
 	before, _ := json.Marshal(k) // it has just been decoded from JSON
 	k.Resources, k.Bases = append(k.Resources, k.Bases...), nil
 	k.Images, k.ImageTags = append(k.Images, k.ImageTags...), nil
-	if path == r.root.file && r.verbatim == nil {
+	if r.verbatim == nil { // the base of one overlay may be another that Write has edited
 		k.Images = slices.DeleteFunc(k.Images, r.built.pushedByWrite)
 	}
 	// A base or component copies its images before the root has had its say.

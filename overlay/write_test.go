@@ -112,6 +112,12 @@ func TestAnImageSwappedForAnotherIsNotBuilt(t *testing.T) {
 	equal(t, o.Images(), []string{"mock"})
 }
 
+func TestWriteToABaseLeavesItsOverlaysBuilding(t *testing.T) {
+	dir := tree{"home/kustomization.yaml": resources, "home/a.yaml": deployment("api", "shop/api"), "dev/kustomization.yaml": "resources: [../home]\n"}.write(t)
+	check(t, load(t, dir+"/home").Write(pushed))
+	equal[any](t, at(t, objects(t, load(t, dir+"/dev"), tagged), "api", imagePath), "shop/api:1234567")
+}
+
 func TestWriteRefusesToChangeMore(t *testing.T) {
 	const shared = resources + "images:\n- {name: shop/api, newTag: &tag v1}\n- {name: db, newTag: *tag}\n"
 	dir := tree{"kustomization.yaml": shared, "a.yaml": deployment("api", "shop/api")}.write(t)
