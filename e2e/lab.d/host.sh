@@ -41,13 +41,13 @@ enter() {
     SHIPIT_LAB="$SELF" "${@:2}"
 }
 
-# Coming from outside, forget the caller's own folders, except Go's: the examples compile in the lab.
+# Coming from outside, forget the caller's proxies and own folders, except Go's: the examples compile in the lab.
 KEPT_APART=()
 enter_workstation() {
   init_of workstation >/dev/null || die "the lab is not running; start it with e2e/lab up"
   local go_env
   mapfile -t go_env <"$LAB_STATE/go.env"
-  KEPT_APART=(-u XDG_CACHE_HOME -u XDG_CONFIG_HOME -u XDG_DATA_HOME -u XDG_STATE_HOME
+  KEPT_APART=(-u{http,https,all}_proxy -u{HTTP,HTTPS,ALL}_PROXY -u XDG_CACHE_HOME -u XDG_CONFIG_HOME -u XDG_DATA_HOME -u XDG_STATE_HOME
     GOCACHE="${go_env[0]}" GOMODCACHE="${go_env[1]}" PATH="${go_env[2]}/bin:$PATH")
   join_cgroups hosts
   enter workstation "$@"

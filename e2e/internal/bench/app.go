@@ -97,7 +97,7 @@ func (a *app) checkPage() error {
 	if err != nil {
 		return err
 	}
-	page, err := run("", "curl", "-fsS", "--noproxy", "*", "--retry", "3", "--retry-connrefused", "http://"+address+":8080/")
+	page, err := run("", "curl", "-fsS", "--retry", "3", "--retry-connrefused", "http://"+address+":8080/")
 	if err == nil && page != strings.TrimSpace(string(want)) {
 		return fmt.Errorf("api serves %q, not %q", page, want)
 	}
