@@ -83,7 +83,7 @@ func crashed(c container, events []event) *problem {
 		if end.Reason != "OOMKilled" {
 			p.reason = name + " was killed, most likely for running out of memory"
 		}
-		p.reason += fmt.Sprintf(" (exit code %d, limit %s)", end.ExitCode, limit.String())
+		p.reason += fmt.Sprintf(": exit code %d, limit %s", end.ExitCode, limit.String())
 		p.advice = "raise resources.limits.memory, or make it use less"
 	case end.ExitCode == 0:
 		p.reason = name + " ended with exit code 0 but is meant to keep running"
@@ -93,7 +93,7 @@ func crashed(c container, events []event) *problem {
 		p.advice = "mend what its last lines show and deploy again; `shipit logs` has more"
 	}
 	if p.crashes > 1 {
-		p.reason += ", " + times(p.crashes)
+		p.reason += " (" + times(p.crashes) + ")"
 	}
 	return p
 }

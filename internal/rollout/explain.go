@@ -173,6 +173,8 @@ func describe(events []event) []string {
 	})
 	if len(warnings) > 0 {
 		events = warnings
+	} else {
+		events = events[max(0, len(events)-mostEvents/2):]
 	}
 	var lines []string
 	seen := map[string]bool{}

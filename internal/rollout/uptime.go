@@ -18,10 +18,14 @@ const (
 	// infancy is the age at which the question is put. The kubelet's first look comes 0 to 1 s after
 	// the start, so it has mostly passed already.
 	infancy = 300 * time.Millisecond
-	// logEnds is how long the log of a container that has exited takes to end.
+	// On a busy node both the container's first steps and the news of its exit take longer. How long
+	// the runtime took to start it is the measure of that.
+	infancyInStarts = 3
+	longestInfancy  = 2 * time.Second
+	// logEnds is the least time that the log of a container that has exited gets to end.
 	logEnds = 25 * time.Millisecond
-	// askTimeout keeps a slow kubelet from slowing the deploy.
-	askTimeout = 500 * time.Millisecond
+	// askTimeout is when the kubelet's next look has answered the question anyway.
+	askTimeout = 1500 * time.Millisecond
 	// statusLag is how long the kubelet may take to report an exit.
 	statusLag = 3 * time.Second
 )
@@ -75,9 +79,13 @@ func (u *uptimes) checkContainer(v *verdict, pod *corev1.Pod, c container, s *sn
 	defer u.mu.Unlock()
 	key := runKey{v.creator, v.target.String() + "/" + c.spec.Name}
 	probed := c.spec.ReadinessProbe != nil || c.spec.StartupProbe != nil
+	if u.looks == 1 && v.waiting == "" {
+		u.asked[key] = true // it finished rolling before this wait, which need not cost anything then
+	}
 	if u.ask != nil && !probed && !u.asked[key] && s.now.Sub(since) < statusLag {
-		u.asked[key], u.distrust[id] = true, s.now.Add(infancy+askTimeout)
-		u.ask(pod, c.spec.Name, since.Add(infancy), func(exited bool) {
+		age := min(max(infancy, infancyInStarts*startTook(about(s.events[pod.UID], c.spec.Name))), longestInfancy)
+		u.asked[key], u.distrust[id] = true, s.now.Add(age+askTimeout)
+		u.ask(pod, c.spec.Name, since.Add(age), func(exited bool) {
 			u.mu.Lock()
 			defer u.mu.Unlock()
 			delete(u.distrust, id)
@@ -105,6 +113,15 @@ func (u *uptimes) started(pod *corev1.Pod, c container, s *snapshot) time.Time {
 	return s.now
 }
 
+// startTook is the time between a container's creation and its start, or 0 if they were not seen.
+func startTook(events []event) time.Duration {
+	created, started := latest(events, "Created"), latest(events, "Started")
+	if created == nil || started == nil || created.arrived.IsZero() || started.arrived.IsZero() {
+		return 0
+	}
+	return started.arrived.Sub(created.arrived)
+}
+
 func (v *verdict) hold(reason string) {
 	if v.waiting == "" {
 		v.waiting = reason
@@ -116,12 +133,13 @@ func (c *cluster) hasExited(ctx context.Context, pod *corev1.Pod, container stri
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	options := &corev1.PodLogOptions{Container: container, Follow: true, TailLines: new(int64)}
+	began := time.Now()
 	log, err := c.core.Pods(pod.Namespace).GetLogs(pod.Name, options).Stream(ctx)
 	if err != nil {
 		return false
 	}
 	defer func() { _ = log.Close() }()
-	defer time.AfterFunc(logEnds, cancel).Stop()
+	defer time.AfterFunc(max(logEnds, time.Since(began)), cancel).Stop()
 	const most = 1 << 20
 	text, err := io.ReadAll(io.LimitReader(log, most))
 	// A node that has run out of inotify instances ends every log with a complaint.
