@@ -1,0 +1,97 @@
+package ui
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"io"
+	"strings"
+	"testing"
+	"time"
+	"unicode/utf8"
+)
+
+func equal(t *testing.T, got, want string) {
+	t.Helper()
+	if got != want {
+		t.Errorf("got:\n%s\nwant:\n%s", got, want)
+	}
+}
+
+func TestText(t *testing.T) {
+	for in, want := range map[string]string{
+		`plain "é" 日本 $(x)`:             `plain "é" 日本 $(x)`,
+		"\x1b[1;31mred\x1b[0m\x1b[2J":   "red",
+		"\x1b]0;title\aa\x1b]8;;\x1b\\": "a",
+		"\x1b]52;unfinished":            `\x1b]52;unfinished`,
+		"a\r\nb\tc\rd\b\x1bc":           `a b c d\x08\x1bc`,
+		"\u009b2J\u202e\xff":            `\u009b2J\u202e` + "\ufffd",
+	} {
+		equal(t, Text(in), want)
+	}
+	equal(t, Lines("a\r\n\tb\x1b[A\x00"), "a\n\tb\\x00")
+}
+
+func FuzzText(f *testing.F) {
+	f.Add("\x1b\x1b[0m[2J\u009b日本\xc2", 5)
+	f.Fuzz(func(t *testing.T, s string, room int) {
+		safe := Text(s)
+		if strings.ContainsFunc(safe, dangerous) || !utf8.ValidString(safe) || Text(safe) != safe {
+			t.Errorf("%q became %q", s, safe)
+		}
+		if room > 0 && columns(truncate(safe, room)) > room {
+			t.Errorf("%q does not fit %d columns", truncate(safe, room), room)
+		}
+	})
+}
+
+func TestUnits(t *testing.T) {
+	for n, want := range map[int64]string{0: "0 B", 999: "999 B", 4000: "4 kB", 4240: "4.2 kB", 999_600: "1 MB", 169e6: "169 MB", 1<<63 - 1: "9.2 EB"} {
+		equal(t, Bytes(n), want)
+	}
+	for ms, want := range map[time.Duration]string{40: "40ms", 1240: "1.2s", 9990: "10s", 185e3: "3m5s", 300e3: "5m", 3600e3: "1h"} {
+		equal(t, Duration(ms*time.Millisecond), want)
+	}
+}
+
+func TestMask(t *testing.T) {
+	u := New(io.Discard, Options{})
+	u.Mask("hunter2 &\"x", "abcdef", "defghi", "1", "", "true", "5432", "{\n  a-long-line-of-a-key\n}\n")
+	for in, want := range map[string]string{
+		"is hunter2 &\"x.": "is ***.",
+		base64.StdEncoding.EncodeToString([]byte("hunter2 &\"x")): "***",
+		`"hunter2 &\"x" hunter2+%26%22x`:                          `"***" ***`,
+		"abcdefghi abc\x1b[0mdef":                                 "*** ***",
+		"1/1 true :5432 154321":                                   "1/1 true :*** 154321",
+		"{ a-long-line-of-a-key }":                                "{ *** }",
+	} {
+		equal(t, u.Safe(in), want)
+	}
+}
+
+func TestResults(t *testing.T) {
+	var b strings.Builder
+	var back string
+	const odd = "<\x1b[2J\u009b\u202e\n"
+	if err := JSON(&b, odd); err != nil || json.Unmarshal([]byte(b.String()), &back) != nil || back != odd {
+		t.Errorf("got %q, %v", back, err)
+	}
+	if err := Table(&b, []string{"A", "B"}, [][]string{{"日本", "x\ny"}, {"a", ""}}); err != nil {
+		t.Fatal(err)
+	}
+	for _, after := range []string{"a\nb\n", "a\nc\a\n"} {
+		if err := Diff(&b, "cm", "a\nb\n", after); err != nil {
+			t.Fatal(err)
+		}
+	}
+	equal(t, b.String(), `"<\u001b[2J\u009b\u202e\n"
+A      B
+日本   x y
+a
+--- cm (live)
++++ cm (new)
+@@ -1,2 +1,2 @@
+ a
+-b
++c\x07
+`)
+}
