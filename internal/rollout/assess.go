@@ -16,6 +16,7 @@ type state struct {
 	revision           int64
 	controllerRevision string
 	ready, wanted      int32
+	minReadySeconds    int32
 
 	waiting string   // what has yet to happen; empty when nothing has
 	note    string   // what does not roll, by the workload's own settings

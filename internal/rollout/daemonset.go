@@ -13,7 +13,7 @@ import (
 
 func assessDaemonSet(t Target, set *appsv1.DaemonSet, s *snapshot) state {
 	status := set.Status
-	st := state{wanted: status.DesiredNumberScheduled, creator: set.UID}
+	st := state{wanted: status.DesiredNumberScheduled, creator: set.UID, minReadySeconds: set.Spec.MinReadySeconds}
 	if st.problem = unseen(t, set, &set.Spec.Template, status.ObservedGeneration); st.problem != nil {
 		st.waiting = st.problem.reason
 		return st

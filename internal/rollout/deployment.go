@@ -13,7 +13,7 @@ import (
 )
 
 func assessDeployment(t Target, d *appsv1.Deployment, s *snapshot) state {
-	st := state{wanted: replicas(d.Spec.Replicas)}
+	st := state{wanted: replicas(d.Spec.Replicas), minReadySeconds: d.Spec.MinReadySeconds}
 	if st.problem = unseen(t, d, &d.Spec.Template, d.Status.ObservedGeneration); st.problem != nil {
 		st.waiting = st.problem.reason
 		return st

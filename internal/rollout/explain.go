@@ -169,7 +169,8 @@ func laggard(pods []*corev1.Pod) (*corev1.Pod, string) {
 func describe(events []event) []string {
 	slices.SortStableFunc(events, func(a, b event) int { return a.last().Compare(b.last()) })
 	warnings := slices.DeleteFunc(slices.Clone(events), func(e event) bool {
-		return e.Type != corev1.EventTypeWarning || e.Reason == "MissingClusterDNS"
+		return e.Type != corev1.EventTypeWarning || e.Reason == "MissingClusterDNS" ||
+			strings.Contains(e.Message, "probe errored") // a probe that met a container as it ended
 	})
 	if len(warnings) > 0 {
 		events = warnings

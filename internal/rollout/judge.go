@@ -13,8 +13,10 @@ import (
 const (
 	// excusedCrashes bounds how often a container may crash while it waits for another workload.
 	excusedCrashes = 6
-	// quotaLag is how long a quota goes on counting a pod that is gone.
-	quotaLag = time.Second
+	// repeatAfter is how long a refusal must have stood when it is repeated, to be believed.
+	repeatAfter = 2 * time.Second
+	// roomLag is how long a quota, on a busy control plane, goes on counting a pod that is gone.
+	roomLag = 15 * time.Second
 )
 
 // verdict is a workload's state, with its pods inspected.
@@ -47,8 +49,11 @@ func (v *verdict) starting() bool {
 }
 
 // makingRoom is true for a rollout that will end old pods without help.
-func (v *verdict) makingRoom() bool {
-	return v.old > 0 && slices.ContainsFunc(v.pods, func(p *corev1.Pod) bool { return p.Spec.NodeName != "" && !podReady(p) })
+func (v *verdict) makingRoom(now time.Time) bool {
+	minReady := time.Duration(v.minReadySeconds) * time.Second
+	return v.old > 0 && slices.ContainsFunc(v.pods, func(p *corev1.Pod) bool {
+		return p.Spec.NodeName != "" && (!podReady(p) || now.Sub(podCondition(p, corev1.PodReady).LastTransitionTime.Time) < minReady)
+	})
 }
 
 // examine is the pure part of a verdict.
@@ -100,6 +105,7 @@ type history struct {
 	since     time.Time
 	look      int  // the last one that saw it
 	inherited bool // it was there when the wait began
+	roomCame  bool
 }
 
 type runKey struct {
@@ -127,7 +133,7 @@ func (j *judge) decide(verdicts []*verdict, s *snapshot) {
 	for _, v := range verdicts {
 		starting += btoi(v.starting())
 		jobs += btoi(v.runningJob())
-		room = room || v.makingRoom()
+		room = room || v.makingRoom(s.now)
 	}
 	j.looks++
 	for _, v := range verdicts {
@@ -219,14 +225,17 @@ func (j *judge) pastHope(v *verdict, p *problem, around circumstances, s *snapsh
 		}
 	case causeUnschedulable, causeQuota:
 		if around.roomComing {
-			h.since = s.now
+			h.since, h.roomCame = s.now, true
+		}
+		if h.roomCame && p.cause == causeQuota {
+			grace = roomLag
 		}
 	}
 	lasted := s.now.Sub(h.since)
 	if p.cause == causeRefused || p.cause == causeQuota {
 		// A refusal stays on record after its cause is gone, so it counts when it is repeated. Events
 		// are rate-limited, and one that is known to be from this deploy has to do when none follows.
-		if p.repeated.Sub(h.since) >= max(grace, quotaLag) {
+		if p.repeated.Sub(h.since) >= max(grace, repeatAfter) {
 			return true
 		}
 		return (!h.inherited && s.noEvents || !p.repeated.IsZero()) && lasted >= oneRetry+grace

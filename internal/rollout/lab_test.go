@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"strings"
 	"sync"
@@ -81,6 +82,8 @@ type listener struct {
 }
 
 func (l listener) Workload(w progress.Workload) { l.Note(w.Detail) }
+
+func (l listener) Warn(text string) { l.Note(text) }
 
 func (l listener) Note(text string) {
 	l.lab.saidMu.Lock()
@@ -244,4 +247,40 @@ func (l *lab) check(t Target) Result {
 
 func (l *lab) pods() []corev1.Pod {
 	return must(l.core.Pods(l.ns).List(l.Context(), metav1.ListOptions{}))(l.T).Items
+}
+
+// link is a client whose connections to the API server can be cut.
+type link struct {
+	client *http.Client
+
+	mu    sync.Mutex
+	down  bool
+	conns []net.Conn
+}
+
+func (l *lab) breakableLink() *link {
+	k, cfg := &link{}, rest.CopyConfig(l.cfg)
+	cfg.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		if k.down {
+			return nil, errors.New("the link is down")
+		}
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		if err == nil {
+			k.conns = append(k.conns, conn)
+		}
+		return conn, err
+	}
+	k.client = must(rest.HTTPClientFor(cfg))(l.T)
+	return k
+}
+
+func (k *link) set(up bool) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for _, conn := range k.conns {
+		_ = conn.Close()
+	}
+	k.down, k.conns = !up, nil
 }

@@ -106,7 +106,7 @@ func unscheduled(pod *corev1.Pod, events []event) *problem {
 		// Claims are matched with existing volumes every 15 s.
 		if e := latest(events, "FailedBinding", "ProvisioningFailed", "ExternalProvisioning", "Provisioning"); e != nil &&
 			(e.Reason == "FailedBinding" || strings.HasSuffix(e.Message, "not found")) {
-			p.grace, p.reason = oneRetry, p.reason+": "+e.Message
+			p.grace, p.reason = oneRetry, "its pod's volume claim is unbound: "+e.Message
 		}
 	case containsAny(message, "persistentvolumeclaim", "persistent volumes"):
 		p.grace, p.advice = oneRetry, "make the claim, and a volume or StorageClass that can serve it"

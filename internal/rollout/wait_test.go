@@ -117,6 +117,25 @@ func TestRollouts(t *testing.T) {
 			})
 			contains(l.T, l.succeeds(brief).Detail, "completed")
 		},
+		"the API server is out of reach for a while": func(l *lab) {
+			link := l.breakableLink()
+			d := l.deployment("api", serve)
+			ended := make(chan error, 1)
+			l.patch(d, `{"spec":{"template":{"spec":{"schedulingGates":[{"name":"held"}]}}}}`)
+			go func() {
+				_, err := Wait(l.Context(), l.cfg, link.client, []Target{{Kind: d.Kind, Namespace: l.ns, Name: d.Name, Generation: 2}},
+					Options{Timeout: patience, Report: listener{lab: l}})
+				ended <- err
+			}()
+			l.eventually("the wait", func() bool { return strings.Contains(l.heard(), "not ready") })
+			link.set(false)
+			l.patch(d, `{"spec":{"template":{"spec":{"schedulingGates":null}}}}`)
+			l.eventually("a warning", func() bool { return strings.Contains(l.heard(), "lost the API server") })
+			link.set(true)
+			if err := <-ended; err != nil {
+				l.Error(err)
+			}
+		},
 		"one early crash": func(l *lab) {
 			l.succeeds(l.deployment("api", "[ -e /scratch/ran ] || { : >/scratch/ran; exit 1; }; : >/scratch/up; "+serve, probed("[ -e /scratch/up ]")))
 			if n := l.pods()[0].Status.ContainerStatuses[0].RestartCount; n != 1 {
