@@ -147,11 +147,12 @@ func TestInterruptedImportResumes(t *testing.T) {
 
 func TestAbandonedImportExpires(t *testing.T) {
 	eachVersion(t, func(t *testing.T, m *nodetest.Machine, store nodetest.Store) {
-		node := connect(t, m, importer.Options{Owner: "a", LeaseTime: 3 * time.Second})
+		node := connect(t, m, importer.Options{Owner: "a", LeaseTime: 5 * time.Second})
 		first, second := store.Random(t, 100), store.Random(t, 4<<20)
 		stopped := errors.New("stopped")
 		must(t, node.Stage(t.Context(), store.Image(t, first).Descriptor, store, nil))
-		if _, err := node.Preload(t.Context(), second.Descriptor, tripwire{store, second.Descriptor, 2 << 20, func() error { return stopped }}); !errors.Is(err, stopped) {
+		source := tripwire{store, second.Descriptor, 2 << 20, func() error { return stopped }}
+		if err := node.Stage(t.Context(), store.Image(t, second).Descriptor, source, nil); !errors.Is(err, stopped) {
 			t.Fatal(err)
 		}
 		must(t, node.Close())
@@ -219,6 +220,18 @@ func TestPreloadedLayerIsSentOnce(t *testing.T) {
 	node.wantUsable(t, "app:1", image)
 	if sent := node.written.Load(); sent > layer.Size+100<<10 {
 		t.Errorf("sent %d bytes for a layer of %d", sent, layer.Size)
+	}
+
+	upper, fresh := store.Random(t, 100), store.Random(t, 100)
+	must(t, node.Tag(t.Context(), "app:2", store.Image(t, layer, upper).Descriptor, store))
+	m.Ctr("content", "rm", upper.Digest.String())
+	for _, c := range []struct {
+		layer nodetest.Layer
+		want  int64
+	}{{upper, 0}, {fresh, fresh.Size}} {
+		if sent, err := node.Preload(t.Context(), c.layer.Descriptor, store); sent != c.want || err != nil {
+			t.Errorf("Preload = %d, %v; want %d", sent, err, c.want)
+		}
 	}
 }
 

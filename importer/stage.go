@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"sync"
 
 	contentapi "github.com/containerd/containerd/api/services/content/v1"
 	diffapi "github.com/containerd/containerd/api/services/diff/v1"
@@ -51,32 +50,6 @@ func (n *Node) Stage(ctx context.Context, image ocispec.Descriptor, from content
 	defer n.hold.using.RUnlock()
 	m := &meter{report: progress}
 	return n.link.do(ctx, func(c *client) error { return n.stage(ctx, c, img, from, m) })
-}
-
-// Preload sends one layer ahead of Stage, while the rest of its image is still being built, and
-// returns the bytes sent. A layer alone does not say which snapshot it makes, so unlike Stage it
-// sends one that the node holds only in unpacked form.
-func (n *Node) Preload(ctx context.Context, blob ocispec.Descriptor, from content.Provider) (sent int64, err error) {
-	n.hold.using.RLock()
-	defer n.hold.using.RUnlock()
-	m := &meter{}
-	err = n.link.do(ctx, func(c *client) error {
-		if has, err := hasBlob(ctx, c, blob.Digest); has || err != nil {
-			return err
-		}
-		done, err := n.disk.Admit(ctx, from, []ocispec.Descriptor{blob}, nil)
-		if err != nil {
-			return err
-		}
-		defer done()
-		l, err := n.lease(ctx, c)
-		if err != nil {
-			return err
-		}
-		n.hold.track(true, blob.Digest)
-		return n.put(ctx, c, l, upload{blob: blob, from: from, missing: true, meter: m})
-	})
-	return m.sent, err
 }
 
 func (n *Node) resolve(ctx context.Context, image ocispec.Descriptor, from content.Provider) (nodeimage.Image, error) {
@@ -286,38 +259,4 @@ func (n *Node) unpack(ctx context.Context, c *client, l *lease, layer nodeimage.
 		return l.add(ctx, c, "snapshots/"+snapshotter, layer.ChainID)
 	}
 	return err
-}
-
-// meter adds up the bytes that one call sends.
-type meter struct {
-	report func(sent, total int64)
-
-	mu   sync.Mutex
-	sent int64
-	left map[digest.Digest]int64
-}
-
-func (m *meter) expect(blobs []ocispec.Descriptor) {
-	m.mu.Lock()
-	m.left = map[digest.Digest]int64{}
-	for _, blob := range blobs {
-		m.left[blob.Digest] = blob.Size
-	}
-	m.mu.Unlock()
-	m.advance("", 0, 0)
-}
-
-// advance notes that more bytes of a blob were sent, and how many remain.
-func (m *meter) advance(blob digest.Digest, sent, left int64) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.sent += sent; m.report == nil {
-		return
-	}
-	m.left[blob] = left
-	total := m.sent
-	for _, bytes := range m.left {
-		total += bytes
-	}
-	m.report(m.sent, total)
 }

@@ -8,7 +8,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"os"
 	"os/exec"
 	"testing"
 
@@ -37,13 +36,26 @@ func engine(t *testing.T, method, path string, body []byte) {
 	}
 }
 
-// The nodes imitate kind's, which has a relay, and k3d's, which has only busybox and ctr: each is a
-// container that has a real containerd's socket. Other tests replace the engine, hence the name.
+// Other tests replace the engine, hence the name.
 func TestDisruptViaDocker(t *testing.T) {
 	labtest.Disruptive(t)
+	viaDocker(t, "kind-"+unique(), "kind://docker/test/", "buildctl")
+}
+
+// A k3d node has only busybox and ctr.
+func TestSoakViaDockerWithCtr(t *testing.T) {
+	labtest.Soak(t)
+	viaDocker(t, "k3d-"+unique(), "k3s://", "ctr")
+}
+
+// viaDocker imitates a node with a container that has one tool and a real containerd's socket.
+func viaDocker(t *testing.T, name, provider, toolName string) {
 	t.Setenv("DOCKER_HOST", "unix://"+dockerSocket)
-	if _, err := os.Stat("/run/docker.pid"); err != nil {
+	if running, err := net.Dial("unix", dockerSocket); err == nil {
+		must(t, running.Close())
+	} else {
 		nodetest.Output(t, exec.Command(labtest.Script(), "docker", "debian"))
+		t.Cleanup(func() { nodetest.Output(t, exec.Command(labtest.Script(), "docker", "off")) })
 	}
 	var root bytes.Buffer
 	archive, busybox := tar.NewWriter(&root), program(t, "busybox")
@@ -55,27 +67,22 @@ func TestDisruptViaDocker(t *testing.T) {
 	engine(t, "POST", "/images/create?fromSrc=-&repo="+image, root.Bytes())
 	t.Cleanup(func() { engine(t, "DELETE", "/images/"+image, nil) })
 
-	for _, c := range []struct{ name, provider, tool string }{{"kind", "kind://docker/test/", "buildctl"}, {"k3d", "k3s://", "ctr"}} {
-		t.Run(c.name, func(t *testing.T) {
-			t.Parallel()
-			m, name := nodetest.NewNode(t, "2.4"), c.name+"-"+unique()
-			tool, err := exec.LookPath(c.tool)
-			must(t, err)
-			container, err := json.Marshal(map[string]any{"Image": image, "Cmd": []string{"/bin/sh", "-c", "sleep 600"}, "HostConfig": map[string]any{
-				"NetworkMode": "none", "Binds": []string{m.Dir + "/socket:/run/containerd", tool + ":/bin/" + c.tool + ":ro"},
-			}})
-			must(t, err)
-			engine(t, "POST", "/containers/create?name="+name, container)
-			t.Cleanup(func() { engine(t, "DELETE", "/containers/"+name+"?force=true", nil) })
-			engine(t, "POST", "/containers/"+name+"/start", nil)
+	m := nodetest.NewNode(t, "2.4")
+	tool, err := exec.LookPath(toolName)
+	must(t, err)
+	container, err := json.Marshal(map[string]any{"Image": image, "Cmd": []string{"/bin/sh", "-c", "sleep 600"}, "HostConfig": map[string]any{
+		"NetworkMode": "none", "Binds": []string{m.Dir + "/socket:/run/containerd", tool + ":/bin/" + toolName + ":ro"},
+	}})
+	must(t, err)
+	engine(t, "POST", "/containers/create?name="+name, container)
+	t.Cleanup(func() { engine(t, "DELETE", "/containers/"+name+"?force=true", nil) })
+	engine(t, "POST", "/containers/"+name+"/start", nil)
 
-			tg := target{opts: fleet.Options{Owner: unique(), CacheDir: t.TempDir()}, node: nodeObject(name, ""), ctr: m.Ctr}
-			tg.node.Spec.ProviderID = c.provider + name
-			suite(t, tg, "docker exec "+name+", "+c.tool)
+	tg := target{opts: fleet.Options{Owner: unique(), CacheDir: t.TempDir()}, node: nodeObject(name, ""), ctr: m.Ctr}
+	tg.node.Spec.ProviderID = provider + name
+	suite(t, tg, "docker exec "+name+", "+toolName)
 
-			tg.node.Name += "-absent"
-			_, err = tg.tryReach(t)
-			wantError(t, err, "No such container", "set `via`")
-		})
-	}
+	tg.node.Name += "-absent"
+	_, err = tg.tryReach(t)
+	wantError(t, err, "No such container", "set `via`")
 }

@@ -45,6 +45,8 @@ type Fleet struct {
 	opts     Options
 	reaching chan struct{}
 	sending  chan struct{}
+	hashing  chan struct{}
+	diffIDs  sync.Map
 	terminal sync.Mutex // one question at a time
 
 	mu      sync.Mutex
@@ -67,6 +69,7 @@ func New(opts Options) *Fleet {
 		opts:     opts,
 		reaching: make(chan struct{}, maxReaching),
 		sending:  make(chan struct{}, maxSending),
+		hashing:  make(chan struct{}, 2),
 		entries:  map[string]*entry{},
 	}
 }

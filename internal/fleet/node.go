@@ -3,6 +3,7 @@ package fleet
 import (
 	"context"
 	"fmt"
+	"sync"
 
 	"github.com/containerd/containerd/v2/core/content"
 	"github.com/containerd/platforms"
@@ -11,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/shipit-k8s/shipit/importer"
+	"github.com/shipit-k8s/shipit/internal/nodeimage"
 	"github.com/shipit-k8s/shipit/internal/placement"
 )
 
@@ -69,6 +71,15 @@ func (n *Node) Missing(ctx context.Context, image ocispec.Descriptor, from conte
 
 // Preload sends one layer ahead of Stage.
 func (n *Node) Preload(ctx context.Context, blob ocispec.Descriptor, from content.Provider) (sent int64, err error) {
+	if n.way.Ctr != nil {
+		return 0, nil
+	}
+	// Worked out here, once for all nodes.
+	diffID, err := n.route.fleet.diffID(ctx, blob, from)
+	if err != nil {
+		return 0, err
+	}
+	blob.Annotations = map[string]string{nodeimage.AnnotationDiffID: diffID.String()}
 	leave, err := enter(ctx, n.route.fleet.sending)
 	if err != nil {
 		return 0, err
@@ -76,6 +87,23 @@ func (n *Node) Preload(ctx context.Context, blob ocispec.Descriptor, from conten
 	defer leave()
 	sent, err = n.store.Preload(ctx, blob, from)
 	return sent, n.named(err)
+}
+
+// diffID decompresses two layers at a time at most, as each takes megabytes of memory.
+func (f *Fleet) diffID(ctx context.Context, layer ocispec.Descriptor, from content.Provider) (digest.Digest, error) {
+	compute, _ := f.diffIDs.LoadOrStore(layer.Digest, sync.OnceValues(func() (digest.Digest, error) {
+		leave, err := enter(ctx, f.hashing)
+		if err != nil {
+			return "", err
+		}
+		defer leave()
+		return nodeimage.DiffID(ctx, from, layer)
+	}))
+	id, err := compute.(func() (digest.Digest, error))()
+	if err != nil {
+		f.diffIDs.Delete(layer.Digest)
+	}
+	return id, err
 }
 
 // Stage sends and unpacks what the node lacks of an image.

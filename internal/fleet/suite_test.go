@@ -177,6 +177,9 @@ func suite(t *testing.T, tg target, way string) {
 
 	t.Log("a layer that the node has only unpacked is not sent, or even read")
 	tg.ctr("content", "rm", base.Digest.String())
+	if sent, err := n.Preload(ctx, base.Descriptor, store); sent != 0 || err != nil {
+		t.Fatalf("Preload = %d, %v", sent, err)
+	}
 	must(t, os.Remove(store.Path(base.Descriptor)))
 	topC := store.Random(t, 100)
 	c := store.Image(t, base, topC)

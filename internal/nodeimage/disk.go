@@ -1,9 +1,6 @@
 package nodeimage
 
 import (
-	"bufio"
-	"bytes"
-	"compress/gzip"
 	"context"
 	"fmt"
 	"io"
@@ -12,7 +9,6 @@ import (
 
 	"github.com/containerd/containerd/v2/core/content"
 	"github.com/docker/go-units"
-	"github.com/klauspost/compress/zstd"
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 )
@@ -91,7 +87,7 @@ func (g *Guard) Admit(ctx context.Context, from content.Provider, blobs []ocispe
 	for _, layer := range layers {
 		size := layer.Blob.Size * usualRatio
 		if tight {
-			if exact, err := unpackedSize(ctx, from, layer.Blob); err == nil {
+			if exact, err := decompress(ctx, io.Discard, from, layer.Blob); err == nil {
 				size = exact
 			}
 		}
@@ -149,39 +145,4 @@ func (g *Guard) refusal(need int64) error {
 	}
 	return fmt.Errorf("%w: the import needs %s, %s of %s is free%s\n  free some space on the node, or lower `keep`",
 		ErrDiskFull, size(need), size(g.space.Free), size(g.space.Total), evictions)
-}
-
-func unpackedSize(ctx context.Context, from content.Provider, blob ocispec.Descriptor) (int64, error) {
-	source, err := Open(ctx, from, blob)
-	if err != nil {
-		return 0, err
-	}
-	defer func() { _ = source.Close() }()
-	r := bufio.NewReaderSize(io.NewSectionReader(source, 0, blob.Size), 1<<20)
-	var tar io.Reader
-	switch magic, _ := r.Peek(4); {
-	case bytes.HasPrefix(magic, []byte{0x1f, 0x8b}):
-		if tar, err = gzip.NewReader(r); err != nil {
-			return 0, err
-		}
-	case bytes.Equal(magic, []byte{0x28, 0xb5, 0x2f, 0xfd}):
-		decoder, err := zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true))
-		if err != nil {
-			return 0, err
-		}
-		defer decoder.Close()
-		tar = decoder
-	default:
-		return blob.Size, nil
-	}
-	var total int64
-	for ctx.Err() == nil {
-		n, err := io.CopyN(io.Discard, tar, 16<<20)
-		if total += n; err == io.EOF {
-			return total, nil
-		} else if err != nil {
-			return 0, err
-		}
-	}
-	return 0, ctx.Err()
 }

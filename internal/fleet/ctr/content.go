@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/containerd/containerd/v2/core/content"
@@ -23,6 +24,13 @@ func (p provider) ReaderAt(ctx context.Context, desc ocispec.Descriptor) (conten
 	if err := desc.Digest.Validate(); err != nil {
 		return nil, err
 	}
+	if desc.Size <= 1<<20 { // one run instead of two
+		data, err := p.node.run(ctx, "content", "get", desc.Digest.String())
+		if err != nil {
+			return nil, err
+		}
+		return smallBlob{strings.NewReader(data)}, nil
+	}
 	stored, err := p.node.stored(ctx, desc)
 	if err != nil {
 		return nil, err
@@ -32,6 +40,10 @@ func (p provider) ReaderAt(ctx context.Context, desc ocispec.Descriptor) (conten
 	}
 	return &blobReader{ctx: ctx, node: p.node, desc: desc}, nil
 }
+
+type smallBlob struct{ *strings.Reader }
+
+func (smallBlob) Close() error { return nil }
 
 type blobReader struct {
 	ctx  context.Context

@@ -2,10 +2,11 @@
 read -r pid _ </proc/self/stat
 mount -t proc none /proc
 mount -t tmpfs none /run
-mkdir "$DIR/lib" "$DIR/socket" /run/containerd /run/etc /run/etc.work /run/home
+mkdir "$DIR/lib" "$DIR/socket" /run/containerd /run/home
 mount --bind "$DIR/lib" /var/lib
 mount --bind "$DIR/socket" /run/containerd
-mount -t overlay none -o lowerdir=/etc,upperdir=/run/etc,workdir=/run/etc.work /etc
+cp -a /etc /run/etc
+mount --bind /run/etc /etc
 mount -t tmpfs -o mode=755 none /usr/local/bin
 touch /usr/local/bin/ctr
 mount --bind "$CTR" /usr/local/bin/ctr
