@@ -52,6 +52,18 @@ func (g git) as(uid, gid uint32) git {
 	return g.with("HOME="+account.HomeDir, "USER="+account.Username)
 }
 
+// scratchFolder makes a temporary folder that git can write to.
+func (g git) scratchFolder() (string, error) {
+	if g.user == nil {
+		return os.MkdirTemp("", "shipit-index-")
+	}
+	dir, err := os.MkdirTemp("/tmp", "shipit-index-") // root's TMPDIR may be private
+	if err != nil {
+		return "", err
+	}
+	return dir, os.Chown(dir, int(g.user.Uid), int(g.user.Gid))
+}
+
 // login names the person at the keyboard when git does not.
 func login() string {
 	name := os.Getenv("SUDO_USER")

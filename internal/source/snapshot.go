@@ -55,15 +55,10 @@ func (r *Repo) snapshot(ctx context.Context, parent string, exclude []string) (s
 		})
 	}
 
-	scratch, err := os.MkdirTemp("", "shipit-index-")
+	scratch, err := r.git.scratchFolder()
+	defer func() { _ = os.RemoveAll(scratch) }()
 	if err != nil {
 		return "", err
-	}
-	defer func() { _ = os.RemoveAll(scratch) }()
-	if user := r.git.user; user != nil {
-		if err := os.Chown(scratch, int(user.Uid), int(user.Gid)); err != nil {
-			return "", err
-		}
 	}
 	index := r.git.with("GIT_INDEX_FILE=" + filepath.Join(scratch, "index")).with(snapshotIdentity...)
 	if _, err := index.run(ctx, nil, "read-tree", cmp.Or(parent, "--empty")); err != nil {
