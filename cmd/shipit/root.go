@@ -17,6 +17,8 @@ import (
 	"github.com/shipit-k8s/shipit/internal/ui"
 )
 
+const fileUsage = "the deploy.yaml (default: found from this folder up)"
+
 // cli is what all commands share.
 type cli struct {
 	stdin          io.Reader
@@ -41,8 +43,8 @@ func (c *cli) root() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "shipit",
 		Short: "Deploy to your own Kubernetes cluster, with no registry",
-		Long: "shipit reads deploy.yaml, builds the images, imports them into the nodes' containerd,\n" +
-			"and applies the manifests. Each deploy is one revision that says what it is.",
+		Long: "shipit reads deploy.yaml, builds the images, imports them into the nodes'\n" +
+			"containerd, and applies the manifests. Each deploy is one revision that says\nwhat it is.",
 		Example:       "  shipit init       write a deploy.yaml\n  shipit up         deploy\n  shipit rollback   go back",
 		Version:       currentVersion().Version,
 		SilenceErrors: true,
@@ -51,21 +53,21 @@ func (c *cli) root() *cobra.Command {
 	root.SetIn(c.stdin)
 	root.SetOut(c.stdout)
 	root.SetErr(c.stderr)
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w\n  see `%s --help`", err, cmd.CommandPath())
-	})
 	flags := root.PersistentFlags()
-	flags.StringVarP(&c.opts.File, "file", "f", "", "the deploy.yaml (default: found from this folder up)")
+	flags.StringVarP(&c.opts.File, "file", "f", "", fileUsage)
 	flags.StringVarP(&c.opts.Environment, "env", "e", "", "an environment of deploy.yaml")
 	flags.StringVar(&c.opts.Kubeconfig, "kubeconfig", "", "the kubeconfig file")
 	flags.StringVar(&c.opts.Context, "context", "", "the kubeconfig's context")
 	flags.StringVarP(&c.opts.Namespace, "namespace", "n", "", "for the records, and objects that name none")
 	flags.StringVarP(&c.output, "output", "o", "text", "text or json")
 	flags.BoolVarP(&c.verbose, "verbose", "v", false, "show build logs and the time of each phase")
-	root.AddCommand(
-		c.up(), c.diff(), c.render(), c.build(), c.status(), c.history(), c.show(), c.rollback(),
-		c.run(), c.down(), c.version(),
-	)
+	cobra.EnableCommandSorting = false
+	addGroup(root, "Deploy:", c.up(), c.diff(), c.rollback(), c.run(), c.down())
+	addGroup(root, "Look:", c.status(), c.logs(), c.history(), c.show(), c.render(), c.build())
+	addGroup(root, "Set up:", c.init(), c.doctor(), c.completion(), c.version())
+	root.SetHelpCommandGroupID("Set up:")
+	c.addCompletions(root)
+	c.explainUsage(root)
 	return root
 }
 

@@ -18,12 +18,14 @@ const untouched = "nothing that runs has been changed; run the command again to 
 
 func (c *cli) up() *cobra.Command {
 	var opts deploy.UpOptions
+	var watch bool
 	cmd := &cobra.Command{
 		Use:   "up [ENV]",
 		Short: "Build, import, apply, and wait until it runs",
 		Example: "  shipit up\n" +
 			"  shipit up dev -m 'Try the new cache'\n" +
-			"  shipit up --atomic --timeout 2m",
+			"  shipit up --atomic --timeout 2m\n" +
+			"  shipit up dev --watch",
 		Args: cobra.MaximumNArgs(1),
 	}
 	cmd.RunE = c.environmentAction(func(ctx context.Context) error {
@@ -31,6 +33,9 @@ func (c *cli) up() *cobra.Command {
 			return err
 		}
 		opts.Message, c.ifInterrupted = message(opts.Message), untouched
+		if watch {
+			return c.watch(ctx, opts)
+		}
 		return c.printResult(deploy.Up(ctx, c.opts, opts))
 	})
 	messageFlag(cmd, &opts.Message)
@@ -38,6 +43,7 @@ func (c *cli) up() *cobra.Command {
 	rebuildFlag(cmd, &opts.Rebuild)
 	cmd.Flags().BoolVar(&opts.Write, "write", false, "afterwards, write the tags into the overlay's kustomization")
 	cmd.Flags().BoolVar(&opts.Atomic, "atomic", false, "if it fails, go back to the last healthy release")
+	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "deploy again at each save, and show the pods' logs")
 	return cmd
 }
 

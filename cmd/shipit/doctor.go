@@ -1,0 +1,73 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/shipit-k8s/shipit/internal/deploy"
+	"github.com/shipit-k8s/shipit/internal/ui"
+)
+
+func (c *cli) doctor() *cobra.Command {
+	return &cobra.Command{
+		Use:   "doctor [ENV]",
+		Short: "Check the cluster, the builder and each node",
+		Long: "Checks all that up needs, and says how to mend each failure. It builds nothing,\n" +
+			"runs no hook, and leaves nothing in the cluster.",
+		Example: "  shipit doctor\n  shipit doctor dev -o json",
+		Args:    cobra.MaximumNArgs(1),
+		RunE: c.environmentAction(func(ctx context.Context) error {
+			node := ""
+			checkup, err := deploy.Doctor(ctx, c.opts, func(f deploy.Finding) {
+				if c.output == "json" {
+					return
+				}
+				_ = c.print(nil, func(p *page) { // the last write reports a broken output
+					if f.Node != node {
+						p.line("\n%s", p.Bold(ui.Text(f.Node)))
+					}
+					node = f.Node
+					writeFinding(p, f, widthOf(c.stdout))
+				})
+			})
+			if err != nil {
+				return err
+			}
+			switch err := c.print(checkup, func(p *page) { writeVerdict(p, checkup) }); {
+			case err != nil || checkup.OK:
+				return err
+			case checkup.Invalid:
+				return exitStatus(exitUsage)
+			}
+			return exitStatus(exitFailed)
+		}),
+	}
+}
+
+func writeFinding(p *page, f deploy.Finding, width int) {
+	style := map[deploy.Verdict]func(string) string{deploy.Passed: p.Green, deploy.Warned: p.Yellow, deploy.Failed: p.Red, deploy.Skipped: p.Dim}[f.Status]
+	label := fmt.Sprintf("%-8s %-12s ", f.Status, f.Check)
+	p.line("%s", strings.Replace(hanging(label, ui.Lines(f.Detail), width), string(f.Status), style(string(f.Status)), 1))
+	if f.Mend != "" {
+		p.line("%s", hanging(fmt.Sprintf("%*s", len(label), "mend: "), ui.Lines(f.Mend), width))
+	}
+}
+
+func writeVerdict(p *page, checkup *deploy.Checkup) {
+	count := map[deploy.Verdict]int{}
+	for _, f := range checkup.Findings {
+		count[f.Status]++
+	}
+	warnings := ""
+	if count[deploy.Warned] > 0 {
+		warnings = ", with " + plural(count[deploy.Warned], "warning")
+	}
+	if checkup.OK {
+		p.line("\n%s%s", p.Green("ready for `shipit up`"), warnings)
+	} else {
+		p.line("\n%s%s", p.Red(plural(count[deploy.Failed], "check")+" failed"), warnings)
+	}
+}

@@ -1,0 +1,69 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/shipit-k8s/shipit/internal/deploy"
+	"github.com/shipit-k8s/shipit/internal/ui"
+)
+
+// watch is `up --watch`.
+func (c *cli) watch(ctx context.Context, opts deploy.UpOptions) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	colors := ui.Colors(c.stderr)
+	return deploy.Watch(ctx, c.opts, opts, deploy.WatchEvents{
+		Changed: func(names []string) {
+			c.ifInterrupted = untouched
+			c.console().Close()
+			c.say(colors.Bold(time.Now().Format(time.TimeOnly)) + " " + ui.Text(changeSummary(names)) + "\n")
+		},
+		Deployed: func(result *deploy.Result, err error) {
+			if c.promptInterrupted.Load() {
+				stop()
+				return
+			}
+			c.reportRound(result, err)
+		},
+		Waiting: func() {
+			c.ifInterrupted = ""
+			c.say(colors.Dim("watching for changes; Ctrl-C stops") + "\n")
+		},
+	})
+}
+
+func (c *cli) reportRound(result *deploy.Result, failure error) {
+	c.console().Close()
+	var err error
+	if c.output != "json" {
+		err = c.printResult(result, failure)
+	} else if err = failure; result != nil {
+		err = errors.Join(failure, c.printJSONLine(result))
+	}
+	stopped, recorded := errors.AsType[*deploy.Stopped](err)
+	switch {
+	case errors.Is(err, deploy.ErrSuperseded):
+		c.say("not waiting for this rollout: " + deploy.ErrSuperseded.Error())
+	case recorded && stopped.Undone == "" && stopped.Applied: // the usual advice is to run `up` again
+		c.reportError(stopped.Err)
+		c.say(fmt.Sprintf("\nrelease %d failed, and stays applied until the next save", stopped.Release))
+	case err != nil:
+		c.reportError(err)
+	}
+	c.say("")
+}
+
+func changeSummary(names []string) string {
+	const shown = 3
+	switch {
+	case len(names) == 0:
+		return "the manifests changed"
+	case len(names) > shown:
+		return fmt.Sprintf("changed: %s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+	}
+	return "changed: " + strings.Join(names, ", ")
+}
