@@ -34,6 +34,14 @@ func (m *memo[K, V]) get(key K, compute func() (V, error)) (V, error) {
 	return entry()
 }
 
+// has reports whether a value has been computed without error.
+func (m *memo[K, V]) has(key K) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	_, ok := m.done[key]
+	return ok
+}
+
 // values are those that have been computed without error.
 func (m *memo[K, V]) values() []V {
 	m.mu.Lock()

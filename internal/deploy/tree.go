@@ -19,6 +19,9 @@ import (
 // errMoved means that the source changed while it was being read, so no tag or snapshot would be true of it.
 var errMoved = errors.New("changed during the build")
 
+// errTouched is errMoved for files that are as they were. The build may have seen them in between.
+var errTouched = fmt.Errorf("%w, and changed back", errMoved)
+
 func movedError(what string) error { return fmt.Errorf("%s %w", what, errMoved) }
 
 // state is git's view of the tree, less the edits of --write, which dirty nothing.

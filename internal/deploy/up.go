@@ -32,10 +32,14 @@ func Up(ctx context.Context, opts Options, up UpOptions) (*Result, error) {
 
 // steadily starts over when the source changes during a build.
 func steadily[T any](ctx context.Context, opts Options, do func(*App) (*T, error)) (*T, error) {
+	prepared := false
 	for attempt := 1; ; attempt++ {
 		a, err := Open(ctx, opts)
 		if err != nil {
 			return nil, err
+		}
+		if prepared { // or simultaneous deploys from one folder would keep touching each other's files
+			a.Config.Hooks.Prepare = nil
 		}
 		result, err := do(a)
 		if !errors.Is(err, errMoved) {
@@ -44,6 +48,7 @@ func steadily[T any](ctx context.Context, opts Options, do func(*App) (*T, error
 		if attempt == buildAttempts {
 			return nil, fmt.Errorf("%w, in each of %d tries\n  stop what keeps writing there, or leave it out with .dockerignore", err, attempt)
 		}
+		prepared = errors.Is(err, errTouched)
 		opts.Console.Note(err.Error() + ": starting over")
 	}
 }

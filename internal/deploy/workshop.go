@@ -2,6 +2,7 @@ package deploy
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -112,6 +113,9 @@ func (w *workshop) checkSteady(ctx context.Context) error {
 		}
 		if err != nil || now.Hash != in.own.Hash {
 			return movedError("the source of " + in.spec.Name)
+		}
+		if w.built.has(jobOf(in.spec.Name, in.spec.Platforms)) && !now.Same(in.own) {
+			return fmt.Errorf("the source of %s %w", in.spec.Name, errTouched)
 		}
 		return nil
 	})
