@@ -119,6 +119,21 @@ func TestViaPod(t *testing.T) {
 	}
 }
 
+func TestWayIsRemembered(t *testing.T) {
+	t.Parallel()
+	for _, name := range []string{"node1", "node2"} {
+		tg, _ := clusterNode(t, name)
+		var written []string
+		for range 2 {
+			tg.reach(t)
+			written = append(written, nodetest.Output(t, exec.Command("grep", "-rh", "found", tg.opts.CacheDir)))
+		}
+		if written[0] != written[1] {
+			t.Errorf("%s was searched again:\n%s%s", name, written[0], written[1])
+		}
+	}
+}
+
 func TestViaPodWithoutItsImage(t *testing.T) {
 	t.Parallel()
 	tg, _ := clusterNode(t, "node1")

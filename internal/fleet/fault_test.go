@@ -183,6 +183,7 @@ func TestFullDisk(t *testing.T) {
 	m.Sh(`mkdir /var/lib/main; mount -t tmpfs -o size=64m,mode=711 none /var/lib/main`)
 	m.StartContainerd("main", "1.6", nodetest.Socket, "")
 	n := overSSH(t, m, "free").reach(t)
+	n.Expect(t.Context())
 	for name, layer := range map[string]nodetest.Layer{
 		"fits, but would pass the eviction threshold": store.Random(t, 26<<20),
 		"small until it is unpacked":                  store.Files(t, map[string][]byte{"log": compressible(60 << 20)}, nil),

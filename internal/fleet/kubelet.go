@@ -71,8 +71,34 @@ func (r *route) podUIDs(ctx context.Context) map[string]bool {
 	return uids
 }
 
-// disk measures the file system that holds dir.
+// measurement is a look at the disk that was begun before an import asked for it.
+type measurement struct {
+	begun  time.Time
+	result func() (importer.Disk, error)
+}
+
+// Expect says that an image is being built for the node. It measures the disk in the meantime, which
+// would otherwise be the slowest step of a small import.
+func (n *Node) Expect(ctx context.Context) {
+	early := &measurement{time.Now(), sync.OnceValues(func() (importer.Disk, error) {
+		return n.route.measure(ctx, n.store.Runtime().ImageDir)
+	})}
+	if n.route.early.CompareAndSwap(nil, early) {
+		go func() { _, _ = early.result() }()
+	}
+}
+
+// disk describes the file system that holds dir.
 func (r *route) disk(ctx context.Context, dir string) (importer.Disk, error) {
+	if early := r.early.Swap(nil); early != nil && time.Since(early.begun) < 5*time.Second {
+		if disk, err := early.result(); err == nil {
+			return disk, nil
+		}
+	}
+	return r.measure(ctx, dir)
+}
+
+func (r *route) measure(ctx context.Context, dir string) (importer.Disk, error) {
 	var wg sync.WaitGroup
 	wg.Go(func() { r.kubelet(ctx) })
 	free, total, err := transport.Disk(ctx, r.host, r.prefix, dir)

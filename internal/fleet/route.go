@@ -9,9 +9,11 @@ import (
 	"path"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/shipit-k8s/shipit/importer"
 	"github.com/shipit-k8s/shipit/internal/fleet/ctr"
@@ -31,6 +33,7 @@ type route struct {
 
 	configOnce sync.Once
 	config     *kubeletConfig
+	early      atomic.Pointer[measurement]
 }
 
 // way is how to get from a host to containerd.
@@ -132,9 +135,12 @@ func (r *route) reopen(ctx context.Context, w way) (*Node, error) {
 	return node, nil
 }
 
+// versionMatches compares only the numbers: the kubelet reports Debian's 1.6.20~ds1 as 1.6.20.
 func (r *route) versionMatches(n *Node) bool {
 	_, reported, _ := strings.Cut(r.node.Status.NodeInfo.ContainerRuntimeVersion, "://")
-	return reported == "" || strings.TrimPrefix(reported, "v") == n.store.Runtime().Version
+	want, errWant := version.ParseGeneric(reported)
+	got, errGot := version.ParseGeneric(n.store.Runtime().Version)
+	return errWant != nil || errGot != nil || want.EqualTo(got)
 }
 
 var errNoPassword = errors.New("sudo needs a password")

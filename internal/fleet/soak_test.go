@@ -47,6 +47,8 @@ func TestSoakLatency(t *testing.T) {
 			var n *fleet.Node
 			var err error
 			timed("reach", func() { n, err = f.Reach(ctx, tg.node); must(t, err) })
+			n.Expect(ctx)
+			time.Sleep(300 * time.Millisecond) // the build
 			timed("stage", func() { must(t, n.Stage(ctx, image.Descriptor, store, nil)) })
 			timed("tag", func() { must(t, n.Tag(ctx, ref, image.Descriptor, store)) })
 			timed("lookup", func() { wantImage(t, n, ref, image.Config.Digest) })

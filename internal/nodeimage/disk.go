@@ -20,6 +20,8 @@ const (
 	usualRatio = 3
 	// slack is for containerd's database and for rounding up to blocks.
 	slack = 8 << 20
+	// roomyAge is how long a measurement that shows plenty of room is believed.
+	roomyAge = 5 * time.Second
 )
 
 // Space describes the disk that holds a node's images, in bytes.
@@ -49,14 +51,14 @@ type claim struct {
 func (g *Guard) Warm(ctx context.Context) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.refresh(ctx)
+	g.refresh(ctx, roomyAge)
 }
 
-func (g *Guard) refresh(ctx context.Context) bool {
+func (g *Guard) refresh(ctx context.Context, maxAge time.Duration) bool {
 	if g.Measure == nil {
 		return false
 	}
-	if time.Since(g.measured) > time.Second {
+	if time.Since(g.measured) > maxAge {
 		if g.space, g.err = g.Measure(ctx); ctx.Err() == nil {
 			g.measured = time.Now()
 		}
@@ -71,7 +73,7 @@ func (g *Guard) Admit(ctx context.Context, from content.Provider, blobs []ocispe
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if !g.refresh(ctx) {
+	if !g.refresh(ctx, roomyAge) {
 		return func() {}, nil
 	}
 	wanted := map[string]int64{}
@@ -82,8 +84,11 @@ func (g *Guard) Admit(ctx context.Context, from content.Provider, blobs []ocispe
 	for _, layer := range layers {
 		compressed += layer.Blob.Size
 	}
+	tight := g.need(wanted)+compressed*worstRatio > g.space.Free-g.space.Reserve
+	if tight && !g.refresh(ctx, 0) {
+		return func() {}, nil
+	}
 	room := g.space.Free - g.space.Reserve
-	tight := g.need(wanted)+compressed*worstRatio > room
 	for _, layer := range layers {
 		size := layer.Blob.Size * usualRatio
 		if tight {
@@ -94,7 +99,6 @@ func (g *Guard) Admit(ctx context.Context, from content.Provider, blobs []ocispe
 		wanted[snapshotKey(layer.ChainID)] = size
 	}
 	if need := g.need(wanted); need > room {
-		g.measured = time.Time{}
 		return nil, g.refusal(need)
 	}
 	if g.claims == nil {
