@@ -116,8 +116,8 @@ func (c *conn) rememberWorkers(ctx context.Context, method string, req, reply an
 }
 
 // ping fails if the builder is gone or silent. Old ones answer that they lack the call, which will do.
-func (c *conn) ping(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, c.patience)
+func (c *conn) ping(ctx context.Context, patience time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	_, err := c.client.ControlClient().Info(ctx, &controlapi.InfoRequest{})
 	if grpcerrors.Code(err) == codes.Unimplemented {
@@ -130,14 +130,15 @@ func (c *conn) ping(ctx context.Context) error {
 // gRPC's keepalive cannot do that: BuildKit hangs up on clients that ping more than every five minutes.
 func (c *conn) watch(ctx context.Context) (_ context.Context, stop func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
+	patience := c.patience
 	go func() {
 		for {
 			select {
 			case <-ctx.Done():
 				return
-			case <-time.After(c.patience / 8):
+			case <-time.After(patience / 8):
 			}
-			if err := c.ping(ctx); grpcerrors.Code(err) == codes.DeadlineExceeded && ctx.Err() == nil {
+			if err := c.ping(ctx, patience); grpcerrors.Code(err) == codes.DeadlineExceeded && ctx.Err() == nil {
 				cancel(errSilent)
 				c.hangUp()
 			}

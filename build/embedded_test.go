@@ -118,6 +118,27 @@ func TestEmbeddedOnANode(t *testing.T) {
 	}
 }
 
+func TestEmbeddedTrimsItsCache(t *testing.T) {
+	labtest.Require(t)
+	t.Parallel()
+	dir := app(t, "FROM scratch\nCOPY large /\n", files{"large": strings.Repeat("x", 12<<20)}).Context
+	out := inPrivateMounts(t, `mount -t tmpfs -o size=80m none "$1"; "$0" build embedded "$1" "$2" >/dev/null
+flock "$1/builder/v1/lock" du -sm "$1/builder" | cut -f1`, t.TempDir(), dir)
+	if used, err := strconv.Atoi(strings.TrimSpace(out)); err != nil || used > 8 {
+		t.Errorf("the cache takes %s MB, more than a tenth of its disk", out)
+	}
+}
+
+func TestEmbeddedWithNoRuntime(t *testing.T) {
+	opts := embeddedOptions(t)
+	out := inPrivateMounts(t, `for runtime in $(which -a runc crun); do mount --bind /dev/null "$runtime"; done
+"$0" build embedded "$1" "$2"; "$0" build embedded "$1" "$3" || true`,
+		opts.CacheDir, shellApp(t, "", nil).Context, shellApp(t, "RUN true\n", nil).Context)
+	if !strings.HasPrefix(out, "embedded BuildKit sha256:") || !strings.Contains(out, "RUN needs runc") {
+		t.Errorf("want COPY to work and RUN to be refused, got:\n%s", out)
+	}
+}
+
 // The account, its sudoers line and the builder's state exist only in the script's own mounts.
 func TestEmbeddedUnderSudo(t *testing.T) {
 	labtest.Require(t)

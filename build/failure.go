@@ -25,7 +25,7 @@ func (r *run) explain(ctx context.Context, err error) error {
 	} else if cause != nil {
 		return cause
 	}
-	if grpcerrors.Code(err) == codes.Unavailable || r.conn.ping(ctx) != nil {
+	if grpcerrors.Code(err) == codes.Unavailable || r.conn.ping(ctx, r.conn.patience) != nil {
 		return fmt.Errorf("the connection to %s was lost\n  it may have been restarted or run out of memory; try again", r.Builder)
 	}
 	var text strings.Builder
