@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"bytes"
 	"fmt"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -69,7 +70,7 @@ func unseen(t Target, live metav1.Object, template *corev1.PodTemplateSpec, obse
 	if generation == 0 {
 		generation = live.GetGeneration()
 	}
-	if t.Template != nil && live.GetGeneration() > t.Generation && !equality.Semantic.DeepEqual(t.Template, template) {
+	if t.Template != nil && live.GetGeneration() > t.Generation && !sameTemplate(t.Template, template) {
 		return &problem{cause: causeReplaced, reason: "another client has replaced its pod template",
 			advice: "see who with `kubectl rollout history " + t.String() + "`, then deploy again"}
 	}
@@ -79,6 +80,13 @@ func unseen(t Target, live metav1.Object, template *corev1.PodTemplateSpec, obse
 			advice: "check that kube-controller-manager is running; the rollout starts when it is"}
 	}
 	return nil
+}
+
+// sameTemplate tries the encoding first, which is many times quicker than comparing by reflection.
+func sameTemplate(a, b *corev1.PodTemplateSpec) bool {
+	x, errX := a.Marshal()
+	y, errY := b.Marshal()
+	return errX == nil && errY == nil && bytes.Equal(x, y) || equality.Semantic.DeepEqual(a, b)
 }
 
 // sortPod files a pod as new or old. Terminating pods are neither.

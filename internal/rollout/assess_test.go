@@ -180,7 +180,7 @@ func TestPatience(t *testing.T) {
 		"refused earlier": {func(_ int, api, _ *app) {
 			api.live.Spec.Replicas = new(int32(2))
 			api.set.Status.Conditions = []appsv1.ReplicaSetCondition{{Type: appsv1.ReplicaSetReplicaFailure,
-				Status: corev1.ConditionTrue, Reason: "FailedCreate", Message: "exceeded quota"}}
+				Status: corev1.ConditionTrue, Reason: "FailedCreate", Message: "violates PodSecurity"}}
 		}, 0},
 	} {
 		j, failedAt := newJudge(), 0

@@ -9,18 +9,15 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// confirm checks a missing ConfigMap, Secret or key with the API server. The kubelet's complaint
+// confirmConfig checks a missing ConfigMap, Secret or key with the API server. The kubelet's complaint
 // stays until it next tries, which can be minutes after the thing was made.
-func (w *waiter) confirm(ctx context.Context, p *problem) bool {
-	if p.cause != causeConfig {
-		return true
-	}
+func (w *waiter) confirmConfig(ctx context.Context, p *problem) bool {
 	now := w.seen.now
-	asked, again := w.configAsked[p.pod.UID]
+	asked, again := w.confirmed[p.pod.UID]
 	if again && now.Sub(asked) < oneRetry {
 		return false
 	}
-	w.configAsked[p.pod.UID] = now
+	w.confirmed[p.pod.UID] = now
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
 	for _, ref := range configRefs(&p.pod.Spec) {

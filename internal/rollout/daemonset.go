@@ -8,7 +8,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 )
 
 func assessDaemonSet(t Target, set *appsv1.DaemonSet, s *snapshot) state {
@@ -64,7 +63,7 @@ func assessDaemonSet(t Target, set *appsv1.DaemonSet, s *snapshot) state {
 
 func holdsTemplate(revision *appsv1.ControllerRevision, template *corev1.PodTemplateSpec) bool {
 	var patch appsv1.DaemonSet
-	return json.Unmarshal(revision.Data.Raw, &patch) == nil && equality.Semantic.DeepEqual(&patch.Spec.Template, template)
+	return json.Unmarshal(revision.Data.Raw, &patch) == nil && sameTemplate(&patch.Spec.Template, template)
 }
 
 // daemonIsNew accepts either of the two marks that the controller does.

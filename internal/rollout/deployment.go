@@ -9,7 +9,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 )
 
 func assessDeployment(t Target, d *appsv1.Deployment, s *snapshot) state {
@@ -78,5 +77,5 @@ func runsTemplate(set *appsv1.ReplicaSet, template *corev1.PodTemplateSpec) bool
 		delete(t.Labels, appsv1.DefaultDeploymentUniqueLabelKey)
 		return &t
 	}
-	return equality.Semantic.DeepEqual(unhashed(set.Spec.Template), unhashed(*template))
+	return sameTemplate(unhashed(set.Spec.Template), unhashed(*template))
 }

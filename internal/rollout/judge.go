@@ -238,7 +238,9 @@ func (j *judge) pastHope(v *verdict, p *problem, around circumstances, s *snapsh
 		if p.repeated.Sub(h.since) >= max(grace, repeatAfter) {
 			return true
 		}
-		return (!h.inherited && s.noEvents || !p.repeated.IsZero()) && lasted >= oneRetry+grace
+		// A quota needs no such proof, since it is read before the failure is believed.
+		current := p.cause == causeQuota || !p.repeated.IsZero() || !h.inherited && s.noEvents
+		return current && lasted >= max(grace, oneRetry)
 	}
 	return lasted >= grace
 }

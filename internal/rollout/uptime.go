@@ -139,7 +139,8 @@ func (c *cluster) hasExited(ctx context.Context, pod *corev1.Pod, container stri
 		return false
 	}
 	defer func() { _ = log.Close() }()
-	defer time.AfterFunc(max(logEnds, time.Since(began)), cancel).Stop()
+	timer := time.AfterFunc(max(logEnds, time.Since(began)), cancel)
+	defer timer.Stop()
 	const most = 1 << 20
 	text, err := io.ReadAll(io.LimitReader(log, most))
 	// A node that has run out of inotify instances ends every log with a complaint.

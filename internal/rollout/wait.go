@@ -86,10 +86,10 @@ type waiter struct {
 	seen     *snapshot
 	verdicts []*verdict
 
-	crashLogs   crashLogs
-	configAsked map[types.UID]time.Time // pods whose configuration was found to be all there, and when
-	blocked     map[types.UID]time.Time
-	deletions   map[string]int
+	crashLogs crashLogs
+	confirmed map[types.UID]time.Time // when a failure was last checked with the API server
+	blocked   map[types.UID]time.Time
+	deletions map[string]int
 }
 
 func newWaiter(cfg *rest.Config, httpClient *http.Client, targets []Target, opts Options) (*waiter, error) {
@@ -103,7 +103,7 @@ func newWaiter(cfg *rest.Config, httpClient *http.Client, targets []Target, opts
 	return &waiter{
 		targets: targets, opts: opts, cluster: c,
 		judge: newJudge(), uptimes: newUptimes(), report: newReporter(opts.Report, targets),
-		configAsked: map[types.UID]time.Time{}, blocked: map[types.UID]time.Time{}, deletions: map[string]int{},
+		confirmed: map[types.UID]time.Time{}, blocked: map[types.UID]time.Time{}, deletions: map[string]int{},
 	}, nil
 }
 
@@ -139,7 +139,7 @@ func (w *waiter) wait(ctx context.Context) error {
 		// A problem that seems to last may only not have been seen to end.
 		if lost == nil {
 			for i, v := range w.verdicts {
-				if v.failure != nil && w.confirm(ctx, v.failure) {
+				if v.failure != nil && w.confirm(ctx, v) {
 					return w.fail(ctx, i, v.failure)
 				}
 				w.unstick(ctx, v)
@@ -156,6 +156,17 @@ func (w *waiter) wait(ctx context.Context) error {
 		case <-ticker.C:
 		}
 	}
+}
+
+// confirm asks the API server about a failure that rests on a complaint which may be out of date.
+func (w *waiter) confirm(ctx context.Context, v *verdict) bool {
+	switch v.failure.cause {
+	case causeConfig:
+		return w.confirmConfig(ctx, v.failure)
+	case causeQuota:
+		return w.confirmQuota(ctx, v)
+	}
+	return true
 }
 
 func (w *waiter) look() {

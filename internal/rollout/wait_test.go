@@ -199,8 +199,10 @@ func TestSoakPatience(t *testing.T) {
 			l.quota("2")
 			d := l.patch(l.deployment("api", serve), `{"spec":{"replicas":2,"strategy":{"rollingUpdate":{"maxUnavailable":1}}}}`)
 			l.succeeds(d)
-			l.succeeds(l.patch(d, `{"spec":{"template":{"spec":{"containers":[{"name":"app","readinessProbe":
-				{"initialDelaySeconds":6,"periodSeconds":1,"exec":{"command":["/busybox","true"]}}}]}}}}`))
+			d = l.patch(d, `{"spec":{"template":{"spec":{"containers":[{"name":"app","readinessProbe":
+				{"initialDelaySeconds":6,"periodSeconds":1,"exec":{"command":["/busybox","true"]}}}]}}}}`)
+			// The controller's pauses between refused attempts grow to minutes.
+			must(l.wait(Options{Timeout: 6 * time.Minute}, d))(l.T)
 		},
 		"a deadline that an earlier deploy missed": func(l *lab) {
 			d := l.deployment("api", "/busybox sleep 15; : >/scratch/up; "+serve, probed("[ -e /scratch/up ]"))

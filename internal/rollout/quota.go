@@ -1,0 +1,48 @@
+package rollout
+
+import (
+	"context"
+	"regexp"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+var quotaRefusal = regexp.MustCompile(`exceeded quota: ([^,]+), requested: (\S+), used: `)
+
+// confirmQuota checks that a quota still has no room. A controller that has been refused often waits
+// a minute or more before it tries again, and its last refusal stands until then.
+func (w *waiter) confirmQuota(ctx context.Context, v *verdict) bool {
+	p := v.failure
+	if w.seen.now.Sub(w.confirmed[v.creator]) < briefly {
+		return false
+	}
+	w.confirmed[v.creator] = w.seen.now
+	match := quotaRefusal.FindStringSubmatch(p.reason)
+	if match == nil {
+		return !p.repeated.IsZero()
+	}
+	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
+	defer cancel()
+	quota, err := w.cluster.core.ResourceQuotas(v.target.Namespace).Get(ctx, match[1], metav1.GetOptions{})
+	if err != nil {
+		return apierrors.IsForbidden(err) && !p.repeated.IsZero()
+	}
+	return exceeds(quota, match[2])
+}
+
+// exceeds reports whether a request, such as "pods=1,requests.cpu=500m", is more than a quota has left.
+func exceeds(quota *corev1.ResourceQuota, requested string) bool {
+	for item := range strings.SplitSeq(requested, ",") {
+		name, amount, _ := strings.Cut(item, "=")
+		total, err := resource.ParseQuantity(amount)
+		total.Add(quota.Status.Used[corev1.ResourceName(name)])
+		if limit, limited := quota.Spec.Hard[corev1.ResourceName(name)]; limited && err == nil && total.Cmp(limit) > 0 {
+			return true
+		}
+	}
+	return false
+}
