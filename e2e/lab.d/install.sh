@@ -5,8 +5,8 @@ HELM=4.2.0
 MOBY=v2.0.0-beta.18
 
 # These start no service, and are installed on the machine.
-INSTALLED_DEBS=(ca-certificates curl git iproute2 iptables libdevmapper1.02.1 libseccomp2 libwrap0 openssh-client
-  openssl procps sudo)
+INSTALLED_DEBS=(ca-certificates curl git iproute2 iptables libbsd0 libdevmapper1.02.1 libseccomp2 libwrap0
+  openssh-client openssl procps sudo)
 # Installing these would start services or displace the machine's own Docker and busybox. They are
 # only unpacked, and each lab host lays them over its /usr.
 UNPACKED_DEBS=(busybox-static containerd containernetworking-plugins docker-registry docker.io etcd-server
@@ -21,7 +21,7 @@ cmd_install() {
   done
 }
 
-# provide FOLDER FUNCTION: unless $LAB_TOOLS/FOLDER is complete, have FUNCTION fill it. Callers take turns.
+# provide FOLDER FUNCTION ARGS...: unless $LAB_TOOLS/FOLDER is complete, have FUNCTION fill it. Callers take turns.
 provide() (
   local dir=$LAB_TOOLS/$1
   mkdir -p "$LAB_TOOLS"
@@ -30,7 +30,7 @@ provide() (
   [[ ! -f $dir/.complete ]] || return 0
   echo "lab: installing $1" >&2
   rm -rf "$dir"
-  "$2" "$dir"
+  "$2" "$dir" "${@:3}"
   touch "$dir/.complete"
 )
 
@@ -39,7 +39,12 @@ install_debian() {
     apt-get update -qq
     DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends --no-upgrade "${INSTALLED_DEBS[@]}" >/dev/null
   fi
-  provide debian unpack_debs
+  provide debian unpack_debs "${UNPACKED_DEBS[@]}"
+}
+# For the unit tests of the ways to a socket. The nodes do without them, as many real ones do.
+install_relays() {
+  provide relays unpack_debs socat netcat-openbsd
+  ln -sf nc.openbsd "$LAB_TOOLS/relays/usr/bin/nc"
 }
 install_kubernetes() { provide k8s fetch_kubernetes; }
 install_helm() { provide helm fetch_helm; }
@@ -51,7 +56,7 @@ unpack_debs() {
   mkdir -p "$1"/{debs,usr/bin,usr/sbin} && cd "$1/debs"
   ln -s usr/bin usr/sbin "$1"
   apt-get update -qq
-  apt-get download -qq -o APT::Sandbox::User=root "${UNPACKED_DEBS[@]}"
+  apt-get download -qq -o APT::Sandbox::User=root "${@:2}"
   for deb in *.deb; do dpkg-deb --fsys-tarfile "$deb" | tar -x --keep-directory-symlink -C "$1"; done
   rm -r "$1/debs"
 }

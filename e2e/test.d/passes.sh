@@ -26,8 +26,10 @@ in_turns() (
   wait
 )
 
-unit_tests() { run_package unit "$1" "$WORK/tests/${1##*/}.test" -test.run "$FILTER"; }
-race_tests() { run_package race "$1" "$WORK/race/${1##*/}.test" -test.run "$FILTER"; }
+# on_machine PASS PACKAGE FOLDER
+on_machine() { PATH=$PATH:$LAB_TOOLS/relays/usr/bin run_package "$1" "$2" "$3/${2##*/}.test" -test.run "$FILTER"; }
+unit_tests() { on_machine unit "$1" "$WORK/tests"; }
+race_tests() { on_machine race "$1" "$WORK/race"; }
 
 # in_lab PASS PACKAGE TESTS FLAG...: TESTS has a name on each line, and may be empty.
 in_lab() {
