@@ -123,7 +123,12 @@ func (p *Plan) Idle() bool {
 	if current == nil || current.Status != release.Healthy {
 		return false
 	}
-	if slices.ContainsFunc(p.Changes, func(c *Change) bool { return c.Action != Keep }) {
+	released := map[manifest.Key]bool{}
+	for _, entry := range current.Objects {
+		released[entry.Key] = true
+	}
+	// An object can be live and in no applied release: it came ahead of a pre hook that then failed.
+	if slices.ContainsFunc(p.Changes, func(c *Change) bool { return c.Action != Keep || !released[c.Key] }) {
 		return false
 	}
 	return !slices.ContainsFunc(Dropped(p.History, p.Wanted()), func(ref manifest.Ref) bool {
