@@ -157,25 +157,39 @@ func (l *Lock) renewIfOlder(ctx context.Context, age time.Duration) error {
 		return ErrLost
 	}
 	// The monotonic clock stands still while a laptop sleeps, and the wall clock can be set back.
-	start := time.Now()
-	if max(start.Sub(l.renewed), start.Round(0).Sub(l.renewed.Round(0))) < age {
+	if now := time.Now(); max(now.Sub(l.renewed), now.Round(0).Sub(l.renewed.Round(0))) < age {
 		return nil
 	}
-	// Read first: a renewal whose answer was lost has moved the version on.
-	lease, err := l.leases.Get(ctx, l.lease.Name, metav1.GetOptions{})
-	if err == nil && holderOf(lease).ID == l.holder.ID {
-		lease.Spec.RenewTime = &metav1.MicroTime{Time: start}
-		if lease, err = l.leases.Update(ctx, lease, metav1.UpdateOptions{}); err == nil {
-			l.lease, l.renewed = lease, start
-			return nil
-		}
+	err := l.renew(ctx)
+	for apierrors.IsConflict(err) && ctx.Err() == nil { // the next read says who wrote in between
+		err = l.renew(ctx)
 	}
-	if err == nil || apierrors.IsNotFound(err) {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, ErrLost) || apierrors.IsNotFound(err):
 		l.lease = nil
 		close(l.lost)
 		return ErrLost
 	}
 	return fmt.Errorf("renewing the lock: %w", err)
+}
+
+func (l *Lock) renew(ctx context.Context) error {
+	// Read first: a renewal whose answer was lost has moved the version on.
+	lease, err := l.leases.Get(ctx, l.lease.Name, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	if holderOf(lease).ID != l.holder.ID {
+		return ErrLost
+	}
+	start := time.Now()
+	lease.Spec.RenewTime = &metav1.MicroTime{Time: start}
+	if lease, err = l.leases.Update(ctx, lease, metav1.UpdateOptions{}); err == nil {
+		l.lease, l.renewed = lease, start
+	}
+	return err
 }
 
 // Lost is closed when the lock is found to be someone else's.

@@ -3,12 +3,16 @@ package release
 import (
 	"bytes"
 	"compress/gzip"
+	_ "crypto/sha256" // for digests to be valid
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	utiljson "k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/shipit-k8s/shipit/internal/manifest"
 )
 
 const (
@@ -66,8 +70,40 @@ func decode(packed []byte, into any) error {
 	if outer.Version > formatVersion {
 		return ErrNewer
 	}
+	if outer.Version < 1 {
+		return errors.New("it names no format version")
+	}
 	// This decoder keeps whole numbers whole, as manifests need.
 	return utiljson.Unmarshal(outer.Body, into)
+}
+
+func decodeRecord(packed []byte) (*Record, error) {
+	record := &Record{}
+	if err := decode(packed, record); err != nil {
+		return nil, err
+	}
+	if record.Number < 1 {
+		return nil, errors.New("it has no number")
+	}
+	// A digest becomes a file's name, and its methods panic if it is malformed.
+	for _, image := range record.Images {
+		for _, d := range image.Digests() {
+			if err := d.Validate(); err != nil {
+				return nil, fmt.Errorf("image %q: %w", image.Name, err)
+			}
+		}
+	}
+	return record, nil
+}
+
+func decodeManifests(packed []byte) (objects []*manifest.Object, err error) {
+	if err := decode(packed, &objects); err != nil {
+		return nil, err
+	}
+	if slices.Contains(objects, nil) {
+		return nil, errors.New("one of them is empty")
+	}
+	return objects, nil
 }
 
 func unpack(to io.Writer, packed []byte) (int64, error) {

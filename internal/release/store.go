@@ -59,8 +59,11 @@ func (s *Store) History(ctx context.Context) (History, error) {
 	}
 	history := make(History, len(list.Items))
 	for i, secret := range list.Items {
-		history[i] = &Record{}
-		if err := decode(secret.Data[dataKey], history[i]); err != nil {
+		// A later format need not even be gzip, and must not be taken for damage.
+		if format, _ := strconv.Atoi(secret.Labels[manifest.FormatLabel]); format > formatVersion {
+			return nil, s.unreadable(secret.Name, ErrNewer)
+		}
+		if history[i], err = decodeRecord(secret.Data[dataKey]); err != nil {
 			return nil, s.unreadable(secret.Name, err)
 		}
 	}
@@ -78,8 +81,8 @@ func (s *Store) Manifests(ctx context.Context, record *Record) ([]*manifest.Obje
 		}
 		packed = append(packed, secret.Data[dataKey]...)
 	}
-	var objects []*manifest.Object
-	if err := decode(packed, &objects); err != nil {
+	objects, err := decodeManifests(packed)
+	if err != nil {
 		return nil, fmt.Errorf("reading the manifests of release %d: %w", record.Number, err)
 	}
 	return objects, nil
