@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -37,11 +38,8 @@ func (p *Pods) follow(ctx context.Context, pod *corev1.Pod, output func(string))
 			// The stream may break before the container ends, so each one skips what has been shown.
 			printed = p.print(ctx, now, container, printed, output)
 		}
-		switch now.Status.Phase {
-		case corev1.PodSucceeded:
-			return true, nil
-		case corev1.PodFailed:
-			return false, failure(now)
+		if ended, err := ending(now); ended {
+			return true, err
 		}
 		reason, certain := rollout.Stuck(now)
 		if !certain || now.Status.Phase != corev1.PodPending {
@@ -55,12 +53,31 @@ func (p *Pods) follow(ctx context.Context, pod *corev1.Pod, output func(string))
 	})
 }
 
+// own is the status of the hook's container. The cluster may have injected others, which never end.
+func own(pod *corev1.Pod) corev1.ContainerStatus {
+	for _, status := range pod.Status.ContainerStatuses {
+		if status.Name == pod.Annotations[defaultContainer] {
+			return status
+		}
+	}
+	return corev1.ContainerStatus{}
+}
+
+// ending reports whether a hook has ended, and how.
+func ending(pod *corev1.Pod) (bool, error) {
+	switch ended := own(pod).State.Terminated; {
+	case ended != nil && ended.ExitCode == 0:
+		return true, nil
+	case ended != nil || pod.Status.Phase == corev1.PodFailed:
+		return true, failure(pod)
+	}
+	return false, nil
+}
+
 // talking is the container whose output is worth showing: the hook's own, or an init container that failed.
 func talking(pod *corev1.Pod) string {
-	for _, status := range pod.Status.ContainerStatuses {
-		if status.State.Running != nil || status.State.Terminated != nil {
-			return status.Name
-		}
+	if status := own(pod); status.State.Running != nil || status.State.Terminated != nil {
+		return status.Name
 	}
 	for _, status := range pod.Status.InitContainerStatuses {
 		if ended := status.State.Terminated; ended != nil && ended.ExitCode != 0 && pod.Status.Phase == corev1.PodFailed {
@@ -89,14 +106,22 @@ func failure(pod *corev1.Pod) error {
 	if pod.Status.Reason != "" {
 		return fmt.Errorf("%s: %s", pod.Status.Reason, pod.Status.Message)
 	}
-	for _, status := range append(pod.Status.ContainerStatuses, pod.Status.InitContainerStatuses...) {
+	for _, status := range append([]corev1.ContainerStatus{own(pod)}, pod.Status.InitContainerStatuses...) {
 		switch ended := status.State.Terminated; {
 		case ended == nil || ended.ExitCode == 0:
-		case ended.Reason == "Error":
-			return fmt.Errorf("exit status %d", ended.ExitCode)
+		case status.Name != own(pod).Name:
+			return fmt.Errorf("init container %s: %s", status.Name, exit(ended))
 		default:
-			return fmt.Errorf("exit status %d (%s) %s", ended.ExitCode, ended.Reason, ended.Message)
+			return errors.New(exit(ended))
 		}
 	}
 	return errors.New("its pod failed")
+}
+
+func exit(ended *corev1.ContainerStateTerminated) string {
+	text := fmt.Sprintf("exit status %d", ended.ExitCode)
+	if ended.Reason != "Error" {
+		text = strings.TrimSpace(fmt.Sprintf("%s (%s) %s", text, ended.Reason, ended.Message))
+	}
+	return text
 }

@@ -13,7 +13,11 @@ import (
 	"github.com/shipit-k8s/shipit/internal/progress"
 )
 
-const maxRetryPause = 10 * time.Second
+const (
+	maxRetryPause = 10 * time.Second
+	// shownLength is how much of a command is quoted.
+	shownLength = 60
+)
 
 // Runner runs hooks one after another.
 type Runner struct {
@@ -29,16 +33,16 @@ func (r Runner) Run(ctx context.Context, phase string, hooks []config.Hook) erro
 		if len(hooks) > 1 {
 			name = fmt.Sprintf("%s %d", phase, i+1)
 		}
-		r.Report.Note(fmt.Sprintf("%s hook: %s", phase, describe(hook)))
+		r.Report.Note(fmt.Sprintf("running the %s hook %s", phase, describe(hook)))
 		err := r.persist(ctx, name, hook)
 		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case err == nil:
 		case hook.OnFailure == "ignore":
-			r.Report.Warn(fmt.Sprintf("the %s hook failed, which it may: %v", phase, err))
+			r.Report.Warn(fmt.Sprintf("the %s hook %s failed: %v; going on, as its onFailure is ignore", phase, describe(hook), err))
 		default:
-			return fmt.Errorf("the %s hook `%s` failed: %w", phase, describe(hook), err)
+			return fmt.Errorf("the %s hook %s failed: %w", phase, describe(hook), err)
 		}
 	}
 	return nil
@@ -74,23 +78,31 @@ func (r Runner) once(ctx context.Context, name string, hook config.Hook) error {
 	if err := kube.Fence(ctx); err != nil {
 		return err
 	}
-	output := func(line string) { r.Report.Output(name, line) }
 	switch {
 	case hook.From == "":
-		return r.Shell.stream(ctx, hook, output)
+		return r.Shell.stream(ctx, hook, func(line string) { r.Report.Output(name, line) })
 	case r.Pods == nil:
 		return errors.New("a hook of this phase runs on this machine: give it `run`")
 	}
-	return r.Pods.run(ctx, name, hook, output)
+	return r.Pods.run(ctx, name, hook, r.Report)
 }
 
+// describe quotes the start of a hook's command. It cuts between words, so that no half of a secret escapes masking.
 func describe(hook config.Hook) string {
-	text := hook.Run
-	if hook.From != "" {
-		text = strings.Join(hook.Command, " ") + " (from " + hook.From + ")"
+	text, _, more := strings.Cut(strings.TrimSpace(hook.Run+strings.Join(hook.Command, " ")), "\n")
+	if len(text) > shownLength {
+		if space := strings.LastIndexByte(text[:shownLength], ' '); space > 0 {
+			text, more = text[:space], true
+		}
 	}
-	if first, _, more := strings.Cut(strings.TrimSpace(text), "\n"); more {
-		return first + " ..."
+	if more {
+		text += " ..."
 	}
-	return strings.TrimSpace(text)
+	switch {
+	case hook.From == "":
+		return "`" + text + "`"
+	case text == "":
+		return "from " + hook.From
+	}
+	return "`" + text + "` from " + hook.From
 }

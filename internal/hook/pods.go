@@ -32,6 +32,9 @@ type Pods struct {
 	// Pending marks the wanted objects that are live in an older form.
 	Pending map[manifest.Key]bool
 
+	// Abandoned names the pod that an interruption left running, if there is one.
+	Abandoned string
+
 	// outcomes holds what came of the pods of a killed deploy.
 	outcomes map[types.UID]outcome
 }
@@ -69,10 +72,11 @@ func (p *Pods) AwaitOrphans(ctx context.Context, namespaces []string, report pro
 		if err != nil {
 			return err
 		}
-		if pod.Status.Phase == corev1.PodFailed {
+		ended, err := ending(pod)
+		if err != nil {
 			continue // that was then: it gets another try
 		}
-		if pod.Status.Phase != corev1.PodSucceeded {
+		if !ended {
 			report.Note(fmt.Sprintf("waiting for pod/%s, a hook of an earlier deploy", pod.Name))
 			// The kubelet counts the deadline from the start, so a pod that never starts needs one here.
 			limit := goneTimeout
@@ -81,6 +85,9 @@ func (p *Pods) AwaitOrphans(ctx context.Context, namespaces []string, report pro
 			}
 			bounded, cancel := context.WithTimeout(ctx, limit)
 			err = p.follow(bounded, pod, func(line string) { report.Output("earlier hook", line) })
+			if bounded.Err() != nil {
+				err = fmt.Errorf("it did not finish within its timeout of %s", limit)
+			}
 			cancel()
 		}
 		if ctx.Err() != nil {
@@ -113,7 +120,7 @@ func (p *Pods) remains(ctx context.Context, namespaces []string) (remains []*man
 	return remains, nil
 }
 
-func (p *Pods) run(ctx context.Context, name string, hook config.Hook, output func(string)) error {
+func (p *Pods) run(ctx context.Context, name string, hook config.Hook, report progress.Reporter) error {
 	pod, copies, err := p.design(name, hook)
 	if err != nil {
 		return err
@@ -125,7 +132,7 @@ func (p *Pods) run(ctx context.Context, name string, hook config.Hook, output fu
 	}
 	if earlier := live[ref.Key]; earlier != nil {
 		if result, ok := p.adopt(earlier, pod, copies); ok {
-			output("it has run already, in the deploy that was interrupted")
+			report.Note(fmt.Sprintf("not run again: pod/%s of the interrupted deploy ran this very hook", pod.Name))
 			return result.err
 		}
 		if err := errors.Join(p.Client.Delete(ctx, []*manifest.Object{earlier}), p.Client.AwaitGone(ctx, []*manifest.Object{earlier}, goneTimeout)); err != nil {
@@ -135,13 +142,17 @@ func (p *Pods) run(ctx context.Context, name string, hook config.Hook, output fu
 	if pod, err = p.start(ctx, pod, copies); err != nil {
 		return err
 	}
-	err = p.follow(ctx, pod, output)
+	err = p.follow(ctx, pod, func(line string) { report.Output(name, line) })
 	// Ctrl-C leaves it running, since half a migration is worse than a whole one. A finished pod
 	// stays until CleanUp, so that a deploy which is killed before then does not run it again.
-	if err != nil && !errors.Is(ctx.Err(), context.Canceled) {
-		ending, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+	switch {
+	case err == nil:
+	case errors.Is(ctx.Err(), context.Canceled):
+		p.Abandoned = pod.Name
+	default:
+		parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 		defer cancel()
-		_ = p.Client.Cluster.Core.Pods(pod.Namespace).Delete(ending, pod.Name, metav1.DeleteOptions{}) // CleanUp tries again
+		_ = p.Client.Cluster.Core.Pods(pod.Namespace).Delete(parting, pod.Name, metav1.DeleteOptions{}) // CleanUp tries again
 	}
 	return err
 }

@@ -1,6 +1,7 @@
 package hook
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -16,7 +17,10 @@ import (
 	"github.com/shipit-k8s/shipit/internal/manifest"
 )
 
-const role = "hook"
+const (
+	role             = "hook"
+	defaultContainer = "kubectl.kubernetes.io/default-container"
+)
 
 var shortKinds = map[string]string{"deploy": "deployment", "sts": "statefulset", "ds": "daemonset", "cj": "cronjob", "po": "pod"}
 
@@ -66,9 +70,10 @@ func (p *Pods) design(name string, hook config.Hook) (*corev1.Pod, []*manifest.O
 	}
 	maps.Copy(pod.Annotations, template.Annotations)
 	delete(pod.Annotations, manifest.ConfigAnnotation)
-	pod.Annotations["kubectl.kubernetes.io/default-container"] = container.Name
+	pod.Annotations[defaultContainer] = container.Name
 	pod.Spec.Containers = []corev1.Container{oneOff(container, hook, p.Vars)}
 	detach(&pod.Spec)
+	followClaims(&pod.Spec, template.Labels)
 	pod.Spec.ActiveDeadlineSeconds = ptr.To(int64(hook.Timeout.Seconds()) + 1) // bounds it when shipit is killed
 
 	copies := p.redirect(pod)
@@ -81,7 +86,7 @@ func (p *Pods) design(name string, hook config.Hook) (*corev1.Pod, []*manifest.O
 func chooseContainer(template *corev1.PodTemplateSpec, hook config.Hook) (corev1.Container, error) {
 	wanted := hook.Container
 	if wanted == "" {
-		wanted = template.Annotations["kubectl.kubernetes.io/default-container"]
+		wanted = template.Annotations[defaultContainer]
 	}
 	var names []string
 	for _, container := range template.Spec.Containers {
@@ -119,7 +124,7 @@ func detach(spec *corev1.PodSpec) {
 	spec.RestartPolicy = corev1.RestartPolicyNever
 	spec.Hostname, spec.Subdomain = "", ""
 	spec.ReadinessGates, spec.TopologySpreadConstraints = nil, nil
-	spec.PriorityClassName = "" // or it could evict what is running
+	spec.PriorityClassName, spec.Priority, spec.PreemptionPolicy = "", nil, nil // or it could evict what is running
 	if spec.Affinity != nil {
 		spec.Affinity.PodAntiAffinity = nil
 	}
@@ -137,6 +142,20 @@ func detach(spec *corev1.PodSpec) {
 		}
 	}
 	spec.Volumes = slices.DeleteFunc(spec.Volumes, func(v corev1.Volume) bool { return !used[v.Name] })
+}
+
+// followClaims asks for a node that has a replica, since a ReadWriteOnce volume attaches to only one.
+func followClaims(spec *corev1.PodSpec, replicas map[string]string) {
+	if len(replicas) == 0 || !slices.ContainsFunc(spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil }) {
+		return
+	}
+	spec.Affinity = cmp.Or(spec.Affinity, &corev1.Affinity{})
+	near := cmp.Or(spec.Affinity.PodAffinity, &corev1.PodAffinity{})
+	near.PreferredDuringSchedulingIgnoredDuringExecution = append(near.PreferredDuringSchedulingIgnoredDuringExecution, corev1.WeightedPodAffinityTerm{
+		Weight:          100,
+		PodAffinityTerm: corev1.PodAffinityTerm{LabelSelector: &metav1.LabelSelector{MatchLabels: replicas}, TopologyKey: corev1.LabelHostname},
+	})
+	spec.Affinity.PodAffinity = near
 }
 
 // redirect points the pod at copies of the ConfigMaps and Secrets that are still to change.

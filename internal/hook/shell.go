@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"os/exec"
 	"strings"
 	"syscall"
@@ -33,11 +32,11 @@ func (s Shell) Task(ctx context.Context, name, script string, args []string, std
 	if len(args) > 0 && !takesArguments(script) {
 		script = strings.TrimRight(script, " \n") + ` "$@"`
 	}
-	cmd, cleanUp, err := s.command(ctx, script, append([]string{name}, args...))
+	cmd, guard, err := s.command(ctx, script, append([]string{name}, args...))
 	if err != nil {
 		return 0, err
 	}
-	defer cleanUp()
+	defer guard.dismiss()
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdin, stdout, stderr
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	if err := cmd.Run(); cmd.ProcessState == nil {
@@ -52,8 +51,13 @@ func (s Shell) Task(ctx context.Context, name, script string, args []string, std
 // takesArguments reports whether a script places its arguments itself. A $1 in single quotes is awk's.
 func takesArguments(script string) bool {
 	var quote rune
+	escaped := false
 	for i, r := range script {
 		switch {
+		case escaped:
+			escaped = false
+		case r == '\\' && quote != '\'':
+			escaped = true
 		case r == quote:
 			quote = 0
 		case quote == 0 && (r == '\'' || r == '"'):
@@ -69,11 +73,11 @@ func takesArguments(script string) bool {
 
 // stream runs a hook in a session of its own, so that a timeout ends all that it started.
 func (s Shell) stream(ctx context.Context, hook config.Hook, output func(string)) error {
-	cmd, cleanUp, err := s.command(ctx, hook.Run, nil)
+	cmd, guard, err := s.command(ctx, hook.Run, nil)
 	if err != nil {
 		return err
 	}
-	defer cleanUp()
+	defer guard.dismiss()
 	for name, value := range hook.Env {
 		cmd.Env = append(cmd.Env, name+"="+value)
 	}
@@ -87,7 +91,10 @@ func (s Shell) stream(ctx context.Context, hook config.Hook, output func(string)
 		defer close(done)
 		eachLine(reader, output)
 	}()
-	err = cmd.Run()
+	if err = cmd.Start(); err == nil {
+		guard.watch(cmd.Process.Pid)
+		err = cmd.Wait()
+	}
 	if ctx.Err() != nil && cmd.Process != nil {
 		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) // there may be nobody left
 	}
@@ -99,26 +106,20 @@ func (s Shell) stream(ctx context.Context, hook config.Hook, output func(string)
 	return err
 }
 
-func (s Shell) command(ctx context.Context, script string, args []string) (cmd *exec.Cmd, cleanUp func(), err error) {
+func (s Shell) command(ctx context.Context, script string, args []string) (*exec.Cmd, *guard, error) {
 	// With -e a script of several lines stops at the first that fails, as a Makefile's recipe does.
-	cmd = exec.CommandContext(ctx, "/bin/sh", append([]string{"-e", "-c", "--", script}, args...)...)
+	cmd := exec.CommandContext(ctx, "/bin/sh", append([]string{"-e", "-c", "--", script}, args...)...)
 	cmd.Dir = s.Dir
 	cmd.Env = cmd.Environ()
 	for name, value := range s.Vars {
 		cmd.Env = append(cmd.Env, name+"="+value)
 	}
-	file, err := os.CreateTemp("", "shipit-kubeconfig-")
+	guard, err := newGuard(s.Kubeconfig)
 	if err != nil {
 		return nil, nil, fmt.Errorf("writing a kubeconfig for the command: %w", err)
 	}
-	cleanUp = func() { _ = os.Remove(file.Name()) }
-	_, err = file.Write(s.Kubeconfig)
-	if err = errors.Join(err, file.Close()); err != nil {
-		cleanUp()
-		return nil, nil, fmt.Errorf("writing a kubeconfig for the command: %w", err)
-	}
-	cmd.Env = append(cmd.Env, "KUBECONFIG="+file.Name())
-	return cmd, cleanUp, nil
+	cmd.Env = append(cmd.Env, "KUBECONFIG="+guard.kubeconfig)
+	return cmd, guard, nil
 }
 
 // eachLine reads to the end, and breaks up a line that is too long to hold.
