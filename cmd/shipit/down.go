@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/shipit-k8s/shipit/internal/deploy"
+	"github.com/shipit-k8s/shipit/internal/manifest"
 	"github.com/shipit-k8s/shipit/internal/ui"
 )
 
@@ -29,14 +31,14 @@ func (c *cli) down() *cobra.Command {
 					err = c.confirmRemoval(ctx, removal)
 				}
 				if err == nil {
-					c.ifInterrupted = "some of the app may be gone; run the command again to finish, or `shipit up` to bring it back"
+					c.ifInterrupted = "some of the app may be gone; run the command again to finish, or `" + c.opts.Command("up") + "` to bring it back"
 				}
 				return err
 			})
 			if err != nil {
 				return err
 			}
-			return c.print(removal, func(p *page) { writeRemoval(p, removal) })
+			return c.print(removal, func(p *page) { writeRemoval(p, removal, c.opts) })
 		}),
 	}
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
@@ -48,8 +50,11 @@ func (c *cli) down() *cobra.Command {
 func (c *cli) confirmRemoval(ctx context.Context, removal *deploy.Removal) error {
 	what := fmt.Sprintf("%s and %s of %s from namespace %s in context %s",
 		plural(len(removal.Removed), "object"), plural(removal.Releases, "release"), removal.App, removal.Namespace, removal.Context)
+	if slices.ContainsFunc(removal.Removed, func(key manifest.Key) bool { return key.Is(manifest.Claim, manifest.Volume) }) {
+		what += ", with the data in its volumes"
+	}
 	if !ui.Interactive() {
-		return deploy.Usage(fmt.Errorf("this would remove %s, and there is no terminal to ask on\n  pass --yes to go ahead", what))
+		return deploy.Usage(fmt.Errorf("this would remove %s\n  there is no terminal to ask on: pass --yes to go ahead", what))
 	}
 	for _, key := range removal.Removed {
 		c.say("  " + ui.Text(key.String()))
@@ -64,7 +69,7 @@ func (c *cli) confirmRemoval(ctx context.Context, removal *deploy.Removal) error
 	return err
 }
 
-func writeRemoval(p *page, removal *deploy.Removal) {
+func writeRemoval(p *page, removal *deploy.Removal, opts deploy.Options) {
 	var rows [][]string
 	for _, key := range removal.Removed {
 		rows = append(rows, []string{key.String(), "removed"})
@@ -73,12 +78,15 @@ func writeRemoval(p *page, removal *deploy.Removal) {
 		rows = append(rows, []string{key.String(), "kept"})
 	}
 	p.table("  ", nil, rows)
-	if len(removal.Removed)+removal.Releases == 0 {
+	switch {
+	case len(removal.Removed)+removal.Releases == 0:
 		p.line("nothing of %s to remove in namespace %s", ui.Text(removal.App), ui.Text(removal.Namespace))
-	} else {
+	case removal.Partial():
+		p.line("%s is down, but for what would take a volume along: that runs on, and the releases stay", ui.Text(removal.App))
+	default:
 		p.line("%s is down", ui.Text(removal.App))
 	}
 	if len(removal.Kept) > 0 {
-		p.line("what holds data was kept: `shipit down --volumes` removes it")
+		p.line("what holds data was kept: `%s` removes it", opts.Command("down --volumes"))
 	}
 }

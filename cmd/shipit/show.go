@@ -36,7 +36,7 @@ func (c *cli) show() *cobra.Command {
 			if patch {
 				return c.printPatch(ctx, app, r)
 			}
-			return c.print(r, func(p *page) { writeRelease(p, r) })
+			return c.print(r, func(p *page) { writeRelease(p, r, c.opts) })
 		}),
 	}
 	cmd.Flags().BoolVar(&patch, "patch", false, "print the uncommitted changes that it was built from")
@@ -65,7 +65,7 @@ func (c *cli) printPatch(ctx context.Context, app *deploy.App, r deploy.Release)
 	})
 }
 
-func writeRelease(p *page, r deploy.Release) {
+func writeRelease(p *page, r deploy.Release, opts deploy.Options) {
 	notes := []string{string(r.Status)}
 	if r.Current {
 		notes = append(notes, "current")
@@ -79,7 +79,7 @@ func writeRelease(p *page, r deploy.Release) {
 	}
 	rows := [][]string{{"cause", r.Cause}, {"commit", commit}, {"author", r.Author}, {"time", r.Time.Local().Format(timeLayout + ":05 MST")}}
 	if r.Snapshot != "" {
-		rows = append(rows, []string{"snapshot", fmt.Sprintf("on %s: shipit show %d --patch", r.Host, r.Number)})
+		rows = append(rows, []string{"snapshot", "on " + r.Host + ": " + opts.Command(fmt.Sprintf("show %d --patch", r.Number))})
 	}
 	if r.Error != "" {
 		rows = append(rows, []string{"error", r.Error})

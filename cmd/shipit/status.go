@@ -29,20 +29,23 @@ func (c *cli) status() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return c.print(status, func(p *page) { writeStatus(p, status) })
+			return c.print(status, func(p *page) { writeStatus(p, status, c.opts) })
 		}),
 	}
 	c.appFlag(cmd)
 	return cmd
 }
 
-func writeStatus(p *page, s *deploy.Status) {
+func writeStatus(p *page, s *deploy.Status, opts deploy.Options) {
 	p.line("%s   namespace %s", p.Bold(ui.Text(s.App+" → "+cmp.Or(s.Environment, s.Context))), ui.Text(s.Namespace))
 	if s.Deploying != "" {
 		p.line("%s", p.Yellow("the lock is held by "+ui.Text(s.Deploying)))
 	}
+	if r := s.Unapplied; r != nil {
+		p.line("%s   %s", p.Yellow(fmt.Sprintf("release %d, %s, has not come past its pre hooks", r.Number, ui.Text(string(r.Status)))), brief(r.Cause, 100))
+	}
 	if s.Release == nil {
-		p.line("not deployed: `shipit up` does that")
+		p.line("not deployed: `%s` does that", opts.Command("up"))
 		return
 	}
 	p.line("release %d, %s   %s\n", s.Release.Number, ui.Text(string(s.Release.Status)), brief(s.Release.Cause, 100))
@@ -61,7 +64,7 @@ func writeStatus(p *page, s *deploy.Status) {
 		p.line("  %s", p.Cyan(ui.Text(address)))
 	}
 	p.line("")
-	writeDrift(p, s)
+	writeDrift(p, s, opts)
 	if s.Tree != nil {
 		writeTree(p, s.Tree, s.Release.Number)
 	}
@@ -70,7 +73,7 @@ func writeStatus(p *page, s *deploy.Status) {
 	}
 }
 
-func writeDrift(p *page, s *deploy.Status) {
+func writeDrift(p *page, s *deploy.Status, opts deploy.Options) {
 	for _, drift := range s.Drift {
 		how := fmt.Sprintf("differs from release %d", s.Release.Number)
 		if drift.Missing {
@@ -84,7 +87,7 @@ func writeDrift(p *page, s *deploy.Status) {
 		p.line("%s %s lacks %s", p.Yellow("missing image:"), ui.Text(missing.Node), ui.Text(missing.Ref))
 	}
 	if len(s.Drift)+len(s.Missing) > 0 {
-		p.line("  `shipit rollback %d` restores the release; `shipit up` deploys the working tree", s.Release.Number)
+		p.line("  `%s` restores the release; `%s` deploys the working tree", opts.Command(fmt.Sprint("rollback ", s.Release.Number)), opts.Command("up"))
 	} else if len(s.Unknown) == 0 {
 		p.line("the cluster is as release %d left it", s.Release.Number)
 	}

@@ -21,9 +21,20 @@ func (s *session) await(ctx context.Context, p *plan.Plan, changes []*plan.Chang
 			objects = append(objects, object)
 		}
 	}
-	return rollout.Wait(ctx, s.kube.Config, s.kube.HTTP, targetsOf(objects), rollout.Options{
+	s.maskForeignSecrets(ctx, p.Facts)
+	results, err := rollout.Wait(ctx, s.kube.Config, s.kube.HTTP, targetsOf(objects), rollout.Options{
 		Timeout: timeout, Built: builtDigests(p.Images), Report: s.Console, Unstick: true,
 	})
+	s.maskForeignSecrets(ctx, p.Facts) // an operator may have made one meanwhile
+	return s.maskResults(results), err
+}
+
+// maskResults is for results that go to standard output: a detail can quote a container's last words.
+func (s *session) maskResults(results []rollout.Result) []rollout.Result {
+	for i := range results {
+		results[i].Detail = s.Console.Masked(results[i].Detail)
+	}
+	return results
 }
 
 func targetsOf(objects []*manifest.Object) (targets []rollout.Target) {

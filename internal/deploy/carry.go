@@ -66,6 +66,7 @@ func (d *delivery) confirm(ctx context.Context) (err error) {
 		d.result.Status = release.Failed
 		return err
 	}
+	d.tolerate("pruning", d.resumePruning(ctx, current))
 	// The same images from other inputs, or for another node: noted, so that the next deploy need not build.
 	nodes := union(current.Nodes, d.depot.names())
 	if len(d.plan.Images) > 0 && (!reflect.DeepEqual(current.Images, d.plan.Images) || len(nodes) != len(current.Nodes)) {
@@ -139,47 +140,6 @@ func (d *delivery) deliver(ctx context.Context) (err error) {
 	return d.runner.Run(ctx, "post", d.hooks.Post)
 }
 
-// runPreHooks brings up what is missing and runs no built image, and then runs the hooks. Nothing
-// that was running sees a change: a key that a newcomer needs is lent, and taken back on an abort.
-func (d *delivery) runPreHooks(ctx context.Context) (err error) {
-	early := d.plan.Early()
-	lent := map[manifest.Key]bool{}
-	for _, workload := range early {
-		for _, c := range d.plan.Outdated(workload) {
-			if lent[c.Key] {
-				continue
-			}
-			lent[c.Key] = true
-			takeBack, lendErr := d.objects.Lend(ctx, c.Live, c.Wanted)
-			if lendErr != nil {
-				return lendErr
-			}
-			defer func() {
-				if err != nil {
-					parting, cancel := afterwards(ctx)
-					defer cancel()
-					err = errors.Join(err, takeBack(parting))
-				}
-			}()
-		}
-	}
-	if err := d.objects.Apply(ctx, early, d.cause); err != nil {
-		return err
-	}
-	if _, err := d.await(ctx, d.plan, early, d.timeout); err != nil {
-		return err
-	}
-	for _, workload := range early {
-		d.plan.Reopen(workload)
-	}
-	d.pods.Pending = map[manifest.Key]bool{}
-	defer func() { d.pods.Pending = nil }()
-	for _, c := range d.plan.Changes {
-		d.pods.Pending[c.Key] = c.Action == plan.Configure
-	}
-	return d.runner.Run(ctx, "pre", d.hooks.Pre)
-}
-
 // conclude records the outcome, and tidies up unless the user is waiting for the prompt.
 func (d *delivery) conclude(ctx context.Context, failure error) error {
 	r := d.record
@@ -200,19 +160,22 @@ func (d *delivery) conclude(ctx context.Context, failure error) error {
 	}
 	saving, cancel := afterwards(ctx)
 	defer cancel()
-	if err := d.records.Save(saving, r); failure == nil {
-		failure = err
-	}
+	unsaved := d.records.Save(saving, r)
+	failure = cmp.Or(failure, unsaved)
 	d.result.describe(r)
 	d.result.Changed, d.result.Changes = true, append(d.result.Changes, r.Changes...)
-	if ctx.Err() == nil {
+	// What is kept follows from the outcome, so nothing goes until that is on record.
+	if ctx.Err() == nil && unsaved == nil {
 		d.tidy(ctx)
 		d.clock.lap("tidy")
 	}
 	if failure == nil {
 		return nil
 	}
-	stopped := &Stopped{Err: failure, Release: r.Number, Applied: r.Applied, Environment: d.owner.Environment}
+	stopped := &Stopped{
+		Err: failure, Release: r.Number, RollbackOf: r.RollbackOf, Applied: r.Applied,
+		HookPod: d.pods.Abandoned, opts: d.Options, result: d.result,
+	}
 	if previous := d.history.HealthyBefore(r.Number); previous != nil {
 		stopped.Healthy = previous.Number
 	}

@@ -34,6 +34,11 @@ type Removal struct {
 	doomed []*manifest.Object
 }
 
+// Partial reports that more than volumes stays: something whose deletion would take one along.
+func (r *Removal) Partial() bool {
+	return slices.ContainsFunc(r.Kept, func(key manifest.Key) bool { return !key.Is(manifest.Claim, manifest.Volume) })
+}
+
 // Down removes the app, once confirm has agreed to what that means.
 func (a *App) Down(ctx context.Context, volumes bool, confirm func(*Removal) error) (removal *Removal, err error) {
 	ctx, cancel := context.WithCancel(ctx)
@@ -60,8 +65,7 @@ func (a *App) Down(ctx context.Context, volumes bool, confirm func(*Removal) err
 		return nil, err
 	}
 	// What stays may be a StatefulSet that still runs, so its images and records stay too.
-	if slices.ContainsFunc(removal.Kept, func(key manifest.Key) bool { return !key.Is(manifest.Claim, manifest.Volume) }) {
-		removal.Releases = 0
+	if removal.Partial() {
 		return removal, nil
 	}
 	return removal, s.removeReleases(ctx)
@@ -84,6 +88,10 @@ func (s *session) planRemoval(ctx context.Context, volumes bool) (removal *Remov
 	if err != nil {
 		return nil, err
 	}
+	elsewhere, err := s.objects.List(ctx, manifest.Claim.WithVersion("v1"), "", s.owner.Selector(""))
+	if err != nil {
+		return nil, err
+	}
 	persistent, err := s.objects.List(ctx, manifest.Volume.WithVersion("v1"), "", s.owner.Selector(""))
 	if err != nil {
 		return nil, err
@@ -91,7 +99,7 @@ func (s *session) planRemoval(ctx context.Context, volumes bool) (removal *Remov
 	for _, claim := range replicaClaims(slices.Collect(maps.Values(live)), claims, s.owner) {
 		s.owner.Mark(claim)
 	}
-	maps.Copy(live, manifest.SetOf(slices.Concat(claims, persistent)))
+	maps.Copy(live, manifest.SetOf(slices.Concat(elsewhere, claims, persistent)))
 
 	judge := plan.Removal{Owner: s.owner, Volumes: volumes, Needed: map[manifest.Key]bool{}}
 	if judge.ClaimOwners, err = s.objects.ClaimOwners(ctx, claims); err != nil {
@@ -113,6 +121,9 @@ func (s *session) planRemoval(ctx context.Context, volumes bool) (removal *Remov
 			removal.Kept = append(removal.Kept, key)
 		case plan.NotOurs:
 		}
+	}
+	if removal.Partial() {
+		removal.Releases = 0
 	}
 	return removal, nil
 }
@@ -174,7 +185,6 @@ func (s *session) removeObjects(ctx context.Context, doomed []*manifest.Object) 
 	if err := (&hook.Pods{Client: s.objects}).CleanUp(ctx, namespaces); err != nil {
 		return err
 	}
-	s.Console.Note("waiting for the pods to end")
 	if err := s.awaitPods(ctx, doomed, namespaces); err != nil {
 		return err
 	}
@@ -190,6 +200,9 @@ func (s *session) awaitPods(ctx context.Context, workloads []*manifest.Object, n
 			selector := manifest.PodSelector(workload)
 			for _, pod := range pods {
 				if selector != nil && pod.Namespace == workload.GetNamespace() && selector.Matches(labels.Set(pod.Labels)) && madeBy(&pod, workload) {
+					if left == "" {
+						s.Console.Note("waiting for the pods to end")
+					}
 					left = pod.Name
 					return false, nil
 				}
@@ -198,7 +211,7 @@ func (s *session) awaitPods(ctx context.Context, workloads []*manifest.Object, n
 		return err == nil, err
 	})
 	if ctx.Err() == nil && wait.Interrupted(err) {
-		return fmt.Errorf("pod/%s is still there after %s\n  its node may be down; run `shipit down` again once it is gone", left, s.Config.Timeout)
+		return fmt.Errorf("pod/%s is still there after %s\n  its node may be down; run the command again once it is gone", left, s.Config.Timeout)
 	}
 	return err
 }

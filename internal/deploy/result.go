@@ -3,7 +3,9 @@ package deploy
 import (
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -25,6 +27,27 @@ type Where struct {
 
 func (s *session) where() Where {
 	return Where{s.owner.App, s.owner.Environment, s.kube.Context, s.owner.Namespace}
+}
+
+var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+
+// Command spells out a command for advice, with the flags that chose this app. Without them,
+// `shipit down --volumes` would remove another environment's data.
+func (o Options) Command(words string) string {
+	if words == "up" { // it needs a deploy.yaml, and so has no --app
+		o.App = ""
+	}
+	command := "shipit " + words
+	for _, flag := range [][2]string{
+		{"-f", o.File}, {"--app", o.App}, {"-e", o.Environment}, {"-n", o.Namespace}, {"--context", o.Context}, {"--kubeconfig", o.Kubeconfig},
+	} {
+		if plainWord.MatchString(flag[1]) {
+			command += " " + flag[0] + " " + flag[1]
+		} else if flag[1] != "" {
+			command += " " + flag[0] + " '" + strings.ReplaceAll(flag[1], "'", `'\''`) + "'"
+		}
+	}
+	return command
 }
 
 // Image is a built image as commands show it.
@@ -61,6 +84,9 @@ type Result struct {
 	Seconds   float64          `json:"seconds"`
 	Phases    []Phase          `json:"phases"`
 
+	// UndoneBy is the release by which --atomic went back.
+	UndoneBy int `json:"undoneBy,omitempty"`
+
 	// Objects are the app's, as the cluster has them.
 	Objects []*manifest.Object `json:"-"`
 }
@@ -88,36 +114,50 @@ func (r *Result) finish(clock *clock, p *plan.Plan, nodes nodeList) {
 type Stopped struct {
 	Err     error
 	Release int
+	// RollbackOf is the release that it was to restore, or 0.
+	RollbackOf int
 	// Applied says that what was running has been changed.
 	Applied bool
 	// Healthy is the last healthy release before this one, or 0.
-	Healthy     int
-	Environment string
+	Healthy int
 	// Undone says what --atomic did about it.
 	Undone string
+	// HookPod is the pod of a hook that runs on, if there is one.
+	HookPod string
+
+	opts   Options
+	result *Result
 }
 
 func (e *Stopped) Error() string { return e.Err.Error() }
 
 func (e *Stopped) Unwrap() error { return e.Err }
 
+// rollback is the command that goes back to a release. It gives the number, which stays right whatever is deployed next.
+func (e *Stopped) rollback(number int) string {
+	return e.opts.Command("rollback " + strconv.Itoa(number))
+}
+
 // State says how things stand, and how to go on or back.
 func (e *Stopped) State(interrupted bool) string {
-	up, rollback := strings.TrimSpace("shipit up "+e.Environment), "shipit rollback"
-	if e.Environment != "" {
-		rollback += " -e " + e.Environment
-	}
-	back := ""
+	up, back, pod := e.opts.Command("up"), "", ""
 	if e.Healthy > 0 {
-		back = fmt.Sprintf("; `%s` goes back to release %d", rollback, e.Healthy)
+		back = fmt.Sprintf("; `%s` goes back to the last healthy release", e.rollback(e.Healthy))
+	}
+	if e.HookPod != "" {
+		pod = fmt.Sprintf("\n  its hook runs on in pod/%s, and the next deploy waits for that", e.HookPod)
 	}
 	switch {
 	case e.Undone != "":
 		return fmt.Sprintf("release %d failed, %s", e.Release, e.Undone)
+	case interrupted && e.RollbackOf > 0:
+		return fmt.Sprintf("release %d was interrupted; the cluster goes on rolling out what has been applied\n  `%s` finishes it", e.Release, e.rollback(e.RollbackOf))
 	case interrupted && e.Applied:
-		return fmt.Sprintf("release %d was interrupted; the cluster goes on rolling out what has been applied\n  `%s` finishes it%s", e.Release, up, back)
+		return fmt.Sprintf("release %d was interrupted; the cluster goes on rolling out what has been applied%s\n  `%s` finishes it%s", e.Release, pod, up, back)
 	case interrupted:
-		return fmt.Sprintf("release %d was interrupted before it changed anything that was running; a hook's pod runs on\n  `%s` waits for that, and goes on", e.Release, up)
+		return fmt.Sprintf("release %d was interrupted before it changed anything that was running%s\n  `%s` goes on", e.Release, pod, up)
+	case e.RollbackOf > 0:
+		return fmt.Sprintf("release %d, the rollback to release %d, failed and stays applied\n  `shipit history` lists the others to go back to", e.Release, e.RollbackOf)
 	case e.Applied:
 		return fmt.Sprintf("release %d failed, and stays applied\n  mend it and run `%s`%s", e.Release, up, back)
 	}

@@ -11,6 +11,9 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
 	"github.com/shipit-k8s/shipit/internal/kube"
 	"github.com/shipit-k8s/shipit/internal/manifest"
 	"github.com/shipit-k8s/shipit/internal/placement"
@@ -64,7 +67,7 @@ func (s *session) rollbackTarget(ctx context.Context, number int) (target *relea
 	}
 	if number == 0 {
 		if target = s.history.HealthyBefore(current.Number); target == nil {
-			return nil, fmt.Errorf("there is no healthy release before the current one, %d\n  `shipit history` lists them", current.Number)
+			return nil, fmt.Errorf("release %d is the current one, and none before it was healthy\n  %s", current.Number, s.choices())
 		}
 	} else if target = s.history.Find(number); target == nil {
 		return nil, fmt.Errorf("there is no release %d\n  %s", number, s.choices())
@@ -93,6 +96,11 @@ func (s *session) restore(ctx context.Context, target *release.Record, opts Roll
 	facts, err := s.recall(ctx, target)
 	if err != nil {
 		return nil, err
+	}
+	keepSizes(facts)
+	_, missing := liveSecrets(s.owner.Namespace, target.Secrets, facts.Live)
+	for _, name := range missing {
+		s.Console.Warn(fmt.Sprintf("secret/%s is gone, and no release holds its values: `%s` makes it again", name, s.Command("up")))
 	}
 	o := order{origin: target.Origin, rollbackOf: target.Number, timeout: cmp.Or(opts.Timeout, s.Config.Timeout)}
 	o.origin.Message, o.origin.Author = cmp.Or(opts.Message, target.Message), s.holder.User+"@"+s.holder.Host
@@ -137,12 +145,22 @@ func (s *session) recall(ctx context.Context, record *release.Record) (facts pla
 		return facts, err
 	}
 	s.maskSecrets(slices.AppendSeq(slices.Clone(facts.Manifests), maps.Values(facts.Live)))
-	var missing []string
-	facts.Secrets, missing = liveSecrets(s.owner.Namespace, record.Secrets, facts.Live)
-	for _, name := range missing {
-		s.Console.Warn(fmt.Sprintf("secret/%s is gone, and no release holds its values: `shipit up` makes it again", name))
-	}
+	facts.Secrets, _ = liveSecrets(s.owner.Namespace, record.Secrets, facts.Live)
 	return facts, nil
+}
+
+// keepSizes leaves a claim that has grown since as it is, because a volume cannot shrink.
+func keepSizes(facts plan.Facts) {
+	path := []string{"spec", "resources", "requests", "storage"}
+	for _, object := range facts.Manifests {
+		if key := manifest.KeyOf(object); key.Is(manifest.Claim) && facts.Live[key] != nil {
+			was, wasErr := manifest.As[corev1.PersistentVolumeClaim](object)
+			is, isErr := manifest.As[corev1.PersistentVolumeClaim](facts.Live[key])
+			if size := is.Spec.Resources.Requests.Storage(); wasErr == nil && isErr == nil && size.Cmp(*was.Spec.Resources.Requests.Storage()) > 0 {
+				_ = unstructured.SetNestedField(object.Object, size.String(), path...) // it converted, so these are maps
+			}
+		}
+	}
 }
 
 // cargoOf finds the nodes that need the imported images of a release today.
@@ -190,7 +208,7 @@ func (s *session) restock(ctx context.Context, nodes *nodeDepot, load []*cargo) 
 		}
 		if errors.Is(err, errUnavailable) {
 			return fmt.Errorf("%s is missing from a node, and neither another node nor this machine has it\n"+
-				"  check out its commit and run `shipit up` to build it again", c.image.Ref)
+				"  check out its commit and run `%s` to build it again", c.image.Ref, s.Command("up"))
 		}
 		if err == nil {
 			err = nodes.label(ctx, c)
@@ -214,11 +232,16 @@ func (d *deployment) undo(ctx context.Context, failure error, timeout time.Durat
 		return failure
 	}
 	result, err := d.restore(ctx, target, RollbackOptions{Timeout: timeout}, d.depot)
+	if err != nil && ctx.Err() != nil {
+		stopped.Undone = fmt.Sprintf("and going back was interrupted\n  `%s` finishes that", stopped.rollback(target.Number))
+		return failure
+	}
 	if err != nil {
 		stopped.Err = errors.Join(stopped.Err, fmt.Errorf("going back to release %d: %w", target.Number, err))
 		stopped.Undone = "and so did going back\n  `shipit status` shows what runs now"
 		return failure
 	}
+	stopped.result.UndoneBy = result.Release
 	stopped.Undone = fmt.Sprintf("so release %d is live again, as release %d", target.Number, result.Release)
 	return failure
 }

@@ -1,6 +1,7 @@
 package deploy
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -8,8 +9,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/distribution/reference"
+
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/manifest"
+	"github.com/shipit-k8s/shipit/internal/plan"
 )
 
 func secretRef(namespace, name string) manifest.Ref {
@@ -72,7 +76,15 @@ func liveSecrets(namespace string, names []string, live manifest.Set) (secrets [
 }
 
 // maskLocalSecrets keeps the values that this machine holds out of what hooks, builds and pods print.
+// Without objects it renders the overlay if it can, since a value that is hidden once stays hidden.
 func (a *App) maskLocalSecrets(objects []*manifest.Object) {
+	if objects == nil && a.file != nil {
+		ctx := context.Background()
+		if loaded, err := loadOverlay(ctx, a.Config); err == nil {
+			objects, _ = loaded.Objects(ctx, nil) // the deploy reports the overlay's faults
+			a.maskSecrets(objects)
+		}
+	}
 	var values []string
 	for _, secret := range a.Config.Secrets {
 		found, err := secret.Values(os.LookupEnv)
@@ -100,12 +112,45 @@ func (a *App) maskSecrets(objects []*manifest.Object) {
 	a.mask(values, objects)
 }
 
+// maskForeignSecrets does it for the Secrets that the workloads read and somebody else makes.
+func (s *session) maskForeignSecrets(ctx context.Context, facts plan.Facts) {
+	ours := manifest.SetOf(slices.Concat(facts.Manifests, facts.Secrets))
+	uses := map[manifest.Ref][]manifest.ConfigUse{}
+	for _, object := range facts.Manifests {
+		if template := manifest.Template(object); template != nil {
+			for _, use := range manifest.ConfigUses(&template.Spec) {
+				if ref := secretRef(object.GetNamespace(), *use.Name); use.Kind == manifest.Secret && ours[ref.Key] == nil {
+					uses[ref] = append(uses[ref], use)
+				}
+			}
+		}
+	}
+	if len(uses) == 0 {
+		return
+	}
+	live, _ := s.objects.Read(ctx, slices.Collect(maps.Keys(uses))) // what cannot be read cannot be hidden
+	var values []string
+	for ref, reads := range uses {
+		for key, value := range manifest.Data(live[ref.Key]) {
+			if slices.ContainsFunc(reads, func(use manifest.ConfigUse) bool { return use.Reads(key) }) {
+				values = append(values, value)
+			}
+		}
+	}
+	s.mask(values, facts.Manifests)
+}
+
 // mask spares a value that is no secret, as with DB_USER=shop: one that is part of a name.
 // Hiding it would give it away, and garble the output.
 func (a *App) mask(values []string, objects []*manifest.Object) {
 	public := append(slices.Collect(maps.Keys(a.Config.Images)), a.Config.Name, a.Config.Environment)
 	for _, object := range objects {
 		public = append(public, object.GetName(), object.GetNamespace())
+		for _, use := range manifest.Images(object) {
+			if named, err := reference.ParseNormalizedNamed(use.Ref); err == nil {
+				public = append(public, reference.FamiliarName(named))
+			}
+		}
 	}
 	a.Console.Mask(slices.DeleteFunc(values, func(value string) bool {
 		return slices.ContainsFunc(public, func(name string) bool { return strings.Contains(name, value) })

@@ -102,6 +102,8 @@ func (a *App) search(ctx context.Context, known manifest.Owner) (manifest.Owner,
 	switch {
 	case len(owners) == 1 && (known.App != "" || known.Namespace != ""):
 		return owners[0], nil
+	case len(owners) == 0 && known.App != "" && known.Namespace != "": // its volumes may have outlived its records
+		return known, nil
 	case len(owners) == 0 && a.file != nil:
 		return known, errors.New("so the app's namespace is unknown: name it with -n")
 	case len(owners) == 0:

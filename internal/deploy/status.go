@@ -22,6 +22,8 @@ type Status struct {
 	Where
 	// Release is the one that was applied last; nil if there is none.
 	Release *Release `json:"release"`
+	// Unapplied is a later release that has not come past its pre hooks.
+	Unapplied *Release `json:"unapplied,omitempty"`
 	// Deploying says who holds the lock, if anyone does.
 	Deploying string           `json:"deploying,omitempty"`
 	Workloads []WorkloadStatus `json:"workloads"`
@@ -80,6 +82,9 @@ func (a *App) Status(ctx context.Context) (*Status, error) {
 		status.Deploying = holder.String()
 	}
 	current := s.history.Current()
+	if s.history.Last() != current {
+		status.Unapplied = &releases[len(releases)-1]
+	}
 	if current == nil {
 		return status, nil
 	}
@@ -95,6 +100,9 @@ func (a *App) Status(ctx context.Context) (*Status, error) {
 	status.note("the nodes' images", s.inspectNodes(ctx, status, current, facts))
 	if a.file != nil {
 		status.note("the working tree", s.inspectTree(ctx, status, current, facts))
+	}
+	for i, reason := range status.Unknown {
+		status.Unknown[i] = s.Console.Masked(reason)
 	}
 	return status, ctx.Err()
 }
@@ -117,7 +125,8 @@ func liveObjects(facts plan.Facts) (objects []*manifest.Object) {
 func (s *session) inspectWorkloads(ctx context.Context, status *Status, facts plan.Facts) error {
 	targets := targetsOf(liveObjects(facts))
 	results, err := rollout.Check(ctx, s.kube.Config, s.kube.HTTP, targets, rollout.Options{Built: builtDigests(facts.Images)})
-	for i, result := range results {
+	s.maskForeignSecrets(ctx, facts)
+	for i, result := range s.maskResults(results) {
 		workload := WorkloadStatus{Result: result}
 		for _, container := range targets[i].Template.Spec.Containers {
 			workload.Images = append(workload.Images, container.Image)

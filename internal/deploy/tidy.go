@@ -43,6 +43,9 @@ func (s *session) verdicts(ctx context.Context, leftovers []manifest.Ref, histor
 		for _, key := range record.Needs {
 			removal.Needed[key] = true
 		}
+		for _, name := range record.Secrets { // a rollback could not make them again
+			removal.Needed[secretRef(s.owner.Namespace, name).Key] = true
+		}
 	}
 	live, err := s.objects.Read(ctx, leftovers)
 	if err != nil {
@@ -107,10 +110,26 @@ func (d *delivery) prune(ctx context.Context) error {
 	}
 	for _, object := range verdicts[plan.HoldsData] {
 		if slices.Contains(dropped, manifest.RefOf(object)) {
-			d.Console.Warn(fmt.Sprintf("%s has left the manifests, but holds data and stays: only `shipit down --volumes` removes it", manifest.KeyOf(object)))
+			d.Console.Warn(fmt.Sprintf("%s has left the manifests, but holds data and stays: only `%s` removes it", manifest.KeyOf(object), d.Command("down --volumes")))
 		}
 	}
 	return nil
+}
+
+// resumePruning finishes, with no new release, a pruning that was refused. The kinds that pruning
+// often spares are no sign of that.
+func (d *delivery) resumePruning(ctx context.Context, current *release.Record) error {
+	if current != d.history.Last() || !slices.ContainsFunc(current.Leftovers, func(ref manifest.Ref) bool {
+		return !ref.Is(manifest.ConfigMap, manifest.Secret, manifest.ServiceAccount, manifest.Claim, manifest.Volume)
+	}) {
+		return nil
+	}
+	d.record = current
+	before := len(current.Leftovers)
+	if err := d.prune(ctx); err != nil || len(current.Leftovers) == before {
+		return err
+	}
+	return d.records.Save(ctx, current)
 }
 
 // tidy drops all that the kept releases do not need: records, images, snapshots, and what hooks left.
