@@ -93,6 +93,21 @@ func TestWhatWouldTakeAVolumeAlongStays(t *testing.T) {
 	harness.Equal(t, "releases", releaseStatuses(app), "")
 }
 
+func TestDownFindsVolumesInOtherNamespaces(t *testing.T) {
+	t.Parallel()
+	app := configOnlyApp(t)
+	there := app.With()
+	there.Namespace += "-more"
+	t.Cleanup(func() { app.Kubectl("delete", "namespace", there.Namespace, "--wait=false", "--ignore-not-found") })
+	app.Write("k8s/more.yaml", "{apiVersion: v1, kind: Namespace, metadata: {name: {{app}}-more}}\n---\n"+spareClaim)
+	app.Replace("k8s/more.yaml", "name: spare", "name: spare, namespace: {{app}}-more")
+	app.Up()
+	app.Must("down", "--yes")
+	harness.Equal(t, "the claim exists after down", there.Exists("pvc/spare"), true)
+	app.Must("down", "--yes", "--volumes")
+	harness.Equal(t, "what exists", []bool{there.Exists("pvc/spare"), app.Exists("namespace/" + there.Namespace)}, []bool{false, true})
+}
+
 func TestRollbackLeavesAGrownClaimAndAnUnusedSecret(t *testing.T) {
 	t.Parallel()
 	app := configOnlyApp(t)

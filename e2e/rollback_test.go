@@ -133,7 +133,10 @@ func TestAtomicGoesBackAndHidesSecrets(t *testing.T) {
 	harness.Equal(t, "releases", releaseStatuses(app), "healthy failed healthy")
 	app.Must("show", "2").Prints("error", "deployment/api").Omits(ours, theirs)
 
-	app.Run("up").Exits(1).Says("release 4 failed, and stays applied", "`shipit rollback 3`")
+	up := app.Start("up")
+	up.Await("crashed")
+	up.Interrupt()
+	up.Wait().Omits(ours, theirs)
 	app.Must("status", "-o", "json").Prints(`"healthy": false`).Omits(ours, theirs)
 	app.Must("logs").Prints("dying of *** ***").Omits(ours, theirs)
 }

@@ -75,6 +75,11 @@ func TestStalledHolderLosesTheLock(t *testing.T) {
 	waiter.Await("(shipit up, pid ")
 	other.Must("status").Prints("the lock is held by root@", "release 2, deploying")
 
+	impatient := other.Start("down", "--yes")
+	impatient.Await("waiting for the lock")
+	impatient.Interrupt()
+	impatient.Wait().Exits(130)
+
 	holder.Signal(syscall.SIGSTOP)
 	waiter.Wait().Exits(0)
 	box.take("hold")
