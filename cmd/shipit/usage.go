@@ -34,7 +34,6 @@ func (c *cli) explainUsage(root *cobra.Command) {
 		}
 		return fmt.Errorf("%w\n  see `%s --help`", err, cmd.CommandPath())
 	})
-	root.SuggestionsMinimumDistance = 2
 	root.Args = cobra.ArbitraryArgs
 	root.RunE = func(_ *cobra.Command, args []string) error {
 		if len(args) > 0 {
@@ -67,6 +66,7 @@ func (c *cli) explainUsage(root *cobra.Command) {
 
 func (c *cli) unknownCommand(root *cobra.Command, word string) error {
 	advice := "`shipit --help` lists the commands"
+	root.SuggestionsMinimumDistance = min(len(word)/2, 2) // two edits turn any two letters into "up"
 	if similar := root.SuggestionsFor(word); len(similar) > 0 {
 		advice = "did you mean `shipit " + strings.Join(similar, "` or `shipit ") + "`?"
 	}
@@ -85,12 +85,12 @@ func wrongArguments(cmd *cobra.Command, args []string) error {
 	case name == "":
 		problem = "takes no argument"
 	case len(args) == 0:
-		problem = "needs its " + name
+		problem = "needs an argument"
 	}
 	advice := "usage: " + cmd.UseLine()
 	if len(args) > 1 && cmd.Flags().Changed("message") {
 		advice = "put a message of several words in quotes: -m 'Like this'"
-	} else if len(args) > 1 && name != "ENV" && cmd.Name() != "completion" && name != "" {
+	} else if len(args) > 1 && (name == "N" || name == "WORKLOAD") {
 		advice += "; an environment is named with -e"
 	}
 	return fmt.Errorf("`%s` %s\n  %s", cmd.CommandPath(), problem, advice)

@@ -1,0 +1,47 @@
+package e2e
+
+import (
+	"testing"
+
+	"github.com/shipit-k8s/shipit/e2e/internal/harness"
+)
+
+// The first day of an existing project, with no kubectl.
+func TestFromInitToRollback(t *testing.T) {
+	t.Parallel()
+	app := harness.Sample(t, "api", "web")
+	app.Remove("deploy.yaml")
+	app.Must("init").Prints("wrote deploy.yaml", "guessed", "shipit up")
+	app.Up().Prints("release 1 is live")
+	harness.Equal(t, "pages", app.Page("api")+", "+app.Page("web"), "api v1, web v1")
+
+	app.Edit("api", "two")
+	app.Must("diff").Prints("deployment/api", "rolls: image").Omits("deployment/web")
+	app.Up()
+	harness.Equal(t, "page", app.Page("api"), "two")
+	app.Must("rollback")
+	harness.Equal(t, "page after the rollback", app.Page("api"), "api v1")
+}
+
+func TestInitNeverOverwrites(t *testing.T) {
+	t.Parallel()
+	app := offlineProject(t)
+	own := app.Read("deploy.yaml")
+	app.Run("init").Exits(1).Says("deploy.yaml already exists")
+	app.Exec("mv", "deploy.yaml", "deploy.yml")
+	app.Run("init").Exits(1).Says("deploy.yml already exists")
+	harness.Equal(t, "the user's file", app.Read("deploy.yml"), own)
+
+	var written struct {
+		File, Content string
+		Guesses       []string
+	}
+	app.Must("init", "-f", "other.yaml", "-o", "json").JSON(&written)
+	harness.Equal(t, "content", app.Read(written.File), written.Content)
+	harness.Equal(t, "it says what it guessed", len(written.Guesses) > 0, true)
+	app.Must("render", "-f", "other.yaml").Prints("image: shop/api:nogit")
+
+	empty := harness.Folder(t)
+	empty.Run("init").Exits(1)
+	harness.Equal(t, "files after a failure", empty.Exec("ls", "-A"), "")
+}
