@@ -15,7 +15,8 @@ func TestLogs(t *testing.T) {
 	app.Configure("secrets:\n  token: {envFile: .env}")
 	app.Container("api", "env: [{name: TOKEN, valueFrom: {secretKeyRef: {name: token, key: TOKEN}}}]")
 	sayPage(app, "api", "with $TOKEN")
-	sayPage(app, "web", `; /bin/busybox printf 'last \\\\033[2Jline\\\\n'`)
+	sayPage(app, "web", "; /bin/busybox cat /www/more")
+	app.Write("services/web/src/more", "last \x1b[2Jline\n")
 	app.Run("logs").Exits(1).Says("not deployed", "shipit up")
 	app.Up()
 	api, web := app.Pods("api")[0].Name, app.Pods("web")[0].Name

@@ -15,6 +15,7 @@ var colour = regexp.MustCompile(`\x1b\[[0-9;]*m`)
 func TestOutput(t *testing.T) {
 	t.Parallel()
 	app := harness.Sample(t, "api")
+	app.Append("services/api/Dockerfile", `RUN ["/bin/busybox", "echo", "compiled", "1"]`)
 	app.Append(harness.Kustomization, "commonLabels: {deprecated: field}")
 	app.AddManifest("ways-in", `apiVersion: v1
 kind: Service
@@ -27,7 +28,7 @@ metadata: {name: api, annotations: {kubernetes.io/ingress.class: deprecated}}
 spec:
   rules: [{host: shop.example}]
 `)
-	piped := app.Up().Says("{{app}} → ", "{{app}}/api", "node1", "deployment/api", "1/1 ready").Omits("\x1b", "\r", "COPY")
+	piped := app.Up().Says("{{app}} → ", "{{app}}/api", "node1", "deployment/api", "1/1 ready").Omits("\x1b", "\r", "compiled 1")
 	port := app.Kubectl("get", "service/api", "-o", "jsonpath={.spec.ports[0].nodePort}")
 	piped.Prints("release 1 is live", "http://shop.example", ":"+port+" (service/api)")
 	harness.Equal(t, "a library's line", libraryLine.FindString(piped.Stderr), "")
@@ -36,7 +37,8 @@ spec:
 		Images []struct{ Name, Digest string }
 	}
 	app.Edit("api", "two")
-	verbose := app.Must("build", "-v", "-o", "json").Says("COPY services/api/src/")
+	app.Append("services/api/Dockerfile", `RUN ["/bin/busybox", "sh", "-c", "echo compiled $((6*7))"]`)
+	verbose := app.Must("build", "-v", "-o", "json").Says("compiled 42")
 	verbose.JSON(&built)
 	harness.Matches(t, "what build made", built.Images[0].Name+" "+built.Images[0].Digest, app.Name+"/api sha256:[0-9a-f]{64}")
 	harness.Equal(t, "a library's line under -v", libraryLine.FindString(verbose.Stderr), "")

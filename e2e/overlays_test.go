@@ -11,7 +11,7 @@ func TestWriteKeepsEveryOtherByte(t *testing.T) {
 	t.Parallel()
 	app := harness.Sample(t, "api")
 	const file = "k8s/overlays/home/kustomization.yaml"
-	app.Write(file, "# At home.\nnamespace:   '{{app}}'   # odd spacing\n\nimages:\n- name: {{app}}/api\n  newTag: stale # set by a script\n\nresources: [ ../../base ]\n")
+	app.Write(file, "# At home.\nnamespace:   '{{app}}'   # odd spacing\n\nimages:\n- name: {{app}}/api\n  newTag: \"stale\" # set by a script\n\nresources: [ ../../base ]\n")
 	app.Commit("Keep it odd")
 	app.Edit("api", "two")
 	original := app.Read(file)

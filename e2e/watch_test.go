@@ -116,7 +116,6 @@ func TestWatchLosesNoSave(t *testing.T) {
 	w.after(func() { app.Remove("closed") })
 	harness.Equal(t, "page", app.Page("api"), "during the deploy")
 
-	app.Write("services/api/src/other", "")
 	app.Remove("services/api/src/index.html")
 	w.Await("404")
 	w.after(func() { app.Edit("api", "mended") })

@@ -47,14 +47,16 @@ func (c *cli) reportRound(result *deploy.Result, failure error) {
 	stopped, recorded := errors.AsType[*deploy.Stopped](err)
 	switch {
 	case errors.Is(err, deploy.ErrSuperseded):
-		c.say("not waiting for this rollout: " + deploy.ErrSuperseded.Error())
+		c.say(deploy.ErrSuperseded.Error())
 	case recorded && stopped.Undone == "" && stopped.Applied: // the usual advice is to run `up` again
 		c.reportError(stopped.Err)
 		c.say(fmt.Sprintf("\nrelease %d failed, and stays applied until the next save", stopped.Release))
 	case err != nil:
 		c.reportError(err)
 	}
-	c.say("")
+	if err != nil || c.output != "json" {
+		c.say("")
+	}
 }
 
 func changeSummary(names []string) string {

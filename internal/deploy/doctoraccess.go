@@ -55,16 +55,16 @@ func (d *doctor) checkPermissions(ctx context.Context) {
 		return
 	}
 	if len(denied) == 0 {
-		d.add(ctx, passed("permissions", "all %d that up needs", len(all)))
+		d.add(ctx, passed("permissions", "you have all that `up` needs"))
 	}
 	byPurpose := map[string][]right{}
 	for _, r := range denied {
 		byPurpose[all[r]] = append(byPurpose[all[r]], r)
 	}
 	for _, purpose := range slices.Sorted(maps.Keys(byPurpose)) {
-		f := Finding{Check: "permissions", Status: Failed, Detail: "you lack some that up needs", Mend: grant(byPurpose[purpose])}
+		f := Finding{Check: "permissions", Status: Failed, Detail: "`up` needs some that you lack", Mend: grant(byPurpose[purpose])}
 		if purpose != "" {
-			f.Status, f.Detail = Warned, "you lack some for "+purpose
+			f.Status, f.Detail = Warned, "you lack those for "+purpose
 		}
 		d.add(ctx, f)
 	}

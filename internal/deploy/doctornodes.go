@@ -101,7 +101,7 @@ func (d *doctor) examine(ctx context.Context, ways *fleet.Fleet, node *corev1.No
 	case !needed:
 		return []Finding{{Check: "way in", Status: Skipped, Detail: "none of the app's images can be scheduled here"}}
 	case !placement.Ready(node):
-		return []Finding{{Check: "way in", Status: Warned, Detail: "the node is NotReady, so up skips it", Mend: "bring it back, and run `shipit up` to give it the images"}}
+		return []Finding{{Check: "way in", Status: Warned, Detail: "the node is NotReady, so `up` skips it", Mend: "bring it back, and run `shipit up` to give it the images"}}
 	}
 	reported := []Finding{
 		passed("runtime", "%s", strings.Replace(cmp.Or(node.Status.NodeInfo.ContainerRuntimeVersion, "unknown"), "://", " ", 1)),

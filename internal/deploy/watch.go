@@ -21,8 +21,8 @@ const (
 	rolloutGrace = 5 * time.Second
 )
 
-// ErrSuperseded ends a deploy whose rollout was still waited for when a newer save came.
-var ErrSuperseded = errors.New("a newer save replaces it")
+// ErrSuperseded ends a deploy that a newer save has made pointless.
+var ErrSuperseded = errors.New("this deploy gives way to a newer save")
 
 // WatchEvents hears how `up --watch` goes, one call at a time.
 type WatchEvents struct {
@@ -102,6 +102,9 @@ func (w *watcher) deploy(ctx context.Context, up UpOptions, edited bool) (app *A
 		}
 		return w.supervise(ctx, func(ctx context.Context) (*Result, error) { return a.up(ctx, up, clock) })
 	})
+	if errors.Is(err, errMoved) && len(w.overtaken) > 0 { // someone is typing, which is no fault here
+		err = ErrSuperseded
+	}
 	return app, result, err
 }
 

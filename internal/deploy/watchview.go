@@ -31,7 +31,9 @@ type lookout struct {
 	// stamps are those of the files that config and project came from, from before they were read.
 	stamps map[string]string
 
-	images map[string]watchedImage
+	// kustomization is the sum of the file that project was rendered from.
+	kustomization string
+	images        map[string]watchedImage
 }
 
 type watchedImage struct {
@@ -68,14 +70,24 @@ func (l *lookout) look(ctx context.Context) watch.View {
 			view[path], dirs = l.files.Fact(path), append(dirs, filepath.Dir(path))
 		}
 	}
-	if l.project != nil && l.project.overlay.Kustomization() != "" && l.fault == nil {
-		view[l.project.overlay.Kustomization()] = watch.Fact{
-			Sum: digest.FromBytes(l.project.overlay.Neutral()).String(), Stamp: watch.Stamp(l.project.overlay.Kustomization()),
-		}
-	}
+	l.overlookTags(view)
 	slices.Sort(dirs)
 	l.bell.Watch(slices.Compact(dirs))
 	return view
+}
+
+// overlookTags makes a view blind to what --write writes.
+func (l *lookout) overlookTags(view watch.View) {
+	if l.project == nil || l.project.overlay.Kustomization() == "" {
+		return
+	}
+	path := l.project.overlay.Kustomization()
+	if l.fault == nil {
+		l.kustomization = view[path].Sum
+	}
+	if view[path].Sum == l.kustomization {
+		view[path] = watch.Fact{Sum: digest.FromBytes(l.project.overlay.Neutral()).String(), Stamp: view[path].Stamp}
+	}
 }
 
 func (l *lookout) overlayDir() string {
@@ -148,10 +160,9 @@ func (l *lookout) lookAtImages(ctx context.Context, view watch.View) (dirs []str
 func (l *lookout) describe(names []string) (shown []string) {
 	for _, name := range names {
 		if relative, err := filepath.Rel(l.config.Dir, name); err == nil {
-			name = relative
-		}
-		if name != faultFact {
-			shown = append(shown, name)
+			shown = append(shown, relative)
+		} else if name != faultFact {
+			shown = append(shown, "the source of "+name)
 		}
 	}
 	return shown
