@@ -203,7 +203,7 @@ func testPlatforms(b *bench) {
 }
 
 func testFailedStep(b *bench) {
-	_, err := b.try(shellApp(b.T, "RUN seq 100; echo -n $((6*7)) went wrong >&2; exit 3\n", nil))
+	_, err := b.try(shellApp(b.T, "RUN seq 100 >&2; echo -n $((6*7)) went wrong >&2; exit 3\n", nil))
 	wantError(b, err, "building app: ", "Dockerfile:5: ", "RUN seq 100", "exit code: 3", "\n  | 99\n", "42 went wrong")
 	if strings.Contains(err.Error(), "failed to") || strings.Contains(err.Error(), "| 50\n") {
 		b.Errorf("too much: %v", err)

@@ -28,7 +28,7 @@ type step struct {
 	name    string
 	line    int // in the Dockerfile
 	started bool
-	partial []byte
+	partial [2][]byte // the unfinished line of standard error and of standard output
 	tail    []string
 }
 
@@ -83,25 +83,31 @@ func (l *buildLog) update(status *client.SolveStatus) {
 		}
 	}
 	for _, output := range status.Logs {
-		l.write(l.step(output.Vertex), output.Data)
+		l.write(l.step(output.Vertex), output.Stream&1, output.Data)
 	}
 	for _, v := range status.Vertexes {
-		if s := l.step(v.Digest); v.Completed != nil && len(s.partial) > 0 {
-			l.write(s, []byte("\n"))
+		if v.Completed != nil {
+			l.flush(l.step(v.Digest))
 		}
 	}
 }
 
-func (l *buildLog) write(s *step, data []byte) {
-	s.partial = append(s.partial, data...)
+func (l *buildLog) flush(s *step) {
+	for stream := range s.partial {
+		l.write(s, stream, []byte("\n"))
+	}
+}
+
+func (l *buildLog) write(s *step, stream int, data []byte) {
+	s.partial[stream] = append(s.partial[stream], data...)
 	for {
-		line, rest, whole := bytes.Cut(s.partial, []byte("\n"))
+		line, rest, whole := bytes.Cut(s.partial[stream], []byte("\n"))
 		if len(line) > maxLine {
-			line, rest = s.partial[:maxLine], s.partial[maxLine:]
+			line, rest = s.partial[stream][:maxLine], s.partial[stream][maxLine:]
 		} else if !whole {
 			return
 		}
-		s.partial = rest
+		s.partial[stream] = rest
 		// Of a line that redraws itself, the last state counts.
 		line = bytes.TrimRight(line, "\r")
 		if text := string(line[bytes.LastIndexByte(line, '\r')+1:]); text != "" {
@@ -129,6 +135,6 @@ func (l *buildLog) failure() step {
 	if l.failed == nil {
 		return step{}
 	}
-	l.write(l.failed, []byte("\n"))
+	l.flush(l.failed)
 	return *l.failed
 }
