@@ -9,8 +9,10 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/shipit-k8s/shipit/internal/config"
+	"github.com/shipit-k8s/shipit/internal/fleet"
 	"github.com/shipit-k8s/shipit/internal/hook"
 	"github.com/shipit-k8s/shipit/internal/kube"
 	"github.com/shipit-k8s/shipit/internal/progress"
@@ -23,6 +25,8 @@ type Console interface {
 	// Mask keeps values out of all later output, and Masked takes them out of a text.
 	Mask(values ...string)
 	Masked(text string) string
+	// Pause leaves the terminal to another program.
+	Pause() (resume func())
 }
 
 // Options are what every command takes. Empty fields mean the defaults.
@@ -53,6 +57,7 @@ type App struct {
 	file    *config.File // nil when there is no deploy.yaml
 	repo    *source.Repo
 	cluster func() (*kube.Cluster, error)
+	fleet   atomic.Pointer[fleet.Fleet] // the latest
 	// expanded is the state of git that went into ${GIT_COMMIT} or ${GIT_BRANCH}, if any did.
 	expanded *source.State
 }
@@ -99,6 +104,7 @@ func OpenRecords(ctx context.Context, opts Options) (*App, error) {
 }
 
 func newApp(opts Options) *App {
+	opts.Password = askOnce(opts.Password)
 	a := &App{Options: opts}
 	a.cluster = sync.OnceValues(func() (*kube.Cluster, error) {
 		return kube.Connect(opts.Kubeconfig, cmp.Or(opts.Context, a.Config.KubeContext))

@@ -71,7 +71,7 @@ func (w *workshop) buildAll(ctx context.Context, routes map[string]route) (*Buil
 	if err != nil {
 		return nil, err
 	}
-	p.Console.Start(progress.Header{App: p.Config.Name, Commit: state.Short(), Dirty: isDirty(state), Subject: state.Subject})
+	p.Console.Start(progress.Header{App: p.Config.Name, Commit: state.Short(), Dirty: isDirty(state), Subject: state.Subject, Images: p.images})
 	images, targets := make([]release.Image, len(p.images)), make([]ocispec.Descriptor, len(p.images))
 	err = kube.Each(ctx, p.images, func(ctx context.Context, i int, name string) (err error) {
 		began := time.Now()

@@ -21,7 +21,7 @@ func (w *workshop) builder(ctx context.Context) (*build.Builder, error) {
 func (a *App) connectBuilder(ctx context.Context) (*build.Builder, error) {
 	opts := build.Options{Address: a.Config.Builder, TLS: build.TLS(a.Config.BuilderTLS), CacheDir: a.CacheDir}
 	if a.Password != nil {
-		opts.Password = func(prompt string) (string, error) { return a.Password(ctx, prompt) }
+		opts.Password = func(prompt string) (string, error) { return a.builderPassword(ctx, prompt) }
 	}
 	if a.Config.Builder == "cluster" {
 		cluster, err := a.cluster()

@@ -39,6 +39,8 @@ var errUnavailable = errors.New("its content is nowhere to be had")
 type depot interface {
 	// ready waits until it is too late for a password prompt, or known that the depot is out of reach.
 	ready(ctx context.Context) error
+	// expect says that an image is being built.
+	expect(ctx context.Context, c *cargo)
 	// preload gives a layer a head start.
 	preload(ctx context.Context, c *cargo, layer ocispec.Descriptor)
 	// stock brings the content of c.image, with no name. With measure, it only counts the bytes.
@@ -90,6 +92,7 @@ func (d *deployment) obtain(ctx context.Context, c *cargo) error {
 		}
 	}
 	start(d.snapshot)
+	d.depot.expect(ctx, c)
 	err = d.buildAndStock(ctx, c, d.workshop.build)
 	if errors.Is(err, errUnavailable) || errors.Is(err, errCorruptStore) {
 		// The builder sends again what the store has dropped.
@@ -185,7 +188,7 @@ func (d *deployment) tag(ctx context.Context, c *cargo) error {
 func (d *deployment) label(ctx context.Context, c *cargo) error {
 	report := progress.Image{Name: c.name, Stage: progress.Unchanged, Tag: c.image.Tag}
 	if c.image.Ref != c.running.Ref {
-		if c.built {
+		if report.Stage = progress.Reused; c.built {
 			report.Stage, report.Took = progress.Built, c.took
 		}
 		// A tag is for good, so it is given only once it is known to be true.

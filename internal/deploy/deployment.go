@@ -137,6 +137,7 @@ func (d *deployment) survey(ctx context.Context) (err error) {
 	d.Console.Start(progress.Header{
 		App: d.Config.Name, Target: cmp.Or(d.Config.Environment, d.kube.Context), Nodes: len(d.depot.names()),
 		Commit: d.state.Short(), Dirty: isDirty(d.state), Subject: d.state.Subject,
+		Images: d.project.images, Workloads: workloadNames(d.draft),
 	})
 	d.snapshot = sync.OnceValues(func() (string, error) {
 		if d.readOnly {

@@ -117,6 +117,16 @@ func (n *nodeDepot) holds(ctx context.Context, node *fleet.Node, ref string, var
 	return found.usable && found.id == variant.ID, err
 }
 
+func (n *nodeDepot) expect(ctx context.Context, c *cargo) {
+	for _, node := range c.nodes {
+		go func() {
+			if reached, err := n.fleet.Reach(ctx, node); err == nil {
+				reached.Expect(ctx)
+			}
+		}()
+	}
+}
+
 func (n *nodeDepot) preload(ctx context.Context, c *cargo, layer ocispec.Descriptor) {
 	if len(c.platforms) != 1 { // whose layer it is shows only in the end
 		return

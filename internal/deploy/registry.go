@@ -40,6 +40,7 @@ func (a *App) openRegistry(store *build.Store) registryDepot {
 }
 
 func (registryDepot) ready(context.Context) error                         { return nil }
+func (registryDepot) expect(context.Context, *cargo)                      {}
 func (registryDepot) preload(context.Context, *cargo, ocispec.Descriptor) {}
 func (registryDepot) names() []string                                     { return nil }
 

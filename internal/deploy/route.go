@@ -88,7 +88,7 @@ func (l nodeList) find(name string) *corev1.Node {
 func (a *App) newFleet(ctx context.Context, cluster *kube.Cluster, owner manifest.Owner, mayAsk func() bool) *fleet.Fleet {
 	opts := fleet.Options{
 		Via: a.Config.Via, SSHUser: a.Config.SSH.User, SSHPort: a.Config.SSH.Port, Nodes: map[string]fleet.Override{},
-		HelperImage: a.Config.HelperImage, REST: cluster.Config, CacheDir: a.CacheDir, Owner: owner.ID(),
+		HelperImage: a.Config.HelperImage, REST: cluster.Config, CacheDir: a.CacheDir, Owner: owner.ID(), Pause: a.Console.Pause,
 	}
 	for name, node := range a.Config.Nodes {
 		opts.Nodes[name] = fleet.Override{SSH: node.SSH, Socket: node.Socket, Via: node.Via}
@@ -101,7 +101,9 @@ func (a *App) newFleet(ctx context.Context, cluster *kube.Cluster, owner manifes
 			return a.Password(ctx, prompt)
 		}
 	}
-	return fleet.New(opts)
+	nodes := fleet.New(opts)
+	a.fleet.Store(nodes)
+	return nodes
 }
 
 // route is where one image goes.

@@ -32,6 +32,7 @@ func Up(ctx context.Context, opts Options, up UpOptions) (*Result, error) {
 
 // steadily starts over when the source changes during a build.
 func steadily[T any](ctx context.Context, opts Options, do func(*App) (*T, error)) (*T, error) {
+	opts.Password = askOnce(opts.Password)
 	prepared := false
 	for attempt := 1; ; attempt++ {
 		a, err := Open(ctx, opts)

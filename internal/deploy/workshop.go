@@ -145,6 +145,8 @@ func (w *workshop) buildAgain(ctx context.Context, name string, platforms []ocis
 		}
 		if event.Log != "" {
 			console.Verbose(name, event.Log)
+		} else if event.Step != "" && !strings.HasPrefix(event.Step, "[internal]") {
+			console.Verbose(name, event.Step)
 		}
 		if event.Blob != nil && landed != nil {
 			landed(*event.Blob)

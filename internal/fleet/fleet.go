@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -48,6 +49,8 @@ type Fleet struct {
 	hashing  chan struct{}
 	diffIDs  sync.Map
 	terminal sync.Mutex // one question at a time
+
+	localPassword atomic.Value
 
 	mu      sync.Mutex
 	entries map[string]*entry
@@ -113,6 +116,12 @@ func (f *Fleet) Reach(ctx context.Context, node *corev1.Node) (*Node, error) {
 		e.err, e.failedAt = fmt.Errorf("%s: %w", node.Name, err), time.Now()
 	}
 	return e.node, e.err
+}
+
+// LocalPassword is what the user gave for sudo on this machine, if it is a node that asked.
+func (f *Fleet) LocalPassword() string {
+	password, _ := f.localPassword.Load().(string)
+	return password
 }
 
 func (f *Fleet) onClose(closer func()) {

@@ -200,5 +200,8 @@ func (r *route) askPassword(user string) error {
 		return fmt.Errorf("%w for %q, and none was given", errNoPassword, user)
 	}
 	*r.password = password
+	if _, local := r.host.(transport.Local); local {
+		r.fleet.localPassword.Store(password)
+	}
 	return nil
 }

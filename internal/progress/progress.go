@@ -27,6 +27,8 @@ type Header struct {
 	Commit  string
 	Dirty   bool
 	Subject string
+	// Images and Workloads name the rows that are to come, so that they can line up.
+	Images, Workloads []string
 }
 
 // ImageStage is how far an image has come.
@@ -37,6 +39,7 @@ const (
 	Building ImageStage = iota
 	Built
 	Unchanged
+	Reused // under another tag than the running one, with no build
 	BuildFailed
 )
 

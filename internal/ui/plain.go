@@ -2,6 +2,7 @@ package ui
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/shipit-k8s/shipit/internal/progress"
 )
@@ -39,7 +40,7 @@ func (u *UI) plainWorkload(r *workloadRow) {
 	switch {
 	case !r.busy():
 		key += r.Detail
-	case r.Detail != "":
+	case r.Detail != "" && !strings.HasSuffix(r.Detail, " not ready"): // which the counts say
 		r.said[key], key = true, r.Detail // this line gives the counts as well
 	case r.Revision == 0 && r.Ready == 0, r.Ready == r.Wanted:
 		return // the controller has yet to say anything, or the line that says "done" is about to follow

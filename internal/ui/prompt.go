@@ -136,6 +136,12 @@ func (u *UI) ask(ctx context.Context, prompt string, echo bool) (string, error) 
 	return answer, err
 }
 
+// Pause takes the live display off the terminal, so that another program can ask something there.
+func (u *UI) Pause() (resume func()) {
+	u.pause(true)
+	return func() { u.pause(false) }
+}
+
 func (u *UI) pause(paused bool) {
 	u.mu.Lock()
 	defer u.mu.Unlock()

@@ -37,6 +37,8 @@ func (u *UI) imageLine(r *imageRow) string {
 		stage = u.colors.Green("built") + " " + Duration(r.Took)
 	case progress.Unchanged:
 		stage = u.colors.Dim("unchanged")
+	case progress.Reused:
+		stage = u.colors.Green("reused")
 	case progress.BuildFailed:
 		return u.row(r.Name, u.board.imageWidth, pad(u.colors.Red("failed"), stageWidth), u.text(r.Step))
 	}

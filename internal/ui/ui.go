@@ -59,6 +59,12 @@ func (u *UI) Start(h progress.Header) {
 	defer u.mu.Unlock()
 	u.finish()
 	u.board = newBoard()
+	for _, name := range h.Images {
+		u.board.imageWidth = max(u.board.imageWidth, columns(Text(name)))
+	}
+	for _, name := range h.Workloads {
+		u.board.workloadWidth = max(u.board.workloadWidth, columns(Text(name)))
+	}
 	line := u.colors.Bold(u.text(h.App))
 	if h.Target != "" {
 		line += " → " + u.text(h.Target)
