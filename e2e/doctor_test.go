@@ -69,6 +69,16 @@ func TestDoctorAsksForTheRightsThatUpNeeds(t *testing.T) {
 	harness.Equal(t, "page", app.Page("api"), "api v1")
 }
 
+func TestDoctorInstallsNoBuilder(t *testing.T) {
+	t.Parallel()
+	app := harness.Sample(t, "api")
+	app.Configure("builder: cluster\nhelperImage: workstation:5000/{{app}}/absent\nregistry: http://workstation:5000/{{app}}")
+	app.Run("doctor").Prints("workstation:5000/{{app}} answers", "it pulls from the registry")
+	if images := app.Kubectl("get", "deployments", "-A", "-o", "jsonpath={..image}"); strings.Contains(images, app.Name) {
+		t.Errorf("doctor started a builder: %s", images)
+	}
+}
+
 func TestDoctorWithNoCluster(t *testing.T) {
 	t.Parallel()
 	app := offlineProject(t)

@@ -92,7 +92,11 @@ func TestWatchDeploysWhatMatters(t *testing.T) {
 	harness.Equal(t, "the file that mends the overlay", app.ConfigMap("later").Data["value"], "1")
 
 	w.after(func() { app.Write("services/api/src/new/deep/page", "one") })
-	w.after(func() { app.Write("services/api/src/new/deep/page", "two") })
+	w.after(func() {
+		for _, text := range []string{"a", "burst", "of", "saves", "two"} {
+			app.Write("services/api/src/new/deep/page", text)
+		}
+	})
 	harness.Equal(t, "a page in a new folder", app.Get("api", "/new/deep/page"), "two")
 
 	w.Interrupt()
@@ -151,7 +155,10 @@ hooks:
 	app.Write("source/template", plainConfigMap("made", "VALUE"))
 	app.Write("k8s/fixed.yaml", plainConfigMap("fixed", "1"))
 	app.Commit("Start")
-	w := startWatch(t, app, "-o", "json")
+	kubeconfig := app.Cache + "/kubeconfig"
+	app.Exec("sh", "-c", `kubectl config view --raw --minify >"$0"`, kubeconfig)
+	w := startWatch(t, app, "-o", "json", "--kubeconfig", kubeconfig)
+	app.Exec("kubectl", "--kubeconfig", kubeconfig, "config", "unset", "current-context") // which it must not notice
 	harness.Equal(t, "deploys caused by the hook's files", w.rounds(), 0)
 
 	w.after(func() {

@@ -1,7 +1,6 @@
 package deploy
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -92,10 +91,13 @@ func passed(check, format string, args ...any) Finding {
 	return Finding{Check: check, Status: Passed, Detail: fmt.Sprintf(format, args...)}
 }
 
-// failed parts an error from its advice, which is its indented lines. mend is for one that has none.
+// failed parts an error from its advice, which is its last indented line. mend is for one that has none.
 func failed(check string, err error, mend string) Finding {
-	detail, advice, _ := strings.Cut(err.Error(), "\n  ")
-	return Finding{Check: check, Status: Failed, Detail: detail, Mend: cmp.Or(strings.ReplaceAll(advice, "\n  ", "\n"), mend)}
+	lines := strings.Split(err.Error(), "\n  ")
+	if last := len(lines) - 1; last > 0 {
+		lines, mend = lines[:last], strings.TrimSuffix(lines[last], ". `shipit doctor` checks every node")
+	}
+	return Finding{Check: check, Status: Failed, Detail: strings.Join(lines, "\n"), Mend: mend}
 }
 
 func counted(n int, noun string) string {

@@ -54,7 +54,9 @@ func (d *doctor) checkPermissions(ctx context.Context) {
 		d.add(ctx, failed("permissions", fmt.Errorf("asking what you may do: %w", err), "renew the kubeconfig's credentials"))
 		return
 	}
-	if len(denied) == 0 {
+	if len(denied) == 0 && d.project == nil {
+		d.add(ctx, Finding{Check: "permissions", Status: Skipped, Detail: "needs the overlay"})
+	} else if len(denied) == 0 {
 		d.add(ctx, passed("permissions", "you have all that `up` needs"))
 	}
 	byPurpose := map[string][]right{}

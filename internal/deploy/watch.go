@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/shipit-k8s/shipit/internal/kube"
 	"github.com/shipit-k8s/shipit/internal/plan"
 	"github.com/shipit-k8s/shipit/internal/watch"
 )
@@ -41,6 +42,7 @@ type watcher struct {
 	authors   watch.Authors
 	rollouts  *rolloutTracker
 	passwords *passwordMemory
+	clusters  map[string]*kube.Cluster // by kubeContext
 
 	deployed watch.View
 	// overtaken is what changed during the last deploy, even if it has been changed back since.
@@ -60,7 +62,7 @@ func Watch(ctx context.Context, opts Options, up UpOptions, events WatchEvents) 
 	}
 	opts.File = a.Config.File // while an editor has it renamed, no other is to be found in its place
 	w := &watcher{
-		opts: opts, rollouts: &rolloutTracker{Console: opts.Console}, passwords: &passwordMemory{ask: opts.Password},
+		opts: opts, rollouts: &rolloutTracker{Console: opts.Console}, passwords: &passwordMemory{ask: opts.Password}, clusters: map[string]*kube.Cluster{},
 		lookout: &lookout{opts: opts, config: a.Config, bell: watch.NewBell(ctx, opts.Console.Warn), images: map[string]watchedImage{}},
 	}
 	if w.opts.Console = w.rollouts; opts.Password != nil {
@@ -97,6 +99,7 @@ func (w *watcher) deploy(ctx context.Context, up UpOptions, edited bool) (app *A
 			w.deployed, w.overtaken = w.lookout.look(ctx), nil
 		}
 		app = a
+		w.shareCluster(a)
 		if err := w.prepare(ctx, a, edited); err != nil {
 			return nil, err
 		}
@@ -106,6 +109,15 @@ func (w *watcher) deploy(ctx context.Context, up UpOptions, edited bool) (app *A
 		err = ErrSuperseded
 	}
 	return app, result, err
+}
+
+// shareCluster keeps to the cluster of the first deploy, whatever `kubectl config use-context` says later.
+func (w *watcher) shareCluster(a *App) {
+	if cluster := w.clusters[a.Config.KubeContext]; cluster != nil {
+		a.cluster = func() (*kube.Cluster, error) { return cluster, nil }
+	} else if cluster, err := a.cluster(); err == nil { // the deploy reports an error
+		w.clusters[a.Config.KubeContext] = cluster
+	}
 }
 
 // prepare runs the prepare hooks ahead of the deploy, so that what they write is part of its view.
