@@ -24,7 +24,8 @@ start_workstation() {
 }
 
 start_buildkitd() {
-  daemon buildkitd buildkitd --containerd-worker=false --oci-worker-net=host \
+  printf '[registry."workstation:5000"]\nhttp = true\n' >/run/buildkitd.toml
+  daemon buildkitd buildkitd --config /run/buildkitd.toml --containerd-worker=false --oci-worker-net=host \
     --addr unix:///run/buildkit/buildkitd.sock --addr "unix://$LAB_STATE/buildkitd.sock"
 }
 await_buildkitd() { await 60 BuildKit buildctl --addr unix:///run/buildkit/buildkitd.sock debug workers; }
