@@ -32,7 +32,7 @@ func (s *session) workloads(ctx context.Context) (refs []manifest.Ref, err error
 	}
 	records := s.recent()
 	if len(records) == 0 {
-		return nil, fmt.Errorf("%s is not deployed in namespace %s\n  `shipit up` does that", s.owner.App, s.owner.Namespace)
+		return nil, fmt.Errorf("%s is not deployed in namespace %s\n  `%s` does that", s.owner.App, s.owner.Namespace, s.Command("up"))
 	}
 	for _, record := range records {
 		for _, entry := range record.Objects {
