@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -12,8 +13,8 @@ import (
 )
 
 // deploysAndEdits takes an app with a RUN step through a first deploy and a one-line edit.
-// builder is how the output names the one that was used.
-func deploysAndEdits(t *testing.T, app *harness.App, builder string) {
+// builder is how the output names the one that was used. What goes to the remote nodes is counted.
+func deploysAndEdits(t *testing.T, app *harness.App, builder string, remote ...string) {
 	app.Replace("services/api/Dockerfile", "ENTRYPOINT", `RUN ["/bin/busybox", "sh", "-c", "echo ran >/www/run.txt"]`+"\nENTRYPOINT")
 	app.Commit("Run a step")
 	app.Up().Says("building with " + builder)
@@ -21,8 +22,10 @@ func deploysAndEdits(t *testing.T, app *harness.App, builder string) {
 
 	app.Edit("api", "two")
 	commit := app.Commit("Say two")
-	sent := harness.Sent(t, func() { app.Up() })
-	if t.Logf("the edit sent %d bytes", sent); sent >= 300_000 {
+	sent := -sentTo(t, remote)
+	app.Up()
+	sent += sentTo(t, remote)
+	if t.Logf("the edit sent %d bytes", sent); sent <= 0 || sent >= 300_000 {
 		t.Error("want under 300 kB")
 	}
 	harness.Equal(t, "page", app.Page("api"), "two")
@@ -31,11 +34,20 @@ func deploysAndEdits(t *testing.T, app *harness.App, builder string) {
 	}
 }
 
+func sentTo(t *testing.T, nodes []string) (total int) {
+	for _, node := range nodes {
+		sent, err := strconv.Atoi(harness.Lab(t, "sent", node))
+		harness.Check(t, err)
+		total += sent
+	}
+	return total
+}
+
 func throughDocker(t *testing.T, kind string) {
 	harness.Docker(t, kind)
 	app := harness.Sample(t, "api")
 	app.Configure("builder: docker")
-	deploysAndEdits(t, app, "Docker")
+	deploysAndEdits(t, app, "Docker", harness.Nodes...)
 }
 
 func TestDisruptDockerBuilds(t *testing.T) {
@@ -53,14 +65,14 @@ func TestSoakCurrentDockerBuilds(t *testing.T) {
 // The node has no BuildKit and no Docker, and its own containerd is local.
 func TestDisruptOnANodeWithNothingInstalled(t *testing.T) {
 	labtest.Disruptive(t)
-	deploysAndEdits(t, harness.Sample(t, "api").On("node1"), "embedded BuildKit")
+	deploysAndEdits(t, harness.Sample(t, "api").On("node1"), "embedded BuildKit", "node2")
 }
 
 func TestSoakBuilderOverSSH(t *testing.T) {
 	labtest.Soak(t)
 	app := harness.Sample(t, "api")
 	app.Configure("builder: ssh://node2" + os.Getenv("LAB_STATE") + "/buildkitd.sock")
-	deploysAndEdits(t, app, "BuildKit at ssh://node2")
+	deploysAndEdits(t, app, "BuildKit at ssh://node2", harness.Nodes...)
 }
 
 // pushImage builds a folder into the lab's registry.
@@ -71,18 +83,31 @@ func pushImage(app *harness.App, dir, name string) string {
 	return ref
 }
 
-// With both, a kubeconfig is all that is needed.
-func TestSoakClusterBuilderAndHelperPods(t *testing.T) {
-	labtest.Soak(t)
+// withHelperImage is a sample whose helperImage stands in for the official BuildKit one.
+func withHelperImage(t *testing.T) *harness.App {
 	app := harness.Sample(t, "api")
 	standIn := buildtest.BuildKitContext(t)
 	buildtest.Program(t, standIn+"/root/bin", "busybox")
 	for _, applet := range []string{"sh", "timeout", "head", "id", "df"} {
 		harness.Check(t, os.Symlink("busybox", standIn+"/root/bin/"+applet))
 	}
+	app.Configure("helperImage: " + pushImage(app, standIn, "buildkit"))
+	return app
+}
+
+func TestSoakClusterBuilder(t *testing.T) {
+	labtest.Soak(t)
+	app := withHelperImage(t)
 	t.Cleanup(func() { app.Kubectl("delete", "namespace", "shipit-builder", "--ignore-not-found") })
-	app.Configure("builder: cluster\nvia: pod\nhelperImage: " + pushImage(app, standIn, "buildkit"))
-	deploysAndEdits(t, app, "")
+	app.Configure("builder: cluster")
+	deploysAndEdits(t, app, "BuildKit at the cluster's builder pod", harness.Nodes...)
+}
+
+func TestSoakThroughHelperPods(t *testing.T) {
+	labtest.Soak(t)
+	app := withHelperImage(t)
+	app.Configure("via: pod\nssh: {port: 1} # no ssh is needed")
+	deploysAndEdits(t, app, "BuildKit", harness.Nodes...)
 	harness.Eventually(t, "the helper pods to be gone", func() bool { return app.Kubectl("-n", "shipit-helper", "get", "pods", "-o", "name") == "" })
 }
 
@@ -96,11 +121,11 @@ func TestSoakThroughDockerExec(t *testing.T) {
 	buildtest.Program(t, root+"/bin", "buildctl")
 	harness.Check(t, os.Symlink("busybox", root+"/bin/sh"))
 	app.Exec("sh", "-c", `tar -C "$0" -c . | docker import - stand-in`, root)
-	app.Exec("docker", "run", "--detach", "--name", "node2", "--network", "none", "--pid", "host", "--privileged", "stand-in", "/bin/busybox", "sleep", "600")
+	app.Exec("docker", "run", "--detach", "--name", "node2", "--network", "none", "--pid", "host", "--cap-add", "SYS_PTRACE", "stand-in", "/bin/busybox", "sleep", "600")
 	t.Cleanup(func() { app.Exec("docker", "rm", "--force", "node2") })
 	kubelet := app.Exec("pgrep", "--oldest", "--full", `^kubelet .*\.12$`)
 	app.Configure(fmt.Sprintf("nodes: {node2: {via: docker, socket: /proc/%s/root/run/containerd/containerd.sock}}", kubelet))
-	deploysAndEdits(t, app, "BuildKit")
+	deploysAndEdits(t, app, "BuildKit", harness.Nodes...)
 	app.Must("doctor").Prints("docker exec node2")
 }
 

@@ -28,6 +28,7 @@ func (a *App) connectBuilder(ctx context.Context) (*build.Builder, error) {
 		if err != nil {
 			return nil, err
 		}
+		opts.Address = "the cluster's builder pod"
 		if opts.Dial, err = builderpod.Dial(ctx, cluster.Config, a.Config.HelperImage, a.Console.Note); err != nil {
 			return nil, err
 		}

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/shipit-k8s/shipit/internal/fleet"
 	"github.com/shipit-k8s/shipit/internal/kube"
 	"github.com/shipit-k8s/shipit/internal/plan"
 	"github.com/shipit-k8s/shipit/internal/progress"
@@ -177,9 +178,13 @@ func (d *deployment) tag(ctx context.Context, c *cargo) error {
 				return err
 			}
 		}
-		if !taken {
-			c.image.Tag, c.image.Ref, c.image.Dirty = tag, d.depot.ref(c, tag), plan.IsDirtyTag(tag)
-			return d.label(ctx, c)
+		if taken {
+			continue
+		}
+		c.image.Tag, c.image.Ref, c.image.Dirty = tag, d.depot.ref(c, tag), plan.IsDirtyTag(tag)
+		// Another app, which has a lock of its own, may have taken it just now.
+		if err := d.label(ctx, c); !errors.Is(err, fleet.ErrTagTaken) {
+			return err
 		}
 	}
 	return fmt.Errorf("%s: every tag that it could have stands for other content\n  make a commit, and deploy that", c.name)

@@ -11,7 +11,7 @@ import (
 )
 
 func (p *project) yaml(name string) []byte {
-	out := fmt.Appendf(nil, "# `shipit up` builds the images, sends them to the nodes and applies the overlay.\nname: %s\n", scalar(name))
+	out := fmt.Appendf(nil, "# `shipit up` builds the images, imports them and applies the overlay.\nname: %s\n", scalar(name))
 	out = fmt.Appendf(out, "overlay: %s\n", p.path(p.environments[0].overlay))
 	out = append(out, "# kubeContext: home  # deploy only there, whatever the current context is\n"...)
 
