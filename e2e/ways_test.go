@@ -22,6 +22,7 @@ func deploysAndEdits(t *testing.T, app *harness.App, builder string, remote ...s
 
 	app.Edit("api", "two")
 	commit := app.Commit("Say two")
+	awaitHelpersGone(t, app) // or their end would be counted
 	sent := -sentTo(t, remote)
 	app.Up()
 	sent += sentTo(t, remote)
@@ -32,6 +33,10 @@ func deploysAndEdits(t *testing.T, app *harness.App, builder string, remote ...s
 	for _, node := range harness.Nodes {
 		harness.Matches(t, node+"'s images", strings.Join(app.NodeImages(node), " "), ".*:"+commit+".*")
 	}
+}
+
+func awaitHelpersGone(t *testing.T, app *harness.App) {
+	harness.Eventually(t, "the helper pods to be gone", func() bool { return app.Kubectl("-n", "shipit-helper", "get", "pods", "-o", "name") == "" })
 }
 
 func sentTo(t *testing.T, nodes []string) (total int) {
@@ -108,7 +113,7 @@ func TestSoakThroughHelperPods(t *testing.T) {
 	app := withHelperImage(t)
 	app.Configure("via: pod\nssh: {port: 1} # no ssh is needed")
 	deploysAndEdits(t, app, "BuildKit", harness.Nodes...)
-	harness.Eventually(t, "the helper pods to be gone", func() bool { return app.Kubectl("-n", "shipit-helper", "get", "pods", "-o", "name") == "" })
+	awaitHelpersGone(t, app)
 }
 
 // A container stands in for a kind node: it has the node's name, a relay, and a path to its containerd.
@@ -121,8 +126,8 @@ func TestSoakThroughDockerExec(t *testing.T) {
 	buildtest.Program(t, root+"/bin", "buildctl")
 	harness.Check(t, os.Symlink("busybox", root+"/bin/sh"))
 	app.Exec("sh", "-c", `tar -C "$0" -c . | docker import - stand-in`, root)
-	app.Exec("docker", "run", "--detach", "--name", "node2", "--network", "none", "--pid", "host", "--cap-add", "SYS_PTRACE", "stand-in", "/bin/busybox", "sleep", "600")
 	t.Cleanup(func() { app.Exec("docker", "rm", "--force", "node2") })
+	app.Exec("docker", "run", "--detach", "--name", "node2", "--network", "none", "--pid", "host", "--cap-add", "SYS_PTRACE", "stand-in", "/bin/busybox", "sleep", "600")
 	kubelet := app.Exec("pgrep", "--oldest", "--full", `^kubelet .*\.12$`)
 	app.Configure(fmt.Sprintf("nodes: {node2: {via: docker, socket: /proc/%s/root/run/containerd/containerd.sock}}", kubelet))
 	deploysAndEdits(t, app, "BuildKit", harness.Nodes...)
