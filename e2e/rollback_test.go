@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/shipit-k8s/shipit/e2e/internal/harness"
@@ -38,7 +39,7 @@ func TestRollbackNeedsOnlyAKubeconfig(t *testing.T) {
 
 	bare := withKubeconfigOnly(t, app)
 	bare.Run("history").Exits(2).Says("--app {{app}} -n {{app}}")
-	bare.Must("rollback", "--app", app.Name).Prints("release 3 is live")
+	bare.Must("rollback", "--app", app.Name).Prints("release 3 is live").Omits("unchanged")
 	cause := "rollback to " + first + " (release 1): Red"
 	harness.Equal(t, "page", app.Page("api"), "api v1")
 	harness.Equal(t, "configuration after the rollback", app.Get("api", "/env"), "hello red rotated-token")
@@ -47,6 +48,9 @@ func TestRollbackNeedsOnlyAKubeconfig(t *testing.T) {
 	history := bare.History("-n", app.Namespace)
 	harness.Equal(t, "the last release", history[2], harness.Release{Number: 3, Commit: history[0].Commit, Cause: cause, Status: "healthy"})
 	bare.Must("history", "--app", app.Name).Prints("3 *", "Sample", "deploy "+second+": Blue", cause)
+	for line := range strings.Lines(app.OnTerminal().Must("history").Prints("deploy " + second + ": Blue").Stdout) {
+		harness.Matches(t, "a line on a terminal", line, ".{0,80}\r\n")
+	}
 	bare.Must("show", "2", "--app", app.Name).Prints("release 2", "on main", "{{app}}/api", "deployment/api", "rolls: image, configuration")
 	var shown struct {
 		Author, Branch string

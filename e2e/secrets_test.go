@@ -57,3 +57,11 @@ func TestSecretsRollTheirReadersAndStayHidden(t *testing.T) {
 	app.Must("status").Prints("secret/keys is missing")
 	app.Run("up").Exits(1).Says(".env does not exist")
 }
+
+func TestSettingsInDeployYAMLAreNotMasked(t *testing.T) {
+	t.Parallel()
+	app := configOnlyApp(t)
+	app.Configure(`secrets: {db: {keys: {HOST: postgres, PASSWORD: spelled-out, URL: "db://${WHERE}"}}}
+hooks: {post: [{run: "kubectl get secret/db -o 'go-template={{range .data}}{{base64decode .}} {{end}}'"}]}`)
+	app.With("WHERE=from-the-environment").Up().Says("post | postgres *** ***")
+}

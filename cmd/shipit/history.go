@@ -11,7 +11,10 @@ import (
 	"github.com/shipit-k8s/shipit/internal/release"
 )
 
-const timeLayout = "2006-01-02 15:04"
+const (
+	timeLayout        = "2006-01-02 15:04"
+	roomForAllColumns = 110
+)
 
 func (c *cli) history() *cobra.Command {
 	cmd := &cobra.Command{
@@ -28,19 +31,20 @@ func (c *cli) history() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return c.print(releases, func(p *page) { writeHistory(p, releases) })
+			return c.print(releases, func(p *page) { writeHistory(p, releases, widthOf(c.stdout)) })
 		}),
 	}
 	c.appFlag(cmd)
 	return cmd
 }
 
-func writeHistory(p *page, releases []deploy.Release) {
+// writeHistory fits each release on one line of a terminal. A width of 0 is no limit.
+func writeHistory(p *page, releases []deploy.Release, width int) {
 	if len(releases) == 0 {
 		p.line("no releases yet")
 		return
 	}
-	var rows [][]string
+	rows := [][]string{{"RELEASE", "TIME", "AUTHOR", "STATUS", "CHANGED", "CAUSE"}}
 	for _, r := range releases {
 		number := strconv.Itoa(r.Number)
 		if r.Current {
@@ -49,7 +53,19 @@ func writeHistory(p *page, releases []deploy.Release) {
 		author, _, _ := strings.Cut(r.Author, " <")
 		rows = append(rows, []string{number, r.Time.Local().Format(timeLayout), brief(author, 20), string(r.Status), summarise(r.Changes), brief(r.Cause, 100)})
 	}
-	p.table("", []string{"RELEASE", "TIME", "AUTHOR", "STATUS", "CHANGED", "CAUSE"}, rows)
+	if width > 0 && width < roomForAllColumns {
+		for i, row := range rows {
+			rows[i] = []string{row[0], row[1], row[3], row[5]}
+		}
+	}
+	var table page
+	table.table("", rows[0], rows[1:])
+	for line := range strings.Lines(table.String()) {
+		if line = strings.TrimSuffix(line, "\n"); width > 0 {
+			line = brief(line, width)
+		}
+		p.line("%s", line)
+	}
 }
 
 // summarise names the workloads that changed, and counts the rest.

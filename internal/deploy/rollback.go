@@ -119,11 +119,16 @@ func (s *session) restore(ctx context.Context, target *release.Record, opts Roll
 	}
 	nodes := s.openNodes(ctx, o.nodes, load, o.store, earlier)
 	o.depot = nodes
+	var names []string
+	for _, c := range load {
+		names = append(names, c.name)
+	}
 	s.Console.Start(progress.Header{
 		App: s.owner.App, Target: cmp.Or(s.owner.Environment, s.kube.Context), Nodes: len(nodes.names()),
 		Commit: target.Short(), Dirty: target.Dirty, Subject: fmt.Sprintf("back to release %d: %s", target.Number, target.Message),
+		Images: names, Workloads: workloadNames(facts.Manifests),
 	})
-	if err := errors.Join(s.restock(ctx, nodes, load), s.restockPushed(ctx, target.Images, o.store)); err != nil {
+	if err := errors.Join(s.restock(ctx, nodes, load, facts.Live), s.restockPushed(ctx, target.Images, o.store)); err != nil {
 		return nil, fmt.Errorf("release %d cannot be restored, and nothing was changed: %w", target.Number, err)
 	}
 	s.clock.lap("import")
@@ -194,7 +199,7 @@ func (s *session) cargoOf(ctx context.Context, record *release.Record, manifests
 }
 
 // restock sees to it that every node has the images, under the names that they had.
-func (s *session) restock(ctx context.Context, nodes *nodeDepot, load []*cargo) error {
+func (s *session) restock(ctx context.Context, nodes *nodeDepot, load []*cargo, live manifest.Set) error {
 	if err := nodes.ready(ctx); err != nil {
 		return err
 	}
@@ -214,7 +219,11 @@ func (s *session) restock(ctx context.Context, nodes *nodeDepot, load []*cargo) 
 			err = nodes.label(ctx, c)
 		}
 		if err == nil {
-			s.Console.Image(progress.Image{Name: c.name, Stage: progress.Unchanged, Tag: c.image.Tag})
+			report := progress.Image{Name: c.name, Stage: progress.Reused, Tag: c.image.Tag}
+			if running, _ := plan.Running(c.name, s.history, live); running.Ref == c.image.Ref {
+				report.Stage = progress.Unchanged
+			}
+			s.Console.Image(report)
 		}
 		return err
 	})

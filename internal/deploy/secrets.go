@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/distribution/reference"
 
@@ -152,7 +154,27 @@ func (a *App) mask(values []string, objects []*manifest.Object) {
 			}
 		}
 	}
+	settings := a.settings()
 	a.Console.Mask(slices.DeleteFunc(values, func(value string) bool {
-		return slices.ContainsFunc(public, func(name string) bool { return strings.Contains(name, value) })
+		return slices.Contains(settings, value) || slices.ContainsFunc(public, func(name string) bool { return strings.Contains(name, value) })
 	})...)
+}
+
+var credentialName = regexp.MustCompile(`(?i)pass|pwd|secret|token|key|credential|auth|private|salt`)
+
+// settings are the values that deploy.yaml spells out, as with HOST: postgres. One that came from
+// ${NAME} is not among them, nor one whose key says that it should not have been written there.
+func (a *App) settings() (values []string) {
+	text := sync.OnceValue(func() string {
+		data, _ := os.ReadFile(a.Config.File) // without it, all is masked
+		return string(data)
+	})
+	for _, secret := range a.Config.Secrets {
+		for name, key := range secret.Keys {
+			if key.Value != "" && !credentialName.MatchString(name) && strings.Contains(text(), key.Value) {
+				values = append(values, key.Value)
+			}
+		}
+	}
+	return values
 }
