@@ -94,6 +94,9 @@ END
 }
 
 configure_kubelet() {
+  # Only a disk of the node's own has a threshold: the machine's may well be fuller than that.
+  local disk=
+  [[ $(stat -f -c %T /var/lib) != tmpfs ]] || disk=', nodefs.available: 10%'
   cat >/etc/kubelet.yaml <<END
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
@@ -105,7 +108,7 @@ enforceNodeAllocatable: []
 failSwapOn: false
 resolvConf: ""
 clusterDNS: [127.0.0.1]
-evictionHard: {memory.available: 100Mi}
+evictionHard: {memory.available: 100Mi$disk}
 imageGCHighThresholdPercent: 100
 featureGates: {KubeletInUserNamespace: true}
 maxPods: 200
