@@ -54,7 +54,7 @@ func killRepeatedly(t *testing.T, kills int) {
 			}
 		}
 		before := deploymentRevision(t, app, "api")
-		releases := len(app.History())
+		releases := len(app.Quietly().History())
 		line := random.IntN(len(pauses[command]))
 		delay := time.Duration(random.Float64() * float64(pauses[command][line]))
 		t.Logf("kill %d: %s, %s after line %d", round+1, command, delay, line)
@@ -68,7 +68,7 @@ func killRepeatedly(t *testing.T, kills int) {
 		if result := victim.Wait(); result.Code == -1 {
 			round++
 			outcome := "before its record"
-			if history := app.History(); len(history) > releases {
+			if history := app.Quietly().History(); len(history) > releases {
 				outcome = "with its record " + history[len(history)-1].Status
 			}
 			outcomes[command+" "+outcome]++

@@ -201,7 +201,7 @@ func (m *clusterModel) templates() (revisions [2]modelRevision) {
 }
 
 func (m *clusterModel) lastRecorded() int {
-	history := m.app.History()
+	history := m.app.Quietly().History()
 	return history[len(history)-1].Number
 }
 

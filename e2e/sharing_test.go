@@ -75,8 +75,8 @@ func TestUserLimitedToOneNamespace(t *testing.T) {
 	convergesOn(t, user, "api v1").Omits("warning")
 	app.KeepRequesting("api")
 
-	app.Container("api", `command: [/bin/busybox, sh, -c, "echo out of luck; exit 3"]`)
-	user.Run("up").Exits(1).Says("out of luck").Omits("forbidden")
+	app.Container("api", "command: [/absent]")
+	user.Run("up").Exits(1).Says("/absent", "events:").Omits("forbidden")
 	user.Must("rollback").Omits("warning")
 	runsPage(t, app, "api v1")
 	for _, command := range []string{"status", "history", "logs", "doctor"} {

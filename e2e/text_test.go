@@ -38,7 +38,7 @@ func TestTextStaysText(t *testing.T) {
 	app, command := canary(t, harness.Sample(t, "api"))
 	shell := "'\"$(" + command + ")`" + command + "`;" + command
 	branch, subject := "x"+shell+"\u009b5m", "--help "+shell+" %s "+terminalCodes
-	message := "-m " + shell + "\nsecond: line\r" + terminalCodes + " 日本語\n"
+	message := "-m " + shell + "\nsecond: line\r" + terminalCodes + " 日本語 🚀 \x7f\u0085\u2028\ufeff\uffff\n"
 	app.Git("checkout", "-q", "-b", branch)
 	app.Git("config", "user.name", "A "+shell+terminalCodes+" B")
 	app.Configure(`hooks: {post: [{run: 'printf %s "$BRANCH" >"$XDG_CACHE_HOME/branch"', env: {BRANCH: "${GIT_BRANCH}"}}]}`)
@@ -55,6 +55,7 @@ func TestTextStaysText(t *testing.T) {
 	staysText(app.Must("diff"))
 	staysText(app.Up("-m", message))
 	harness.Equal(t, "causes", app.Causes("api"), []string{"deploy " + commit + ": " + subject, "deploy " + commit + " (dirty): " + message})
+	harness.Equal(t, "the ConfigMap", app.ConfigMap("odd").Data["text"], terminalCodes)
 	harness.Equal(t, "the recorded cause", app.History()[1].Cause, "deploy "+commit+" (dirty): "+message)
 	for _, args := range []string{"status", "history", "history -o json", "show 1", "show 2", "show 2 --patch", "render", "rollback"} {
 		staysText(app.OnTerminal().Must(strings.Fields(args)...))

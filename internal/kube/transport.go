@@ -38,6 +38,10 @@ type transport struct {
 }
 
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	req, err := safeForYAML(req)
+	if err != nil {
+		return nil, err
+	}
 	ctx, giveUp := req.Context(), time.Now().Add(t.patience)
 	for attempt := 0; ; attempt++ {
 		if req.Method != http.MethodGet && !req.URL.Query().Has("dryRun") {

@@ -43,6 +43,7 @@ type App struct {
 	env      []string
 	wrapper  []string
 	terminal bool
+	quiet    bool
 }
 
 // Folder makes an empty folder, with no repository, for a test that needs no cluster.
@@ -112,6 +113,13 @@ func (a *App) OnTerminal() *App {
 	b := a.With("TERM=xterm", "SHELL=/bin/sh", "CI=")
 	b.terminal = true
 	return b
+}
+
+// Quietly is the same app, with the runs that succeed left out of the test's log.
+func (a *App) Quietly() *App {
+	b := *a
+	b.quiet = true
+	return &b
 }
 
 // Elsewhere is the app as on another machine: a copy of the folder, and an empty cache.

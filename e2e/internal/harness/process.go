@@ -116,6 +116,9 @@ func (p *Process) Await(text string) {
 
 func (p *Process) log() {
 	p.logged.Do(func() {
+		if p.app.quiet && p.err == nil {
+			return
+		}
 		stdout := p.stdout.String()
 		if stdout != "" {
 			stdout = "[standard output]\n" + stdout
