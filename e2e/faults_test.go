@@ -2,7 +2,9 @@ package e2e
 
 import (
 	"crypto/rand"
+	"io"
 	mathrand "math/rand/v2"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -75,6 +77,38 @@ func midBuild(t *testing.T, app *harness.App) *trigger {
 	t.Cleanup(server.Close)
 	app.Append("services/api/Dockerfile", `RUN ["/bin/busybox", "wget", "-q", "-O", "/dev/null", "`+server.URL+`"]`)
 	return step
+}
+
+// relayEach joins each connection of a listener to a new one of dial's, until the test ends.
+func relayEach(t *testing.T, listener net.Listener, dial func() (net.Conn, error)) {
+	t.Cleanup(func() { _ = listener.Close() })
+	relay := func(to, from net.Conn) {
+		_, _ = io.Copy(to, from)
+		_ = to.Close()
+	}
+	go func() {
+		for {
+			client, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			server, err := dial()
+			if err != nil {
+				_ = client.Close()
+				continue
+			}
+			go relay(client, server)
+			go relay(server, client)
+		}
+	}()
+}
+
+// withOwnKubeconfig is the app with a copy of the kubeconfig, for `kubectl config` to change.
+func withOwnKubeconfig(t *testing.T, app *harness.App) *harness.App {
+	t.Helper()
+	path := t.TempDir() + "/kubeconfig"
+	harness.Check(t, os.WriteFile(path, []byte(app.Kubectl("config", "view", "--raw")), 0o600))
+	return app.With("KUBECONFIG=" + path)
 }
 
 func numberFromEnv(t *testing.T, name string, fallback int) int {

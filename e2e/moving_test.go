@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"io"
 	"net"
 	"os"
 	"path/filepath"
@@ -17,28 +16,11 @@ func beforeBuild(t *testing.T, app *harness.App) *trigger {
 	socket := filepath.Join(app.Cache, "builder.sock")
 	listener, err := net.Listen("unix", socket)
 	harness.Check(t, err)
-	t.Cleanup(func() { _ = listener.Close() })
 	connecting := &trigger{}
-	relay := func(to, from net.Conn) {
-		_, _ = io.Copy(to, from)
-		_ = to.Close()
-	}
-	go func() {
-		for {
-			client, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			connecting.fire()
-			builder, err := net.Dial("unix", "/run/buildkit/buildkitd.sock")
-			if err != nil {
-				_ = client.Close()
-				continue
-			}
-			go relay(client, builder)
-			go relay(builder, client)
-		}
-	}()
+	relayEach(t, listener, func() (net.Conn, error) {
+		connecting.fire()
+		return net.Dial("unix", "/run/buildkit/buildkitd.sock")
+	})
 	app.Configure("builder: unix://" + socket)
 	return connecting
 }

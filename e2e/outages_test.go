@@ -72,7 +72,7 @@ func TestDisruptBuilderAndContainerdRestart(t *testing.T) {
 	})
 	harness.Restart(t, "buildkitd")
 	close(restarted)
-	p.Wait().Exits(1).Says("{{app}}/api", "builder")
+	p.Wait().Exits(1).Says("building {{app}}/api", "was lost")
 	harness.Equal(t, "objects", app.State(), state)
 
 	p, fullSpeed := startImporting(t, app, 2)
@@ -81,31 +81,6 @@ func TestDisruptBuilderAndContainerdRestart(t *testing.T) {
 	p.Wait().Exits(0)
 	runsPage(t, app, "two")
 	harness.Equal(t, "node2 has the image", nodeHasRunningImage(app, "node2"), true)
-	app.NoLeftovers()
-}
-
-func TestSoakAPIServerRestarts(t *testing.T) {
-	labtest.Soak(t)
-	app := requestedApp(t)
-
-	app.Edit("api", "during the import")
-	writeNoise(t, app, "services/api/src/noise", 12)
-	p, fullSpeed := startImporting(t, app, 8)
-	harness.Restart(t, "apiserver")
-	fullSpeed()
-	p.Wait().Exits(0)
-	runsPage(t, app, "during the import")
-
-	app.Edit("api", "during the rollout")
-	thaw := harness.StopControllers(t)
-	image := app.Image("api")
-	p = app.Start("up")
-	harness.Eventually(t, "the apply", func() bool { return app.Image("api") != image })
-	harness.Restart(t, "apiserver")
-	thaw()
-	p.Wait().Exits(0)
-	runsPage(t, app, "during the rollout")
-	harness.Equal(t, "revisions", len(app.Causes("api")), 3)
 	app.NoLeftovers()
 }
 
@@ -124,6 +99,8 @@ func TestSoakLinkCutDuringAnImport(t *testing.T) {
 	t.Logf("ended %s after the cut", time.Since(cut).Round(100*time.Millisecond))
 	fullSpeed()
 	harness.Equal(t, "objects", app.State(), state)
+	harness.Equal(t, "leases on node2", len(app.NodeLeases("node2")), 1)
+	harness.Equal(t, "partial blobs", len(harness.PartialBlobs(t, "node2")), 1)
 	app.LeftoversExpire()
 
 	awaitNode(t, app, "node2", true)

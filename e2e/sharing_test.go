@@ -53,22 +53,27 @@ func TestOwnersAndMachinesShareImageNames(t *testing.T) {
 	app.NoLeftovers()
 }
 
-func TestUserLimitedToOneNamespace(t *testing.T) {
-	t.Parallel()
-	app := harness.Sample(t, "api")
-	app.Graceful("api")
+// limitedUser is the app as run by someone with no rights but the Role in the manual.
+func limitedUser(t *testing.T, app *harness.App) *harness.App {
+	t.Helper()
 	page, err := os.ReadFile(harness.Path("docs/permissions.md"))
 	harness.Check(t, err)
 	_, role, _ := strings.Cut(string(page), "```yaml\n")
 	role, _, _ = strings.Cut(role, "```")
-	app.Kubectl("create", "namespace", app.Namespace)
 	app.Apply(role)
 	app.Kubectl("create", "serviceaccount", "deployer")
 	app.Kubectl("create", "rolebinding", "shipit", "--role", "shipit", "--serviceaccount", app.Namespace+":deployer")
-	kubeconfig := app.Cache + "/kubeconfig"
-	harness.Check(t, os.WriteFile(kubeconfig, []byte(app.Kubectl("config", "view", "--raw")), 0o600))
-	user := app.With("KUBECONFIG=" + kubeconfig)
+	user := withOwnKubeconfig(t, app)
 	user.Kubectl("config", "set-credentials", "admin", "--token", app.Kubectl("create", "token", "deployer"))
+	return user
+}
+
+func TestUserLimitedToOneNamespace(t *testing.T) {
+	t.Parallel()
+	app := harness.Sample(t, "api")
+	app.Graceful("api")
+	app.Kubectl("create", "namespace", app.Namespace)
+	user := limitedUser(t, app)
 
 	user.Run("up").Exits(1).Says("may not list", "nodes:")
 	app.Configure("nodes: {node1: {}, node2: {}}")

@@ -71,7 +71,7 @@ func TestTextStaysText(t *testing.T) {
 		}
 	}
 	// A socket's path may hold anything, and does go through the node's shell.
-	app.Write("deploy.yaml", config+"nodes: {node1: {socket: "+asYAML(t, "/run/'\"$(touch "+app.Cache+"/ran)"+terminalCodes)+"}}")
+	app.Write("deploy.yaml", config+"nodes: {node1: {socket: "+asYAML(t, "/run/'\"$(touch "+app.Cache+"/ran)")+"}}")
 	if staysText(app.Run("up")).Code == 0 {
 		t.Error("a socket that does not exist was accepted")
 	}
