@@ -39,7 +39,7 @@ func TestSoakAPIServerRestarts(t *testing.T) {
 	admin.NoLeftovers()
 }
 
-// lossyConn drops what is written to it while it is cut, and tells neither side.
+// lossyConn drops all that passes while it is cut, and tells neither side.
 type lossyConn struct {
 	net.Conn
 	cut *atomic.Bool
@@ -50,6 +50,14 @@ func (c lossyConn) Write(data []byte) (int, error) {
 		return len(data), nil
 	}
 	return c.Conn.Write(data)
+}
+
+func (c lossyConn) Read(data []byte) (int, error) {
+	for {
+		if n, err := c.Conn.Read(data); err != nil || !c.cut.Load() {
+			return n, err
+		}
+	}
 }
 
 func TestSoakAPIServerFallsSilent(t *testing.T) {

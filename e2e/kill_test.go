@@ -56,6 +56,9 @@ func killRepeatedly(t *testing.T, kills int) {
 		before := deploymentRevision(t, app, "api")
 		releases := len(app.Quietly().History())
 		line := random.IntN(len(pauses[command]))
+		for pauses[command][line] < 2*time.Millisecond { // printed together with the next
+			line = random.IntN(len(pauses[command]))
+		}
 		delay := time.Duration(random.Float64() * float64(pauses[command][line]))
 		t.Logf("kill %d: %s, %s after line %d", round+1, command, delay, line)
 

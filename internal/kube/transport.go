@@ -3,7 +3,6 @@ package kube
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -11,8 +10,7 @@ import (
 	"time"
 )
 
-// restartPatience is how long an API server that has answered before may be away.
-const restartPatience = 90 * time.Second
+const retryPause = 500 * time.Millisecond
 
 type fenceKey struct{}
 
@@ -35,6 +33,7 @@ type transport struct {
 	next     http.RoundTripper
 	patience time.Duration
 	answered atomic.Bool
+	outage   outage
 }
 
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
@@ -42,22 +41,16 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	ctx, giveUp := req.Context(), time.Now().Add(t.patience)
+	// This limit is for a request that keeps failing while others succeed.
+	ctx, giveUp := req.Context(), time.Now().Add(2*t.patience)
 	for attempt := 0; ; attempt++ {
 		if req.Method != http.MethodGet && !req.URL.Query().Has("dryRun") {
 			if err := Fence(ctx); err != nil {
 				return nil, err
 			}
 		}
-		resp, err := t.next.RoundTrip(req)
-		if err != nil && !t.answered.Load() && ctx.Err() == nil {
-			return nil, &UnreachableError{Host: req.URL.Host, Err: err}
-		}
-		if !worthRepeating(resp, err, attempt) || time.Now().After(giveUp) || ctx.Err() != nil {
-			t.answered.CompareAndSwap(false, err == nil)
-			return resp, err
-		}
-		if req.Body != nil && req.GetBody == nil {
+		resp, again, err := t.try(req, attempt)
+		if !again || req.Body != nil && req.GetBody == nil || time.Now().After(giveUp) {
 			return resp, err
 		}
 		if resp != nil {
@@ -71,31 +64,38 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		select {
 		case <-ctx.Done():
 			return nil, ctx.Err()
-		case <-time.After(500 * time.Millisecond):
+		case <-time.After(retryPause):
 		}
 	}
 }
 
-func worthRepeating(resp *http.Response, err error, attempt int) bool {
-	if err != nil {
-		var netErr net.Error
-		return errors.As(err, &netErr) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || attempt < 3
+// try sends a request once, and says whether to send it again.
+func (t *transport) try(req *http.Request, attempt int) (resp *http.Response, again bool, err error) {
+	began := time.Now()
+	resp, err = t.next.RoundTrip(req)
+	switch {
+	case err == nil:
+		t.answered.Store(true)
+		return resp, passing(resp.StatusCode, attempt, t.outage.answered()), nil
+	case req.Context().Err() != nil:
+		return nil, false, err
+	case !t.answered.Load():
+		return nil, false, &UnreachableError{Host: req.URL.Host, Err: err}
 	}
-	switch resp.StatusCode {
+	if away := t.outage.failed(began); away > t.patience {
+		return nil, false, &UnreachableError{Host: req.URL.Host, Away: away, Err: err}
+	}
+	var netErr net.Error
+	return nil, errors.As(err, &netErr) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || attempt < 3, err
+}
+
+// passing reports whether an answer may well be another in a moment.
+func passing(status, attempt int, starting bool) bool {
+	switch status {
 	case http.StatusServiceUnavailable, http.StatusBadGateway, http.StatusGatewayTimeout:
-		return attempt < 20 // a broken aggregated API answers like this for good
+		return attempt < 20 || starting // a broken aggregated API answers like this for good
+	case http.StatusForbidden, http.StatusUnauthorized:
+		return starting
 	}
 	return false
 }
-
-// UnreachableError says that the API server has never answered.
-type UnreachableError struct {
-	Host string
-	Err  error
-}
-
-func (e *UnreachableError) Error() string {
-	return fmt.Sprintf("the API server at %s does not answer: %v\n  check that the cluster is up, and that this is the context you mean", e.Host, e.Err)
-}
-
-func (e *UnreachableError) Unwrap() error { return e.Err }

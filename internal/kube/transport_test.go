@@ -59,3 +59,43 @@ func TestOnlyAServerThatHasAnsweredIsWaitedFor(t *testing.T) {
 		}
 	}
 }
+
+func TestRefusalIsDoubtedOnlyAfterAnOutage(t *testing.T) {
+	var requests atomic.Int32
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		switch requests.Add(1) {
+		case 1, 3:
+			http.Error(w, "forbidden", http.StatusForbidden)
+		case 2:
+			panic(http.ErrAbortHandler)
+		}
+	}))
+	defer server.Close()
+	patient := &transport{next: http.DefaultTransport, patience: time.Minute}
+	for _, want := range []string{"forbidden\n", ""} {
+		if text, err := send(t.Context(), patient, http.MethodPut, server.URL); text != want || err != nil {
+			t.Errorf("got %q, %v, want %q", text, err, want)
+		}
+	}
+}
+
+func TestRequestsShareTheirPatience(t *testing.T) {
+	var requests atomic.Int32
+	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+		requests.Add(1)
+		panic(http.ErrAbortHandler)
+	}))
+	defer server.Close()
+	brief := &transport{next: http.DefaultTransport, patience: retryPause}
+	brief.answered.Store(true)
+	for range 2 {
+		requests.Store(0)
+		var unreachable *UnreachableError
+		if _, err := send(t.Context(), brief, http.MethodPut, server.URL); !errors.As(err, &unreachable) || unreachable.Away == 0 {
+			t.Fatalf("got %v", err)
+		}
+	}
+	if n := requests.Load(); n != 1 {
+		t.Errorf("the second request was tried %d times", n)
+	}
+}

@@ -1,0 +1,60 @@
+package kube
+
+import (
+	"fmt"
+	"sync"
+	"time"
+)
+
+const (
+	// restartPatience is how long an API server that has answered before may be away.
+	restartPatience = 90 * time.Second
+	// warmUp is how long after an outage a refusal is not believed: a server that has just started
+	// refuses nearly everybody until it has read its roles.
+	warmUp = 15 * time.Second
+)
+
+// outage is what all requests together know of the API server's latest absence. Were each to count
+// for itself, a deploy would wait anew at every step.
+type outage struct {
+	mu          sync.Mutex
+	began       time.Time // zero while the server answers
+	lastFailure time.Time
+}
+
+// failed notes an attempt that got no answer, and says for how long none has.
+func (o *outage) failed(attempted time.Time) time.Duration {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	// After a time with no attempt, the server may have been back unseen.
+	if o.began.IsZero() || attempted.Sub(o.lastFailure) > warmUp {
+		o.began = attempted
+	}
+	o.lastFailure = time.Now()
+	return time.Since(o.began)
+}
+
+// answered notes an answer, and reports whether it comes from a server that may still be starting.
+func (o *outage) answered() (starting bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.began = time.Time{}
+	return time.Since(o.lastFailure) < warmUp
+}
+
+// UnreachableError says that the API server has never answered, or has stayed away for too long.
+type UnreachableError struct {
+	Host string
+	Away time.Duration // zero if it has never answered
+	Err  error
+}
+
+func (e *UnreachableError) Error() string {
+	if e.Away > 0 {
+		return fmt.Sprintf("the API server at %s has not answered for %s: %v\n  check the network and the cluster, and run again",
+			e.Host, e.Away.Round(time.Second), e.Err)
+	}
+	return fmt.Sprintf("the API server at %s does not answer: %v\n  check that the cluster is up, and that this is the context you mean", e.Host, e.Err)
+}
+
+func (e *UnreachableError) Unwrap() error { return e.Err }
