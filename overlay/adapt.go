@@ -27,10 +27,10 @@ func (r *render) adapt(path, dir string, content []byte) ([]byte, error) {
 	if len(k.BuildMetadata) > 0 || len(k.HelmCharts) > 0 && r.files.inClone(dir) {
 		r.files.cloneAgain = true
 	}
-	before, _ := json.Marshal(k) // it has just been decoded from JSON
-	k.Resources, k.Bases = append(k.Resources, k.Bases...), nil
-	k.Images, k.ImageTags = append(k.Images, k.ImageTags...), nil
-	if r.verbatim == nil { // the base of one overlay may be another that Write has edited
+	before, _ := json.Marshal(k)                                  // it has just been decoded from JSON
+	k.Resources, k.Bases = append(k.Resources, k.Bases...), nil   //nolint:staticcheck // deprecated, but kustomizations still have it
+	k.Images, k.ImageTags = append(k.Images, k.ImageTags...), nil //nolint:staticcheck // deprecated, but kustomizations still have it
+	if r.verbatim == nil {                                        // the base of one overlay may be another that Write has edited
 		k.Images = slices.DeleteFunc(k.Images, r.built.pushedByWrite)
 	}
 	// A base or component copies its images before the root has had its say.

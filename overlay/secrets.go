@@ -64,7 +64,7 @@ func (c *fileCache) secretInputs() (whole, partly []string) {
 		for _, g := range k.SecretGenerator {
 			addGenerator(generatorSources{Literals: g.LiteralSources, Files: g.FileSources, Envs: g.EnvSources, Env: g.EnvSource}, path, dir)
 		}
-		for _, patch := range slices.Concat(k.Patches, k.PatchesJson6902) {
+		for _, patch := range slices.Concat(k.Patches, k.PatchesJson6902) { //nolint:staticcheck // deprecated, but kustomizations still have it
 			if patch.Path != "" && patch.Target != nil && patch.Target.Kind == "Secret" {
 				partly = append(partly, joinReal(dir, patch.Path))
 			}

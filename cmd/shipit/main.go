@@ -82,7 +82,7 @@ func (c *cli) conclude(ctx context.Context, err error) int {
 }
 
 func (c *cli) reportError(err error) {
-	c.say(ui.Colors(c.stderr).Red("error:") + " " + c.console().Safe(err.Error()))
+	c.say(ui.Colors(c.stderr).Red("error:") + " " + c.console().Safe(shortenPaths(err.Error())))
 	if stopped := (*deploy.Stopped)(nil); errors.As(err, &stopped) {
 		c.say("\n" + stopped.State(false))
 	}

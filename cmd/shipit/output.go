@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 
 	"github.com/shipit-k8s/shipit/internal/ui"
@@ -64,4 +65,13 @@ func brief(text string, n int) string {
 		return string(runes[:n-1]) + "…"
 	}
 	return string(runes)
+}
+
+// shortenPaths makes the paths below the current folder relative to it.
+func shortenPaths(text string) string {
+	dir, err := os.Getwd()
+	if err != nil || dir == "/" {
+		return text
+	}
+	return strings.TrimPrefix(strings.ReplaceAll(" "+text, " "+dir+"/", " "), " ")
 }

@@ -151,11 +151,11 @@ func (a *App) route(nodes nodeList, objects []*manifest.Object, refs map[string]
 		routes[name] = r
 	}
 	for _, name := range slices.Sorted(maps.Keys(skipped)) {
-		a.Console.Warn(name + " is NotReady, so it is skipped: a later `shipit up` brings it the images")
+		a.Console.Warn(name + " is NotReady, so it is skipped: a later `" + a.Command("up") + "` brings it the images")
 	}
 	for _, node := range nodes.items {
 		if importing && node.Spec.Unschedulable && len(refs) > 0 {
-			a.Console.Warn(node.Name + " is cordoned: run `shipit up` again once it takes pods")
+			a.Console.Warn(node.Name + " is cordoned: run `" + a.Command("up") + "` again once it takes pods")
 		}
 	}
 	return routes, nil

@@ -2,6 +2,7 @@ package logs
 
 import (
 	"context"
+	"errors"
 	"io"
 	"sync"
 	"sync/atomic"
@@ -169,7 +170,7 @@ func (f *follower) each(ctx context.Context, request *corev1.PodLogOptions, use 
 	defer log.close()
 	for {
 		e, err := log.read()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return err

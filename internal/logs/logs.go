@@ -171,7 +171,7 @@ func (s *session) merge(ctx context.Context, pods []*corev1.Pod) error {
 			h.log.close()
 		}
 		// When one is forbidden, so are the rest.
-		if h.err != io.EOF && !apierrors.IsNotFound(h.err) && (len(errs) == 0 || !apierrors.IsForbidden(h.err)) {
+		if !errors.Is(h.err, io.EOF) && !apierrors.IsNotFound(h.err) && (len(errs) == 0 || !apierrors.IsForbidden(h.err)) {
 			errs = append(errs, unreadable(h.source, h.err))
 		}
 	}

@@ -32,7 +32,7 @@ func TestReader(t *testing.T) {
 	for ; err == nil; e, err = r.read() {
 		lines = append(lines, e.text)
 	}
-	if err != broken || len(lines) != 4 || lines[0] != "a b" || lines[1] != "" || lines[2]+lines[3] != long {
+	if !errors.Is(err, broken) || len(lines) != 4 || lines[0] != "a b" || lines[1] != "" || lines[2]+lines[3] != long {
 		t.Errorf("got %v after %.20q", err, lines)
 	}
 }

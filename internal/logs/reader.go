@@ -2,6 +2,7 @@ package logs
 
 import (
 	"bufio"
+	"errors"
 	"io"
 	"strings"
 	"time"
@@ -35,12 +36,12 @@ func (r *reader) read() (entry, error) {
 	for {
 		var line []byte
 		err := bufio.ErrBufferFull
-		for err == bufio.ErrBufferFull && len(line) < longestLine {
+		for errors.Is(err, bufio.ErrBufferFull) && len(line) < longestLine {
 			var piece []byte
 			piece, err = r.lines.ReadSlice('\n')
 			line = append(line, piece...)
 		}
-		if err != nil && err != bufio.ErrBufferFull && (err != io.EOF || len(line) == 0) {
+		if err != nil && !errors.Is(err, bufio.ErrBufferFull) && (!errors.Is(err, io.EOF) || len(line) == 0) {
 			return entry{}, err
 		}
 		e := entry{at: r.rest, text: strings.TrimSuffix(strings.TrimSuffix(string(line), "\n"), "\r")}
@@ -53,7 +54,7 @@ func (r *reader) read() (entry, error) {
 			e = entry{at, text}
 		}
 		r.rest = time.Time{}
-		if err == bufio.ErrBufferFull {
+		if errors.Is(err, bufio.ErrBufferFull) {
 			r.rest = e.at
 		}
 		if !e.at.Before(r.since) {

@@ -1,7 +1,6 @@
 package manifest
 
 import (
-	"bytes"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -42,7 +41,7 @@ func fieldsOf(o *Object, match func(metav1.ManagedFieldsEntry) bool) *fieldpath.
 	all := fieldpath.NewSet()
 	for _, entry := range o.GetManagedFields() {
 		var fields fieldpath.Set
-		if match(entry) && entry.FieldsV1 != nil && fields.FromJSON(bytes.NewReader(entry.FieldsV1.Raw)) == nil {
+		if match(entry) && entry.FieldsV1 != nil && fields.FromJSON(entry.FieldsV1.GetRawReader()) == nil {
 			all = all.Union(&fields)
 		}
 	}

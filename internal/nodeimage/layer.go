@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"errors"
 	"io"
 
 	"github.com/containerd/containerd/v2/core/content"
@@ -49,7 +50,7 @@ func decompress(ctx context.Context, w io.Writer, from content.Provider, layer o
 	}
 	for ctx.Err() == nil {
 		n, err := io.CopyN(w, tar, 16<<20)
-		if size += n; err == io.EOF {
+		if size += n; errors.Is(err, io.EOF) {
 			return size, nil
 		} else if err != nil {
 			return 0, err

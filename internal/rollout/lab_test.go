@@ -202,17 +202,17 @@ func (l *lab) succeeds(targets ...Target) Result {
 }
 
 // fails expects a diagnosis, not a timeout, that says all of these things.
-func (l *lab) fails(t Target, says ...string) *Failure {
+func (l *lab) fails(t Target, says ...string) Failure {
 	l.Helper()
 	results, err := l.wait(Options{}, t)
 	f := l.failure(err, says...)
 	if f.TimedOut || f.Advice == "" || f.Workload != t.String() || results[0].Healthy {
-		l.Fatalf("got %+v with %+v", *f, results)
+		l.Fatalf("got %+v with %+v", f, results)
 	}
 	return f
 }
 
-func (l *lab) failure(err error, says ...string) *Failure {
+func (l *lab) failure(err error, says ...string) Failure {
 	l.Helper()
 	var f *Failure
 	if !errors.As(err, &f) {
@@ -220,7 +220,7 @@ func (l *lab) failure(err error, says ...string) *Failure {
 	}
 	l.Log(f)
 	contains(l.T, f.Error(), says...)
-	return f
+	return *f
 }
 
 func contains(t testing.TB, text string, parts ...string) {

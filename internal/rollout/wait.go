@@ -2,6 +2,7 @@ package rollout
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -38,7 +39,7 @@ func Wait(ctx context.Context, cfg *rest.Config, httpClient *http.Client, target
 	if ctx.Err() != nil && err != nil {
 		return w.results(), ctx.Err()
 	}
-	if _, failed := err.(*Failure); err != nil && !failed && limited.Err() != nil {
+	if err != nil && !errors.As(err, new(*Failure)) && limited.Err() != nil {
 		err = w.timedOut(ctx)
 	}
 	return w.results(), err

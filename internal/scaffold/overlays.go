@@ -63,7 +63,7 @@ func topKustomizations(paths []string) []string {
 		if k.Kind != types.ComponentKind {
 			dirs = append(dirs, dir)
 		}
-		for _, part := range slices.Concat(k.Resources, k.Bases, k.Components, k.Transformers, k.Generators) {
+		for _, part := range slices.Concat(k.Resources, k.Bases, k.Components, k.Transformers, k.Generators) { //nolint:staticcheck // deprecated, but kustomizations still have it
 			parts = append(parts, filepath.Join(dir, part))
 		}
 	}

@@ -127,7 +127,7 @@ func (u *UI) ask(ctx context.Context, prompt string, echo bool) (string, error) 
 	defer u.pause(false)
 
 	answer, err := converse(ctx, tty, u.Safe(prompt), echo)
-	if err == errInterrupt {
+	if errors.Is(err, errInterrupt) {
 		u.prompts.cancel()
 		// In raw mode the terminal left it to us to signal the foreground process group.
 		_ = unix.Kill(0, unix.SIGINT)

@@ -2,6 +2,7 @@ package ctr
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -75,7 +76,7 @@ func (r *blobReader) ReadAt(p []byte, offset int64) (int, error) {
 		return 0, err
 	}
 	n, err := io.ReadFull(stream, p)
-	if r.position += int64(n); err == io.ErrUnexpectedEOF {
+	if r.position += int64(n); errors.Is(err, io.ErrUnexpectedEOF) {
 		err = io.EOF
 	}
 	return n, err
