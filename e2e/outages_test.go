@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -182,4 +183,22 @@ func TestSoakHolderFrozenDuringAnImport(t *testing.T) {
 	app.LeftoversExpire()
 	convergesOn(t, app, "the sleeper's")
 	app.NoLeftovers()
+}
+
+func TestSoakPodLandsOnANewNodeBeforeItsImage(t *testing.T) {
+	labtest.Soak(t)
+	app := requestedApp(t)
+	app.AddManifest("agent", `{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: agent}, spec: {selector: {matchLabels: {app: agent}},
+  template: {metadata: {labels: {app: agent}}, spec: {containers: [{name: app, image: {{app}}/api}]}}}}`)
+	app.Up()
+	harness.AddNode(t, "node3", "")
+	harness.Eventually(t, "a pod that lacks its image", func() bool {
+		return strings.Contains(app.Kubectl("get", "pods"), "ErrImageNeverPull")
+	})
+	app.Run("status").Prints("node3")
+
+	app.Up().Omits("building")
+	harness.Equal(t, "ready pods", app.DaemonSet("agent").Status.NumberReady, 3)
+	harness.Equal(t, "page", app.Page("agent"), "api v1")
+	harness.Equal(t, "releases", len(app.History()), 2)
 }

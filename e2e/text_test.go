@@ -2,12 +2,18 @@ package e2e
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/shipit-k8s/shipit/e2e/internal/harness"
+	"github.com/shipit-k8s/shipit/internal/labtest"
 	"github.com/shipit-k8s/shipit/internal/plan"
 )
 
@@ -127,4 +133,40 @@ func TestProjectInAnOddPlace(t *testing.T) {
 	runsPage(t, app, "two")
 	harness.Matches(t, "the tag of an edit", app.Tag("api"), commit+"-dirty-[0-9a-f]{8}")
 	app.Must("show", "3", "--patch").Prints("the app/services/api/src/index.html", "+two")
+}
+
+func TestDisruptNodeWithOddAddresses(t *testing.T) {
+	labtest.Disruptive(t)
+	app, command := canary(t, harness.Sample(t, "api"))
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: app.Name}, Status: corev1.NodeStatus{
+		Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
+		NodeInfo: corev1.NodeSystemInfo{
+			OperatingSystem: "linux", Architecture: runtime.GOARCH, ContainerRuntimeVersion: "containerd://2" + terminalCodes,
+		},
+	}}
+	for _, address := range []string{"-oProxyCommand=" + command, "$(" + command + ")", "a\n" + command, terminalCodes} {
+		node.Status.Addresses = append(node.Status.Addresses, corev1.NodeAddress{Type: corev1.NodeHostName, Address: address})
+	}
+	_, err := harness.Cluster(t).Core.Nodes().Create(t.Context(), node, metav1.CreateOptions{})
+	harness.Check(t, err)
+	t.Cleanup(func() { app.Kubectl("delete", "node", node.Name) })
+	app.PodSpec("api", "nodeName: {{app}}", "tolerations: [{operator: Exists}]")
+	staysText(app.OnTerminal().Run("up")).Exits(1).Prints("is not a host name")
+	staysText(app.OnTerminal().Run("doctor")).Exits(1)
+}
+
+func TestOversizedInputUnderAMemoryCap(t *testing.T) {
+	t.Parallel()
+	app := harness.Folder(t).Through("sh", "-c", `ulimit -d 400000 && exec "$@"`, "sh")
+	const head = "name: big\noverlay: k8s\n"
+	doubling := head + "x-0: &a0 [a, a]\n"
+	for i := range 40 {
+		doubling += fmt.Sprintf("x-%d: &a%d [*a%d, *a%d]\n", i+1, i+1, i, i)
+	}
+	for limit, content := range map[string]string{"100000 values": doubling, "32 levels": head + "x-a: " + strings.Repeat("[", 250_000)} {
+		app.Write("deploy.yaml", content)
+		app.Run("render").Exits(2).Says("limit of " + limit)
+	}
+	harness.Check(t, os.Truncate(app.Path("deploy.yaml"), 4<<30))
+	app.Run("render").Exits(2).Says("limit of 256 KiB")
 }
