@@ -27,7 +27,7 @@ func (o *outage) failed(attempted time.Time) time.Duration {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	// After a time with no attempt, the server may have been back unseen.
-	if o.began.IsZero() || attempted.Sub(o.lastFailure) > warmUp {
+	if o.began.IsZero() || attempted.Before(o.began) || attempted.Sub(o.lastFailure) > warmUp {
 		o.began = attempted
 	}
 	o.lastFailure = time.Now()
