@@ -137,7 +137,7 @@ func TestSoakUnpluggedNode(t *testing.T) {
 	needing := []*harness.Process{anywhere.Start("up"), onNode2.Start("up")}
 	convergesOn(t, onNode1, "two").Omits("node2")
 	for _, p := range needing {
-		p.Wait().Exits(1).Says("node2")
+		p.Wait().Exits(1).Says("node2", "skipped once it is NotReady")
 	}
 	t.Logf("ended %s after the cut", time.Since(cut).Round(100*time.Millisecond))
 	harness.Equal(t, "objects", [][]string{anywhere.State(), onNode2.State()}, states)

@@ -151,7 +151,7 @@ func TestDisruptNodeWithOddAddresses(t *testing.T) {
 	harness.Check(t, err)
 	t.Cleanup(func() { app.Kubectl("delete", "node", node.Name) })
 	app.PodSpec("api", "nodeName: {{app}}", "tolerations: [{operator: Exists}]")
-	staysText(app.OnTerminal().Run("up")).Exits(1).Prints("is not a host name")
+	staysText(app.OnTerminal().Run("up")).Exits(1).Prints("is not a host name").Omits("ssh $(", "ssh -o")
 	staysText(app.OnTerminal().Run("doctor")).Exits(1)
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/apply"
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/hook"
+	"github.com/shipit-k8s/shipit/internal/kube"
 	"github.com/shipit-k8s/shipit/internal/manifest"
 	"github.com/shipit-k8s/shipit/internal/plan"
 	"github.com/shipit-k8s/shipit/internal/release"
@@ -161,6 +162,10 @@ func (d *delivery) conclude(ctx context.Context, failure error) error {
 	saving, cancel := afterwards(ctx)
 	defer cancel()
 	unsaved := d.records.Save(saving, r)
+	if away, ok := errors.AsType[*kube.UnreachableError](unsaved); ok && ctx.Err() == nil {
+		// What the wait last saw may be long out of date.
+		failure = fmt.Errorf("how release %d ended is unknown: %w", r.Number, away)
+	}
 	failure = cmp.Or(failure, unsaved)
 	d.result.describe(r)
 	d.result.Changed, d.result.Changes = true, append(d.result.Changes, r.Changes...)

@@ -144,10 +144,15 @@ func (s *session) lock(ctx context.Context, command string) (context.Context, er
 	return locked, nil
 }
 
-// explain gives a lost lock as the cause of whatever failed because of it.
+// explain gives a lost lock or API server as the cause of whatever failed because of it.
 func explain(ctx context.Context, err error) error {
 	if err != nil && (errors.Is(err, lock.ErrLost) || errors.Is(context.Cause(ctx), lock.ErrLost)) {
 		return lock.ErrLost
+	}
+	if _, recorded := errors.AsType[*Stopped](err); !recorded {
+		if unreachable, ok := errors.AsType[*kube.UnreachableError](err); ok {
+			return unreachable
+		}
 	}
 	return err
 }

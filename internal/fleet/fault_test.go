@@ -174,7 +174,12 @@ func TestDeadSharedConnection(t *testing.T) {
 	tg.reach(t)
 	// Freezing the node's end of the session is what a router that has forgotten it looks like.
 	m.Sh(`kill -STOP $(pgrep -P "$(cat /run/sshd.pid)")`)
-	wantImage(t, tg.reach(t), "app:1", "")
+	for _, run := range []string{"one run", "another at the same time"} {
+		t.Run(run, func(t *testing.T) {
+			t.Parallel()
+			wantImage(t, tg.reach(t), "app:1", "")
+		})
+	}
 }
 
 func TestFullDisk(t *testing.T) {

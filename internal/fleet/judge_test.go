@@ -4,6 +4,9 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/shipit-k8s/shipit/internal/transport"
 )
 
 func TestMachineIsNode(t *testing.T) {
@@ -59,5 +62,16 @@ func TestHonoursPins(t *testing.T) {
 		if honoursPins(version) != want {
 			t.Errorf("%q: want %t", version, want)
 		}
+	}
+}
+
+func TestClustersShareNoConnection(t *testing.T) {
+	share := func(authority string) string {
+		cluster := &rest.Config{Host: "https://192.0.2.1:6443", TLSClientConfig: rest.TLSClientConfig{CAData: []byte(authority)}}
+		r := &route{fleet: New(Options{REST: cluster}), node: &corev1.Node{}}
+		return r.sshHost(transport.SSH{Host: "pi"}).Share
+	}
+	if share("home") == share("office") {
+		t.Error("nodes of one name in two clusters would be reached over one connection")
 	}
 }

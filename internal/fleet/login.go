@@ -26,6 +26,10 @@ type attempt struct {
 func (r *route) sshHost(s transport.SSH) transport.SSH {
 	s.Config = r.fleet.opts.SSHConfig
 	s.Share = fmt.Sprintf("%q %q %q %q", r.node.UID, r.node.Name, r.node.Status.NodeInfo.BootID, s.Config)
+	if cluster := r.fleet.opts.REST; cluster != nil {
+		// A node that may not be read has only its name, which another cluster's can have too.
+		s.Share += fmt.Sprintf(" %q %q %q", cluster.Host, cluster.CAFile, cluster.CAData)
+	}
 	if r.override.SSH == "" {
 		// A guessed name may be another machine's. What the user has set is taken at its word.
 		s.MachineID = r.node.Status.NodeInfo.MachineID
@@ -108,9 +112,19 @@ func (r *route) login(ctx context.Context, tried *attempt, look func(context.Con
 	for _, failure := range failures {
 		reasons = append(reasons, fmt.Sprintf("%s: %v", failure.host, failure.err))
 	}
+	if slices.ContainsFunc(failures, silent) && r.node.UID != "" {
+		reasons = append(reasons, "if it is switched off, run again in a minute: a node is skipped once it is NotReady")
+	}
 	return attempt{}, fmt.Errorf("no way in: %s\n"+
 		"  make that ssh command work, or set ssh.user, nodes.%[2]s.ssh or nodes.%[2]s.via: pod. `shipit doctor` checks every node",
 		strings.Join(reasons, "\n  "), r.node.Name)
+}
+
+// silent reports whether nothing at all answered.
+func silent(a attempt) bool {
+	return slices.ContainsFunc([]string{"timed out", "No route to host", "no answer within"}, func(sign string) bool {
+		return strings.Contains(a.err.Error(), sign)
+	})
 }
 
 // loginAsking opens the shared connection with the terminal at ssh's disposal.

@@ -90,7 +90,11 @@ func (s SSH) check() error {
 	return nil
 }
 
+// String is a command that people paste into a shell, so it leaves out names that are not safe there.
 func (s SSH) String() string {
+	if s.check() != nil {
+		return "ssh"
+	}
 	text := "ssh "
 	if s.Port != 0 {
 		text += fmt.Sprintf("-p %d ", s.Port)
@@ -142,6 +146,12 @@ func (s SSH) controlPath() string {
 	return filepath.Join(dir, fmt.Sprintf("%x-%%C", sum[:5]))
 }
 
+// hasShared reports whether a shared connection to the node is open, under any of its names.
+func (s SSH) hasShared() bool {
+	sockets, _ := filepath.Glob(strings.Replace(s.controlPath(), "%C", "*", 1))
+	return len(sockets) > 0
+}
+
 // Start returns once the node has begun to run the program. Any failure is a *LoginError.
 func (s SSH) Start(ctx context.Context, argv []string) (*Process, error) {
 	if err := s.check(); err != nil {
@@ -161,6 +171,7 @@ var errStale = errors.New("the shared connection is dead")
 
 func (s SSH) login(ctx context.Context, argv []string, suspicious bool) (*Process, error) {
 	command := quote(append([]string{"exec", "sh", "-c", launcher, "sh"}, argv...))
+	wasShared := s.hasShared()
 	p, err := spawn(exec.Command("ssh", append(s.args(), command)...))
 	if err != nil {
 		return nil, err
@@ -185,7 +196,8 @@ func (s SSH) login(ctx context.Context, argv []string, suspicious bool) (*Proces
 			}
 		case <-doubt:
 			// A connection that was open when the link was cut takes many seconds to find out.
-			if s.Disconnect(ctx) {
+			// Another run that was waiting on it may have retired it first.
+			if s.Disconnect(ctx) || wasShared {
 				err = errStale
 			}
 		case <-limit:
