@@ -14,12 +14,12 @@ import (
 
 func TestKillsAtRandomMoments(t *testing.T) {
 	t.Parallel()
-	killRepeatedly(t, 3)
+	killRepeatedly(t, 3, 1)
 }
 
 func TestSoakKillsAtRandomMoments(t *testing.T) {
 	labtest.Soak(t)
-	killRepeatedly(t, numberFromEnv(t, "SHIPIT_KILLS", 50))
+	killRepeatedly(t, numberFromEnv(t, "SHIPIT_KILLS", 50), 2)
 	for _, node := range harness.Nodes {
 		harness.Equal(t, "partial blobs on "+node, harness.PartialBlobs(t, node), []string{})
 	}
@@ -30,17 +30,14 @@ func TestSoakKillsAtRandomMoments(t *testing.T) {
 
 // killRepeatedly kills two of `up` for each `rollback`. The rollout takes most of the time, so a
 // moment is a random line of output and a random part of the pause that follows it in a whole run.
-func killRepeatedly(t *testing.T, kills int) {
+func killRepeatedly(t *testing.T, kills, replicas int) {
 	random := seededRandom(t)
 	app := requestedApp(t, "keep: 2")
-	app.Replace("k8s/base/api.yaml", "replicas: 1", "replicas: 2")
+	app.Replace("k8s/base/api.yaml", "replicas: 1", fmt.Sprint("replicas: ", replicas))
 	page := "two"
 	app.Edit("api", page)
 	pauses := map[string][]time.Duration{"up": pausesOf(app.Start("up"))}
-	pauses["rollback"] = pauses["up"]
-	if kills > 3 {
-		pauses["rollback"] = pausesOf(app.Start("rollback"))
-	}
+	pauses["rollback"] = pausesOf(app.Start("rollback"))
 
 	outcomes := map[string]int{}
 	for round := 0; round < kills; {
@@ -81,7 +78,7 @@ func killRepeatedly(t *testing.T, kills int) {
 		app.LeftoversExpire()
 
 		convergesOn(t, app, page).Omits("warning")
-		harness.Equal(t, "replicas", *app.Deployment("api").Spec.Replicas, 2)
+		harness.Equal(t, "replicas", int(*app.Deployment("api").Spec.Replicas), replicas)
 		if command == "up" {
 			harness.Equal(t, "revision", deploymentRevision(t, app, "api"), before+1)
 		}

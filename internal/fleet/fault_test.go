@@ -174,12 +174,11 @@ func TestDeadSharedConnection(t *testing.T) {
 	tg.reach(t)
 	// Freezing the node's end of the session is what a router that has forgotten it looks like.
 	m.Sh(`kill -STOP $(pgrep -P "$(cat /run/sshd.pid)")`)
+	var runs sync.WaitGroup
 	for _, run := range []string{"one run", "another at the same time"} {
-		t.Run(run, func(t *testing.T) {
-			t.Parallel()
-			wantImage(t, tg.reach(t), "app:1", "")
-		})
+		runs.Go(func() { t.Run(run, func(t *testing.T) { wantImage(t, tg.reach(t), "app:1", "") }) })
 	}
+	runs.Wait()
 }
 
 func TestFullDisk(t *testing.T) {
