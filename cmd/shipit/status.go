@@ -74,10 +74,14 @@ func writeStatus(p *page, s *deploy.Status, opts deploy.Options) {
 }
 
 func writeDrift(p *page, s *deploy.Status, opts deploy.Options) {
+	mendable := len(s.Missing) > 0
 	for _, drift := range s.Drift {
+		mendable = mendable || len(drift.AddedBy) == 0
 		how := fmt.Sprintf("differs from release %d", s.Release.Number)
 		if drift.Missing {
 			how = "is missing"
+		} else if len(drift.AddedBy) > 0 {
+			how = "has fields from " + ui.Text(strings.Join(drift.AddedBy, ", ")) + ", which stay until you remove them"
 		} else if len(drift.Template) > 0 {
 			how += " (" + strings.Join(drift.Template, ", ") + ")"
 		}
@@ -86,9 +90,9 @@ func writeDrift(p *page, s *deploy.Status, opts deploy.Options) {
 	for _, missing := range s.Missing {
 		p.line("%s %s lacks %s", p.Yellow("missing image:"), ui.Text(missing.Node), ui.Text(missing.Ref))
 	}
-	if len(s.Drift)+len(s.Missing) > 0 {
+	if mendable {
 		p.line("  `%s` restores the release; `%s` deploys the working tree", opts.Command(fmt.Sprint("rollback ", s.Release.Number)), opts.Command("up"))
-	} else if len(s.Unknown) == 0 {
+	} else if len(s.Unknown)+len(s.Drift) == 0 {
 		p.line("the cluster is as release %d left it", s.Release.Number)
 	}
 }

@@ -36,7 +36,7 @@ func (c Client) Check(ctx context.Context, changes []*plan.Change, readOnly bool
 		case err == nil:
 		case ctx.Err() != nil:
 			return ctx.Err()
-		case c.awaitsAnother(change, changes, err), readOnly && inheritedClash(change, err):
+		case c.awaitsAnother(change, changes, err), readOnly && c.inheritedClash(ctx, change, err):
 			change.Judge(change.Request(""))
 			change.Unchecked = true
 		default:
@@ -47,10 +47,12 @@ func (c Client) Check(ctx context.Context, changes []*plan.Change, readOnly bool
 }
 
 func (c Client) check(ctx context.Context, change *plan.Change, readOnly bool) error {
-	change.Rolls = nil
+	if change.Rolls = nil; change.Retry {
+		return c.checkReplacement(ctx, change)
+	}
 	for attempt := 0; ; attempt++ {
 		after, err := c.preview(ctx, change)
-		if inheritedClash(change, err) && !readOnly && !immutableJob(change, err) {
+		if !readOnly && c.inheritedClash(ctx, change, err) {
 			if err = c.takeOver(ctx, change); err == nil {
 				after, err = c.preview(ctx, change)
 			}
@@ -73,9 +75,9 @@ func (c Client) check(ctx context.Context, change *plan.Change, readOnly bool) e
 	}
 }
 
-// preview is the object as the takeover and the apply will leave it.
-func (c Client) preview(ctx context.Context, change *plan.Change) (*manifest.Object, error) {
-	after, err := c.send(ctx, change.Request(""), dryRun)
+// dryRun gives the object as the takeover and the request will leave it.
+func (c Client) dryRun(ctx context.Context, change *plan.Change, request *manifest.Object) (*manifest.Object, error) {
+	after, err := c.send(ctx, request, dryRun)
 	if err != nil || !manifest.NeedsTakeover(change.Live) {
 		return after, err
 	}
@@ -93,15 +95,17 @@ func (c Client) preview(ctx context.Context, change *plan.Change) (*manifest.Obj
 }
 
 // inheritedClash reports a refusal that may come from fields which kubectl left, and the takeover drops.
-func inheritedClash(change *plan.Change, err error) bool {
-	return apierrors.IsInvalid(err) && manifest.NeedsTakeover(change.Live) && !strings.Contains(err.Error(), "immutable")
+// It does not if the manifest is refused in the same way by itself.
+func (c Client) inheritedClash(ctx context.Context, change *plan.Change, err error) bool {
+	if !apierrors.IsInvalid(err) || !manifest.NeedsTakeover(change.Live) || strings.Contains(err.Error(), "immutable") {
+		return false
+	}
+	own := causesOf(c.tryAfresh(ctx, change))
+	return !slices.ContainsFunc(causesOf(err), func(cause metav1.StatusCause) bool { return slices.Contains(own, cause) })
 }
 
-func immutableJob(change *plan.Change, err error) bool {
-	return change.Is(manifest.Job) && change.Live != nil && apierrors.IsInvalid(err) && strings.Contains(err.Error(), "field is immutable")
-}
-
-func (c Client) checkReplacement(ctx context.Context, change *plan.Change) error {
+// tryAfresh dry-runs the manifest as if there were no live object.
+func (c Client) tryAfresh(ctx context.Context, change *plan.Change) error {
 	resource, err := c.resource(ctx, change.Ref)
 	if err != nil {
 		return err
@@ -109,11 +113,8 @@ func (c Client) checkReplacement(ctx context.Context, change *plan.Change) error
 	trial := change.Wanted.DeepCopy()
 	trial.SetName("")
 	trial.SetGenerateName("shipit-dry-run-")
-	if _, err := resource.Create(ctx, trial, metav1.CreateOptions{DryRun: dryRun, FieldValidation: metav1.FieldValidationStrict}); err != nil {
-		return err
-	}
-	change.Action, change.After = plan.Replace, change.Wanted
-	return nil
+	_, err = resource.Create(ctx, trial, metav1.CreateOptions{DryRun: dryRun, FieldValidation: metav1.FieldValidationStrict})
+	return err
 }
 
 // awaitsAnother reports a refusal that is due to another object of this deploy not being applied yet.
@@ -130,25 +131,4 @@ func (c Client) awaitsAnother(change *plan.Change, all []*plan.Change, err error
 				strings.Contains(err.Error(), "no "+other.Kind+" with name "+other.Name))
 		}
 	}) || (apierrors.IsNotFound(err) && strings.Contains(err.Error(), fmt.Sprintf("namespaces %q not found", c.Owner.Namespace)))
-}
-
-// refusal words the server's answer. Its text for an immutable field quotes the whole field.
-func refusal(change *plan.Change, err error) error {
-	var status apierrors.APIStatus
-	if !apierrors.IsInvalid(err) || !errors.As(err, &status) || status.Status().Details == nil || len(status.Status().Details.Causes) == 0 {
-		return fmt.Errorf("the cluster refuses %s: %w", change.Key, err)
-	}
-	var text strings.Builder
-	advice := ""
-	for _, cause := range status.Status().Details.Causes {
-		message := cause.Message
-		if strings.Contains(message, "immutable") || strings.Contains(message, "may not change") || strings.Contains(message, "updates to statefulset spec") {
-			advice = fmt.Sprintf("\n  change it back, or delete the object first: kubectl -n %s delete %s", change.Namespace, change.Key)
-			if strings.HasSuffix(message, "field is immutable") {
-				message = "cannot be changed (field is immutable)"
-			}
-		}
-		fmt.Fprintf(&text, "\n  %s: %s", cause.Field, message)
-	}
-	return fmt.Errorf("the cluster refuses %s:%s%s", change.Key, text.String(), advice)
 }

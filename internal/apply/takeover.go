@@ -47,10 +47,11 @@ func (c Client) takeOver(ctx context.Context, change *plan.Change) error {
 
 func takeoverPatch(live *manifest.Object) ([]byte, error) {
 	live = live.DeepCopy()
+	manifest.SpareDefaults(live)
 	entries := live.GetManagedFields()
 	for i, entry := range entries {
 		// csaupgrade takes one entry of each name, and only client-side ones.
-		if manifest.IsPredecessor(entry) {
+		if manifest.IsPredecessor(live, entry) {
 			entries[i].Manager = fmt.Sprintf("predecessor-%d", i)
 			entries[i].Operation = metav1.ManagedFieldsOperationUpdate
 		}

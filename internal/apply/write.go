@@ -69,6 +69,9 @@ func (c Client) refresh(ctx context.Context, change *plan.Change) (err error) {
 	if change.Live, err = c.get(ctx, change.Ref); err != nil || change.Live == nil {
 		return err
 	}
+	if err := c.switchStrategy(ctx, change); err != nil || change.Live == nil {
+		return err
+	}
 	if !manifest.NeedsTakeover(change.Live) && change.Live.GetGeneration() == judged.GetGeneration() {
 		return nil
 	}
@@ -106,39 +109,6 @@ func (c Client) send(ctx context.Context, request *manifest.Object, dryRun []str
 	return resource.Patch(ctx, ref.Name, types.ApplyPatchType, body, options)
 }
 
-func (c Client) removeJob(ctx context.Context, change *plan.Change) error {
-	if err := c.Delete(ctx, []*manifest.Object{change.Live}); err != nil {
-		return err
-	}
-	if err := c.AwaitGone(ctx, []*manifest.Object{change.Live}, settleTimeout); err != nil {
-		return err
-	}
-	change.Live = nil
-	return nil
-}
-
-// AwaitJobs waits until the Jobs that are to be replaced have finished: a running one is never deleted.
-func (c Client) AwaitJobs(ctx context.Context, changes []*plan.Change, timeout time.Duration, waiting func(manifest.Key)) error {
-	for _, change := range changes {
-		if change.Action != plan.Replace || manifest.Finished(change.Live) {
-			continue
-		}
-		waiting(change.Key)
-		err := wait.PollUntilContextTimeout(ctx, 500*time.Millisecond, timeout, false, func(ctx context.Context) (bool, error) {
-			job, err := c.get(ctx, change.Ref)
-			return err == nil && (job == nil || manifest.Finished(job)), err
-		})
-		if ctx.Err() == nil && wait.Interrupted(err) {
-			return fmt.Errorf("%s has changed, but its last run has not finished after %s\n  wait for it, or end it: kubectl -n %s delete %s",
-				change.Key, timeout, change.Namespace, change.Key)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // CreateNamespace makes the owner's namespace.
 func (c Client) CreateNamespace(ctx context.Context) error {
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: c.Owner.Namespace}}
@@ -150,9 +120,10 @@ func (c Client) CreateNamespace(ctx context.Context) error {
 }
 
 // Found creates the missing namespaces and CRDs, without which the other objects cannot be dry-run.
-func (c Client) Found(ctx context.Context, changes []*plan.Change) error {
+// On a first deploy that includes the namespace which the lock has made bare: its labels may set policies.
+func (c Client) Found(ctx context.Context, changes []*plan.Change, first bool) error {
 	return kube.Each(ctx, changes, func(ctx context.Context, _ int, change *plan.Change) error {
-		if !change.Shared() || change.Live != nil {
+		if !change.Shared() || (change.Live != nil && (!first || !c.madeBare(change))) {
 			return nil
 		}
 		if err := c.write(ctx, change, ""); err != nil {
@@ -164,6 +135,11 @@ func (c Client) Found(ctx context.Context, changes []*plan.Change) error {
 		}
 		return nil
 	})
+}
+
+func (c Client) madeBare(change *plan.Change) bool {
+	entries := change.Live.GetManagedFields()
+	return change.Is(manifest.Namespace) && change.Name == c.Owner.Namespace && len(entries) == 1 && entries[0].Manager == manifest.FieldManager
 }
 
 func (c Client) awaitServed(ctx context.Context, crd *plan.Change) error {

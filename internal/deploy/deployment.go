@@ -58,6 +58,9 @@ func (a *App) begin(ctx context.Context, opts UpOptions, clock *clock) (*deploym
 	if err != nil {
 		return nil, err
 	}
+	if opts.Write && p.overlay.Kustomization() == "" {
+		return nil, Usage(errors.New("--write has no kustomization to edit: the overlay is plain manifests"))
+	}
 	clock.lap("render")
 	d := &deployment{project: p, opts: opts}
 	if d.session, err = a.session(p.owner()); err != nil {
@@ -79,6 +82,9 @@ func (d *deployment) place(ctx context.Context, listed func() (nodeList, error))
 	refs := d.project.draftRefs()
 	if d.draft, err = d.project.overlay.Objects(ctx, refs); err != nil {
 		return err
+	}
+	if len(d.draft)+len(d.Config.Secrets) == 0 {
+		return fmt.Errorf("the overlay %s has no objects, so a deploy would prune the whole app\n  if that is what you want: %s", d.Config.Overlay, d.Command("down"))
 	}
 	d.maskSecrets(d.draft)
 	d.maskLocalSecrets(d.draft)
@@ -209,22 +215,7 @@ func (d *deployment) plan(ctx context.Context) (*plan.Plan, error) {
 		return nil, err
 	}
 	defer d.clock.lap("check")
-	return d.check(ctx, plan.Facts{Manifests: manifests, Secrets: secrets, Images: images, Live: d.live}, d.readOnly)
-}
-
-// check makes a plan, and judges it by a dry run.
-func (s *session) check(ctx context.Context, facts plan.Facts, readOnly bool) (*plan.Plan, error) {
-	facts.Owner, facts.History = s.owner, s.history
-	p, err := plan.New(facts)
-	if err != nil {
-		return nil, err
-	}
-	if !readOnly {
-		if err := s.objects.Found(ctx, p.Changes); err != nil {
-			return nil, err
-		}
-	}
-	return p, s.objects.Check(ctx, p.Changes, readOnly)
+	return d.decide(ctx, plan.Facts{Manifests: manifests, Secrets: secrets, Images: images, Live: d.live}, d.readOnly)
 }
 
 func (d *deployment) order(ctx context.Context, p *plan.Plan) (order, error) {
@@ -245,9 +236,6 @@ func (d *deployment) order(ctx context.Context, p *plan.Plan) (order, error) {
 
 // write is --write.
 func (d *deployment) write() error {
-	if d.project.overlay.Kustomization() == "" {
-		return errors.New("the deploy succeeded, but --write has no kustomization to edit: the overlay is a folder of plain manifests")
-	}
 	_, refs := d.images()
 	if err := d.project.overlay.Write(refs); err != nil {
 		return fmt.Errorf("the deploy succeeded, but --write did not: %w", err)

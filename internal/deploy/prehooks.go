@@ -12,7 +12,7 @@ import (
 // runPreHooks brings up what is missing and runs no built image, and then runs the hooks. Nothing
 // that was running sees a change: a key that a newcomer needs is lent, and taken back on an abort.
 func (d *delivery) runPreHooks(ctx context.Context) (err error) {
-	early := slices.Concat(d.plan.Early(), d.unfinished())
+	early := d.plan.Early()
 	lent := map[manifest.Key]bool{}
 	for _, workload := range early {
 		for _, c := range d.plan.Outdated(workload) {
@@ -51,29 +51,4 @@ func (d *delivery) runPreHooks(ctx context.Context) (err error) {
 		d.pods.Pending[c.Key] = c.Action == plan.Configure && !c.Written
 	}
 	return d.runner.Run(ctx, "pre", d.hooks.Pre)
-}
-
-// unfinished is what aborted deploys made ahead of their hooks. It is still early: a database that
-// did not start must be mended, and awaited, before the hook that needs it.
-func (d *delivery) unfinished() (changes []*plan.Change) {
-	made := map[manifest.Key]bool{}
-	for _, record := range d.plan.History {
-		if record.Applied {
-			clear(made)
-			continue
-		}
-		for _, change := range record.Changes {
-			made[change.Key] = made[change.Key] || change.Action == string(plan.Create)
-		}
-	}
-	var built []string
-	for _, image := range d.plan.Images {
-		built = append(built, image.Ref)
-	}
-	for _, c := range d.plan.Changes {
-		if made[c.Key] && c.Action != plan.Create && !manifest.Runs(c.Wanted, built) {
-			changes = append(changes, c)
-		}
-	}
-	return changes
 }

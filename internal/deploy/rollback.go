@@ -54,7 +54,10 @@ func (a *App) Rollback(ctx context.Context, opts RollbackOptions) (result *Resul
 	if err != nil {
 		return nil, err
 	}
-	return s.restore(ctx, target, opts, nil)
+	if result, err = s.restore(ctx, target, opts, nil); err == nil && !result.Changed && opts.Number == 0 {
+		s.Console.Warn(fmt.Sprintf("release %d is the same as what runs; to go further back, name a release\n%s", target.Number, s.choices()))
+	}
+	return result, err
 }
 
 func (s *session) rollbackTarget(ctx context.Context, number int) (target *release.Record, err error) {
@@ -132,7 +135,7 @@ func (s *session) restore(ctx context.Context, target *release.Record, opts Roll
 		return nil, fmt.Errorf("release %d cannot be restored, and nothing was changed: %w", target.Number, err)
 	}
 	s.clock.lap("import")
-	p, err := s.check(ctx, facts, false)
+	p, err := s.decide(ctx, facts, false)
 	if err != nil {
 		return nil, err
 	}

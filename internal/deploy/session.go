@@ -190,7 +190,9 @@ func (s *session) observe(ctx context.Context, objects []*manifest.Object, secre
 	}
 	found, err := scalers()
 	for _, scaler := range found {
-		live[manifest.KeyOf(scaler)] = scaler
+		if key := manifest.KeyOf(scaler); live[key] == nil { // the manifests may have it in another version
+			live[key] = scaler
+		}
 	}
 	return live, err
 }

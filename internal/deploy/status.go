@@ -48,6 +48,8 @@ type Drift struct {
 	Missing bool `json:"missing"`
 	// Template says how the pod template differs.
 	Template []string `json:"template,omitempty"`
+	// AddedBy names the field managers, such as kubectl-set, of template fields that no manifest has.
+	AddedBy []string `json:"addedBy,omitempty"`
 }
 
 // MissingImage is an image that a node needs and lacks.
@@ -137,13 +139,16 @@ func (s *session) inspectWorkloads(ctx context.Context, status *Status, facts pl
 }
 
 func (s *session) inspectDrift(ctx context.Context, status *Status, current *release.Record, facts plan.Facts) error {
-	p, err := s.check(ctx, facts, true)
+	changes, err := s.drift(ctx, facts)
 	if err != nil {
 		return err
 	}
-	for _, c := range p.Changes {
-		if c.Action != plan.Keep {
-			status.Drift = append(status.Drift, Drift{Key: c.Key, Missing: c.Live == nil, Template: c.Rolls})
+	for _, c := range changes {
+		status.Drift = append(status.Drift, Drift{Key: c.Key, Missing: c.Live == nil, Template: c.Rolls})
+	}
+	for _, added := range additions(facts) {
+		if !slices.ContainsFunc(changes, func(c *plan.Change) bool { return c.Key == added.Key }) {
+			status.Drift = append(status.Drift, added)
 		}
 	}
 	_, gone := liveSecrets(s.owner.Namespace, current.Secrets, facts.Live)

@@ -5,13 +5,12 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
-	"sigs.k8s.io/structured-merge-diff/v6/value"
 )
 
 // FieldManager is the name under which shipit applies.
 const FieldManager = "shipit"
 
-// Lender is the name under which shipit adds a key ahead of the apply that brings it.
+// Lender is the name under which shipit writes a field ahead of the apply that brings it.
 const Lender = "shipit-early"
 
 // Predecessors are the field managers whose fields shipit takes over: those of `kubectl apply`,
@@ -19,22 +18,46 @@ const Lender = "shipit-early"
 // it owns restartedAt, and dropping that would roll the pods.
 var Predecessors = []string{"kubectl-client-side-apply", "kubectl", "before-first-apply", Lender}
 
-// IsPredecessor reports whether shipit takes over the fields of an entry.
-func IsPredecessor(entry metav1.ManagedFieldsEntry) bool {
-	return entry.Subresource == "" && slices.Contains(Predecessors, entry.Manager)
+// IsPredecessor reports whether shipit takes over the fields of one of an object's entries.
+func IsPredecessor(o *Object, entry metav1.ManagedFieldsEntry) bool {
+	// A workload that `kubectl create` made and `kubectl apply` went on with still has the first as an owner.
+	created := entry.Manager == "kubectl-create" && KeyOf(o).HasRevisions() && o.GetAnnotations()[LastAppliedAnnotation] != ""
+	return entry.Subresource == "" && (created || slices.Contains(Predecessors, entry.Manager))
+}
+
+func predecessorsOf(o *Object) func(metav1.ManagedFieldsEntry) bool {
+	return func(entry metav1.ManagedFieldsEntry) bool { return IsPredecessor(o, entry) }
 }
 
 // NeedsTakeover reports whether a live object still has fields of a predecessor.
 func NeedsTakeover(live *Object) bool {
-	return live != nil && !KeyOf(live).Shared() && slices.ContainsFunc(live.GetManagedFields(), IsPredecessor)
+	return live != nil && !KeyOf(live).Shared() && slices.ContainsFunc(live.GetManagedFields(), predecessorsOf(live))
 }
 
 // Manages reports whether a field of a live object goes away if shipit leaves it out of an apply.
-func Manages(live *Object, path ...any) bool {
-	ours := fieldsOf(live, func(entry metav1.ManagedFieldsEntry) bool {
-		return IsPredecessor(entry) || entry.Manager == FieldManager
+func Manages(live *Object, path ...any) bool { return ours(live).Has(fieldpath.MakePathOrDie(path...)) }
+
+func ours(live *Object) *fieldpath.Set {
+	return fieldsOf(live, func(entry metav1.ManagedFieldsEntry) bool {
+		return IsPredecessor(live, entry) || entry.Manager == FieldManager
 	})
-	return ours.Has(fieldpath.MakePathOrDie(path...))
+}
+
+// HandEditors names the kubectl commands that have added fields to a pod template.
+func HandEditors(live *Object) (managers []string) {
+	if live == nil {
+		return nil
+	}
+	for _, entry := range live.GetManagedFields() {
+		if !slices.Contains([]string{"kubectl-edit", "kubectl-patch", "kubectl-set"}, entry.Manager) || slices.Contains(managers, entry.Manager) {
+			continue
+		}
+		added := fieldsOf(live, func(e metav1.ManagedFieldsEntry) bool { return e.Manager == entry.Manager }).Difference(ours(live))
+		if !added.WithPrefix(fieldpath.FieldNameElement("spec")).WithPrefix(fieldpath.FieldNameElement("template")).Empty() {
+			managers = append(managers, entry.Manager)
+		}
+	}
+	return managers
 }
 
 func fieldsOf(o *Object, match func(metav1.ManagedFieldsEntry) bool) *fieldpath.Set {
@@ -46,59 +69,4 @@ func fieldsOf(o *Object, match func(metav1.ManagedFieldsEntry) bool) *fieldpath.
 		}
 	}
 	return all
-}
-
-// DropInherited removes the fields that only predecessors own, as an apply does after the takeover.
-func DropInherited(o *Object) {
-	var kept []fieldpath.Path
-	fieldsOf(o, func(entry metav1.ManagedFieldsEntry) bool { return !IsPredecessor(entry) }).
-		Iterate(func(path fieldpath.Path) { kept = append(kept, path.Copy()) })
-	fieldsOf(o, IsPredecessor).Iterate(func(path fieldpath.Path) {
-		holdsKept := slices.ContainsFunc(kept, func(k fieldpath.Path) bool {
-			return len(k) >= len(path) && k[:len(path)].Equals(path)
-		})
-		if !holdsKept {
-			without(o.Object, path)
-		}
-	})
-}
-
-func without(node any, path fieldpath.Path) any {
-	step, last := path[0], len(path) == 1
-	switch node := node.(type) {
-	case map[string]any:
-		if step.FieldName == nil {
-			return node
-		}
-		if child, found := node[*step.FieldName]; last {
-			delete(node, *step.FieldName)
-		} else if found {
-			node[*step.FieldName] = without(child, path[1:])
-		}
-	case []any:
-		i := slices.IndexFunc(node, func(item any) bool { return selects(step, item) })
-		if i >= 0 && last {
-			return slices.Delete(node, i, i+1)
-		}
-		// An item's key goes only with the item.
-		if i >= 0 && !isKeyField(step, path[1]) {
-			node[i] = without(node[i], path[1:])
-		}
-	}
-	return node
-}
-
-func selects(step fieldpath.PathElement, item any) bool {
-	if step.Value != nil {
-		return value.Equals(*step.Value, value.NewValueInterface(item))
-	}
-	fields, _ := item.(map[string]any)
-	return step.Key != nil && !slices.ContainsFunc(*step.Key, func(key value.Field) bool {
-		return !value.Equals(key.Value, value.NewValueInterface(fields[key.Name]))
-	})
-}
-
-func isKeyField(item, field fieldpath.PathElement) bool {
-	return item.Key != nil && field.FieldName != nil &&
-		slices.ContainsFunc(*item.Key, func(key value.Field) bool { return key.Name == *field.FieldName })
 }

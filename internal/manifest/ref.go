@@ -47,6 +47,7 @@ var (
 	Job            = schema.GroupKind{Group: "batch", Kind: "Job"}
 	CronJob        = schema.GroupKind{Group: "batch", Kind: "CronJob"}
 	Ingress        = schema.GroupKind{Group: "networking.k8s.io", Kind: "Ingress"}
+	NetworkPolicy  = schema.GroupKind{Group: "networking.k8s.io", Kind: "NetworkPolicy"}
 	Autoscaler     = schema.GroupKind{Group: "autoscaling", Kind: "HorizontalPodAutoscaler"}
 	CRD            = schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
 )

@@ -42,6 +42,7 @@ type Change struct {
 
 	Autoscaled bool
 	Unchecked  bool // no dry run was possible before another object of the plan is applied
+	Retry      bool // a failed Job
 	Written    bool
 }
 
@@ -105,6 +106,7 @@ func (c *Change) Judge(after *manifest.Object) {
 // comparable leaves out what others may write between the read and the dry run.
 func (c *Change) comparable(o *manifest.Object) map[string]any {
 	o = manifest.Declared(o)
+	unstructured.RemoveNestedField(o.Object, "metadata", "annotations", manifest.LastAppliedAnnotation) // no reason for a release
 	for field, values := range map[string]map[string]string{"labels": o.GetLabels(), "annotations": o.GetAnnotations()} {
 		wanted, _, _ := unstructured.NestedFieldNoCopy(c.Wanted.Object, "metadata", field)
 		stated, _ := wanted.(map[string]any)

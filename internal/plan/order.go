@@ -34,14 +34,18 @@ var stageOfKind = map[string]int{
 	"MutatingWebhookConfiguration": routes, "ValidatingWebhookConfiguration": routes,
 }
 
+func stageOf(key manifest.Key) int {
+	if stage, known := stageOfKind[key.Kind]; known {
+		return stage
+	}
+	return custom
+}
+
 // Stages groups items by the order in which their objects are applied. Within a stage, order does not matter.
 func Stages[T any](items []T, key func(T) manifest.Key) [][]T {
 	groups := map[int][]T{}
 	for _, item := range items {
-		stage, known := stageOfKind[key(item).Kind]
-		if !known {
-			stage = custom
-		}
+		stage := stageOf(key(item))
 		groups[stage] = append(groups[stage], item)
 	}
 	var stages [][]T

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 
@@ -26,6 +27,8 @@ type Plan struct {
 	Facts
 	Changes []*Change
 	Configs map[string]release.Config
+	// Supersedes is set when no object changes, and yet the current release is not what runs.
+	Supersedes bool
 }
 
 // New works out the wanted objects. Their changes are still to be judged, by a dry run.
@@ -120,7 +123,7 @@ func (p *Plan) ImportedRefs() (refs []string) {
 // Idle reports that the current release is healthy and is what is wanted, so that there is nothing to record.
 func (p *Plan) Idle() bool {
 	current := p.History.Current()
-	if current == nil || current.Status != release.Healthy {
+	if current == nil || current.Status != release.Healthy || p.Supersedes {
 		return false
 	}
 	released := map[manifest.Key]bool{}
@@ -136,6 +139,19 @@ func (p *Plan) Idle() bool {
 	})
 }
 
+// Sum stands for the manifests. They may hold Secrets, so it belongs in the record and nowhere else.
+func (p *Plan) Sum() digest.Digest {
+	text, _ := json.Marshal(p.Manifests) // they came from JSON
+	return digest.FromBytes(text)
+}
+
+// RetryFailedJobs has each failed Job run again, changed or not: what failed it may have been mended elsewhere.
+func (p *Plan) RetryFailedJobs() {
+	for _, c := range p.Changes {
+		c.Retry = c.Is(manifest.Job) && c.Live != nil && manifest.HasCondition(c.Live, "Failed")
+	}
+}
+
 // Wanted is the objects of the plan.
 func (p *Plan) Wanted() manifest.Set {
 	wanted := make(manifest.Set, len(p.Changes))
@@ -145,26 +161,13 @@ func (p *Plan) Wanted() manifest.Set {
 	return wanted
 }
 
-// Early is what must be ready before the pre hooks: missing objects that run no built image.
-func (p *Plan) Early() (early []*Change) {
-	var built []string
-	for _, image := range p.Images {
-		built = append(built, image.Ref)
-	}
-	for _, c := range p.Changes {
-		if c.Action == Create && !manifest.Runs(c.Wanted, built) {
-			early = append(early, c)
-		}
-	}
-	return early
-}
-
 // Record describes the plan as the next release.
 func (p *Plan) Record() *release.Record {
 	record := &release.Record{
 		Number:    p.History.Next(),
 		Status:    release.Deploying,
 		Images:    p.Images,
+		Sum:       p.Sum(),
 		Configs:   p.Configs,
 		Leftovers: Leftovers(p.History, p.Wanted()),
 	}

@@ -45,6 +45,8 @@ type Record struct {
 	Keep int `json:"keep"`
 
 	Objects []Entry `json:"objects"`
+	// Sum stands for the manifests.
+	Sum digest.Digest `json:"sum,omitempty"`
 	// Leftovers are objects of earlier releases that may still exist.
 	Leftovers []manifest.Ref `json:"leftovers,omitempty"`
 	// Needs are the objects that the workloads' pods cannot start without.
