@@ -63,11 +63,11 @@ func writeVerdict(p *page, checkup *deploy.Checkup) {
 	}
 	warnings := ""
 	if count[deploy.Warned] > 0 {
-		warnings = ", with " + plural(count[deploy.Warned], "warning")
+		warnings = ", with " + ui.Plural(count[deploy.Warned], "warning")
 	}
 	if checkup.OK {
 		p.line("\n%s%s", p.Green("ready for `shipit up`"), warnings)
 	} else {
-		p.line("\n%s%s", p.Red(plural(count[deploy.Failed], "check")+" failed"), warnings)
+		p.line("\n%s%s", p.Red(ui.Plural(count[deploy.Failed], "check")+" failed"), warnings)
 	}
 }

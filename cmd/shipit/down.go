@@ -49,7 +49,7 @@ func (c *cli) down() *cobra.Command {
 
 func (c *cli) confirmRemoval(ctx context.Context, removal *deploy.Removal) error {
 	what := fmt.Sprintf("%s and %s of %s from namespace %s in context %s",
-		plural(len(removal.Removed), "object"), plural(removal.Releases, "release"), removal.App, removal.Namespace, removal.Context)
+		ui.Plural(len(removal.Removed), "object"), ui.Plural(removal.Releases, "release"), removal.App, removal.Namespace, removal.Context)
 	if slices.ContainsFunc(removal.Removed, func(key manifest.Key) bool { return key.Is(manifest.Claim, manifest.Volume) }) {
 		what += ", with the data in its volumes"
 	}
@@ -59,7 +59,7 @@ func (c *cli) confirmRemoval(ctx context.Context, removal *deploy.Removal) error
 	for _, key := range removal.Removed {
 		c.say("  " + ui.Text(key.String()))
 	}
-	agreed, err := c.console().ConfirmContext(ctx, "Remove "+what+"?")
+	agreed, err := c.console().Confirm(ctx, "Remove "+what+"?")
 	if errors.Is(err, context.Canceled) {
 		return exitStatus(exitInterrupted)
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/shipit-k8s/shipit/internal/deploy"
 	"github.com/shipit-k8s/shipit/internal/release"
+	"github.com/shipit-k8s/shipit/internal/ui"
 )
 
 const (
@@ -80,7 +81,7 @@ func summarise(changes []release.Change) string {
 	case len(changes) == 0:
 		return "-"
 	case len(parts) == 0:
-		return plural(others, "object")
+		return ui.Plural(others, "object")
 	case others > 0:
 		return strings.Join(parts, ", ") + " +" + strconv.Itoa(others)
 	}

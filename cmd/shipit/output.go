@@ -44,13 +44,6 @@ func (c *cli) print(result any, text func(*page)) error {
 // say writes a line to standard error, where a failure has nowhere left to be reported.
 func (c *cli) say(text string) { _, _ = fmt.Fprintln(c.stderr, text) }
 
-func plural(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}
-
 func commitLabel(short string, dirty bool) string {
 	if dirty {
 		return short + " (dirty)"

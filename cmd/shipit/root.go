@@ -110,7 +110,7 @@ func (c *cli) console() *ui.UI {
 }
 
 func (c *cli) password(ctx context.Context, prompt string) (string, error) {
-	password, err := c.console().PasswordContext(ctx, prompt)
+	password, err := c.console().Password(ctx, prompt)
 	if errors.Is(err, context.Canceled) && ctx.Err() == nil {
 		c.promptInterrupted.Store(true)
 	}

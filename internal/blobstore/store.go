@@ -111,15 +111,8 @@ func (s *Store) intact(d digest.Digest) bool {
 	return err == nil && got == d
 }
 
-// ReadJSON decodes a manifest, an index or a configuration, after checking its digest.
-func (s *Store) ReadJSON(desc ocispec.Descriptor, into any) error {
-	if _, err := s.use(desc.Digest); err != nil {
-		return err
-	}
-	return s.peekJSON(desc, into)
-}
-
-// peekJSON is ReadJSON without the protection, for the collector.
+// peekJSON decodes a manifest or an index, after checking its digest. It does not protect the blob,
+// since the collector reads with it too.
 func (s *Store) peekJSON(desc ocispec.Descriptor, into any) error {
 	if err := desc.Digest.Validate(); err != nil {
 		return err
@@ -191,8 +184,8 @@ func (s *Store) explain(err error) error {
 	case err == nil:
 		return nil
 	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
-		return fmt.Errorf("the disk that holds the local store %s is full: %w\n  free some space, or point XDG_CACHE_HOME at another disk; the store is safe to delete", s.dir.Path(), err)
+		return fmt.Errorf("the disk that holds the local store %s is full: %w\n  free some space, or point SHIPIT_CACHE_DIR at another disk; the store is safe to delete", s.dir.Path(), err)
 	default:
-		return fmt.Errorf("writing to the local store: %w\n  delete %s, or point XDG_CACHE_HOME at a folder that you can write", err, s.dir.Path())
+		return fmt.Errorf("writing to the local store: %w\n  delete %s, or point SHIPIT_CACHE_DIR at a folder that you can write", err, s.dir.Path())
 	}
 }

@@ -156,6 +156,15 @@ func (d *deployment) survey(ctx context.Context) (err error) {
 	return d.checkDraft()
 }
 
+func workloadNames(objects []*manifest.Object) (names []string) {
+	for _, object := range objects {
+		if key := manifest.KeyOf(object); key.Awaited() {
+			names = append(names, key.String())
+		}
+	}
+	return names
+}
+
 // checkDraft finds, ahead of the build, the faults that do not depend on it.
 func (d *deployment) checkDraft() error {
 	secrets, kept, err := d.secrets(d.owner.Namespace, d.live)

@@ -11,7 +11,6 @@ import (
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
-	"github.com/shipit-k8s/shipit/internal/manifest"
 	"github.com/shipit-k8s/shipit/internal/release"
 )
 
@@ -40,15 +39,6 @@ func describe(ctx context.Context, from content.Provider, name string, target oc
 		image.Variants[platformName(settings.Platform)] = release.Variant{Manifest: bare(descriptor), ID: parts.Config.Digest}
 	}
 	return image, nil
-}
-
-func workloadNames(objects []*manifest.Object) (names []string) {
-	for _, object := range objects {
-		if key := manifest.KeyOf(object); key.Awaited() {
-			names = append(names, key.String())
-		}
-	}
-	return names
 }
 
 // bare drops a descriptor's annotations, which hold the time of the export.

@@ -13,16 +13,16 @@ const FieldManager = "shipit"
 // Lender is the name under which shipit writes a field ahead of the apply that brings it.
 const Lender = "shipit-early"
 
-// Predecessors are the field managers whose fields shipit takes over: those of `kubectl apply`,
+// predecessors are the field managers whose fields shipit takes over: those of `kubectl apply`,
 // client-side and server-side, and of `kubectl rollout undo`. kubectl-rollout is not among them:
 // it owns restartedAt, and dropping that would roll the pods.
-var Predecessors = []string{"kubectl-client-side-apply", "kubectl", "before-first-apply", Lender}
+var predecessors = []string{"kubectl-client-side-apply", "kubectl", "before-first-apply", Lender}
 
 // IsPredecessor reports whether shipit takes over the fields of one of an object's entries.
 func IsPredecessor(o *Object, entry metav1.ManagedFieldsEntry) bool {
 	// A workload that `kubectl create` made and `kubectl apply` went on with still has the first as an owner.
 	created := entry.Manager == "kubectl-create" && KeyOf(o).HasRevisions() && o.GetAnnotations()[LastAppliedAnnotation] != ""
-	return entry.Subresource == "" && (created || slices.Contains(Predecessors, entry.Manager))
+	return entry.Subresource == "" && (created || slices.Contains(predecessors, entry.Manager))
 }
 
 func predecessorsOf(o *Object) func(metav1.ManagedFieldsEntry) bool {

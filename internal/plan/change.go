@@ -98,7 +98,7 @@ func (c *Change) Judge(after *manifest.Object) {
 	default:
 		c.Action = Configure
 		if c.HasRevisions() {
-			c.Rolls = Reasons(manifest.Template(c.Live), manifest.Template(after))
+			c.Rolls = rollReasons(manifest.Template(c.Live), manifest.Template(after))
 		}
 	}
 }
@@ -125,8 +125,8 @@ func (c *Change) comparable(o *manifest.Object) map[string]any {
 	return o.Object
 }
 
-// Reasons says how two templates differ; nothing if they are equal.
-func Reasons(before, after *corev1.PodTemplateSpec) (reasons []string) {
+// rollReasons says how two templates differ; nothing if they are equal.
+func rollReasons(before, after *corev1.PodTemplateSpec) (reasons []string) {
 	if before == nil || after == nil || equality.Semantic.DeepEqual(before, after) {
 		return nil
 	}

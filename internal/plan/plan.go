@@ -169,7 +169,7 @@ func (p *Plan) Record() *release.Record {
 		Images:    p.Images,
 		Sum:       p.Sum(),
 		Configs:   p.Configs,
-		Leftovers: Leftovers(p.History, p.Wanted()),
+		Leftovers: leftoversOf(p.History, p.Wanted()),
 	}
 	for _, secret := range p.Secrets {
 		record.Secrets = append(record.Secrets, secret.GetName())

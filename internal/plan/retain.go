@@ -31,8 +31,8 @@ func Kept(history release.History, keep int) release.History {
 	return kept
 }
 
-// Leftovers is every object that earlier releases may have made, and that is not wanted now.
-func Leftovers(history release.History, wanted manifest.Set) []manifest.Ref {
+// leftoversOf is every object that earlier releases may have made, and that is not wanted now.
+func leftoversOf(history release.History, wanted manifest.Set) []manifest.Ref {
 	if last := history.Last(); last != nil {
 		return unwanted(last.Inventory(), wanted)
 	}

@@ -131,10 +131,10 @@ func TestState(t *testing.T) {
 	f.write(".gitignore", "ignored\n")
 	f.commit(subject + "\n\nBody")
 	f.git("checkout", "-qb", "a/$(b)")
-	f.git("config", "user.name", "Zoë")
+	f.git("config", "user.name", "Sämple")
 	f.git("config", "status.showUntrackedFiles", "no")
 	commit := f.git("rev-parse", "HEAD")
-	equal(t, f.state(), State{Commit: commit, Branch: "a/$(b)", Subject: subject, Author: "Zoë"})
+	equal(t, f.state(), State{Commit: commit, Branch: "a/$(b)", Subject: subject, Author: "Sämple"})
 	equal(t, f.state().Short(), commit[:7])
 
 	for _, name := range []string{"edited", "staged", "ignored", "new/-a \"b\"\nя"} {

@@ -38,15 +38,10 @@ func Interactive() bool {
 	return err == nil && tty.Close() == nil
 }
 
-// Password is PasswordContext with no deadline.
-func (u *UI) Password(prompt string) (string, error) {
-	return u.PasswordContext(context.Background(), prompt)
-}
-
-// PasswordContext asks on the terminal, with no echo. Prompts take turns, and the display pauses for
+// Password asks on the terminal, with no echo. Prompts take turns, and the display pauses for
 // them. Ctrl-C restores the terminal, raises SIGINT as usual, and gives context.Canceled, as do
 // Close and the prompts that were waiting their turn.
-func (u *UI) PasswordContext(ctx context.Context, prompt string) (string, error) {
+func (u *UI) Password(ctx context.Context, prompt string) (string, error) {
 	prompt = strings.TrimRight(prompt, " ")
 	if !strings.HasSuffix(prompt, ":") {
 		prompt += ":"
@@ -54,13 +49,8 @@ func (u *UI) PasswordContext(ctx context.Context, prompt string) (string, error)
 	return u.ask(ctx, prompt+" ", false)
 }
 
-// Confirm is ConfirmContext with no deadline.
-func (u *UI) Confirm(question string) (bool, error) {
-	return u.ConfirmContext(context.Background(), question)
-}
-
-// ConfirmContext adds "[y/N]" to a question and asks it, in the manner of PasswordContext.
-func (u *UI) ConfirmContext(ctx context.Context, question string) (bool, error) {
+// Confirm adds "[y/N]" to a question and asks it, in the manner of Password.
+func (u *UI) Confirm(ctx context.Context, question string) (bool, error) {
 	answer, err := u.ask(ctx, strings.TrimRight(question, " ")+" [y/N] ", true)
 	if errors.Is(err, io.EOF) {
 		return false, nil

@@ -1,6 +1,7 @@
 package ui
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
@@ -18,11 +19,11 @@ func asker() {
 	interrupted := make(chan os.Signal, 1)
 	signal.Notify(interrupted, os.Interrupt)
 	u := New(os.Stderr, Options{})
-	password, err := u.Password("password")
+	password, err := u.Password(context.Background(), "password")
 	fmt.Println("length", len(password), err, Interactive())
-	yes, err := u.Confirm("sure?")
+	yes, err := u.Confirm(context.Background(), "sure?")
 	fmt.Println("answer", yes, err)
-	_, err = u.Password("again")
+	_, err = u.Password(context.Background(), "again")
 	fmt.Println(<-interrupted, err)
 }
 

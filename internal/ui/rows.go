@@ -55,7 +55,7 @@ func (u *UI) sent(r *imageRow) string {
 		}
 	}
 	if len(each) >= manyNodes {
-		return Bytes(total) + " to " + plural(len(each), "node")
+		return Bytes(total) + " to " + Plural(len(each), "node")
 	}
 	return strings.Join(each, ", ")
 }
@@ -76,7 +76,7 @@ func (u *UI) busyImageLine(r *imageRow, now time.Time) string {
 			rate += float64(t.Sent-t.ahead) / took.Seconds()
 		}
 	}
-	nodes := plural(len(busy), "node")
+	nodes := Plural(len(busy), "node")
 	if len(busy) < manyNodes {
 		nodes = u.text(strings.Join(busy, ", "))
 	}
@@ -136,7 +136,7 @@ func (u *UI) finalImages() []string {
 		}
 	}
 	if quiet > 0 {
-		lines = append(lines, indent+u.colors.Dim(plural(quiet, "image")+" unchanged"))
+		lines = append(lines, indent+u.colors.Dim(Plural(quiet, "image")+" unchanged"))
 	}
 	return lines
 }
@@ -159,7 +159,7 @@ func (u *UI) finalWorkloads() []string {
 		}
 	}
 	if quiet > 0 {
-		lines = append(lines, indent+u.colors.Dim(plural(quiet, "workload")+" already ready"))
+		lines = append(lines, indent+u.colors.Dim(Plural(quiet, "workload")+" already ready"))
 	}
 	return lines
 }

@@ -151,7 +151,8 @@ func Duration(d time.Duration) string {
 	return s
 }
 
-func plural(n int, noun string) string {
+// Plural counts a noun that takes an s: "1 node", "2 nodes".
+func Plural(n int, noun string) string {
 	if n == 1 {
 		return "1 " + noun
 	}

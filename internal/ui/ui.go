@@ -70,7 +70,7 @@ func (u *UI) Start(h progress.Header) {
 		line += " → " + u.text(h.Target)
 	}
 	if h.Nodes > 0 {
-		line += " (" + plural(h.Nodes, "node") + ")"
+		line += " (" + Plural(h.Nodes, "node") + ")"
 	}
 	commit := u.text(h.Commit)
 	if h.Dirty {
