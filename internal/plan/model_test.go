@@ -87,7 +87,7 @@ func (w *world) image(t *rapid.T, service string) release.Image {
 		if has, found := w.tags[service+":"+tag]; Taken(tag, image, w.history) || (found && has != w.content(service)) {
 			continue
 		}
-		// Guarantees 1 and 2.
+		// A tag names its commit, and an unchanged image keeps the running one.
 		switch kept := SameContent(image, running) && (image.Dirty || !running.Dirty); {
 		case !tagPattern.MatchString(tag):
 			t.Fatalf("malformed tag %s", tag)
@@ -168,7 +168,7 @@ func (w *world) store(t *rapid.T, object *manifest.Object, cause string) {
 	}
 	next := revision{manifest.Template(object).String(), object.GetAnnotations()[manifest.CauseAnnotation]}
 	all := w.revisions[key.Name]
-	// Guarantee 4.
+	// A new revision has the cause of its deploy, and a running one keeps its own.
 	if n := len(all); n > 0 && all[n-1].template == next.template {
 		if all[n-1].cause != next.cause {
 			t.Fatalf("the running revision's cause went from %q to %q", all[n-1].cause, next.cause)
@@ -189,7 +189,7 @@ func (w *world) store(t *rapid.T, object *manifest.Object, cause string) {
 func (w *world) prune(t *rapid.T, record *release.Record) {
 	record.Leftovers = slices.DeleteFunc(record.Leftovers, func(ref manifest.Ref) bool {
 		if w.live[ref.Key] != nil && (Removal{Owner: owner}).Judge(w.live[ref.Key]) == Delete {
-			if ref.Is(manifest.Claim) { // guarantee 12
+			if ref.Is(manifest.Claim) { // data is never pruned
 				t.Fatalf("%s was pruned", ref.Key)
 			}
 			delete(w.live, ref.Key)
@@ -215,7 +215,7 @@ func (w *world) up(t *rapid.T, end ending) {
 		if w.running[service] != want {
 			t.Fatalf("%s runs %v, not %v", service, w.running[service], want)
 		}
-		// Guarantee 3.
+		// One revision at most, and none for a workload that has not changed.
 		made := len(w.revisions[service]) - len(before[service])
 		same := settled && ran[service] == want && manifest.Runs(was[keyOf("Deployment", service)], []string{images[i].Ref})
 		if made > 1 || (same && made > 0) {
@@ -231,7 +231,7 @@ func (w *world) up(t *rapid.T, end ending) {
 	}
 }
 
-// rollBack is guarantee 11.
+// rollBack checks that a kept release can be restored whole.
 func (w *world) rollBack(t *rapid.T) {
 	targets := slices.DeleteFunc(slices.Clone(w.history), func(r *release.Record) bool { return r.Parts == 0 || !r.Applied })
 	if len(targets) == 0 {

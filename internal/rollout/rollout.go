@@ -69,17 +69,17 @@ type Result struct {
 // Failure is a rollout that cannot succeed, or did not in time. Its text comes partly from the
 // cluster and from containers, and has not been made safe for a terminal.
 type Failure struct {
-	Workload  string   `json:"workload"`
-	Namespace string   `json:"namespace"`
-	Pod       string   `json:"pod,omitempty"`
-	Container string   `json:"container,omitempty"`
-	Reason    string   `json:"reason"`
-	Advice    string   `json:"advice,omitempty"`
-	Events    []string `json:"events,omitempty"`
-	Logs      []string `json:"logs,omitempty"`
-	TimedOut  bool     `json:"timedOut,omitempty"`
+	Workload  string
+	Namespace string
+	Pod       string
+	Container string
+	Reason    string
+	Advice    string
+	Events    []string
+	Logs      []string
+	TimedOut  bool
 	// Others are the other workloads that were not ready at the timeout, each with its reason.
-	Others []string `json:"others,omitempty"`
+	Others []string
 }
 
 // Error is the whole diagnosis, on several lines.
