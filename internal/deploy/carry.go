@@ -164,7 +164,8 @@ func (d *delivery) conclude(ctx context.Context, failure error) error {
 	unsaved := d.records.Save(saving, r)
 	if away, ok := errors.AsType[*kube.UnreachableError](unsaved); ok && ctx.Err() == nil {
 		// What the wait last saw may be long out of date.
-		failure = fmt.Errorf("how release %d ended is unknown: %w", r.Number, away)
+		d.result.Release, d.result.Changed, d.result.Status = r.Number, true, release.Interrupted
+		return fmt.Errorf("how release %d ended is unknown: %w", r.Number, away)
 	}
 	failure = cmp.Or(failure, unsaved)
 	d.result.describe(r)
