@@ -28,6 +28,12 @@ type endpoint struct {
 	skipVerify bool
 }
 
+// Dialer gives the address of the engine that the docker command would use, and a way to connect to it.
+func Dialer() (address string, dial func(context.Context) (net.Conn, error), err error) {
+	e, err := findEndpoint()
+	return e.host, e.dial, err
+}
+
 // findEndpoint chooses as the docker command does: $DOCKER_HOST, $DOCKER_CONTEXT, the current
 // context, the usual socket.
 func findEndpoint() (endpoint, error) {

@@ -4,9 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"crypto/tls"
-	"crypto/x509"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -15,10 +12,9 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"os"
-	"path/filepath"
-	"strings"
 	"time"
+
+	"github.com/shipit-k8s/shipit/internal/engine"
 )
 
 // Docker is a node that is a container, as in kind and k3d, reached through the Engine API.
@@ -30,84 +26,15 @@ type Docker struct {
 
 // NewDocker finds the engine as the docker program does: by DOCKER_HOST, or the current context.
 func NewDocker(container string) (*Docker, error) {
-	address, certificates, err := dockerEndpoint()
+	address, dial, err := engine.Dialer()
 	if err != nil {
 		return nil, err
-	}
-	dial, err := dockerDialer(address, certificates)
-	if err != nil {
-		return nil, fmt.Errorf("the Docker engine at %s: %w", address, err)
 	}
 	return &Docker{container: container, address: address, client: &http.Client{Transport: &http.Transport{
 		DialContext:           func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) },
 		DisableKeepAlives:     true,
 		ResponseHeaderTimeout: 15 * time.Second,
 	}}}, nil
-}
-
-// dockerEndpoint returns the engine's address, and the folder of its TLS files if it has any.
-func dockerEndpoint() (address, certificates string, err error) {
-	home, _ := os.UserHomeDir()
-	dir := cmp.Or(os.Getenv("DOCKER_CONFIG"), filepath.Join(home, ".docker"))
-	if address = os.Getenv("DOCKER_HOST"); address != "" {
-		if os.Getenv("DOCKER_TLS_VERIFY") != "" {
-			certificates = cmp.Or(os.Getenv("DOCKER_CERT_PATH"), dir)
-		}
-		return address, certificates, nil
-	}
-	var config struct{ CurrentContext string }
-	if data, err := os.ReadFile(filepath.Join(dir, "config.json")); err == nil {
-		_ = json.Unmarshal(data, &config)
-	}
-	name := cmp.Or(os.Getenv("DOCKER_CONTEXT"), config.CurrentContext, "default")
-	if name == "default" {
-		return "unix:///var/run/docker.sock", "", nil
-	}
-	id := fmt.Sprintf("%x", sha256.Sum256([]byte(name)))
-	var meta struct {
-		Endpoints struct{ Docker struct{ Host string } }
-	}
-	data, err := os.ReadFile(filepath.Join(dir, "contexts", "meta", id, "meta.json"))
-	if err == nil {
-		err = json.Unmarshal(data, &meta)
-	}
-	if err != nil {
-		return "", "", fmt.Errorf("reading the Docker context %q: %w", name, err)
-	}
-	certificates = filepath.Join(dir, "contexts", "tls", id, "docker")
-	if _, err := os.Stat(certificates); err != nil {
-		certificates = ""
-	}
-	return meta.Endpoints.Docker.Host, certificates, nil
-}
-
-func dockerDialer(address, certificates string) (func(context.Context) (net.Conn, error), error) {
-	dialer := &net.Dialer{Timeout: 6 * time.Second}
-	switch scheme, rest, _ := strings.Cut(address, "://"); {
-	case scheme == "unix", scheme == "tcp" && certificates == "":
-		return func(ctx context.Context) (net.Conn, error) { return dialer.DialContext(ctx, scheme, rest) }, nil
-	case scheme == "tcp":
-		config := &tls.Config{MinVersion: tls.VersionTLS12}
-		if ca, err := os.ReadFile(filepath.Join(certificates, "ca.pem")); err == nil {
-			config.RootCAs = x509.NewCertPool()
-			config.RootCAs.AppendCertsFromPEM(ca)
-		}
-		pair, err := tls.LoadX509KeyPair(filepath.Join(certificates, "cert.pem"), filepath.Join(certificates, "key.pem"))
-		if err == nil {
-			config.Certificates = []tls.Certificate{pair}
-		} else if !errors.Is(err, os.ErrNotExist) {
-			return nil, err
-		}
-		secure := &tls.Dialer{NetDialer: dialer, Config: config}
-		return func(ctx context.Context) (net.Conn, error) { return secure.DialContext(ctx, "tcp", rest) }, nil
-	case scheme == "ssh":
-		host, err := ParseSSH(address)
-		host.Share = address
-		return func(ctx context.Context) (net.Conn, error) {
-			return host.Start(ctx, []string{"docker", "system", "dial-stdio"})
-		}, err
-	}
-	return nil, errors.New("the address is none of unix://, tcp:// and ssh://")
 }
 
 func (d *Docker) String() string { return "docker exec " + d.container }

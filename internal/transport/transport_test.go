@@ -3,8 +3,6 @@ package transport
 import (
 	"bytes"
 	"crypto/rand"
-	"crypto/sha256"
-	"fmt"
 	"io"
 	"net"
 	"os"
@@ -129,25 +127,5 @@ func TestDiskOfAFolderThatCannotBeSeen(t *testing.T) {
 	free, total, err := Disk(t.Context(), Local{}, "", filepath.Join(t.TempDir(), "not there", "$(either)"))
 	if err != nil || total == 0 || free > total {
 		t.Errorf("got %d of %d, %v", free, total, err)
-	}
-}
-
-func TestDockerEndpoint(t *testing.T) {
-	dir := t.TempDir()
-	meta := filepath.Join(dir, "contexts", "meta", fmt.Sprintf("%x", sha256.Sum256([]byte("colima"))))
-	must(t, os.MkdirAll(meta, 0o700))
-	must(t, os.WriteFile(filepath.Join(meta, "meta.json"), []byte(`{"Endpoints":{"docker":{"Host":"unix:///colima.sock"}}}`), 0o600))
-	must(t, os.WriteFile(filepath.Join(dir, "config.json"), []byte(`{"currentContext":"colima"}`), 0o600))
-	t.Setenv("DOCKER_CONFIG", dir)
-	for _, c := range []struct{ host, context, want string }{
-		{"", "", "unix:///colima.sock"},
-		{"", "default", "unix:///var/run/docker.sock"},
-		{"unix:///set.sock", "", "unix:///set.sock"},
-	} {
-		t.Setenv("DOCKER_HOST", c.host)
-		t.Setenv("DOCKER_CONTEXT", c.context)
-		if got, _, err := dockerEndpoint(); got != c.want || err != nil {
-			t.Errorf("%+v: got %s, %v", c, got, err)
-		}
 	}
 }
