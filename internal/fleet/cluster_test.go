@@ -33,7 +33,7 @@ func clusterNode(t *testing.T, name string) (target, *typedcore.CoreV1Client) {
 	must(t, err)
 	return target{
 		opts: fleet.Options{SSHUser: "deploy", REST: cfg, CacheDir: t.TempDir(), Owner: unique()},
-		node: node,
+		node: node, shared: true,
 		ctr: func(args ...string) string {
 			t.Helper()
 			out, err := transport.Run(t.Context(), transport.SSH{Host: name, Share: string(node.UID)}, nil, append([]string{"ctr", "-n", "k8s.io"}, args...)...)

@@ -33,6 +33,8 @@ type target struct {
 	opts fleet.Options
 	node *corev1.Node
 	ctr  func(args ...string) string
+	// shared says that other tests use the node. Any of them may be the one to remove an image with no owner.
+	shared bool
 }
 
 func nodeObject(name, machineID string, addresses ...string) *corev1.Node {
@@ -228,6 +230,12 @@ func suite(t *testing.T, tg target, way string) {
 		t.Helper()
 		removed, err := n.Retain(ctx, keep)
 		removed = slices.DeleteFunc(removed, func(name string) bool { return !strings.HasPrefix(name, app) })
+		for _, name := range want {
+			if tg.shared && !slices.Contains(removed, name) {
+				nodetest.Eventually(t, "another has removed "+name, func() bool { return tg.ctr("images", "ls", "-q", "name==docker.io/"+name) == "" })
+				removed = append(removed, name)
+			}
+		}
 		if slices.Sort(removed); err != nil || !slices.Equal(removed, want) {
 			t.Fatalf("Retain removed %v, %v; want %v", removed, err, want)
 		}
@@ -246,10 +254,14 @@ func suite(t *testing.T, tg target, way string) {
 	for _, layer := range []nodetest.Layer{topA, topB, bad} {
 		gone = append(gone, layer.Digest.String(), identity.ChainID([]digest.Digest{base.DiffID, layer.DiffID}).String())
 	}
-	left := tg.ctr("content", "ls", "-q") + tg.ctr("content", "active") + tg.ctr("snapshots", "ls") + tg.ctr("leases", "ls") + tg.ctr("images", "ls")
-	for _, name := range gone {
-		if strings.Contains(left, name) {
-			t.Errorf("%s is still there:\n%s", name, left)
-		}
+	allGone := func() bool {
+		left := tg.ctr("content", "ls", "-q") + tg.ctr("content", "active") + tg.ctr("snapshots", "ls") + tg.ctr("leases", "ls") + tg.ctr("images", "ls")
+		gone = slices.DeleteFunc(gone, func(name string) bool { return !strings.Contains(left, name) })
+		return len(gone) == 0
+	}
+	if tg.shared {
+		nodetest.Eventually(t, "the space has come back", allGone)
+	} else if !allGone() {
+		t.Errorf("still there: %v", gone)
 	}
 }
