@@ -146,20 +146,6 @@ func externalSnapshotter(ctx context.Context, c *client, dir string) string {
 // Runtime describes the containerd.
 func (n *Node) Runtime() Runtime { return n.runtime }
 
-// Pods returns the UIDs of the pods that this containerd runs. It tells the kubelet's containerd
-// from another on the same machine.
-func (n *Node) Pods(ctx context.Context) (uids []string, err error) {
-	err = n.link.do(ctx, func(c *client) error {
-		ready := &cri.PodSandboxFilter{State: &cri.PodSandboxStateValue{State: cri.PodSandboxState_SANDBOX_READY}}
-		list, err := c.criRuntime.ListPodSandbox(ctx, &cri.ListPodSandboxRequest{Filter: ready})
-		for _, pod := range list.GetItems() {
-			uids = append(uids, pod.GetMetadata().GetUid())
-		}
-		return err
-	})
-	return uids, err
-}
-
 // Close ends the connection. What was sent but never tagged stays until its lease expires, so that
 // the next import need not send it again.
 func (n *Node) Close() error {

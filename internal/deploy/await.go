@@ -3,7 +3,6 @@ package deploy
 import (
 	"cmp"
 	"context"
-	"time"
 
 	"github.com/opencontainers/go-digest"
 
@@ -14,19 +13,19 @@ import (
 )
 
 // await waits for the workloads among the changes, changed or not.
-func (s *session) await(ctx context.Context, p *plan.Plan, changes []*plan.Change, timeout time.Duration) ([]rollout.Result, error) {
+func (d *delivery) await(ctx context.Context, changes []*plan.Change) ([]rollout.Result, error) {
 	var objects []*manifest.Object
 	for _, c := range changes {
 		if object := c.Current(); object != nil {
 			objects = append(objects, object)
 		}
 	}
-	s.maskForeignSecrets(ctx, p.Facts)
-	results, err := rollout.Wait(ctx, s.kube.Config, s.kube.HTTP, targetsOf(objects), rollout.Options{
-		Timeout: timeout, Built: builtDigests(p.Images), Report: s.Console, Unstick: true,
+	d.maskForeignSecrets(ctx, d.plan.Facts)
+	results, err := rollout.Wait(ctx, d.kube.Config, d.kube.HTTP, targetsOf(objects), rollout.Options{
+		Timeout: d.timeout, Built: builtDigests(d.plan.Images), Report: d.Console, Unstick: true, Exited: d.depot.exited,
 	})
-	s.maskForeignSecrets(ctx, p.Facts) // an operator may have made one meanwhile
-	return s.maskResults(results), err
+	d.maskForeignSecrets(ctx, d.plan.Facts) // an operator may have made one meanwhile
+	return d.maskResults(results), err
 }
 
 // maskResults is for results that go to standard output: a detail can quote a container's last words.

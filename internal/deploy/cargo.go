@@ -54,6 +54,8 @@ type depot interface {
 	label(ctx context.Context, c *cargo) error
 	// retain removes the images that the kept releases do not need.
 	retain(ctx context.Context, kept, retired release.History) error
+	// exited asks a node's runtime whether a container has ended, if there is a way to it.
+	exited(ctx context.Context, node, containerID string) (bool, error)
 	// names are the nodes that get images.
 	names() []string
 }

@@ -63,7 +63,7 @@ func (d *delivery) confirm(ctx context.Context) (err error) {
 	current := d.history.Current()
 	d.result.describe(current)
 	defer d.clock.lap("rollout")
-	if d.result.Workloads, err = d.await(ctx, d.plan, d.plan.Changes, d.timeout); err != nil {
+	if d.result.Workloads, err = d.await(ctx, d.plan.Changes); err != nil {
 		d.result.Status = release.Failed
 		return err
 	}
@@ -130,7 +130,7 @@ func (d *delivery) deliver(ctx context.Context) (err error) {
 		return err
 	}
 	d.clock.lap("apply")
-	d.result.Workloads, err = d.await(ctx, d.plan, d.plan.Changes, d.timeout)
+	d.result.Workloads, err = d.await(ctx, d.plan.Changes)
 	d.clock.lap("rollout")
 	if err = errors.Join(err, d.describeRevisions(ctx, d.plan, d.result.Workloads)); err != nil {
 		return err

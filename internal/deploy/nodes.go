@@ -228,6 +228,17 @@ func (n *nodeDepot) label(ctx context.Context, c *cargo) error {
 	})
 }
 
+func (n *nodeDepot) exited(ctx context.Context, node, containerID string) (bool, error) {
+	if n.needed[node] == nil {
+		return false, errors.ErrUnsupported
+	}
+	reached, err := n.fleet.Reach(ctx, n.needed[node])
+	if err != nil {
+		return false, err
+	}
+	return reached.Exited(ctx, containerID)
+}
+
 func (n *nodeDepot) retain(ctx context.Context, kept, retired release.History) error {
 	n.late.Store(true)
 	return n.sweep(ctx, kept, retired)

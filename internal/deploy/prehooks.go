@@ -36,7 +36,7 @@ func (d *delivery) runPreHooks(ctx context.Context) (err error) {
 	if err := d.objects.Apply(ctx, early, d.cause); err != nil {
 		return err
 	}
-	if _, err := d.await(ctx, d.plan, early, d.timeout); err != nil {
+	if _, err := d.await(ctx, early); err != nil {
 		return err
 	}
 	for _, c := range early {

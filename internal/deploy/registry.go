@@ -46,6 +46,10 @@ func (registryDepot) names() []string                                     { retu
 
 func (registryDepot) retain(context.Context, release.History, release.History) error { return nil }
 
+func (registryDepot) exited(context.Context, string, string) (bool, error) {
+	return false, errors.ErrUnsupported
+}
+
 func (r registryDepot) ref(c *cargo, tag string) string {
 	return fmt.Sprintf("%s:%s@%s", r.app.repository(c.name), tag, c.image.Target.Digest)
 }

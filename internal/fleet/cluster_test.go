@@ -119,6 +119,47 @@ func TestViaPod(t *testing.T) {
 	}
 }
 
+func TestExited(t *testing.T) {
+	t.Parallel()
+	for _, name := range []string{"node1", "node2"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			tg, core := clusterNode(t, name)
+			ctx, store, ref, n := t.Context(), nodetest.NewStore(t), "exited/"+unique()+":1", tg.reach(t)
+			ship(t, n, ref, store.Image(t, shell(t, store)).Descriptor, store)
+			pod, err := core.Pods("default").Create(ctx, &corev1.Pod{
+				ObjectMeta: metav1.ObjectMeta{GenerateName: "exited-"},
+				Spec: corev1.PodSpec{NodeName: name, RestartPolicy: corev1.RestartPolicyNever, TerminationGracePeriodSeconds: new(int64(0)),
+					Containers: []corev1.Container{
+						{Name: "ends", Image: ref, Command: []string{"sleep", "0"}},
+						{Name: "stays", Image: ref, Command: []string{"sleep", "600"}},
+					}},
+			}, metav1.CreateOptions{})
+			must(t, err)
+			defer func() {
+				must(t, core.Pods("default").Delete(ctx, pod.Name, metav1.DeleteOptions{}))
+				_, err := n.Retain(ctx, nil)
+				must(t, err)
+			}()
+			var statuses []corev1.ContainerStatus
+			nodetest.Eventually(t, "one container has ended and one runs", func() bool {
+				now, err := core.Pods("default").Get(ctx, pod.Name, metav1.GetOptions{})
+				must(t, err)
+				statuses = now.Status.ContainerStatuses
+				return len(statuses) == 2 && statuses[0].State.Terminated != nil && statuses[1].State.Running != nil
+			})
+			for _, c := range statuses {
+				if exited, err := n.Exited(ctx, strings.TrimPrefix(c.ContainerID, "containerd://")); err != nil || exited != (c.Name == "ends") {
+					t.Errorf("%s: Exited = %t, %v", c.Name, exited, err)
+				}
+			}
+			if exited, err := n.Exited(ctx, unique()); exited || err == nil {
+				t.Errorf("an unknown container: Exited = %t, %v", exited, err)
+			}
+		})
+	}
+}
+
 func TestWayIsRemembered(t *testing.T) {
 	t.Parallel()
 	for _, name := range []string{"node1", "node2"} {

@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 
@@ -131,6 +132,16 @@ func (n *Node) Content() content.Provider { return n.store.Content() }
 func (n *Node) Retain(ctx context.Context, keep []string) (removed []string, err error) {
 	removed, err = n.store.Retain(ctx, keep)
 	return removed, n.named(err)
+}
+
+// Exited reports whether a container has ended. A node that is reached through ctr cannot say.
+func (n *Node) Exited(ctx context.Context, containerID string) (bool, error) {
+	direct, ok := n.store.(*importer.Node)
+	if !ok {
+		return false, errors.ErrUnsupported
+	}
+	exited, err := direct.Exited(ctx, containerID)
+	return exited, n.named(err)
 }
 
 // Report describes a node for `shipit doctor`.

@@ -216,22 +216,28 @@ func TestARestartedContainerMustStayUp(t *testing.T) {
 }
 
 func TestTheNodeIsAskedAboutANewContainer(t *testing.T) {
-	for _, exited := range []bool{false, true} {
-		a, u := newApp("api"), newUptimes()
-		var answer func(bool)
-		u.ask = func(_ *corev1.Pod, _ string, _ time.Time, then func(bool)) { answer = then }
-		u.check(nil, nil)
-		healthy := func() bool {
-			s := snapshotOf(epoch, a)
-			v := examine(a.target, s, nil)
-			u.check([]*verdict{v}, s)
-			return v.healthy()
-		}
-		if healthy() {
-			t.Error("healthy before the answer")
-		}
-		if answer(exited); healthy() == exited {
-			t.Errorf("exited and healthy are both %v", exited)
+	for said, want := range map[liveness]struct{ now, later bool }{isRunning: {true, true}, seemsEnded: {false, true}, hasEnded: {false, false}} {
+		for _, firstLook := range []bool{false, true} {
+			a, u, now := newApp("api"), newUptimes(), time.Now()
+			a.pod.Status.ContainerStatuses[0].State.Running.StartedAt = metav1.NewTime(now)
+			var answer func(liveness)
+			u.ask = func(_ *corev1.Pod, _ *corev1.ContainerStatus, _ time.Time, then func(liveness)) { answer = then }
+			if !firstLook {
+				u.check(nil, snapshotOf(now, a))
+			}
+			healthy := func(at time.Time) bool {
+				s := snapshotOf(at, a)
+				v := examine(a.target, s, nil)
+				u.check([]*verdict{v}, s)
+				return v.healthy()
+			}
+			if healthy(now) {
+				t.Fatal("healthy before the answer")
+			}
+			answer(said)
+			if soon, later := healthy(now), healthy(now.Add(time.Hour)); soon != want.now || later != want.later {
+				t.Errorf("after answer %d: healthy %t, and %t later; want %+v", said, soon, later, want)
+			}
 		}
 	}
 }

@@ -6,6 +6,7 @@
 package rollout
 
 import (
+	"context"
 	"strings"
 	"time"
 
@@ -49,6 +50,9 @@ type Options struct {
 	Report progress.Reporter
 	// Unstick lets Wait delete a broken pod of a superseded revision that holds up a StatefulSet.
 	Unstick bool
+	// Exited asks a node's runtime whether a container has ended. Where it is nil or fails, the
+	// container's log is followed instead.
+	Exited func(ctx context.Context, node, containerID string) (bool, error)
 }
 
 // Result is the state of one workload.

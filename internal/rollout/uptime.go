@@ -1,10 +1,7 @@
 package rollout
 
 import (
-	"bytes"
-	"context"
 	"fmt"
-	"io"
 	"sync"
 	"time"
 
@@ -13,7 +10,7 @@ import (
 
 // With no probe, a container is Ready from the moment that the kubelet sees it run until it next
 // looks, a second later. To wait for that look would add a second to every deploy. Instead the
-// container's log is followed for a moment: that ends at once if the runtime says that it has exited.
+// node is asked whether the container still runs.
 const (
 	// infancy is the age at which the question is put. The kubelet's first look comes 0 to 1 s after
 	// the start, so it has mostly passed already.
@@ -22,31 +19,33 @@ const (
 	// the runtime took to start it is the measure of that.
 	infancyInStarts = 3
 	longestInfancy  = 2 * time.Second
-	// logEnds is the least time that the log of a container that has exited gets to end.
-	logEnds = 25 * time.Millisecond
 	// askTimeout is when the kubelet's next look has answered the question anyway.
-	askTimeout = 1500 * time.Millisecond
-	// statusLag is how long the kubelet may take to report an exit.
-	statusLag = 3 * time.Second
+	askTimeout = 3 * time.Second
+	// statusLag is how long a busy kubelet may take to report an exit.
+	statusLag = 10 * time.Second
 )
 
 // uptimes holds back a workload whose containers have not shown that they stay up.
 type uptimes struct {
-	ask   func(pod *corev1.Pod, container string, at time.Time, answer func(exited bool)) // nil: never ask
+	ask   func(pod *corev1.Pod, container *corev1.ContainerStatus, at time.Time, answer func(liveness)) // nil: never ask
 	looks int
+	began time.Time
 	since map[string]time.Time // by container ID: when it is known to have been running, by our clock
 	asked map[runKey]bool      // one pod stands for all of a workload's
 
 	mu       sync.Mutex
 	distrust map[string]time.Time // by container ID: until when
+	ended    map[string]bool      // by container ID
 }
 
 func newUptimes() *uptimes {
-	return &uptimes{since: map[string]time.Time{}, asked: map[runKey]bool{}, distrust: map[string]time.Time{}}
+	return &uptimes{since: map[string]time.Time{}, asked: map[runKey]bool{}, distrust: map[string]time.Time{}, ended: map[string]bool{}}
 }
 
 func (u *uptimes) check(verdicts []*verdict, s *snapshot) {
-	u.looks++
+	if u.looks++; u.looks == 1 {
+		u.began = s.now
+	}
 	for _, v := range verdicts {
 		if v.job != nil {
 			continue
@@ -79,22 +78,22 @@ func (u *uptimes) checkContainer(v *verdict, pod *corev1.Pod, c container, s *sn
 	defer u.mu.Unlock()
 	key := runKey{v.creator, v.target.String() + "/" + c.spec.Name}
 	probed := c.spec.ReadinessProbe != nil || c.spec.StartupProbe != nil
-	if u.looks == 1 && v.waiting == "" {
-		u.asked[key] = true // it finished rolling before this wait, which need not cost anything then
-	}
-	if u.ask != nil && !probed && !u.asked[key] && s.now.Sub(since) < statusLag {
-		age := min(max(infancy, infancyInStarts*startTook(about(s.events[pod.UID], c.spec.Name))), longestInfancy)
-		u.asked[key], u.distrust[id] = true, s.now.Add(age+askTimeout)
-		u.ask(pod, c.spec.Name, since.Add(age), func(exited bool) {
+	if u.ask != nil && !probed && !u.asked[key] && u.began.Sub(since) < statusLag {
+		at := since.Add(min(max(infancy, infancyInStarts*startTook(about(s.events[pod.UID], c.spec.Name))), longestInfancy))
+		if u.looks == 1 && v.waiting == "" {
+			at = s.now // it finished rolling before this wait, so it is past its first steps
+		}
+		u.asked[key], u.distrust[id] = true, s.now.Add(longestInfancy+askTimeout)
+		u.ask(pod, c.status, at, func(answer liveness) {
 			u.mu.Lock()
 			defer u.mu.Unlock()
 			delete(u.distrust, id)
-			if exited {
+			if u.ended[id] = answer == hasEnded; answer == seemsEnded {
 				u.distrust[id] = time.Now().Add(statusLag)
 			}
 		})
 	}
-	if s.now.Before(u.distrust[id]) {
+	if u.ended[id] || s.now.Before(u.distrust[id]) {
 		v.hold("container " + c.spec.Name + " has only just started")
 	}
 }
@@ -126,23 +125,4 @@ func (v *verdict) hold(reason string) {
 	if v.waiting == "" {
 		v.waiting = reason
 	}
-}
-
-// hasExited asks the node about a container. Any doubt counts as no.
-func (c *cluster) hasExited(ctx context.Context, pod *corev1.Pod, container string) bool {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
-	defer cancel()
-	options := &corev1.PodLogOptions{Container: container, Follow: true, TailLines: new(int64)}
-	began := time.Now()
-	log, err := c.core.Pods(pod.Namespace).GetLogs(pod.Name, options).Stream(ctx)
-	if err != nil {
-		return false
-	}
-	defer func() { _ = log.Close() }()
-	timer := time.AfterFunc(max(logEnds, time.Since(began)), cancel)
-	defer timer.Stop()
-	const most = 1 << 20
-	text, err := io.ReadAll(io.LimitReader(log, most))
-	// A node that has run out of inotify instances ends every log with a complaint.
-	return err == nil && len(text) < most && !bytes.Contains(text, []byte("fsnotify"))
 }

@@ -112,12 +112,12 @@ func (w *waiter) wait(ctx context.Context) error {
 	if err := w.cluster.list(ctx, lister.Sync); err != nil {
 		return err
 	}
-	w.uptimes.ask = func(pod *corev1.Pod, container string, at time.Time, answer func(bool)) {
+	w.uptimes.ask = func(pod *corev1.Pod, container *corev1.ContainerStatus, at time.Time, answer func(liveness)) {
 		w.running.Go(func() {
 			select {
 			case <-ctx.Done():
 			case <-time.After(time.Until(at)):
-				answer(w.cluster.hasExited(ctx, pod, container))
+				answer(w.liveness(ctx, pod, container))
 				w.cluster.bell.Ring()
 			}
 		})
