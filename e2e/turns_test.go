@@ -125,6 +125,41 @@ func TestInterruptedRolloutConverges(t *testing.T) {
 	harness.Equal(t, "releases", releaseStatuses(app), "healthy interrupted interrupted healthy")
 }
 
+func TestInterruptedRollbackSaysHowToFinish(t *testing.T) {
+	t.Parallel()
+	app, box := harness.Sample(t, "api"), newMailbox(t)
+	box.mount(app, "api")
+	startWith(app, "api", box.waitWhile("hold", busybox+" sleep"))
+	app.Container("api", "readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 1}")
+	app.Commit("One")
+	app.Up()
+	first := app.Image("api")
+	interruptOnTheWayBack := func(p *harness.Process, statuses string) {
+		t.Helper()
+		harness.Eventually(t, "the way back", func() bool { return releaseStatuses(app) == statuses && app.Image("api") == first })
+		p.Interrupt()
+	}
+
+	// The hook fails the deploy, and keeps the pods that come after it from becoming ready.
+	app.Edit("api", "two")
+	app.Configure(fmt.Sprintf("hooks: {post: [{run: %q}]}", "touch "+box.path("hold")+"; false"))
+	app.Commit("Two")
+	up := app.Start("up", "--atomic")
+	up.Await("back to release 1")
+	interruptOnTheWayBack(up, "healthy failed deploying")
+	up.Wait().Exits(130).Says("release 2 failed, and going back was interrupted", "`shipit rollback 1` finishes that")
+
+	rollback := app.Start("rollback", "1")
+	interruptOnTheWayBack(rollback, "healthy failed interrupted deploying")
+	rollback.Wait().Exits(130).Says("release 4 was interrupted", "`shipit rollback 1` finishes it")
+
+	box.take("hold")
+	app.Must("rollback", "1")
+	harness.Equal(t, "page", app.Page("api"), "api v1")
+	harness.Equal(t, "revisions", len(app.Causes("api")), 2)
+	harness.Equal(t, "releases", releaseStatuses(app), "healthy failed interrupted interrupted healthy")
+}
+
 func TestLocalHookEndsWithShipit(t *testing.T) {
 	t.Parallel()
 	app, box := configOnlyApp(t), newMailbox(t)
