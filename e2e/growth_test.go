@@ -79,7 +79,9 @@ func TestSoakTenTimesTheUsual(t *testing.T) {
 		}
 		app.Commit("Grow")
 		first := measureUp(t, app)
-		measureUp(t, app) // a file is trusted by its stamp only once that is no longer fresh
+		// shipit and git both trust a file's stamp only once they have seen it when it was no longer fresh.
+		measureUp(t, app)
+		app.Git("status", "--short")
 		unchanged := measureUp(t, app)
 		app.Edit("s0", "two")
 		edit := measureUp(t, app)
