@@ -139,8 +139,9 @@ func (n *Node) Claim(ctx context.Context, ref string) error {
 
 // Retain drops the owner's mark from all its images but those in keep. It deletes the images that
 // are left with no owner and returns their names; one that a container still uses loses its pin and
-// waits for a later call. It also drops whatever the owner staged and never tagged, so it must not
-// run while another process imports for the same owner.
+// waits for a later call, unless keep is empty and the container's pod has ended. It also drops
+// whatever the owner staged and never tagged, so it must not run while another process imports for
+// the same owner.
 func (n *Node) Retain(ctx context.Context, keep []string) (removed []string, err error) {
 	err = n.link.do(ctx, func(c *client) error {
 		if err := n.releaseOwner(ctx, c); err != nil {

@@ -77,11 +77,26 @@ func (r records) ConfigOf(ctx context.Context, record nodeimage.Record) (digest.
 	return img.Config.Digest, err
 }
 
-func (r records) InUse(ctx context.Context) (map[string]bool, error) {
+func (r records) InUse(ctx context.Context) (map[string]nodeimage.Use, error) {
+	notReady := &cri.PodSandboxFilter{State: &cri.PodSandboxStateValue{State: cri.PodSandboxState_SANDBOX_NOTREADY}}
+	pods, err := r.c.criRuntime.ListPodSandbox(ctx, &cri.ListPodSandboxRequest{Filter: notReady})
+	if err != nil {
+		return nil, err
+	}
+	ended := map[string]bool{}
+	for _, pod := range pods.GetItems() {
+		ended[pod.Id] = true
+	}
 	list, err := r.c.criRuntime.ListContainers(ctx, &cri.ListContainersRequest{})
-	used := map[string]bool{}
+	used := map[string]nodeimage.Use{}
 	for _, container := range list.GetContainers() {
-		used[container.ImageRef], used[container.ImageId], used[container.GetImage().GetImage()] = true, true, true
+		use := nodeimage.Live
+		if ended[container.PodSandboxId] && container.State == cri.ContainerState_CONTAINER_EXITED {
+			use = nodeimage.Stopped
+		}
+		for _, id := range []string{container.ImageRef, container.ImageId, container.GetImage().GetImage()} {
+			used[id] = max(used[id], use)
+		}
 	}
 	delete(used, "")
 	return used, err

@@ -224,3 +224,38 @@ func TestDisruptSecondContainerd(t *testing.T) {
 		}
 	}
 }
+
+func TestEndedPodHoldsAnImageUntilItsOwnerLeaves(t *testing.T) {
+	t.Parallel()
+	for _, name := range []string{"node1", "node2"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			tg, core := clusterNode(t, name)
+			ctx, store, app, n := t.Context(), nodetest.NewStore(t), "ended/"+unique(), tg.reach(t)
+			spec := corev1.PodSpec{NodeName: name, RestartPolicy: corev1.RestartPolicyNever}
+			for _, tag := range []string{"old", "new"} {
+				ship(t, n, app+":"+tag, store.Image(t, shell(t, store)).Descriptor, store)
+				spec.Containers = append(spec.Containers, corev1.Container{Name: tag, Image: app + ":" + tag, Command: []string{"sleep", "0"}})
+			}
+			pod, err := core.Pods("default").Create(ctx, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{GenerateName: "ended-"}, Spec: spec}, metav1.CreateOptions{})
+			must(t, err)
+			defer func() { must(t, core.Pods("default").Delete(ctx, pod.Name, metav1.DeleteOptions{})) }()
+			nodetest.Eventually(t, "the pod has ended", func() bool {
+				now, err := core.Pods("default").Get(ctx, pod.Name, metav1.GetOptions{})
+				must(t, err)
+				return now.Status.Phase == corev1.PodSucceeded
+			})
+			removes := func(keep []string, image string) bool {
+				removed, err := n.Retain(ctx, keep)
+				must(t, err)
+				return slices.Contains(removed, image)
+			}
+			if removes([]string{app + ":new"}, app+":old") {
+				t.Error("an owner that stays removed the image of a container")
+			}
+			if !removes(nil, app+":new") {
+				t.Error("an owner that leaves left its image")
+			}
+		})
+	}
+}

@@ -54,8 +54,8 @@ type Store interface {
 	Hold(ctx context.Context, record Record) error
 	// ConfigOf returns the digest of the image's configuration.
 	ConfigOf(ctx context.Context, record Record) (digest.Digest, error)
-	// InUse returns the image names and configuration digests that containers refer to.
-	InUse(ctx context.Context) (map[string]bool, error)
+	// InUse says how containers use each image name and configuration digest.
+	InUse(ctx context.Context) (map[string]Use, error)
 }
 
 // Ours reports whether shipit made the record. No other is ever changed.

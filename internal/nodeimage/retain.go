@@ -8,6 +8,16 @@ import (
 	"github.com/distribution/reference"
 )
 
+// Use is the strongest hold that any container has on an image.
+type Use int
+
+const (
+	Unused Use = iota
+	// Stopped is a container of a pod that has ended. After a reboot, every pod looks so for a moment.
+	Stopped
+	Live
+)
+
 // Retain drops the owner's mark from every image but those in keep, and deletes shipit's images
 // that have no owner left and that no container uses. It returns their names in short form.
 func (o Owner) Retain(ctx context.Context, keep []string) (removed []string, err error) {
@@ -24,6 +34,9 @@ func (o Owner) Retain(ctx context.Context, keep []string) (removed []string, err
 		return nil, err
 	}
 	var orphans []Record
+	// An owner that keeps nothing has no later call, and the kubelet may take a minute to remove
+	// the containers of its deleted pods.
+	lastChance := map[string]bool{}
 	for _, record := range all {
 		if !record.Ours() || kept[record.Name] {
 			continue
@@ -35,6 +48,7 @@ func (o Owner) Retain(ctx context.Context, keep []string) (removed []string, err
 			} else if err != nil {
 				return nil, err
 			}
+			lastChance[record.Name] = len(keep) == 0
 		}
 		if !record.others(labelOwner, "") {
 			orphans = append(orphans, record)
@@ -49,7 +63,8 @@ func (o Owner) Retain(ctx context.Context, keep []string) (removed []string, err
 	}
 	for i, record := range orphans {
 		sameImage := func(r Record) bool { return r.Target.Digest == record.Target.Digest }
-		busy := inUse[record.Labels[labelConfig]] || slices.ContainsFunc(all, func(r Record) bool { return sameImage(r) && inUse[r.Name] })
+		holds := func(id string) bool { return inUse[id] == Live || (inUse[id] == Stopped && !lastChance[record.Name]) }
+		busy := holds(record.Labels[labelConfig]) || slices.ContainsFunc(all, func(r Record) bool { return sameImage(r) && holds(r.Name) })
 		if busy && record.Labels[labelPinned] == "" {
 			continue
 		}

@@ -162,12 +162,13 @@ func (r records) image(ctx context.Context, record nodeimage.Record) (nodeimage.
 	return nodeimage.Resolve(ctx, r.Content(), record.Target, r.opts.Platform)
 }
 
-func (r records) InUse(ctx context.Context) (map[string]bool, error) {
+// InUse takes every container for live, since ctr knows nothing of pods.
+func (r records) InUse(ctx context.Context) (map[string]nodeimage.Use, error) {
 	out, err := r.run(ctx, "containers", "ls")
-	used := map[string]bool{}
+	used := map[string]nodeimage.Use{}
 	for line := range strings.Lines(out) {
 		if row := strings.Fields(line); len(row) > 1 {
-			used[row[1]] = true
+			used[row[1]] = nodeimage.Live
 		}
 	}
 	return used, err
