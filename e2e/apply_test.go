@@ -26,11 +26,15 @@ func TestCauseSurvivesAnotherWriter(t *testing.T) {
 		app.Edit("api", subject)
 		commit := app.Commit(subject)
 		up := app.Start("up")
-		for ; up.Running(); time.Sleep(20 * time.Millisecond) {
+		// Until well after shipit's own write, and no longer: each patch is work for the controllers.
+		for after := 0; after < 25 && up.Running(); time.Sleep(20 * time.Millisecond) {
 			writes++
 			patch := fmt.Sprintf(`{"metadata": {"annotations": {"example.com/writes": "%d"}}}`, writes)
-			_, err := deployments.Patch(context.Background(), "api", types.MergePatchType, []byte(patch), metav1.PatchOptions{FieldManager: "other"})
+			live, err := deployments.Patch(context.Background(), "api", types.MergePatchType, []byte(patch), metav1.PatchOptions{FieldManager: "other"})
 			harness.Check(t, err)
+			if live.Spec.Template.Spec.Containers[0].Image == app.Name+"/api:"+commit {
+				after++
+			}
 		}
 		up.Wait().Exits(0)
 
