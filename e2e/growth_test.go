@@ -28,7 +28,7 @@ func (c cost) String() string {
 func measureUp(t *testing.T, app *harness.App) (c cost) {
 	t.Helper()
 	cmd := exec.Command("sh", "-c", `"$0" up >&2 && cat /proc/$$/io`, harness.Binary(t))
-	cmd.Dir, cmd.Env = app.Dir, append(os.Environ(), "XDG_CACHE_HOME="+app.Cache)
+	cmd.Dir, cmd.Env = app.Dir, append(os.Environ(), "XDG_CACHE_HOME="+app.Cache, "GOGC=") // one set for compiling would count too
 	var log strings.Builder
 	cmd.Stderr = &log
 	began := time.Now()

@@ -24,6 +24,9 @@ const (
 	chunkSize = 1<<20 - 16<<10
 	// smallBlob is the size up to which asking where to resume costs more than sending it all.
 	smallBlob = 32 << 10
+	// lockWait is how long a half-written blob is waited for before it is sent anew. A cut link is
+	// noticed here 5 s sooner than by the relay on the node, which holds the blob until it ends.
+	lockWait = 7 * time.Second
 )
 
 // upload is one blob on its way to the node.
@@ -71,7 +74,7 @@ func (n *Node) write(ctx context.Context, c *client, l *lease, u upload) error {
 			return adopt(ctx, c, l, u)
 		case code == codes.Unavailable && strings.Contains(text, "locked"):
 			// The node has not yet noticed that an earlier connection is dead.
-			if time.Since(start) > 2*time.Second {
+			if time.Since(start) > lockWait {
 				ref += "-" + rand.Text()
 			} else if err := nodeimage.Pause(ctx, 100*time.Millisecond); err != nil {
 				return err
