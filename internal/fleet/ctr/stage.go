@@ -109,6 +109,16 @@ func (n *Node) stage(ctx context.Context, img nodeimage.Image, from content.Prov
 	}
 	defer done()
 	n.staged.Store(true)
+	err = n.importArchive(ctx, img, blobs, from, progress)
+	// ctr 2 resumes a blob from what a cut archive left, unchecked. If that was corrupt, the blob
+	// has now landed under another digest, and the next try starts from nothing.
+	if err != nil && strings.Contains(err.Error(), "content digest") && strings.Contains(err.Error(), "not found") {
+		err = n.importArchive(ctx, img, blobs, from, progress)
+	}
+	return err
+}
+
+func (n *Node) importArchive(ctx context.Context, img nodeimage.Image, blobs []ocispec.Descriptor, from content.Provider, progress func(sent, total int64)) error {
 	r, w := io.Pipe()
 	written := make(chan error, 1)
 	go func() {
@@ -116,7 +126,7 @@ func (n *Node) stage(ctx context.Context, img nodeimage.Image, from content.Prov
 		written <- err
 		_ = w.CloseWithError(err)
 	}()
-	_, err = n.feed(ctx, r, slices.Concat([]string{"images", "import"}, n.local, []string{"--all-platforms", "--snapshotter", n.runtime.Snapshotter, "-"})...)
+	_, err := n.feed(ctx, r, slices.Concat([]string{"images", "import"}, n.local, []string{"--all-platforms", "--snapshotter", n.runtime.Snapshotter, "-"})...)
 	_ = r.Close()
 	if errSource := <-written; errSource != nil && !errors.Is(errSource, io.ErrClosedPipe) {
 		return errSource
