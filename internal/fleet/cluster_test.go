@@ -43,6 +43,17 @@ func clusterNode(t *testing.T, name string) (target, *typedcore.CoreV1Client) {
 	}, core
 }
 
+// onBothNodes runs a parallel test once for each version of containerd.
+func onBothNodes(t *testing.T, test func(t *testing.T, name string)) {
+	t.Parallel()
+	for _, name := range []string{"node1", "node2"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, name)
+		})
+	}
+}
+
 func program(t *testing.T, name string) []byte {
 	path, err := exec.LookPath(name)
 	must(t, err)
@@ -62,102 +73,94 @@ func shell(t *testing.T, store nodetest.Store) nodetest.Layer {
 
 // TestViaPod also shows that the kubelet runs what is imported, since the helper's image is.
 func TestViaPod(t *testing.T) {
-	t.Parallel()
-	for _, name := range []string{"node1", "node2"} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			tg, core := clusterNode(t, name)
-			ctx, store, overSSH := t.Context(), nodetest.NewStore(t), tg.reach(t)
-			ref, base := "helper/"+unique(), shell(t, store)
-			ship(t, overSSH, ref+":base", store.Image(t, base).Descriptor, store)
-			tg.ctr("content", "rm", base.Digest.String()) // as discard_unpacked_layers does
-			image := store.Image(t, base, store.Files(t, map[string][]byte{"bin/buildctl": program(t, "buildctl")}, nil))
-			ship(t, overSSH, ref+":1", image.Descriptor, store)
-			helpersGone := func() bool {
-				pods, err := core.Pods(transport.HelperNamespace).List(ctx, metav1.ListOptions{})
-				must(t, err)
-				return !slices.ContainsFunc(pods.Items, func(p corev1.Pod) bool { return strings.HasPrefix(p.Spec.Containers[0].Image, ref) })
-			}
+	onBothNodes(t, func(t *testing.T, name string) {
+		tg, core := clusterNode(t, name)
+		ctx, store, overSSH := t.Context(), nodetest.NewStore(t), tg.reach(t)
+		ref, base := "helper/"+unique(), shell(t, store)
+		ship(t, overSSH, ref+":base", store.Image(t, base).Descriptor, store)
+		tg.ctr("content", "rm", base.Digest.String()) // as discard_unpacked_layers does
+		image := store.Image(t, base, store.Files(t, map[string][]byte{"bin/buildctl": program(t, "buildctl")}, nil))
+		ship(t, overSSH, ref+":1", image.Descriptor, store)
+		helpersGone := func() bool {
+			pods, err := core.Pods(transport.HelperNamespace).List(ctx, metav1.ListOptions{})
+			must(t, err)
+			return !slices.ContainsFunc(pods.Items, func(p corev1.Pod) bool { return strings.HasPrefix(p.Spec.Containers[0].Image, ref) })
+		}
 
-			pod := tg
-			pod.opts.Via, pod.opts.HelperImage, pod.opts.Owner = "pod", ref+":1", unique()
-			if name == "node1" {
-				t.Run("suite", func(t *testing.T) { suite(t, pod, "helper pod, buildctl") })
-			} else {
-				j := pod.job(store, store.Image(t, store.Random(t, 4<<20)))
-				j.HangAt = 1 << 20
-				j.killMidway(t)
-				nodetest.Eventually(t, "the killed run's helper has gone", helpersGone)
-			}
+		pod := tg
+		pod.opts.Via, pod.opts.HelperImage, pod.opts.Owner = "pod", ref+":1", unique()
+		if name == "node1" {
+			t.Run("suite", func(t *testing.T) { suite(t, pod, "helper pod, buildctl") })
+		} else {
+			j := pod.job(store, store.Image(t, store.Random(t, 4<<20)))
+			j.HangAt = 1 << 20
+			j.killMidway(t)
+			nodetest.Eventually(t, "the killed run's helper has gone", helpersGone)
+		}
 
-			t.Run("an image in use waits for the next time", func(t *testing.T) {
-				n := pod.reach(t)
-				_, err := n.Retain(ctx, nil)
-				must(t, err)
-				if report := n.Check(ctx); report.TotalBytes == 0 || report.ReserveBytes != 0 {
-					t.Errorf("want the disk's size, and this kubelet's lack of a threshold; got %+v", report)
-				}
-				_, err = overSSH.Retain(ctx, nil)
-				must(t, err)
-				wantImage(t, overSSH, ref+":base", "")
-				wantImage(t, overSSH, ref+":1", image.Config.Digest)
-			})
-			nodetest.Eventually(t, "the helper has gone", helpersGone)
-			if row := tg.ctr("images", "ls", "name==docker.io/"+ref+":1"); strings.Contains(row, "pinned") {
-				t.Errorf("an image with no owner is still pinned:\n%s", row)
+		t.Run("an image in use waits for the next time", func(t *testing.T) {
+			n := pod.reach(t)
+			_, err := n.Retain(ctx, nil)
+			must(t, err)
+			if report := n.Check(ctx); report.TotalBytes == 0 || report.ReserveBytes != 0 {
+				t.Errorf("want the disk's size, and this kubelet's lack of a threshold; got %+v", report)
 			}
-			if os.Getenv("SHIPIT_SOAK") == "" {
-				return // the kubelet may take a minute to remove the container
-			}
-			nodetest.Eventually(t, "the image has gone", func() bool {
-				_, err := overSSH.Retain(ctx, nil)
-				must(t, err)
-				id, _, err := overSSH.Lookup(ctx, ref+":1")
-				return err == nil && id == ""
-			})
+			_, err = overSSH.Retain(ctx, nil)
+			must(t, err)
+			wantImage(t, overSSH, ref+":base", "")
+			wantImage(t, overSSH, ref+":1", image.Config.Digest)
 		})
-	}
+		nodetest.Eventually(t, "the helper has gone", helpersGone)
+		if row := tg.ctr("images", "ls", "name==docker.io/"+ref+":1"); strings.Contains(row, "pinned") {
+			t.Errorf("an image with no owner is still pinned:\n%s", row)
+		}
+		if os.Getenv("SHIPIT_SOAK") == "" {
+			return // the kubelet may take a minute to remove the container
+		}
+		nodetest.Eventually(t, "the image has gone", func() bool {
+			_, err := overSSH.Retain(ctx, nil)
+			must(t, err)
+			id, _, err := overSSH.Lookup(ctx, ref+":1")
+			return err == nil && id == ""
+		})
+	})
 }
 
 func TestExited(t *testing.T) {
-	t.Parallel()
-	for _, name := range []string{"node1", "node2"} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			tg, core := clusterNode(t, name)
-			ctx, store, ref, n := t.Context(), nodetest.NewStore(t), "exited/"+unique()+":1", tg.reach(t)
-			ship(t, n, ref, store.Image(t, shell(t, store)).Descriptor, store)
-			pod, err := core.Pods("default").Create(ctx, &corev1.Pod{
-				ObjectMeta: metav1.ObjectMeta{GenerateName: "exited-"},
-				Spec: corev1.PodSpec{NodeName: name, RestartPolicy: corev1.RestartPolicyNever, TerminationGracePeriodSeconds: new(int64(0)),
-					Containers: []corev1.Container{
-						{Name: "ends", Image: ref, Command: []string{"sleep", "0"}},
-						{Name: "stays", Image: ref, Command: []string{"sleep", "600"}},
-					}},
-			}, metav1.CreateOptions{})
+	onBothNodes(t, func(t *testing.T, name string) {
+		tg, core := clusterNode(t, name)
+		ctx, store, ref, n := t.Context(), nodetest.NewStore(t), "exited/"+unique()+":1", tg.reach(t)
+		ship(t, n, ref, store.Image(t, shell(t, store)).Descriptor, store)
+		pod, err := core.Pods("default").Create(ctx, &corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{GenerateName: "exited-"},
+			Spec: corev1.PodSpec{NodeName: name, RestartPolicy: corev1.RestartPolicyNever, TerminationGracePeriodSeconds: new(int64(0)),
+				Containers: []corev1.Container{
+					{Name: "ends", Image: ref, Command: []string{"sleep", "0"}},
+					{Name: "stays", Image: ref, Command: []string{"sleep", "600"}},
+				}},
+		}, metav1.CreateOptions{})
+		must(t, err)
+		defer func() {
+			must(t, core.Pods("default").Delete(ctx, pod.Name, metav1.DeleteOptions{}))
+			_, err := n.Retain(ctx, nil)
 			must(t, err)
-			defer func() {
-				must(t, core.Pods("default").Delete(ctx, pod.Name, metav1.DeleteOptions{}))
-				_, err := n.Retain(ctx, nil)
-				must(t, err)
-			}()
-			var statuses []corev1.ContainerStatus
-			nodetest.Eventually(t, "one container has ended and one runs", func() bool {
-				now, err := core.Pods("default").Get(ctx, pod.Name, metav1.GetOptions{})
-				must(t, err)
-				statuses = now.Status.ContainerStatuses
-				return len(statuses) == 2 && statuses[0].State.Terminated != nil && statuses[1].State.Running != nil
-			})
-			for _, c := range statuses {
-				if exited, err := n.Exited(ctx, strings.TrimPrefix(c.ContainerID, "containerd://")); err != nil || exited != (c.Name == "ends") {
-					t.Errorf("%s: Exited = %t, %v", c.Name, exited, err)
-				}
-			}
-			if exited, err := n.Exited(ctx, unique()); exited || err == nil {
-				t.Errorf("an unknown container: Exited = %t, %v", exited, err)
-			}
+		}()
+		var statuses []corev1.ContainerStatus
+		nodetest.Eventually(t, "one container has ended and one runs", func() bool {
+			now, err := core.Pods("default").Get(ctx, pod.Name, metav1.GetOptions{})
+			must(t, err)
+			statuses = now.Status.ContainerStatuses
+			return len(statuses) == 2 && statuses[0].State.Terminated != nil && statuses[1].State.Running != nil
 		})
-	}
+		for _, c := range statuses {
+			if exited, err := n.Exited(ctx, strings.TrimPrefix(c.ContainerID, "containerd://")); err != nil || exited != (c.Name == "ends") {
+				t.Errorf("%s: Exited = %t, %v", c.Name, exited, err)
+			}
+		}
+		if exited, err := n.Exited(ctx, unique()); exited || err == nil {
+			t.Errorf("an unknown container: Exited = %t, %v", exited, err)
+		}
+	})
 }
 
 func TestWayIsRemembered(t *testing.T) {
@@ -226,36 +229,32 @@ func TestDisruptSecondContainerd(t *testing.T) {
 }
 
 func TestEndedPodHoldsAnImageUntilItsOwnerLeaves(t *testing.T) {
-	t.Parallel()
-	for _, name := range []string{"node1", "node2"} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			tg, core := clusterNode(t, name)
-			ctx, store, app, n := t.Context(), nodetest.NewStore(t), "ended/"+unique(), tg.reach(t)
-			spec := corev1.PodSpec{NodeName: name, RestartPolicy: corev1.RestartPolicyNever}
-			for _, tag := range []string{"old", "new"} {
-				ship(t, n, app+":"+tag, store.Image(t, shell(t, store)).Descriptor, store)
-				spec.Containers = append(spec.Containers, corev1.Container{Name: tag, Image: app + ":" + tag, Command: []string{"sleep", "0"}})
-			}
-			pod, err := core.Pods("default").Create(ctx, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{GenerateName: "ended-"}, Spec: spec}, metav1.CreateOptions{})
+	onBothNodes(t, func(t *testing.T, name string) {
+		tg, core := clusterNode(t, name)
+		ctx, store, app, n := t.Context(), nodetest.NewStore(t), "ended/"+unique(), tg.reach(t)
+		spec := corev1.PodSpec{NodeName: name, RestartPolicy: corev1.RestartPolicyNever}
+		for _, tag := range []string{"old", "new"} {
+			ship(t, n, app+":"+tag, store.Image(t, shell(t, store)).Descriptor, store)
+			spec.Containers = append(spec.Containers, corev1.Container{Name: tag, Image: app + ":" + tag, Command: []string{"sleep", "0"}})
+		}
+		pod, err := core.Pods("default").Create(ctx, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{GenerateName: "ended-"}, Spec: spec}, metav1.CreateOptions{})
+		must(t, err)
+		defer func() { must(t, core.Pods("default").Delete(ctx, pod.Name, metav1.DeleteOptions{})) }()
+		nodetest.Eventually(t, "the pod has ended", func() bool {
+			now, err := core.Pods("default").Get(ctx, pod.Name, metav1.GetOptions{})
 			must(t, err)
-			defer func() { must(t, core.Pods("default").Delete(ctx, pod.Name, metav1.DeleteOptions{})) }()
-			nodetest.Eventually(t, "the pod has ended", func() bool {
-				now, err := core.Pods("default").Get(ctx, pod.Name, metav1.GetOptions{})
-				must(t, err)
-				return now.Status.Phase == corev1.PodSucceeded
-			})
-			removes := func(keep []string, image string) bool {
-				removed, err := n.Retain(ctx, keep)
-				must(t, err)
-				return slices.Contains(removed, image)
-			}
-			if removes([]string{app + ":new"}, app+":old") {
-				t.Error("an owner that stays removed the image of a container")
-			}
-			if !removes(nil, app+":new") {
-				t.Error("an owner that leaves left its image")
-			}
+			return now.Status.Phase == corev1.PodSucceeded
 		})
-	}
+		removes := func(keep []string, image string) bool {
+			removed, err := n.Retain(ctx, keep)
+			must(t, err)
+			return slices.Contains(removed, image)
+		}
+		if removes([]string{app + ":new"}, app+":old") {
+			t.Error("an owner that stays removed the image of a container")
+		}
+		if !removes(nil, app+":new") {
+			t.Error("an owner that leaves left its image")
+		}
+	})
 }
