@@ -15,14 +15,15 @@ import (
 
 // build is one way to make an image, and then its entry under images.
 type build struct {
-	tooling.Build // File is "" unless a tool states it
-	file          *dockerfile
-	quality       quality
-	label         string // the name that matched
-	reason        string
-	missing       []string          // what it copies and the context lacks
-	bases         map[string]string // a context's name to an image's
-	doubts        []string
+	tooling.Build  // File is "" unless a tool states it
+	file           *dockerfile
+	quality        quality
+	label          string // the name that matched
+	reason         string
+	missing        []string          // what it copies and the context lacks
+	bases          map[string]string // a context's name to an image's
+	doubts         []string
+	forDevelopment bool // only environments for development run it
 }
 
 func (b *build) doubt(format string, args ...any) {
@@ -72,6 +73,40 @@ func (p *project) candidates(i *image) (all []*build) {
 	})
 	slices.SortStableFunc(all, likelier)
 	return all
+}
+
+// developmentBuild is how Skaffold or Tilt builds an image for the development environment that it deploys.
+// It is nil unless that has its own Dockerfile, and the project has another environment.
+func (p *project) developmentBuild(e *environment, i *image) *build {
+	if len(p.environments) == 1 || !overlap(words(e.name), developments) || !e.uses(i) || !buildable(i.name) {
+		return nil
+	}
+	for _, d := range filter(p.dockerfiles, func(d *dockerfile) bool { return d.variant }) {
+		for _, stated := range p.statementsOf(d) {
+			if quality, label := i.matchStated(stated); quality == byStatement && slices.ContainsFunc(e.sources, func(s *source) bool {
+				return s.evidence == configured && s.stated.Origin == stated.Origin
+			}) {
+				b := &build{Build: stated, file: d, reason: "as in " + p.relative(stated.File), forDevelopment: true}
+				_, sources := d.inputs(b.Target, b.Args)
+				b.missing = missing(b.Context, sources)
+				return b.matched(quality, label)
+			}
+		}
+	}
+	return nil
+}
+
+// developmentBuilds has none for an image that any other environment runs too.
+func (p *project) developmentBuilds(i *image) []*build {
+	var builds []*build
+	for _, e := range filter(p.environments, func(e *environment) bool { return e.uses(i) }) {
+		b := p.developmentBuild(e, i)
+		if b == nil {
+			return nil
+		}
+		builds = append(builds, b)
+	}
+	return builds
 }
 
 func likelier(a, b *build) int {

@@ -23,6 +23,10 @@ type environment struct {
 	doubts  []string
 }
 
+func (e *environment) doubt(format string, args ...any) {
+	e.doubts = appendNew(slices.Clone(e.doubts), fmt.Sprintf(format, args...))
+}
+
 func (p *project) chooseEnvironments(sources []*source) {
 	sources = p.withLabels(p.chooseSources(sources))
 	slices.SortStableFunc(sources, func(a, b *source) int {
@@ -59,6 +63,9 @@ func (p *project) chooseEnvironments(sources []*source) {
 	for _, s := range filter(sources, func(s *source) bool { return !used(s) && !s.spare && s.err != nil }) {
 		p.guess("%s is left out (%s)", p.describe(s.path), p.reason(s.err))
 	}
+	for at, e := range all {
+		all[at] = p.asListed(e)
+	}
 	p.environments = p.named(all)
 	p.reportEnvironments()
 }
@@ -71,7 +78,7 @@ func (e *environment) fill(common []*source) {
 	}
 }
 
-// withLabels also labels the plain files that are alternatives: app-dev.yaml beside app.yaml, or aws/ beside gke/.
+// withLabels also labels the plain files that are alternatives: app-dev.yaml beside app.yaml or app-main.yaml, or aws/ beside gke/.
 func (p *project) withLabels(sources []*source) (labelled []*source) {
 	plain := filter(sources, func(s *source) bool { return s.kind == plainFile && s.label == "" })
 	byName := func(s *source) string {
@@ -82,10 +89,14 @@ func (p *project) withLabels(sources []*source) (labelled []*source) {
 	}
 	rest := func(s *source) []string { return without(words(stem(s.path)), environmentWords) }
 	var names, folders []string
+	branches := map[*source]string{}
 	for _, s := range plain {
 		for _, other := range filter(plain, func(other *source) bool { return other != s }) {
 			repeats := conflicts([]*source{other}, s)
-			if byName(s) != "" && (repeats || s.runsPods() && other.dir() == s.dir() && slices.Equal(rest(s), rest(other))) {
+			branch := without(words(stem(other.path)), rest(s))
+			if byName(s) != "" && other.dir() == s.dir() && len(branch) == 1 && slices.Contains(mainBranches, branch[0]) && (repeats || runSameImage(s, other)) {
+				names, branches[other] = appendNew(names, byName(s)), branch[0]
+			} else if byName(s) != "" && (repeats || s.runsPods() && other.dir() == s.dir() && slices.Equal(rest(s), rest(other))) {
 				names = appendNew(names, byName(s))
 			} else if repeats && s.runsPods() && other.runsPods() && byName(other) == "" && !realpath.Within(s.dir(), other.dir()) {
 				folders = appendNew(folders, firstApart(s.dir(), other.dir()))
@@ -95,7 +106,9 @@ func (p *project) withLabels(sources []*source) (labelled []*source) {
 	for _, original := range sources {
 		s := *original
 		folder := slices.IndexFunc(folders, func(dir string) bool { return realpath.Within(dir, s.path) })
-		if slices.Contains(plain, original) && slices.Contains(names, byName(original)) {
+		if branch := branches[original]; branch != "" {
+			s.label = branch
+		} else if slices.Contains(plain, original) && slices.Contains(names, byName(original)) {
 			s.label = byName(original)
 		} else if slices.Contains(plain, original) && folder >= 0 {
 			s.label = config.Label(filepath.Base(folders[folder]))
@@ -103,6 +116,20 @@ func (p *project) withLabels(sources []*source) (labelled []*source) {
 		labelled = append(labelled, &s)
 	}
 	return labelled
+}
+
+func runSameImage(a, b *source) bool {
+	return overlap(filter(a.images, func(name string) bool { return buildable(name) || !validImage(name) }), b.images)
+}
+
+// doubtAlternatives marks a file that is named for an environment, and is deployed with another that runs its image.
+func (p *project) doubtAlternatives(e *environment) {
+	for _, s := range filter(e.sources, func(s *source) bool { return s.kind == plainFile && s.label == "" && s.evidence < configured }) {
+		others := filter(e.sources, func(other *source) bool { return other != s && runSameImage(s, other) })
+		if len(others) > 0 && overlap(words(stem(s.path)), environmentWords) {
+			e.doubt("%s is deployed together with %s, but may be an environment of its own", p.relative(s.path), p.list(pathsOf(others)))
+		}
+	}
 }
 
 // firstApart is the topmost folder on the way to dir that does not hold other.
@@ -164,6 +191,8 @@ func (p *project) reportEnvironments() {
 		if len(folders) > 1 && slices.ContainsFunc(e.sources, func(s *source) bool { return s.evidence == unmentioned }) {
 			e.doubts = append(e.doubts, p.list(paths)+" are taken to be parts of one app")
 		}
+		p.doubtAlternatives(e)
+		e.doubts = append(e.doubts, p.missingParts(e)...)
 		if len(p.environments) == 1 {
 			p.guess("the manifests are in %s", p.list(paths))
 		}

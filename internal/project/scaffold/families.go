@@ -102,7 +102,7 @@ func (p *project) chooseSources(sources []*source) []*source {
 			chosen, own = append(chosen, p.withoutStrays(f)...), appendNew(own, f.own...)
 		default:
 			for _, s := range f.sources {
-				if !conflicts(chosen, s) && s.err == nil && (s.evidence >= scripted || provides(f.sources, s, chosen)) {
+				if !conflicts(chosen, s) && s.err == nil && (s.evidence >= scripted || provides(f.sources, s, chosen) || !s.runsPods() && routesTo(s, chosen)) {
 					chosen = append(chosen, s)
 				} else {
 					unrelated = append(unrelated, s)
@@ -123,9 +123,21 @@ func (p *project) withoutStrays(f *family) []*source {
 
 func (p *project) leaveOutUnneeded(sources []*source) {
 	p.leaveOut(sources, "the app does not seem to need them")
-	for _, s := range filter(sources, (*source).runsPods) {
-		p.undeployed = appendNew(p.undeployed, s.dir())
+	p.undeployed = append(p.undeployed, sources...)
+}
+
+// undeployedPaths names the folders that run pods and are left out, and the files left out of a folder that is deployed.
+func (p *project) undeployedPaths() (paths []string) {
+	for _, s := range p.undeployed {
+		if slices.ContainsFunc(p.environments, func(e *environment) bool {
+			return slices.ContainsFunc(e.sources, func(other *source) bool { return other.dir() == s.dir() })
+		}) {
+			paths = append(paths, s.path)
+		} else if s.runsPods() {
+			paths = append(paths, s.dir())
+		}
 	}
+	return paths
 }
 
 // isStray spots a folder that is no part of the app, such as the roles for a CI system or an add-on of the cluster.
@@ -149,12 +161,13 @@ func (f *family) isStray(s *source) bool {
 	return !slices.ContainsFunc(folder, func(part *source) bool {
 		return part.runsPods() || part.evidence == mentioned || provides(folder, part, others) || slices.ContainsFunc(part.objects, func(o *manifest.Object) bool {
 			isRole := strings.Contains(o.GetKind(), "Role") || o.GetKind() == "ServiceAccount"
-			return s.kind == plainFile && !isRole || strings.Contains(o.GetKind(), "Ingress") || strings.HasSuffix(o.GetKind(), "Route")
+			return s.kind == plainFile && !isRole || isRoute(o)
 		})
 	})
 }
 
 // elsewhere reports whether sources name namespaces, and none of them is the app's.
+// shop-db counts as shop's if it runs only well-known images, such as a database's.
 func elsewhere(sources, app []*source) bool {
 	namespaces := func(sources []*source) (names []string) {
 		for _, s := range sources {
@@ -169,7 +182,13 @@ func elsewhere(sources, app []*source) bool {
 		return without(names, []string{"", "default"})
 	}
 	own := namespaces(sources)
-	return len(own) > 0 && !overlap(own, namespaces(app))
+	wellKnown := !slices.ContainsFunc(sources, func(s *source) bool { return s.err != nil || slices.ContainsFunc(s.images, buildable) })
+	return len(own) > 0 && !slices.ContainsFunc(namespaces(app), func(apps string) bool {
+		return slices.ContainsFunc(own, func(name string) bool {
+			rest, derived := strings.CutPrefix(name, apps+"-")
+			return name == apps || derived && wellKnown && !overlap(words(rest), slices.Concat(environmentWords, variants))
+		})
+	})
 }
 
 // provides reports whether a source has something that the users name and lack. One that runs pods
@@ -251,5 +270,10 @@ func sameObject(a, b *manifest.Object) bool {
 	if a.GetName() != b.GetName() || a.GetKind() != b.GetKind() || manifest.KeyOf(a).Is(manifest.Namespace) {
 		return false
 	}
-	return a.GetNamespace() == b.GetNamespace() || a.GetNamespace() == "" || b.GetNamespace() == "" || manifest.Template(a) != nil
+	return sameNamespace(a, b) || manifest.Template(a) != nil
+}
+
+// sameNamespace takes an object without a namespace to be in any.
+func sameNamespace(a, b *manifest.Object) bool {
+	return a.GetNamespace() == b.GetNamespace() || a.GetNamespace() == "" || b.GetNamespace() == ""
 }

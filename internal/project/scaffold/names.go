@@ -16,6 +16,8 @@ var (
 	homes        = strings.Fields("home homelab")
 	trials       = strings.Fields("test testing qa uat stage staging stg preprod preview sandbox")
 	productions  = strings.Fields("prod production prd live release")
+	// mainBranches name an environment only beside another's name.
+	mainBranches = strings.Fields("main master stable")
 
 	environmentWords = slices.Concat(developments, homes, trials, productions[:4])
 	// variants are builds that are not for deploying.

@@ -63,7 +63,7 @@ func (p *project) collectImages() {
 func (p *project) pair() {
 	candidates := map[*image][]*build{}
 	for _, i := range p.images {
-		candidates[i] = p.candidates(i)
+		candidates[i] = slices.Concat(p.developmentBuilds(i), p.candidates(i))
 	}
 	for _, least := range []quality{byName, byPart, byWorkload, bySynonym} {
 		images := filter(p.images, func(i *image) bool { return i.build == nil })
@@ -161,8 +161,13 @@ func (p *project) assign(i *image, candidate *build) {
 	if len(b.missing) > 0 {
 		b.doubt("the context lacks %s: make that in a prepare hook, or change the context", strings.Join(b.missing, ", "))
 	}
-	if b.file.variant {
+	if b.file.variant && !b.forDevelopment {
 		b.doubt("%s seems to be for development or tests", p.relative(b.Dockerfile))
+	}
+	for _, e := range p.environments {
+		if own := p.developmentBuild(e, i); own != nil && own.file != b.file {
+			b.doubt("%s builds it from %s for %s: to do the same, set dockerfile in that environment", p.relative(own.File), p.relative(own.Dockerfile), e.name)
+		}
 	}
 	i.build = &b
 	what := p.relative(b.Dockerfile)
@@ -264,6 +269,9 @@ func (p *project) reportUnpaired() {
 	var pulled, paths []string
 	for _, i := range filter(p.images, func(i *image) bool { return i.build == nil }) {
 		switch {
+		case !validImage(i.name) && validImage(strings.ToLower(i.name)) && path.Base(i.name) != strings.ToUpper(path.Base(i.name)) && account(i.name) != ".":
+			p.warn("the manifests have %s, but an image's name cannot have capitals\n"+
+				"  write %s there, and add it under images", i.name, strings.ToLower(i.name))
 		case !validImage(i.name):
 			p.warn("the manifests have %s in place of an image's name, and shipit fills in no placeholder\n"+
 				"  write a name there, such as %s, and add it under images", i.name, p.folderName())

@@ -41,7 +41,7 @@ type project struct {
 	dockerfiles   []*dockerfile
 	environments  []*environment // the default comes first
 	images        []*image       // every image of the manifests, and then their bases
-	undeployed    []string       // folders that run pods, and seem to be no part of the app
+	undeployed    []*source      // those that seem to be no part of the app
 	manifests     []File
 	guesses       []string
 	warnings      []string

@@ -77,12 +77,8 @@ func (p *project) readSources(ctx context.Context) []*source {
 }
 
 func (p *project) leaveOut(sources []*source, reason string) {
-	var paths []string
-	for _, s := range sources {
-		paths = append(paths, s.path)
-	}
-	if len(paths) > 0 {
-		p.guess("left out, since %s: %s", reason, p.list(paths))
+	if len(sources) > 0 {
+		p.guess("left out, since %s: %s", reason, p.list(pathsOf(sources)))
 	}
 }
 

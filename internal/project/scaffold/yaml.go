@@ -65,8 +65,8 @@ func (p *project) yaml(name string) (content []byte, doubts []string) {
 	}
 	w.line("name: %s", scalar(name))
 	first, several := p.environments[0], len(p.environments) > 1
-	if len(p.undeployed) > 0 {
-		w.check("", "these are taken to be no part of the app: "+p.list(p.undeployed))
+	if paths := p.undeployedPaths(); len(paths) > 0 {
+		w.check("", "these are taken to be no part of the app: "+p.list(paths))
 	}
 	if !several {
 		w.sources(first)

@@ -45,6 +45,7 @@ type skaffoldSources struct {
 		Releases []struct {
 			Name, Namespace string
 			ChartPath       string               `yaml:"chartPath"`
+			RemoteChart     string               `yaml:"remoteChart"`
 			ValuesFiles     []string             `yaml:"valuesFiles"`
 			SetValues       map[string]yaml.Node `yaml:"setValues"`
 		}
@@ -91,6 +92,7 @@ func (r reader) pipeline(p skaffoldPipeline) {
 				}
 			}
 			r.addDeploy(r.dir(), release.ChartPath, d)
+			r.addRemoteChart(untemplated(release.RemoteChart))
 		}
 	}
 }

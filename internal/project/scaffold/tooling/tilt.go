@@ -13,6 +13,7 @@ import (
 type tiltfile struct {
 	reader
 	variables map[string][]string
+	syncSteps map[string]bool // the variables that hold a sync step
 }
 
 func (r reader) tiltfile(text string) error {
@@ -20,7 +21,7 @@ func (r reader) tiltfile(text string) error {
 	if err != nil {
 		return err
 	}
-	tiltfile{r, map[string][]string{}}.read(file.Stmts)
+	tiltfile{r, map[string][]string{}, map[string]bool{}}.read(file.Stmts)
 	return nil
 }
 
@@ -30,7 +31,9 @@ func (t tiltfile) read(statements []syntax.Stmt) {
 		case *syntax.AssignStmt:
 			t.calls(s.RHS)
 			if name, ok := s.LHS.(*syntax.Ident); ok && s.Op == syntax.EQ {
-				t.variables[name.Name] = t.texts(s.RHS)
+				t.variables[name.Name], t.syncSteps[name.Name] = t.texts(s.RHS), t.syncs(s.RHS)
+			} else if ok {
+				t.extend(name.Name, s.RHS)
 			}
 		case *syntax.ExprStmt:
 			t.calls(s.X)
@@ -58,7 +61,40 @@ func (t tiltfile) calls(expr syntax.Expr) {
 	})
 }
 
+// extend notes that a variable holds more than it was assigned.
+func (t tiltfile) extend(name string, more syntax.Expr) {
+	t.variables[name] = append(slices.Clone(t.variables[name]), Unknown)
+	t.syncSteps[name] = t.syncSteps[name] || t.syncs(more)
+}
+
+// syncs reports whether a live_update copies files. One with only run steps does not.
+func (t tiltfile) syncs(steps syntax.Expr) (found bool) {
+	if steps == nil {
+		return false
+	}
+	syntax.Walk(steps, func(node syntax.Node) bool {
+		name, ok := node.(*syntax.Ident)
+		found = found || isCall(node, "sync") || ok && t.syncSteps[name.Name]
+		return !found
+	})
+	return found
+}
+
+func isCall(node syntax.Node, functions ...string) bool {
+	call, ok := node.(*syntax.CallExpr)
+	if !ok {
+		return false
+	}
+	function, ok := call.Fn.(*syntax.Ident)
+	return ok && slices.Contains(functions, function.Name)
+}
+
 func (t tiltfile) call(call *syntax.CallExpr) {
+	if method, ok := call.Fn.(*syntax.DotExpr); ok && slices.Contains([]string{"append", "extend", "insert"}, method.Name.Name) {
+		if list, ok := method.X.(*syntax.Ident); ok {
+			t.extend(list.Name, call)
+		}
+	}
 	function, ok := call.Fn.(*syntax.Ident)
 	if !ok {
 		return
@@ -72,9 +108,15 @@ func (t tiltfile) call(call *syntax.CallExpr) {
 		sh.set("EXPECTED_REF", text(0, "ref"))
 		_ = sh.run(text(1, "command")) // it may be for another shell
 	case "k8s_yaml":
-		for _, path := range t.texts(argument(call, 0, "yaml")) {
+		files := argument(call, 0, "yaml")
+		for _, path := range t.texts(files) {
 			t.addDeploy(t.dir(), path, Deploy{})
 		}
+		if !known(t.text(files)) && !isCall(files, "helm", "kustomize") {
+			t.facts.PartlyRead = append(t.facts.PartlyRead, t.File)
+		}
+	case "helm_remote":
+		t.addRemoteChart(text(0, "chart"))
 	case "kustomize":
 		t.addDeploy(t.dir(), text(0, "pathToDir"), Deploy{})
 	case "helm":
@@ -85,6 +127,7 @@ func (t tiltfile) call(call *syntax.CallExpr) {
 	case "helm_resource":
 		args := []string{"install", text(0, "name"), text(1, "chart"), "--namespace=" + text(-1, "namespace")}
 		t.newShell(t.dir()).helm(append(args, t.texts(argument(call, -1, "flags"))...))
+		t.addRemoteChart(text(1, "chart"))
 	}
 }
 
@@ -95,7 +138,7 @@ func (t tiltfile) dockerBuild(call *syntax.CallExpr, mayReload bool) Build {
 		return b
 	}
 	b.Dockerfile = under(t.dir(), cmp.Or(t.text(argument(call, -1, "dockerfile")), filepath.Join(b.Context, "Dockerfile")))
-	b.Sync = mayReload && argument(call, -1, "live_update") != nil && argument(call, -1, "entrypoint") == nil
+	b.Sync = mayReload && t.syncs(argument(call, -1, "live_update")) && argument(call, -1, "entrypoint") == nil
 	if args, ok := argument(call, 2, "build_args").(*syntax.DictExpr); ok {
 		for _, item := range args.List {
 			entry := item.(*syntax.DictEntry)

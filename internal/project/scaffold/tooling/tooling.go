@@ -76,11 +76,21 @@ type Secret struct {
 	Name, EnvFile string
 }
 
+// RemoteChart is a chart from a repository that is installed.
+type RemoteChart struct {
+	Origin
+	Name string
+}
+
 // Facts is what a project's files state.
 type Facts struct {
 	Builds  []Build
 	Deploys []Deploy
 	Secrets []Secret
+	// RemoteCharts are those of Skaffold and Tilt.
+	RemoteCharts []RemoteChart
+	// PartlyRead are the files that may deploy more than Deploys has.
+	PartlyRead []string
 	// ComposeFiles are all that were read, and Unreadable the files that could not be parsed.
 	ComposeFiles, Unreadable []string
 }
@@ -193,6 +203,12 @@ func (r reader) addDeploy(dir, pattern string, d Deploy) bool {
 		r.facts.Deploys = append(r.facts.Deploys, d)
 	}
 	return len(paths) > 0
+}
+
+func (r reader) addRemoteChart(name string) {
+	if name != "" && known(name) && !exists(under(r.dir(), name)) {
+		r.facts.RemoteCharts = append(r.facts.RemoteCharts, RemoteChart{r.Origin, name})
+	}
 }
 
 // setArg takes a value in which nothing is left to expand.

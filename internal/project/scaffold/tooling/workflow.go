@@ -56,6 +56,8 @@ func (e expressions) with(name string, node yaml.Node) expressions {
 	return all
 }
 
+var kubernetesProgram = regexp.MustCompile(`\b(kubectl|helm)\b`)
+
 func (r reader) workflow(text string) error {
 	var w workflowScope
 	if err := yaml.Unmarshal([]byte(text), &w); err != nil {
@@ -76,6 +78,12 @@ func (r reader) workflow(text string) error {
 					r.addBuild(r.buildAction(top, own))
 				case "":
 					r.runStep(under(top, own.expand(cmp.Or(step.Directory, job.Defaults.Run.Directory, w.Defaults.Run.Directory))), step.Run, own)
+				default:
+					// Such actions run the program that they are named for.
+					if program := kubernetesProgram.FindString(filepath.Base(action)); program != "" {
+						args := strings.TrimSpace(cmp.Or(own["with.args"], own["with.command"]))
+						r.runStep(top, program+" "+strings.TrimPrefix(args, program+" "), own)
+					}
 				}
 			}
 		}

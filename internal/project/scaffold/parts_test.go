@@ -1,0 +1,109 @@
+package scaffold
+
+import (
+	"strings"
+	"testing"
+)
+
+func inNamespace(namespace, object string) string {
+	return strings.Replace(object, "metadata: {", "metadata: {namespace: "+namespace+", ", 1)
+}
+
+func ingressTo(service string) string {
+	return object("Ingress", service) + "spec: {rules: [{http: {paths: [{backend: {service: {name: " + service + "}}}]}}]}\n"
+}
+
+func TestPartsOfAnApp(t *testing.T) {
+	api, db := deployment("api", "me/api"), deployment("db", "postgres")
+	const configuredAPI = "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: api}\n" +
+		"spec: {template: {metadata: {labels: {app: api}}, spec: {containers: [{name: app, image: me/api, envFrom: [{configMapRef: {name: settings}}]}]}}}\n"
+	const listed = "k8s_yaml(['k8s/api.yaml'])\n"
+	folder := tree{"k8s/api.yaml": api, "k8s/db.yaml": db}
+	kustomized := tree{"deploy/app/kustomization.yaml": "resources: [a.yaml]\n", "deploy/app/a.yaml": api + object("Service", "api")}
+	type sources = map[string]string
+	for name, test := range map[string]struct {
+		files tree
+		want  sources
+		doubt string
+	}{
+		"the files that Tilt lists, and what they need": {tree{
+			"Tiltfile": listed, "k8s/api.yaml": configuredAPI, "k8s/settings.yaml": object("ConfigMap", "settings"),
+			"k8s/service.yaml": object("Service", "api") + "spec: {selector: {app: api}}\n", "k8s/ingress.yaml": ingressTo("api"),
+			"k8s/db.yaml": db, "k8s/db-service.yaml": object("Service", "db") + "spec: {selector: {app: db}}\n",
+		}, sources{"": "k8s/api.yaml k8s/ingress.yaml k8s/service.yaml k8s/settings.yaml"}, "Tiltfile does not list them: k8s/db.yaml, k8s/db-service.yaml"},
+		"the files that Skaffold lists": {
+			folder.with(tree{"skaffold.yaml": "manifests: {rawYaml: [k8s/api.yaml]}\n"}), sources{"": "k8s/api.yaml"}, "does not list them: k8s/db.yaml",
+		},
+		"a list that grows": {
+			folder.with(tree{"Tiltfile": "files = ['k8s/api.yaml']\nfiles.append(other())\nk8s_yaml(files)\n"}), sources{"": "k8s"}, "whether it deploys k8s/db.yaml",
+		},
+		"a folder that the README applies": {folder.with(tree{"Tiltfile": listed, "README.md": "`kubectl apply -f k8s`\n"}), sources{"": "k8s"}, ""},
+		"Tilt's remote chart": {
+			tree{"k8s/api.yaml": api, "Tiltfile": listed + "helm_resource('queue', 'vendor/queue')\n"}, sources{"": "k8s"}, "installs the chart vendor/queue",
+		},
+		"Skaffold's remote chart": {tree{
+			"k8s/api.yaml": api, "skaffold.yaml": "manifests: {rawYaml: [k8s/api.yaml], helm: {releases: [{name: q, remoteChart: queue}]}}\n",
+		}, sources{"": "k8s"}, "installs the chart queue"},
+		"a missing ConfigMap": {tree{"k8s/api.yaml": configuredAPI}, sources{"": "k8s"}, "no manifest provides: settings"},
+		"a file for each branch": {
+			tree{"k8s/shop-dev.yaml": deployment("api-dev", "me/api:dev"), "k8s/shop-main.yaml": deployment("api-main", "me/api:main")},
+			sources{"default": "dev", "dev": "k8s/shop-dev.yaml", "main": "k8s/shop-main.yaml"}, "",
+		},
+		"a file that may be an environment": {
+			tree{"k8s/shop-dev.yaml": deployment("api-dev", "me/api"), "k8s/shop-blue.yaml": deployment("api-blue", "me/api")},
+			sources{"": "k8s"}, "k8s/shop-dev.yaml is deployed together with k8s/shop-blue.yaml",
+		},
+		"a route in another tree": {
+			kustomized.with(tree{"k3s/ingress.yaml": ingressTo("api"), "k3s/other.yaml": ingressTo("grafana")}),
+			sources{"": "deploy/app k3s/ingress.yaml"}, "no part of the app: k3s/other.yaml",
+		},
+		"an action that runs kubectl": {kustomized.with(tree{
+			"k3s/db.yaml": db, ".github/workflows/a.yaml": "jobs: {a: {steps: [{uses: some/kubectl@v1, with: {args: apply -f k3s/db.yaml -n shop}}]}}\n",
+		}), sources{"": "deploy/app k3s -n shop"}, "parts of one app"},
+		"namespaces that are named for the app's": {tree{
+			"k8s/api/a.yaml": inNamespace("shop", api), "k8s/db/a.yaml": inNamespace("shop-db", db),
+			"k8s/tool/a.yaml":   inNamespace("shop-tool", deployment("tool", "quay.io/some/controller")),
+			"k8s/runner/a.yaml": inNamespace("shop-ci", deployment("runner", "alpine")), "k8s/other/a.yaml": inNamespace("shopping", deployment("cache", "redis")),
+		}, sources{"": "k8s/api k8s/db"}, "no part of the app: k8s/other, k8s/runner, k8s/tool"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := propose(t, test.files.with(tree{"api/Dockerfile": anything, "api/a": ""}))
+			same(t, "sources", r.sources(), test.want)
+			if r.wantText("doubts", r.Doubts, test.doubt); test.doubt == "" {
+				same(t, "doubts", r.Doubts, nil)
+			}
+		})
+	}
+}
+
+func TestTiltSyncsOnlyWithASyncStep(t *testing.T) {
+	for steps, want := range map[string]string{"[run('make')]": "", "[]": "", "[sync('api', '/app'), run('make')]": " sync", "steps": " sync"} {
+		r := propose(t, tree{
+			"api/Dockerfile": anything, "api/a": "", "k8s/a.yaml": deployment("api", "me/api"),
+			"Tiltfile": "steps = []\nsteps.append(sync('api', '/app'))\ndocker_build('me/api', 'api', live_update=" + steps + ")\n",
+		})
+		same(t, steps, r.images("")["me/api"], "api api/Dockerfile"+want)
+	}
+}
+
+func TestTheDockerfileOfADevelopmentEnvironment(t *testing.T) {
+	files := tree{
+		"api/Dockerfile": anything, "api/Dockerfile.dev": anything, "api/a": "", "k8s/dev/a.yaml": deployment("api", "me/api"),
+		"Tiltfile": "docker_build('me/api', 'api', dockerfile='api/Dockerfile.dev')\nk8s_yaml('k8s/dev/a.yaml')\n",
+	}
+	r := propose(t, files.with(tree{"k8s/prod/a.yaml": deployment("api", "ghcr.io/me/api")}))
+	same(t, "dev's image", r.images("dev")["me/api"], "api api/Dockerfile.dev")
+	same(t, "prod's image", r.images("prod")["ghcr.io/me/api"], "api api/Dockerfile")
+	same(t, "doubts", r.Doubts, nil)
+
+	r = propose(t, files.with(tree{"k8s/prod/a.yaml": deployment("api", "me/api")}))
+	same(t, "the image of both", r.images("prod")["me/api"], "api api/Dockerfile")
+	r.wantText("doubts", r.Doubts, "Tiltfile builds it from api/Dockerfile.dev for dev")
+}
+
+func TestWarnsOfCapitalsInAnImage(t *testing.T) {
+	r := propose(t, tree{"k8s/a.yaml": deployment("a", "ghcr.io/me/Shop-api") + deployment("b", "me/IMAGE")})
+	r.wantText("warnings", r.Warnings, "write ghcr.io/me/shop-api there")
+	r.wantText("warnings", r.Warnings, "me/IMAGE in place of an image's name")
+}
