@@ -151,9 +151,15 @@ func (r *connector) versionMatches(n *Node) bool {
 
 var errNoPassword = errors.New("sudo needs a password")
 
+// ctrSilence is past the limit of ssh itself after an ordinary login.
+const ctrSilence = 25 * time.Second
+
 // connect reaches containerd by one method.
 func (r *connector) connect(ctx context.Context, w accessMethod) (*Node, error) {
 	host := r.host
+	if ssh, ok := host.(transport.SSH); ok && w.Ctr != nil { // package importer watches a relay itself
+		host = transport.Watched{SSH: ssh, Silence: ctrSilence}
+	}
 	if w.Password {
 		password, err := r.password(ctx, w.User)
 		if err != nil {

@@ -2,6 +2,7 @@ package fleet_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -49,14 +50,17 @@ const approvalPage = "https://login.invalid/a/1"
 
 // holdLogins starts a second sshd, which as Tailscale's sends a link and holds each login until it is approved.
 func holdLogins(t *testing.T) (_ target, approve func()) {
-	m := nodetest.NewNode(t, "1.6")
-	tg := overSSH(t, m, "root")
+	return holdLoginsOf(t, nodetest.NewNode(t, "1.6"), "root")
+}
+
+func holdLoginsOf(t *testing.T, m *nodetest.Machine, user string) (_ target, approve func()) {
+	tg := overSSH(t, m, user)
 	tg.reach(t) // a connection with other settings, as another app has, is of no help
 	tg.opts.SSHPort = 2222
 	m.Sh(`cd $1; printf '# An additional check is required.\n# To authenticate, visit: %s\n' $2 >banner
 		echo "until [ -e $1/approved ]; do sleep 0.1; done; cat $1/user.pub" >hold
 		/usr/sbin/sshd -f /dev/null -p 2222 -h $1/host -E $1/held.log -o PidFile=none -o Banner=$1/banner -o AuthorizedKeysFile=none \
-			-o "AuthorizedKeysCommand=/bin/sh $1/hold" -o AuthorizedKeysCommandUser=root -o KexAlgorithms=curve25519-sha256
+			-o "AuthorizedKeysCommand=/bin/sh $1/hold" -o AuthorizedKeysCommandUser=root -o KexAlgorithms=curve25519-sha256 -o SetEnv=PATH=/usr/local/bin:/usr/bin
 		until grep -qs listening held.log; do sleep 0.01; done`, m.Dir, approvalPage)
 	return tg, func() { _ = os.WriteFile(filepath.Join(m.Dir, "approved"), nil, 0o600) }
 }
@@ -118,6 +122,38 @@ func TestSoakSlowApproval(t *testing.T) {
 	} {
 		all.Go(func() { t.Run(name, test) })
 	}
+}
+
+func TestSoakCutLinkAfterApproval(t *testing.T) {
+	labtest.Soak(t)
+	m, store := nodetest.NewNode(t, "1.6"), nodetest.NewStore(t)
+	tg, approve := holdLoginsOf(t, m, "ctrfree")
+	tg = new(terminal).attach(tg, approve)
+	n, image := tg.reach(t), store.Image(t, store.Random(t, 24<<20))
+
+	// A program that says nothing for longer than the limit is not ended.
+	host := transport.Watched{SSH: transport.SSH{Host: m.Address, User: "root", Config: m.SSHConfig}, Silence: 5 * time.Second}
+	_, err := transport.Run(t.Context(), host, strings.NewReader("its input"), "sh", "-c", "sleep 9; cat >&2; exit 3")
+	if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != 3 || err.Error() != "its input" {
+		t.Errorf("a quiet program ended with %v", err)
+	}
+
+	unplug := sync.OnceValue(func() time.Time {
+		m.SetLink("down")
+		return time.Now()
+	})
+	wantError(t, n.Stage(t.Context(), image.Descriptor, store, func(sent, _ int64) {
+		if sent > 12<<20 {
+			unplug()
+		}
+	}), "importing with ctr: no answer for 25s")
+	if took := time.Since(unplug()); took > 40*time.Second {
+		t.Errorf("it took %s to notice", took)
+	}
+	m.SetLink("up")
+	next := tg.reach(t)
+	ship(t, next, "app:1", image.Descriptor, store)
+	wantImage(t, next, "app:1", image.Config.Digest)
 }
 
 func nobodyApproves(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -34,6 +35,9 @@ type Process struct {
 	stop   func()
 	done   chan struct{}
 	err    error // set before done is closed
+
+	reading, heard atomic.Bool           // a read is waiting; one has returned
+	abandoned      atomic.Pointer[error] // why this side has ended it
 }
 
 func newProcess(stdin io.WriteCloser, stdout io.ReadCloser, kill func()) *Process {
@@ -58,7 +62,10 @@ func (p *Process) finish(err error) {
 }
 
 func (p *Process) Read(b []byte) (int, error) {
+	p.reading.Store(true)
 	n, err := p.stdout.Read(b)
+	p.reading.Store(false)
+	p.heard.Store(true)
 	return n, p.explain(err)
 }
 
@@ -69,6 +76,9 @@ func (p *Process) Write(b []byte) (int, error) {
 
 // explain prefers the program's standard error to "broken pipe" or "EOF".
 func (p *Process) explain(err error) error {
+	if cause := p.abandoned.Load(); err != nil && cause != nil {
+		return *cause
+	}
 	if err == nil || errors.Is(err, os.ErrClosed) {
 		return err
 	}
@@ -80,6 +90,12 @@ func (p *Process) explain(err error) error {
 	case <-time.After(2 * time.Second):
 	}
 	return err
+}
+
+// abandon ends the program, and has reads and writes fail with the cause.
+func (p *Process) abandon(cause error) {
+	p.abandoned.Store(&cause)
+	p.stop()
 }
 
 // CloseWrite ends the program's input.
@@ -131,10 +147,12 @@ type tail struct {
 	mu      sync.Mutex
 	data    []byte
 	changed chan struct{}
+	heard   atomic.Bool // set by each write
 }
 
 func (t *tail) Write(b []byte) (int, error) {
 	const limit = 4096
+	t.heard.Store(true)
 	t.mu.Lock()
 	t.data = append(t.data, b...)
 	t.data = t.data[max(0, len(t.data)-limit):]
