@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"regexp"
 	"testing"
 
 	"github.com/shipit-k8s/shipit/e2e/internal/harness"
@@ -43,6 +44,16 @@ func diffThenUp(t *testing.T, app *harness.App) (previewed outcome) {
 	return previewed
 }
 
+// columnOf is where the action starts in an object's row of the table.
+func columnOf(t *testing.T, output, object, action string) int {
+	t.Helper()
+	row := regexp.MustCompile(`(?m)^(  ` + object + ` +)` + action + `\b`).FindStringSubmatch(output)
+	if row == nil {
+		t.Fatalf("no row says that %s is %s", object, action)
+	}
+	return len(row[1])
+}
+
 func TestDiffShowsWhatUpThenDoes(t *testing.T) {
 	t.Parallel()
 	app := harness.Sample(t, "api", "web")
@@ -59,8 +70,9 @@ func TestDiffShowsWhatUpThenDoes(t *testing.T) {
 	app.Container("api", "workingDir: /www")
 	app.Write(".env", "TOKEN=second-secret\n")
 	app.DropManifest("spare")
-	app.Must("diff").Prints("+        workingDir: /www", "secret/token", "rolls: image, manifest", "rolls: configuration", "service/spare", "prune", "node1", "release 2").
+	shown := app.Must("diff").Prints("+        workingDir: /www", "secret/token", "rolls: image, manifest", "rolls: configuration", "service/spare", "prune", "node1", "release 2").
 		Omits("first-secret", "second-secret", "Zmlyc3Qtc2VjcmV0", "c2Vjb25kLXNlY3JldA", "\x1b")
+	harness.Equal(t, "the column of pruned", columnOf(t, shown.Stdout, "service/spare", "pruned"), columnOf(t, shown.Stdout, "deployment/api", "configured"))
 	app.OnTerminal().Must("diff").Prints("\x1b[32m+", "\x1b[31m-")
 	if second := diffThenUp(t, app); second.Bytes["node1"] == 0 || second.Bytes["node1"] > 300_000 {
 		t.Errorf("a one-line edit sends %v", second.Bytes)
