@@ -3,6 +3,7 @@ package overlay
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -67,7 +68,8 @@ func (r *render) run(ctx context.Context) ([]*unstructured.Unstructured, error) 
 	go func() {
 		defer func() { <-renderLock }()
 		var err error
-		if objects, err = r.kustomize(); err != nil {
+		objects, err = r.kustomize()
+		if _, explained := errors.AsType[*repeatError](err); err != nil && !explained {
 			err = cmp.Or(r.chartErr, r.explain(err))
 		}
 		done <- cmp.Or(r.secretFault(objects, err), err)
@@ -101,6 +103,11 @@ func (r *render) kustomize() (objects []*unstructured.Unstructured, err error) {
 		r.serve(filepath.Join(r.root.dir, "kustomization.yaml"), types.Kustomization{Resources: r.root.manifests})
 	}
 	resources, err := krusty.MakeKustomizer(options).Run(r, r.root.dir)
+	if r.root.file == "" && isRepeat(err) {
+		if err = r.dropRepeats(); err == nil {
+			resources, err = krusty.MakeKustomizer(options).Run(r, r.root.dir)
+		}
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"sync"
 
@@ -46,7 +47,9 @@ func (s *sources) Objects(ctx context.Context, refs map[string]string) (all []*m
 		if err != nil {
 			return nil, err
 		}
-		all = append(all, objects...)
+		all = append(all, slices.DeleteFunc(objects, func(object *manifest.Object) bool {
+			return isNamespace(object) && slices.ContainsFunc(all, func(earlier *manifest.Object) bool { return reflect.DeepEqual(earlier, object) })
+		})...)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -63,7 +66,9 @@ func (s *sources) keyOf(object *manifest.Object) manifest.Key {
 	return key
 }
 
-// checkDistinct refuses an object that two sources define.
+func isNamespace(object *manifest.Object) bool { return manifest.KeyOf(object).Is(manifest.Namespace) }
+
+// checkDistinct refuses an object that two sources define. Overlays may repeat a Namespace exactly.
 func (s *sources) checkDistinct(ctx context.Context) error {
 	if len(s.all) < 2 {
 		return nil
@@ -71,6 +76,7 @@ func (s *sources) checkDistinct(ctx context.Context) error {
 	type definition struct {
 		source    int
 		namespace string
+		object    *manifest.Object
 	}
 	defined := map[manifest.Key][]definition{}
 	for i, source := range s.all {
@@ -83,11 +89,18 @@ func (s *sources) checkDistinct(ctx context.Context) error {
 			namespace := key.Namespace
 			key.Namespace = ""
 			for _, d := range defined[key] {
+				_, firstIsOverlay := s.all[d.source].(overlaySource)
+				if _, isOverlay := source.(overlaySource); d.source != i && firstIsOverlay && isOverlay && isNamespace(object) {
+					if reflect.DeepEqual(d.object, object) {
+						continue
+					}
+					return fmt.Errorf("%s is defined by both %s and %s, in different ways\n  make the two the same, or remove one", key, s.all[d.source], source)
+				}
 				if d.source != i && key.Name != "" && (d.namespace == namespace || s.isClusterScoped(ctx, object)) {
 					return fmt.Errorf("%s is defined by both %s and %s\n  remove it from one of them, or give it another name", key, s.all[d.source], source)
 				}
 			}
-			defined[key] = append(defined[key], definition{i, namespace})
+			defined[key] = append(defined[key], definition{i, namespace, object})
 		}
 	}
 	return nil

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -202,19 +203,20 @@ func (p *project) reportEnvironments() {
 	}
 }
 
-// warnOfRepeats is for a Namespace at the top of several files, which kubectl allows.
+// warnOfRepeats is for a Namespace that several sources define in different ways, which kubectl allows.
 func (p *project) warnOfRepeats(e *environment) {
-	files := map[string][]string{}
+	files, first, differs := map[string][]string{}, map[string]*manifest.Object{}, map[string]bool{}
 	for _, s := range e.sources {
 		for _, o := range s.objects {
-			if manifest.KeyOf(o).Is(manifest.Namespace) {
-				files[o.GetName()] = append(files[o.GetName()], s.path)
+			if name := o.GetName(); manifest.KeyOf(o).Is(manifest.Namespace) {
+				files[name], first[name] = append(files[name], s.path), cmp.Or(first[name], o)
+				differs[name] = differs[name] || s.kind == helmChart || !reflect.DeepEqual(first[name], o)
 			}
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(files)) {
-		if len(files[name]) > 1 {
-			p.warn("the Namespace %s is defined in each of %s, and shipit takes an object from one place\n  remove it from all but one", name, p.list(files[name]))
+		if len(files[name]) > 1 && differs[name] {
+			p.warn("the Namespace %s is defined in each of %s, and shipit takes only exact repeats, outside charts\n  remove it from all but one", name, p.list(files[name]))
 		}
 	}
 }

@@ -106,8 +106,12 @@ func TestAnImageThatAnOverlayRenames(t *testing.T) {
 	same(t, "times that dev's overlay is written", strings.Count(string(r.YAML), "k8s/dev"), 1)
 }
 
-func TestWarnsOfARepeatedNamespace(t *testing.T) {
-	r := propose(t, tree{"k8s/a.yaml": object("Namespace", "x") + deployment("a", "nginx"), "k8s/b.yaml": object("Namespace", "x") + deployment("b", "nginx")})
+func TestWarnsOfANamespaceThatIsRepeatedWithADifference(t *testing.T) {
+	files := tree{"k8s/a.yaml": object("Namespace", "x") + deployment("a", "nginx"), "k8s/b.yaml": object("Namespace", "x") + deployment("b", "nginx")}
+	r := propose(t, files)
 	same(t, "sources", r.sources(), map[string]string{"": "k8s"})
+	same(t, "warnings", r.Warnings, nil)
+
+	r = propose(t, files.with(tree{"k8s/b.yaml": "apiVersion: v1\nkind: Namespace\nmetadata: {name: x, labels: {a: b}}\n" + deployment("b", "nginx")}))
 	r.wantText("warnings", r.Warnings, "each of k8s/a.yaml, k8s/b.yaml")
 }
