@@ -2,9 +2,11 @@ package e2e
 
 import (
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/shipit-k8s/shipit/e2e/internal/harness"
+	"github.com/shipit-k8s/shipit/internal/testkit/labtest"
 )
 
 // The first day of an existing project, with no kubectl.
@@ -72,4 +74,33 @@ spec:
 `)
 	app.Must("init").Prints("WARNING: shop/mail looks like this project's own image")
 	app.Must("render").Prints("image: shop/api:nogit")
+}
+
+func TestOverlaysMayRepeatANamespace(t *testing.T) {
+	t.Parallel()
+	const namespace = "apiVersion: v1\nkind: Namespace\nmetadata:\n  name: shop\n"
+	app := harness.Folder(t).With("KUBECONFIG=" + os.DevNull)
+	app.Write("deploy.yaml", "name: shop\noverlay: [one, two]\n")
+	for _, name := range []string{"one/a.yaml", "one/b.yaml", "two/c.yaml"} {
+		app.Write(name, namespace)
+	}
+	harness.Equal(t, "Namespaces", strings.Count(app.Must("render").Stdout, "kind: Namespace"), 1)
+	app.Append("two/c.yaml", "  labels: {a: b}")
+	app.Run("render").Exits(1).Says("namespace/shop is defined by both the overlay one and the overlay two, in different ways")
+	app.Append("one/b.yaml", "  labels: {a: b}")
+	app.Run("render").Exits(1).Says("a.yaml and b.yaml define namespace/shop in different ways")
+}
+
+func TestSoakInitsPrepareHookMakesTheBuildWork(t *testing.T) {
+	labtest.Soak(t)
+	app := harness.Sample(t, "api")
+	app.Remove("deploy.yaml")
+	app.Write("pom.xml", "<project/>\n")
+	app.Write("mvnw", "mkdir -p target; echo \"made by $1\" >target/page\n")
+	app.Write("Makefile", "jar:\n\t./mvnw package\n")
+	app.Append("services/api/Dockerfile", "COPY target/page /www/index.html")
+	app.Must("init").Prints("a command from Makefile")
+	harness.Equal(t, "what init has made", app.Exec("find", ".", "-name", "target"), "")
+	app.Up()
+	harness.Equal(t, "page", app.Page("api"), "made by package")
 }

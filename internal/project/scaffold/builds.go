@@ -22,6 +22,7 @@ type build struct {
 	reason         string
 	missing        []string          // what it copies and the context lacks
 	bases          map[string]string // a context's name to an image's
+	prepare        []prepareHook
 	doubts         []string
 	forDevelopment bool // only environments for development run it
 }

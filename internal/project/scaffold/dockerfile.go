@@ -43,7 +43,7 @@ func (p *project) readDockerfiles() {
 		if d := p.readDockerfile(path); d != nil {
 			p.dockerfiles = append(p.dockerfiles, d)
 		} else {
-			p.guess("%s is left out, since it cannot be read as a Dockerfile", p.relative(path))
+			p.unreadable = append(p.unreadable, path)
 		}
 	}
 }

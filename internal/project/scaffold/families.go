@@ -199,6 +199,9 @@ func provides(siblings []*source, s *source, users []*source) bool {
 		offered = objectsOf(filter(siblings, func(other *source) bool { return other.dir() == s.dir() && other.label == s.label }))
 	}
 	needed := namedBy(objects)
+	for _, user := range users {
+		needed = append(needed, "Namespace/"+user.stated.Namespace)
+	}
 	return slices.ContainsFunc(offered, func(o *manifest.Object) bool {
 		return slices.Contains(needed, kindAndName(o)) && !slices.ContainsFunc(objects, func(own *manifest.Object) bool { return kindAndName(own) == kindAndName(o) })
 	})

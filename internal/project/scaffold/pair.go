@@ -158,9 +158,6 @@ func (p *project) assign(i *image, candidate *build) {
 	if b.quality > unrelated && b.quality < byPart || b.quality > unrelated && b.quality < byStatedName && p.looksForeign(i) {
 		b.doubt("paired with %s only by a similar name", p.relative(b.Dockerfile))
 	}
-	if len(b.missing) > 0 {
-		b.doubt("the context lacks %s: make that in a prepare hook, or change the context", strings.Join(b.missing, ", "))
-	}
 	if b.file.variant && !b.forDevelopment {
 		b.doubt("%s seems to be for development or tests", p.relative(b.Dockerfile))
 	}

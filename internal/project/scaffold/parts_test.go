@@ -107,3 +107,11 @@ func TestWarnsOfCapitalsInAnImage(t *testing.T) {
 	r.wantText("warnings", r.Warnings, "write ghcr.io/me/shop-api there")
 	r.wantText("warnings", r.Warnings, "me/IMAGE in place of an image's name")
 }
+
+func TestKeepsTheNamespaceThatACommandDeploysTo(t *testing.T) {
+	r := propose(t, tree{
+		"api/Dockerfile": anything, "api/a": "", "k8s/a.yaml": deployment("api", "me/api"), "deploy.sh": "kubectl apply -n shop -f k8s/a.yaml\n",
+		"setup/shop.yaml": object("Namespace", "shop"), "setup/other.yaml": object("Namespace", "other"),
+	})
+	same(t, "sources", r.sources(), map[string]string{"": "k8s setup/shop.yaml -n shop"})
+}

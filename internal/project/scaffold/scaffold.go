@@ -42,6 +42,7 @@ type project struct {
 	environments  []*environment // the default comes first
 	images        []*image       // every image of the manifests, and then their bases
 	undeployed    []*source      // those that seem to be no part of the app
+	unreadable    []string       // Dockerfiles, and the files of tools
 	manifests     []File
 	guesses       []string
 	warnings      []string
@@ -58,9 +59,7 @@ func Propose(ctx context.Context, dir, cacheDir string) (Proposal, error) {
 		return Proposal{}, fmt.Errorf("searching %s: %w", dir, err)
 	}
 	p.stated = tooling.Read(dir, p.found.tooling)
-	for _, path := range p.stated.Unreadable {
-		p.guess("%s is left out, since it cannot be parsed", p.relative(path))
-	}
+	p.unreadable = p.stated.Unreadable
 	p.readDockerfiles()
 	p.chooseEnvironments(p.readSources(ctx))
 	if err := ctx.Err(); err != nil {
@@ -73,6 +72,7 @@ func Propose(ctx context.Context, dir, cacheDir string) (Proposal, error) {
 		return Proposal{}, err
 	}
 	p.addBases()
+	p.proposePrepare(ctx)
 	p.proposeSync()
 	p.proposeSecrets()
 	p.reportUnpaired()

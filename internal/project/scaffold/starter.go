@@ -50,6 +50,7 @@ func (p *project) proposeManifests() error {
 		if len(ports) == 0 {
 			e.doubts = append(e.doubts, fmt.Sprintf("%s has no Service, since %s has no EXPOSE", name, p.relative(d.path)))
 		}
+		e.sources[0].images = append(e.sources[0].images, i.name)
 		p.images, resources = append(p.images, i), resources+"  - "+name+".yaml\n"
 		p.manifests = append(p.manifests, File{filepath.Join(dir, name+".yaml"), workloadManifest(name, i.name, ports)})
 	}

@@ -65,6 +65,9 @@ func (p *project) yaml(name string) (content []byte, doubts []string) {
 	}
 	w.line("name: %s", scalar(name))
 	first, several := p.environments[0], len(p.environments) > 1
+	if len(p.unreadable) > 0 {
+		w.check("", "these cannot be parsed, so what they say may be missing here: "+p.list(p.unreadable))
+	}
 	if paths := p.undeployedPaths(); len(paths) > 0 {
 		w.check("", "these are taken to be no part of the app: "+p.list(paths))
 	}
@@ -79,6 +82,15 @@ func (p *project) yaml(name string) (content []byte, doubts []string) {
 		w.comment("images:\n  shop/api: services/api")
 	}
 	w.images(filter(built, func(i *image) bool { return !p.isRenamed(i) }))
+
+	hooks := p.prepareHooks(first)
+	sameHooks := !slices.ContainsFunc(p.environments, func(e *environment) bool {
+		return !slices.EqualFunc(p.prepareHooks(e), hooks, func(a, b prepareHook) bool { return a.run == b.run })
+	})
+	if sameHooks && len(hooks) > 0 {
+		w.section("Commands that make what the Dockerfiles copy.")
+		w.hooks(hooks)
+	}
 
 	sameSecrets := !slices.ContainsFunc(p.environments, func(e *environment) bool {
 		return !slices.EqualFunc(e.secrets, first.secrets, func(a, b secret) bool {
@@ -100,6 +112,9 @@ func (p *project) yaml(name string) (content []byte, doubts []string) {
 				w.under(e.name, func() {
 					w.sources(e)
 					w.images(filter(built, func(i *image) bool { return p.isRenamed(i) && e.uses(i) }))
+					if !sameHooks {
+						w.hooks(p.prepareHooks(e))
+					}
 					if !sameSecrets {
 						w.secrets(e.secrets)
 					}

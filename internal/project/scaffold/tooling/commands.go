@@ -166,6 +166,7 @@ var (
 	continuation = regexp.MustCompile(`\\\n`)
 	// embeddedCommand finds a command among other text: in a list, after a prompt, or in quotes.
 	embeddedCommand = regexp.MustCompile("^(?:[\\s$>*@-]*|.*?(['\"`])|.*?: +)((?:cd|sudo|docker|podman|nerdctl|buildah|kubectl|kustomize|helm|microk8s|minikube) .*)")
+	embeddedCompile = regexp.MustCompile("^(?:[\\s$>*@-]*|.*?(['\"`])|.*?: +)((?:\\w+=\\S* +)*(?:\\./)?(?:" + compilerNames + ")\\b.*)")
 	placeholder     = regexp.MustCompile(`\{\{.*?\}\}|<[\w -]+>|\$\{\w+\.[\w.]+\}`)
 )
 
@@ -176,7 +177,11 @@ func (r reader) commandLines(text string) error {
 		if strings.TrimSpace(line) == "" || strings.HasPrefix(line, "#") {
 			sh = r.newShell(r.dir())
 		}
-		match := embeddedCommand.FindStringSubmatch(placeholder.ReplaceAllString(line, Unknown))
+		line = placeholder.ReplaceAllString(line, Unknown)
+		match := embeddedCommand.FindStringSubmatch(line)
+		if match == nil {
+			match = embeddedCompile.FindStringSubmatch(line)
+		}
 		if match == nil {
 			continue
 		}

@@ -15,6 +15,7 @@ var (
 type makefile struct {
 	dir       string
 	variables map[string]string
+	exported  []string
 	recipes   []string
 	files     []string
 }
@@ -23,7 +24,11 @@ func (r reader) makefile(text string) error {
 	m := &makefile{dir: r.dir(), variables: map[string]string{"CURDIR": r.dir(), "PWD": r.dir(), "HOME": "~"}, files: []string{r.File}}
 	m.read(text)
 	for _, recipe := range m.recipes {
-		_ = r.newShell(r.dir()).run(strings.TrimLeft(m.expand(recipe, nil), "\t @+-")) // a line of .ONESHELL may be no whole command
+		sh := r.newShell(r.dir())
+		for _, name := range m.exported {
+			sh.set(name, m.expand("$("+name+")", nil))
+		}
+		_ = sh.run(strings.TrimLeft(m.expand(recipe, nil), "\t @+-")) // a line of .ONESHELL may be no whole command
 	}
 	return nil
 }
@@ -34,6 +39,9 @@ func (m *makefile) read(text string) {
 			m.recipes = append(m.recipes, line)
 		} else if match := makeAssignment.FindStringSubmatch(line); match != nil {
 			m.assign(match[1], match[2], strings.TrimSpace(match[3]))
+			if strings.HasPrefix(strings.TrimSpace(line), "export ") {
+				m.exported = append(m.exported, match[1])
+			}
 		} else if match := makeInclude.FindStringSubmatch(line); match != nil {
 			for _, path := range existing(m.dir, strings.Fields(m.expand(match[1], nil))) {
 				// The values of an included dotenv file must not reach deploy.yaml.

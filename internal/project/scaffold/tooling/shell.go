@@ -32,12 +32,22 @@ func (r reader) newShell(dir string) *shell {
 	return &shell{reader: r, cwd: dir, variables: variables{}, functions: map[string]*syntax.Stmt{}, budget: new(maxCommands), stdout: io.Discard}
 }
 
-var deployTool = regexp.MustCompile(`(?i)\b(docker|podman|nerdctl|buildah|kubectl|kustomize|helm)\b`)
+var (
+	deployTool   = regexp.MustCompile(`(?i)\b(docker|podman|nerdctl|buildah|kubectl|kustomize|helm)\b`)
+	compilerName = regexp.MustCompile(`\b(` + compilerNames + `)\b`)
+)
 
 func (r reader) script(text string) error {
-	if !deployTool.MatchString(text) {
-		return nil
+	if deployTool.MatchString(text) {
+		return r.runScript(text)
 	}
+	if compilerName.MatchString(text) {
+		r.onlyCompiles(func(r reader) { _ = r.runScript(text) }) // it may have nothing to do with a deploy
+	}
+	return nil
+}
+
+func (r reader) runScript(text string) error {
 	sh := r.newShell(r.dir())
 	sh.set("0", r.File)
 	sh.variables["BASH_SOURCE"] = list(r.File)
@@ -67,10 +77,7 @@ func (sh *shell) walk(node syntax.Node) {
 		case *syntax.Assign:
 			sh.assign(n)
 		case *syntax.CallExpr:
-			for _, assignment := range n.Assigns {
-				sh.assign(assignment)
-			}
-			sh.call(sh.fields(n.Args...))
+			sh.command(n)
 		case *syntax.FuncDecl:
 			sh.subshell().walk(n.Body) // its caller may be in another file
 			sh.functions[n.Name.Value] = n.Body
@@ -91,6 +98,21 @@ func (sh *shell) walk(node syntax.Node) {
 		}
 		return false
 	})
+}
+
+// command keeps the variables before a program for that program alone.
+func (sh *shell) command(call *syntax.CallExpr) {
+	args := sh.fields(call.Args...)
+	if len(args) > 0 && len(call.Assigns) > 0 {
+		sh = sh.subshell()
+	}
+	var settings []string
+	for _, assignment := range call.Assigns {
+		if sh.assign(assignment); assignment.Name != nil {
+			settings = append(settings, assignment.Name.Value+"="+sh.variables[assignment.Name.Value].Str)
+		}
+	}
+	sh.call(settings, args)
 }
 
 func (sh *shell) statements(statements []*syntax.Stmt) {
@@ -171,9 +193,12 @@ func (sh *shell) config(word *syntax.Word) *expand.Config {
 
 var wrappers = []string{"sudo", "exec", "time", "command", "env", "k3s", "k0s", "microk8s", "minikube"}
 
-func (sh *shell) call(args []string) {
+func (sh *shell) call(settings, args []string) {
 	*sh.budget--
 	for len(args) > 0 && (slices.Contains(wrappers, args[0]) || strings.Contains(args[0], "=")) {
+		if strings.Contains(args[0], "=") {
+			settings = append(settings, args[0])
+		}
 		args = args[1:]
 	}
 	if len(args) == 0 {
@@ -213,6 +238,7 @@ func (sh *shell) call(args []string) {
 		}
 		sh.print(Unknown)
 		sh.program(args)
+		sh.compile(settings, args)
 	}
 }
 

@@ -38,7 +38,7 @@ func (t tiltfile) read(statements []syntax.Stmt) {
 		case *syntax.ExprStmt:
 			t.calls(s.X)
 		case *syntax.IfStmt:
-			t.read(slices.Concat(s.True, s.False))
+			t.read(t.branches(s))
 		case *syntax.DefStmt:
 			t.read(s.Body)
 		case *syntax.ForStmt:
@@ -50,6 +50,19 @@ func (t tiltfile) read(statements []syntax.Stmt) {
 			}
 		}
 	}
+}
+
+// branches are both, less one that is only for Windows.
+func (t tiltfile) branches(s *syntax.IfStmt) []syntax.Stmt {
+	if test, ok := s.Cond.(*syntax.BinaryExpr); ok && t.text(test.Y) == "nt" {
+		if test.Op == syntax.EQL {
+			return s.False
+		}
+		if test.Op == syntax.NEQ {
+			return s.True
+		}
+	}
+	return slices.Concat(s.True, s.False)
 }
 
 func (t tiltfile) calls(expr syntax.Expr) {
@@ -107,6 +120,10 @@ func (t tiltfile) call(call *syntax.CallExpr) {
 		sh := t.newShell(t.dir())
 		sh.set("EXPECTED_REF", text(0, "ref"))
 		_ = sh.run(text(1, "command")) // it may be for another shell
+	case "local":
+		t.local(text(-1, "dir"), text(0, "command"))
+	case "local_resource":
+		t.local(text(-1, "dir"), text(1, "cmd"))
 	case "k8s_yaml":
 		files := argument(call, 0, "yaml")
 		for _, path := range t.texts(files) {
@@ -129,6 +146,11 @@ func (t tiltfile) call(call *syntax.CallExpr) {
 		t.newShell(t.dir()).helm(append(args, t.texts(argument(call, -1, "flags"))...))
 		t.addRemoteChart(text(1, "chart"))
 	}
+}
+
+// local reads only what a command compiles. What it applies is often no part of the app.
+func (t tiltfile) local(dir, command string) {
+	t.onlyCompiles(func(r reader) { _ = r.newShell(under(t.dir(), dir)).run(command) }) // it may be for another shell
 }
 
 func (t tiltfile) dockerBuild(call *syntax.CallExpr, mayReload bool) Build {

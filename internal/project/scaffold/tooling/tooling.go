@@ -87,11 +87,13 @@ type Facts struct {
 	Builds  []Build
 	Deploys []Deploy
 	Secrets []Secret
+	// Compiles may make what a Dockerfile copies.
+	Compiles []Compile
 	// RemoteCharts are those of Skaffold and Tilt.
 	RemoteCharts []RemoteChart
 	// PartlyRead are the files that may deploy more than Deploys has.
 	PartlyRead []string
-	// ComposeFiles are all that were read, and Unreadable the files that could not be parsed.
+	// ComposeFiles are all that were read, and Unreadable the files that could not be read or parsed.
 	ComposeFiles, Unreadable []string
 }
 
@@ -136,7 +138,11 @@ func Read(root string, paths []string) Facts {
 			continue
 		}
 		r := reader{Origin{path, formats[at].tool}, root, &facts}
-		if err := formats[at].read(r, ReadText(path)); err != nil {
+		text, err := readText(path)
+		if err == nil {
+			err = formats[at].read(r, text)
+		}
+		if err != nil && r.Tool != Docs {
 			facts.Unreadable = append(facts.Unreadable, path)
 		}
 	}
@@ -145,12 +151,16 @@ func Read(root string, paths []string) Facts {
 
 // ReadText returns "" for a file that cannot be read as text, which then counts for nothing.
 func ReadText(path string) string {
+	text, _ := readText(path)
+	return text
+}
+
+func readText(path string) (string, error) {
 	const maxSize = 4 << 20
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() { // opening a pipe would block
-		return ""
+		return "", cmp.Or(err, os.ErrInvalid)
 	}
-	text, _ := textfile.Read(path, maxSize)
-	return strings.ReplaceAll(text, "\r\n", "\n")
+	return textfile.Read(path, maxSize)
 }
 
 func (r reader) dir() string { return filepath.Dir(r.File) }

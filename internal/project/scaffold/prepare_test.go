@@ -1,0 +1,138 @@
+package scaffold
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+func (r result) prepare(env string) (commands []string) {
+	for _, hook := range r.config(env).Hooks.Prepare {
+		commands = append(commands, hook.Run)
+	}
+	return commands
+}
+
+func copying(sources string) tree {
+	return tree{"api/Dockerfile": "FROM alpine\nCOPY " + sources + " /app/\n", "k8s/a.yaml": deployment("api", "me/api")}
+}
+
+func workflow(steps string) string { return "jobs:\n  a:\n    steps:\n" + steps }
+
+func TestPrepareHooks(t *testing.T) {
+	for name, test := range map[string]struct {
+		copies string
+		files  tree
+		want   string // one command a line
+	}{
+		"Maven in a Makefile": {"target/*.jar", tree{
+			"api/pom.xml": "", "api/mvnw": "",
+			"Makefile":                   "run:\n\tcd api && ./mvnw spring-boot:run\nall:\n\tcd api && ./mvnw verify\njar:\n\t@cd api && ./mvnw -B package -Drevision=$(shell touch ran) -Dx=1 -Ddb.password=hunter2\n",
+			".github/workflows/main.yml": workflow("      - {run: mvn package, working-directory: api}\n"),
+		}, "cd api && sh ./mvnw -B package -Dx=1"},
+		"the workflow that builds the image": {"target/a.jar", tree{
+			"pom.xml": "", "api/pom.xml": "", "README.md": "Run `mvn install`.\n",
+			".github/workflows/ci.yml":    workflow("      - run: mvn package\n"),
+			".github/workflows/image.yml": workflow("      - run: mvn -pl other package\n      - run: docker compose run --rm maven mvn -pl api -am package\n      - run: docker build api\n"),
+		}, "docker compose run --rm maven mvn -pl api -am package"},
+		"Gradle in a Jenkinsfile": {"build/libs/*.jar", tree{
+			"settings.gradle.kts": "", "api/build.gradle.kts": "", "Jenkinsfile": "sh 'gradle :web:bootJar'\nsh 'gradle :api:bootJar'\n",
+		}, "gradle :api:bootJar"},
+		"Go in a script": {"bin/api", tree{
+			"cmd/api/main.go": "", "api/a": "",
+			"scripts/build.sh": "export CGO_ENABLED=0\nROOT=$(dirname \"$0\")/..\ncd \"$ROOT\"\nGOOS=darwin go build -o api/bin/api ./cmd/api\n" +
+				"go build -ldflags \"-X main.v=$(git describe)\" -o \"$PWD/api/bin/api\" ./cmd/api\n",
+		}, "CGO_ENABLED=0 GOOS=linux go build -o ./api/bin/api ./cmd/api"},
+		"Go with no output": {"server", tree{
+			"api/cmd/server/main.go": "", "api/Makefile": "export GOARCH := arm64\nall:\n\tgo build -ldflags '-s -w' ./cmd/server\n",
+		}, "cd api && GOOS=linux GOARCH=arm64 go build -ldflags '-s -w' ./cmd/server"},
+		"two programs in Tilt": {"out", tree{
+			"api/a/main.go": "", "api/b/main.go": "",
+			"Tiltfile": "command = 'GOOS=linux go build -o out/a ./a'\nif os.name == 'nt':\n  command = 'a.bat'\n" +
+				"local_resource('a', command, dir='api')\nlocal_resource('b', cmd='cd api; go build -o out/b ./b')\nlocal('touch ran')\n",
+		}, "cd api && GOOS=linux go build -o out/a ./a\ncd api && GOOS=linux go build -o out/b ./b"},
+		"npm for two folders": {"dist/a dist/b", tree{
+			"api/package.json": "", "web/package.json": "",
+			"justfile": "all:\n  npm --prefix web run build\n  npm install build\n  MODE=$1 NPM_TOKEN=hunter2 NODE_ENV=production npm --prefix api run build\n",
+		}, "NODE_ENV=production npm --prefix api run build"},
+		"dotnet": {"publish", tree{
+			"api/src/Api.csproj": "", "build.sh": "dotnet build api/src\ndotnet publish api/src/Api.csproj -c Release -o api/publish\n",
+		}, "dotnet publish api/src/Api.csproj -c Release -o api/publish"},
+		"Cargo's profile": {"target/release/api", tree{
+			"api/Cargo.toml": "", "api/Makefile": "a:\n\tcargo build\nb:\n\tcargo build --release\n",
+		}, "cd api && cargo build --release"},
+		"Hugo": {"public", tree{"api/hugo.toml": "", "api/Makefile": "a:\n\thugo server\nb:\n\thugo\n"}, "cd api && hugo"},
+
+		"another project's command": {"dist", tree{"api/a": "", "web/package.json": "", "web/Makefile": "a:\n\tnpm run build\n"}, ""},
+		"a file that none makes":    {"data.json", tree{"api/package.json": "", "api/Makefile": "a:\n\tnpm run build\n"}, ""},
+		"an unknown output":         {"bin", tree{"api/main.go": "", "api/build.sh": "go build -o bin/$1 .\n"}, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := propose(t, copying(test.copies).with(test.files))
+			same(t, "hooks", strings.Join(r.prepare(""), "\n"), test.want)
+			text := string(r.YAML)
+			same(t, "a hook is marked", strings.Contains(text, "CHECK: a command from"), test.want != "")
+			same(t, "the lack is marked", strings.Contains(text, "CHECK: the context lacks"), test.want == "")
+			if exists("ran") || exists(filepath.Join(r.dir, "ran")) {
+				t.Error("a command was run")
+			}
+		})
+	}
+}
+
+func TestPrepareHookForFilesOfAnEarlierCompile(t *testing.T) {
+	for ignore, want := range map[string]bool{"dist\n": true, "": false} {
+		dir := copying("dist").with(tree{"api/package.json": "", "api/dist/a.js": "", "api/Makefile": "a:\n\tyarn build\n", ".gitignore": ignore}).write(t)
+		if out, err := exec.Command("git", "init", "-q", dir).CombinedOutput(); err != nil {
+			t.Fatalf("%v: %s", err, out)
+		}
+		proposal, err := Propose(t.Context(), dir, t.TempDir())
+		if err != nil {
+			t.Fatal(err)
+		}
+		same(t, "a hook, where git ignores "+ignore, strings.Contains(string(proposal.YAML), "cd api && yarn build"), want)
+	}
+}
+
+func TestPrepareHookIsOnlyInTheEnvironmentsThatNeedIt(t *testing.T) {
+	r := propose(t, tree{
+		"my api/Dockerfile": "FROM alpine\nCOPY dist /\n", "my api/package.json": "", "my api/Makefile": "a:\n\tnpm run build\n",
+		"k8s/dev/a.yaml": deployment("api", "me/my-api"), "k8s/prod/a.yaml": deployment("api", "nginx"),
+	})
+	same(t, "dev", r.prepare("dev"), []string{"cd 'my api' && npm run build"})
+	same(t, "prod", r.prepare("prod"), nil)
+}
+
+func TestPrepareHookWithNoManifests(t *testing.T) {
+	r := propose(t, tree{"Dockerfile": "FROM nginx\nCOPY public /www\nEXPOSE 80\n", "hugo.toml": "", "Makefile": "a:\n\thugo --minify\n"})
+	r.wantText("file's lines", []string{string(r.YAML)}, `run: "hugo --minify"`)
+}
+
+func TestFilesThatCannotBeParsedAreMarked(t *testing.T) {
+	for name, text := range map[string]string{
+		"skaffold.yaml": "build: [", "docker-bake.hcl": "target {", "Tiltfile": "docker_build(", ".github/workflows/a.yml": "jobs: {",
+		"compose.yaml": "services: [", "a.sh": "docker build '", "web/Dockerfile": "no stage\n", "Makefile": "\xff\xfea",
+	} {
+		r := propose(t, copying(".").with(tree{name: text}))
+		r.wantText("file's lines", []string{string(r.YAML)}, "# CHECK: these cannot be parsed, so what they say may be missing here: "+name+"\n")
+	}
+}
+
+func TestToolsFilesMayBeLinks(t *testing.T) {
+	dir := copying("dist").with(tree{"api/package.json": "", "shared/rules": "\ufeffa:\r\n\tnpm run build\r\n"}).write(t)
+	for link, target := range map[string]string{"api/Makefile": "../shared/rules", "skaffold.yaml": "gone"} {
+		if err := os.Symlink(target, filepath.Join(dir, link)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	proposal, err := Propose(t.Context(), dir, t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	r := result{t: t}
+	r.wantText("file's lines", []string{string(proposal.YAML)}, `run: "cd api && npm run build"`)
+	r.wantText("doubts", proposal.Doubts, "may be missing here: skaffold.yaml")
+}

@@ -1,0 +1,303 @@
+package tooling
+
+import (
+	"cmp"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"mvdan.cc/sh/v3/syntax"
+
+	"github.com/shipit-k8s/shipit/internal/files/realpath"
+)
+
+// Compile is a command that makes files outside any Dockerfile, such as mvn package.
+type Compile struct {
+	Origin
+	// Command is for /bin/sh in Dir.
+	Dir, Command string
+	// Output is the file or folder that the command names, or "" for the compiler's usual folder.
+	Output string
+
+	compiler *compiler
+	project  string   // the folder that it builds, with those below
+	modules  []string // the only ones that it builds, if it names any
+}
+
+// compiler is how a program is told to build, and where it puts the result.
+type compiler struct {
+	programs *regexp.Regexp
+	// goal matches the arguments, joined by spaces, of a command that builds.
+	goal *regexp.Regexp
+	// markers are patterns for the file that makes a folder a project, and folders are made beside that file.
+	markers, folders                       string
+	outputFlags, projectFlags, moduleFlags string
+}
+
+var (
+	golang = &compiler{programs: regexp.MustCompile(`^go$`), goal: regexp.MustCompile(`^build( |$)`), outputFlags: "-o", projectFlags: "-C"}
+	gradle = &compiler{
+		programs: regexp.MustCompile(`^gradlew?$`),
+		goal:     regexp.MustCompile(`(^|[ :])(build|assemble|jar|war|bootJar|bootWar|shadowJar|buildFatJar|installDist|distTar|quarkusBuild)( |$)`),
+		markers:  "build.gradle* settings.gradle*", folders: "build", projectFlags: "-p --project-dir",
+	}
+	compilers = []*compiler{golang, gradle,
+		{
+			programs: regexp.MustCompile(`^mvnw?$`), goal: regexp.MustCompile(`(^| )(package|verify|install)( |$)`),
+			markers: "pom.xml", folders: "target", projectFlags: "-f --file", moduleFlags: "-pl --projects",
+		},
+		{
+			programs: regexp.MustCompile(`^sbt$`), goal: regexp.MustCompile(`(^|[ /:])(assembly|stage|package)( |$)`),
+			markers: "build.sbt", folders: "target",
+		},
+		{
+			programs: regexp.MustCompile(`^(cargo|cross)$`), goal: regexp.MustCompile(`^(\+\S+ )?(zig)?build( |$)`),
+			markers: "Cargo.toml", folders: "target", outputFlags: "--target-dir", projectFlags: "--manifest-path",
+		},
+		{
+			programs: regexp.MustCompile(`^(npm|yarn|pnpm|bun)$`), goal: regexp.MustCompile(`^(-\S+ (\S+ )?)*(run )?build([:-]\S+)?( |$)`),
+			markers: "package.json", folders: "dist build out public www .next .output",
+			projectFlags: "--prefix --cwd --dir -C", moduleFlags: "-w --workspace --filter",
+		},
+		{
+			programs: regexp.MustCompile(`^dotnet$`), goal: regexp.MustCompile(`^publish( |$)`),
+			markers: "*.??proj *.sln *.slnx", folders: "bin", outputFlags: "-o --output",
+		},
+		{
+			programs: regexp.MustCompile(`^hugo$`), goal: regexp.MustCompile(`^($|-|build( |$))`),
+			markers: "hugo.* config.* config", folders: "public", outputFlags: "-d --destination", projectFlags: "-s --source",
+		},
+	}
+)
+
+// compilerNames is a pattern for the programs of compilers.
+const compilerNames = `go|gradlew?|mvnw?|sbt|cargo|cross|npm|yarn|pnpm|bun|dotnet|hugo`
+
+// Makes reports whether the command gives a file or folder, or a part of it. The path may be a pattern.
+func (c Compile) Makes(wanted string) bool {
+	if c.Output != "" {
+		matches, _ := filepath.Match(wanted, c.Output) // a bad pattern matches nothing
+		return matches || realpath.Within(c.Output, wanted) || realpath.Within(wanted, c.Output)
+	}
+	for folder := wanted; folder != c.project && realpath.Within(c.project, folder); folder = filepath.Dir(folder) {
+		module := filepath.Dir(folder)
+		if slices.Contains(strings.Fields(c.compiler.folders), filepath.Base(folder)) && c.compiler.isProject(module) && c.builds(module) {
+			return c.hasProfileOf(wanted[len(folder):] + "/")
+		}
+	}
+	return false
+}
+
+func (c Compile) builds(module string) bool {
+	return len(c.modules) == 0 || slices.ContainsFunc(c.modules, func(name string) bool { return strings.HasSuffix(name, filepath.Base(module)) })
+}
+
+var cargoRelease = regexp.MustCompile(` (--release|-r|--profile[ =]release)( |$)`)
+
+// hasProfileOf tells Cargo's target/release from its target/debug.
+func (c Compile) hasProfileOf(below string) bool {
+	if !c.compiler.programs.MatchString("cargo") {
+		return true
+	}
+	if cargoRelease.MatchString(c.Command) {
+		return !strings.Contains(below, "/debug/")
+	}
+	return !strings.Contains(below, "/release/")
+}
+
+func (c *compiler) isProject(dir string) bool {
+	entries, _ := os.ReadDir(dir) // then it has no marker
+	return slices.ContainsFunc(entries, func(entry os.DirEntry) bool {
+		return slices.ContainsFunc(strings.Fields(c.markers), func(marker string) bool {
+			matches, _ := path.Match(marker, entry.Name()) // the patterns are valid
+			return matches
+		})
+	})
+}
+
+// findCompiler returns the position of the program, which is past the start only in `docker compose run SERVICE PROGRAM`.
+func findCompiler(args []string) (*compiler, int) {
+	line := strings.Join(args, " ")
+	inService := (strings.HasPrefix(line, "docker compose ") || strings.HasPrefix(line, "docker-compose ")) && slices.Contains(args, "run")
+	for at, arg := range slices.Backward(args) {
+		for _, c := range compilers {
+			if (at == 0 || inService) && c.programs.MatchString(filepath.Base(arg)) && c.goal.MatchString(strings.Join(args[at+1:], " ")) {
+				return c, at
+			}
+		}
+	}
+	return nil, 0
+}
+
+// secretSetting must not reach deploy.yaml, since git may ignore the file that it is in.
+var secretSetting = regexp.MustCompile(`(?i)^[^= ]*(passw|secret|token|key)[^= ]*=`)
+
+// compile notes a command that builds, given the NAME=value words before it.
+func (sh *shell) compile(settings, args []string) {
+	if len(args) > 1 && (args[0] == "sh" || args[0] == "bash") {
+		args = args[1:]
+	}
+	compiler, at := findCompiler(args)
+	if compiler == nil {
+		return
+	}
+	args, complete := withoutUnknown(compiler, args)
+	if !complete || len(args) <= at {
+		return
+	}
+	settings = slices.DeleteFunc(settings, secretSetting.MatchString)
+	args = slices.DeleteFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "-") && secretSetting.MatchString(arg) })
+	if compiler == golang {
+		if settings = sh.goSettings(settings); !slices.Contains(settings, "GOOS=linux") {
+			return
+		}
+	}
+	for _, dir := range sh.dirs() {
+		c := Compile{Origin: sh.Origin, Dir: dir, compiler: compiler}
+		if realpath.Within(sh.root, dir) && c.locate(args[at+1:]) && c.spell(sh.root, settings, args) {
+			sh.facts.Compiles = append(sh.facts.Compiles, c)
+			return
+		}
+	}
+}
+
+// withoutUnknown drops the options whose values only a run would give, such as a version. It reports whether the rest is a whole command.
+func withoutUnknown(c *compiler, args []string) (rest []string, complete bool) {
+	needed := strings.Fields(c.outputFlags + " " + c.projectFlags + " " + c.moduleFlags + " --target -r --runtime -c --configuration")
+	for i, arg := range args {
+		flag, _, _ := strings.Cut(arg, "=")
+		switch {
+		case known(arg):
+			rest = append(rest, arg)
+		case i == 0 || slices.Contains(needed, flag) || slices.Contains(needed, args[i-1]):
+			return nil, false
+		case slices.Contains([]string{"-ldflags", "--ldflags", "-gcflags", "-tags", "--baseURL", "-b"}, args[i-1]):
+			rest = rest[:len(rest)-1]
+		case arg != Unknown && arg[0] != '-': // a bare one is such as $FLAGS
+			return nil, false
+		}
+	}
+	return rest, true
+}
+
+var goVariables = []string{"CGO_ENABLED", "GOOS", "GOARCH", "GOARM"}
+
+// goSettings adds the variables that were set earlier in the file. The program is to run on Linux, whatever this machine is.
+func (sh *shell) goSettings(settings []string) []string {
+	for _, name := range goVariables {
+		value := sh.variables[name].Str
+		if name == "GOOS" && (value == "" || !known(value)) {
+			value = "linux"
+		}
+		if value != "" && !slices.ContainsFunc(settings, func(s string) bool { return strings.HasPrefix(s, name+"=") && known(s) }) {
+			settings = append(settings, name+"="+value)
+		}
+	}
+	return settings
+}
+
+// flagValue takes the last of a flag's values.
+func flagValue(args []string, names string) (value string) {
+	for i, arg := range args {
+		name, joined, isJoined := strings.Cut(arg, "=")
+		switch {
+		case !slices.Contains(strings.Fields(names), name):
+		case isJoined:
+			value = joined
+		case i+1 < len(args):
+			value = args[i+1]
+		}
+	}
+	return value
+}
+
+// locate works out what the command builds, and reports whether that is in Dir.
+func (c *Compile) locate(args []string) bool {
+	c.project = under(c.Dir, flagValue(args, c.compiler.projectFlags))
+	if info, err := os.Stat(c.project); err == nil && !info.IsDir() {
+		c.project = filepath.Dir(c.project)
+	}
+	c.modules = strings.FieldsFunc(flagValue(args, c.compiler.moduleFlags), func(r rune) bool { return r == ',' })
+	output := flagValue(args, c.compiler.outputFlags)
+	if output != "" {
+		c.Output = under(c.project, output)
+	}
+	for _, arg := range args {
+		if at := strings.LastIndexByte(arg, ':'); c.compiler == gradle && at > 0 && gradle.goal.MatchString(arg) {
+			c.modules = append(c.modules, arg[:at])
+		}
+	}
+	if c.compiler == golang {
+		return c.locateGo(args[len(args)-1], output)
+	}
+	return c.compiler.isProject(c.project) || slices.ContainsFunc(args, func(arg string) bool { // as in dotnet publish src/api
+		return arg != "" && arg[0] != '-' && exists(under(c.Dir, arg)) && (c.compiler.isProject(under(c.Dir, arg)) || c.compiler.isProject(filepath.Dir(under(c.Dir, arg))))
+	})
+}
+
+// locateGo takes the command's last word, which is a package, a file, or neither.
+func (c *Compile) locateGo(last, output string) bool {
+	source := c.project
+	if last != output && (strings.HasPrefix(last, ".") || strings.HasSuffix(last, ".go")) {
+		source = under(c.project, strings.TrimSuffix(last, "..."))
+	} else if last != output && strings.Contains(last, "/") { // an import path
+		c.Output = cmp.Or(c.Output, filepath.Join(c.project, path.Base(last)))
+	}
+	c.Output = cmp.Or(c.Output, filepath.Join(c.project, strings.TrimSuffix(filepath.Base(source), ".go")))
+	return exists(source)
+}
+
+// spell writes the command so that it works in any copy of the project, and reports whether it can.
+func (c *Compile) spell(root string, settings, args []string) bool {
+	var words []string
+	for _, setting := range settings {
+		name, value, _ := strings.Cut(setting, "=")
+		if quoted, err := syntax.Quote(value, syntax.LangPOSIX); err == nil && known(value) && syntax.ValidName(name) && !strings.Contains(value, root) {
+			words = append(words, name+"="+quoted)
+		}
+	}
+	if strings.Contains(args[0], "/") {
+		info, err := os.Stat(under(c.Dir, args[0]))
+		if err != nil {
+			return false
+		}
+		if info.Mode()&0o111 == 0 { // a wrapper that was committed on Windows
+			words = append(words, "sh")
+		}
+	}
+	for _, arg := range args {
+		if filepath.IsAbs(arg) && realpath.Within(root, arg) {
+			relative, _ := filepath.Rel(c.Dir, arg) // both are absolute
+			arg = strings.TrimSuffix("./"+relative, "/.")
+		}
+		quoted, ok := Quote(arg)
+		if !ok || strings.Contains(arg, root) {
+			return false
+		}
+		words = append(words, quoted)
+	}
+	c.Command = strings.Join(words, " ")
+	return true
+}
+
+var plainWord = regexp.MustCompile(`^[\w./:,@+-][\w./:,@+=-]*$`)
+
+// Quote makes one word for /bin/sh. It returns false for a text with control characters.
+func Quote(text string) (string, bool) {
+	if plainWord.MatchString(text) {
+		return text, true
+	}
+	quoted, err := syntax.Quote(text, syntax.LangPOSIX)
+	return quoted, err == nil
+}
+
+// onlyCompiles reads with a reader whose other facts are dropped.
+func (r reader) onlyCompiles(read func(reader)) {
+	inner := r
+	inner.facts = &Facts{}
+	read(inner)
+	r.facts.Compiles = append(r.facts.Compiles, inner.facts.Compiles...)
+}
