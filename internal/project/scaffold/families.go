@@ -44,7 +44,7 @@ func (p *project) families(sources []*source) (families []*family) {
 			trueFirst(a.evidence == configured, b.evidence == configured),
 			trueFirst(a.usable(), b.usable()),
 			trueFirst(a.labelled && a.kind == kustomization, b.labelled && b.kind == kustomization),
-			cmp.Compare(b.evidence, a.evidence), cmp.Compare(a.kind, b.kind), cmp.Compare(len(b.own), len(a.own)),
+			cmp.Compare(b.evidence, a.evidence), trueFirst(a.named(), b.named()), cmp.Compare(a.kind, b.kind), cmp.Compare(len(b.own), len(a.own)),
 		)
 	})
 	return families
@@ -56,6 +56,9 @@ func (f *family) usable() bool {
 		return s.runsPods() && (s.err == nil || s.kind != plainFile && overlap(lastParts(filter(s.images, validImage)), f.own))
 	})
 }
+
+// named is false if each of the project's images is a placeholder there.
+func (f *family) named() bool { return slices.ContainsFunc(f.own, validImage) }
 
 func lastParts(images []string) (parts []string) {
 	for _, name := range images {
@@ -98,6 +101,8 @@ func (p *project) chooseSources(sources []*source) []*source {
 		switch {
 		case repeats && !slices.ContainsFunc(f.sources, func(s *source) bool { return s.evidence == configured && !conflicts(chosen, s) }):
 			others = append(others, filter(f.sources, (*source).runsPods)...)
+		case len(f.own) > 0 && !f.named() && first.named() && f.kind != first.kind && f.evidence < scripted:
+			unrelated = append(unrelated, f.sources...) // with no image's name, nothing shows whether it is the same app
 		case !repeats && (len(f.own) > 0 && f.usable() || f.kind == first.kind && filepath.Base(f.root) == filepath.Base(first.root)):
 			chosen, own = append(chosen, p.withoutStrays(f)...), appendNew(own, f.own...)
 		default:

@@ -115,3 +115,13 @@ func TestKeepsTheNamespaceThatACommandDeploysTo(t *testing.T) {
 	})
 	same(t, "sources", r.sources(), map[string]string{"": "k8s setup/shop.yaml -n shop"})
 }
+
+func TestManifestsWithOnlyPlaceholdersGiveWayToOthers(t *testing.T) {
+	r := propose(t, tree{
+		"api/Dockerfile": anything, "api/a": "", "k8s/a.yaml": deployment("api", "me/api"),
+		"kustomize/kustomization.yaml": "resources: [a.yaml]\n", "kustomize/a.yaml": deployment("server", "IMAGE_GOES_HERE"),
+	})
+	same(t, "sources", r.sources(), map[string]string{"": "k8s"})
+	same(t, "warnings", r.Warnings, nil)
+	r.wantText("doubts", r.Doubts, "no part of the app: kustomize")
+}
