@@ -71,11 +71,22 @@ func (c contextFS) Walk(ctx context.Context, target string, visit fs.WalkDirFunc
 }
 
 func (c contextFS) Open(path string) (io.ReadCloser, error) {
-	if export := c.holder(relative(path)); export != nil {
-		return export.Open(path)
+	holder := c.holder(relative(path))
+	if holder == nil {
+		holder = c.FS
 	}
-	return c.FS.Open(path)
+	file, err := holder.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	return shortReads{file}, nil
 }
+
+// shortReads keeps each message of a transfer within gRPC's 32 KiB buffers. For one byte more, both
+// ends would take a buffer of 1 MiB, and clear it.
+type shortReads struct{ io.ReadCloser }
+
+func (s shortReads) Read(p []byte) (int, error) { return s.ReadCloser.Read(p[:min(len(p), 32<<10-64)]) }
 
 func relative(path string) string { return strings.Trim(filepath.Clean("/"+path), "/") }
 
