@@ -27,7 +27,8 @@ type Streamer interface {
 	Connected(ctx context.Context) error
 	// Prepare and UploadLayer only save time. What fails in them fails again in Upload, which reports it.
 	Prepare(ctx context.Context, r Request)
-	UploadLayer(ctx context.Context, r Request, layer ocispec.Descriptor)
+	// building ends with the build. An upload that has not begun by then may be left to Upload.
+	UploadLayer(ctx, building context.Context, r Request, layer ocispec.Descriptor)
 }
 
 func connected(ctx context.Context, to Destination) error {

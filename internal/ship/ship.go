@@ -206,14 +206,18 @@ func (u uploader) buildAndUpload(ctx context.Context, r Request) (Result, error)
 	if err != nil {
 		return Result{}, err
 	}
+	building, built := context.WithCancel(ctx)
 	onLayer := func(ocispec.Descriptor) {}
 	if streamer, ok := r.To.(Streamer); ok {
 		u.background.Go(func() { streamer.Prepare(ctx, r) })
-		onLayer = func(layer ocispec.Descriptor) { u.background.Go(func() { streamer.UploadLayer(ctx, r, layer) }) }
+		onLayer = func(layer ocispec.Descriptor) {
+			u.background.Go(func() { streamer.UploadLayer(ctx, building, r, layer) })
+		}
 	}
 	began := time.Now()
 	report.Image(progress.Image{Name: r.Name, Stage: progress.Building})
 	image, err := source.Build(ctx, r.Name, r.Targets.Platforms, onLayer)
+	built()
 	if err != nil {
 		return Result{}, err
 	}

@@ -36,13 +36,13 @@ func (n *Nodes) Prepare(ctx context.Context, r Request) {
 }
 
 // UploadLayer implements Streamer.
-func (n *Nodes) UploadLayer(ctx context.Context, r Request, layer ocispec.Descriptor) {
+func (n *Nodes) UploadLayer(ctx, building context.Context, r Request, layer ocispec.Descriptor) {
 	// Only the finished image says which platform a layer is for, and which nodes have most of it.
 	if n.opts.DryRun || len(r.Targets.Platforms) != 1 || n.opts.Mirror {
 		return
 	}
 	_ = n.eachNode(ctx, nodesByName(r.Targets.Nodes), func(node *fleet.Node) error {
-		sent, err := node.Preload(ctx, layer, n.withDeltas(r, node, n.opts.Store))
+		sent, err := node.Preload(ctx, building, layer, n.withDeltas(r, node, n.opts.Store))
 		n.count(r, node, sent)
 		return err
 	})

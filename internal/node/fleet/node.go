@@ -70,13 +70,14 @@ func (n *Node) Missing(ctx context.Context, image ocispec.Descriptor, from conte
 	return bytes, n.named(err)
 }
 
-// Preload sends one layer ahead of Stage.
-func (n *Node) Preload(ctx context.Context, blob ocispec.Descriptor, from content.Provider) (sent int64, err error) {
+// Preload sends one layer ahead of Stage. It has to decompress the layer first, and gives up if building
+// ends meanwhile: Stage has the result in the image's configuration.
+func (n *Node) Preload(ctx, building context.Context, blob ocispec.Descriptor, from content.Provider) (sent int64, err error) {
 	if n.access.Ctr != nil {
 		return 0, nil
 	}
 	// Worked out here, once for all nodes.
-	diffID, err := n.connector.fleet.diffID(ctx, blob, from)
+	diffID, err := n.connector.fleet.diffID(building, blob, from)
 	if err != nil {
 		return 0, err
 	}

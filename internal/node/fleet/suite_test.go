@@ -184,7 +184,7 @@ func suite(t *testing.T, tg target, connection string) {
 
 	t.Log("a layer that the node has only unpacked is not sent, or even read")
 	tg.ctr("content", "rm", base.Digest.String())
-	if sent, err := n.Preload(ctx, base.Descriptor, store); sent != 0 || err != nil {
+	if sent, err := n.Preload(ctx, ctx, base.Descriptor, store); sent != 0 || err != nil {
 		t.Fatalf("Preload = %d, %v", sent, err)
 	}
 	must(t, os.Remove(store.Path(base.Descriptor)))

@@ -49,7 +49,7 @@ func decompress(ctx context.Context, w io.Writer, from content.Provider, layer o
 		tar = decoder
 	}
 	for ctx.Err() == nil {
-		n, err := io.CopyN(w, tar, 16<<20)
+		n, err := io.CopyN(w, tar, 1<<20)
 		if size += n; errors.Is(err, io.EOF) {
 			return size, nil
 		} else if err != nil {
