@@ -84,6 +84,31 @@ func TestSoakDeltasAndOtherMachines(t *testing.T) {
 	app.Must("up", "-v").Says("node1 gets a layer of 1.05MB whole: too much of it has changed").Omits("delta of")
 }
 
+// Only node1 has the image, which it got as a delta. The machines that copy it have no cache and no builder.
+func TestSoakFillAndPromoteFromANodeThatGotADelta(t *testing.T) {
+	labtest.Soak(t)
+	app := harness.Sample(t, "api").With(alwaysDeltas)
+	app.PodSpec("api", "affinity: {nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: 100, preference: {matchFields: [{key: metadata.name, operator: In, values: [node1]}]}}]}}")
+	writeNoise(t, app, "services/api/src/noise", 1)
+	views := withEnvironments(t, app, "dev", "prod")
+	dev, prod := views[0], views[1]
+	app.Commit("Add environments")
+	app.Up("dev")
+	app.Edit("api", "two")
+	app.Commit("Say two")
+	app.Up("dev").Says("kB (delta of 1 MB), node2")
+	image := dev.Image("api")
+
+	removeNodeImage(t, "node2", image)
+	withKubeconfigOnly(t, app).Must("fill", "--app", app.Name).Omits("warning:")
+	harness.Equal(t, "node2's images after fill", app.NodeImages("node2"), app.NodeImages("node1"))
+
+	removeNodeImage(t, "node2", image)
+	withoutBuilder(app).Up("prod", "--from", "dev").Says("node2 ").Omits("building")
+	harness.Equal(t, "prod's image and page", []string{prod.Image("api"), prod.Page("api")}, []string{image, "two"})
+	harness.Equal(t, "node2's images after the promotion", app.NodeImages("node2"), app.NodeImages("node1"))
+}
+
 func TestSoakKillAndCutLinkDuringADelta(t *testing.T) {
 	labtest.Soak(t)
 	app := requestedApp(t).With(alwaysDeltas)

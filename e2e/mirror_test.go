@@ -200,6 +200,15 @@ func TestSoakSpegel(t *testing.T) {
 		}
 	})
 
+	t.Run("nodes share a layer that came as a delta", func(t *testing.T) {
+		app := everywhere(t, 1).With(alwaysDeltas)
+		writeNoise(t, app, "services/api/src/noise", 1)
+		app.Up()
+		app.Edit("api", "two")
+		app.Up().Says("delta of", "node4 pulled it").Omits("node4 could not")
+		harness.Equal(t, "page", app.Page("each"), "two")
+	})
+
 	t.Run("a lone node loses its images", func(t *testing.T) {
 		app := harness.Sample(t, "api")
 		app.PodSpec("api", "nodeName: node4")

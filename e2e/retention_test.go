@@ -54,7 +54,10 @@ func TestRetentionKeepsWhatARollbackNeedsAndNoMore(t *testing.T) {
 		places := map[string]string{"the local store": stored}
 		for _, node := range harness.Nodes {
 			harness.Equal(t, node+"'s images", app.NodeImages(node), images)
-			places[node] = harness.Ctr(t, node, "content", "list", "-q")
+			harness.Eventually(t, node+" to free the removed images", func() bool {
+				places[node] = harness.Ctr(t, node, "content", "list", "-q")
+				return len(slices.DeleteFunc(slices.Clone(manifests), func(m string) bool { return !strings.Contains(places[node], m) })) <= len(kept)
+			})
 		}
 		for place, blobs := range places {
 			for i, manifest := range manifests {

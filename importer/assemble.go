@@ -2,6 +2,7 @@ package importer
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -9,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"path"
+	"sync"
 	"syscall"
 	"time"
 
@@ -18,7 +20,6 @@ import (
 	introspectionapi "github.com/containerd/containerd/api/services/introspection/v1"
 	snapshotsapi "github.com/containerd/containerd/api/services/snapshots/v1"
 	tasksapi "github.com/containerd/containerd/api/services/tasks/v1"
-	"github.com/containerd/containerd/api/types"
 	"github.com/containerd/containerd/v2/core/content"
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
@@ -50,44 +51,103 @@ func programFor(architecture string) program {
 	return program{blob, inMemory{bytes.NewReader(layer)}}
 }
 
-// assemble has the node rebuild a blob from a base and a patch. containerd has no call for that, so
-// a container fills an unfinished write, and the write is then committed like any that was resumed.
-func (n *Node) assemble(ctx context.Context, c *client, l *lease, u upload, base, patch ocispec.Descriptor) error {
-	unlock, err := n.busy.lock(ctx, "assembler") // one at a time, for the node's memory
+// assembly rebuilds one blob from a base and a patch. containerd has no call for that, so a container
+// fills an unfinished write, and the write is then committed like any that was resumed.
+type assembly struct {
+	node  *Node
+	c     *client
+	tasks tasksapi.TasksClient
+	layer upload
+	base  ocispec.Descriptor
+	// id names the write, the snapshot and the container. It is new each time: the container of a
+	// killed run may still be writing.
+	id string
+}
+
+func (n *Node) newAssembly(c *client, layer upload, base ocispec.Descriptor) assembly {
+	return assembly{n, c, tasksapi.NewTasksClient(c.grpc), layer, base, "shipit-v1-assemble-" + rand.Text()}
+}
+
+// run calls sendPatch once the program has started.
+func (a assembly) run(ctx context.Context, pending *pendingPatch, sendPatch func() (ocispec.Descriptor, error)) (err error) {
+	freed := func() {}
+	defer func() { a.end(ctx, err, freed) }()
+	if err := a.write(ctx, &contentapi.WriteContentRequest{Action: contentapi.WriteAction_STAT}); err != nil {
+		return err
+	}
+	if err := a.create(ctx); err != nil {
+		return err
+	}
+	size, err := pending.waitForBaseSize()
 	if err != nil {
 		return err
 	}
-	defer unlock()
-	// A new name each time: the container of a killed run may still be writing.
-	id := "shipit-v1-assemble-" + rand.Text()
-	size, expected := u.blob.Size, u.blob.Digest.String()
-	err = writeOnce(ctx, c, &contentapi.WriteContentRequest{Action: contentapi.WriteAction_STAT, Ref: id, Total: size, Expected: expected})
-	if err == nil {
-		err = n.runAssembler(ctx, c, id, base, patch, u.blob)
+	claim, err := a.node.disk.AdmitScratch(ctx, a.id, size+maxPatch(a.layer.blob))
+	if err != nil {
+		return cmp.Or(context.Cause(ctx), errNoRoom)
 	}
-	if err == nil {
-		err = writeOnce(ctx, c, &contentapi.WriteContentRequest{Action: contentapi.WriteAction_COMMIT, Ref: id, Offset: size, Total: size, Expected: expected, Labels: u.labels})
-		if code := status.Code(err); code == codes.FailedPrecondition || code == codes.OutOfRange {
-			err = errors.New("the rebuilt layer has another digest")
-		}
+	freed = claim
+	if _, err := a.tasks.Start(ctx, &tasksapi.StartRequest{ContainerID: a.id}); err != nil {
+		return err
 	}
-	if err == nil {
-		return nil
+	patch, err := sendPatch()
+	if err != nil {
+		return err
 	}
-	_, _ = c.content.Abort(ctx, &contentapi.AbortRequest{Ref: id}) // else it goes with the lease
-	if status.Code(err) == codes.AlreadyExists {
-		if has, _ := hasBlob(ctx, c, u.blob.Digest); has { // from another import
-			return adopt(ctx, c, l, u)
-		}
+	if err := a.write(ctx, &contentapi.WriteContentRequest{Action: contentapi.WriteAction_WRITE, Data: []byte(patch.Digest.Encoded())}); err != nil {
+		return err
+	}
+	if err := a.wait(ctx); err != nil {
+		return err
+	}
+	err = a.write(ctx, &contentapi.WriteContentRequest{Action: contentapi.WriteAction_COMMIT, Offset: a.layer.blob.Size, Labels: a.layer.labels})
+	if code := status.Code(err); code == codes.FailedPrecondition || code == codes.OutOfRange {
+		return errors.New("the rebuilt layer has another digest")
 	}
 	return err
 }
 
-// writeOnce sends one request on a write of its own, and returns when containerd has closed that.
-func writeOnce(ctx context.Context, c *client, request *contentapi.WriteContentRequest) error {
+// end removes the container, also after Ctrl-C. What it misses, the next Retain removes.
+func (a assembly) end(ctx context.Context, failure error, freed func()) {
+	remove := func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
+		defer cancel()
+		_ = a.node.removeAssembler(ctx, a.c, a.id)
+		if failure != nil {
+			_, _ = a.c.content.Abort(ctx, &contentapi.AbortRequest{Ref: a.id}) // else it goes with the lease
+		}
+	}
+	if failure != nil {
+		remove() // the whole layer may need the room
+	} else {
+		a.node.removals.start(remove)
+	}
+	freed()
+}
+
+// removals are those of containers whose layer is complete. The import does not wait for them.
+type removals struct{ running sync.RWMutex }
+
+func (r *removals) start(remove func()) {
+	r.running.RLock()
+	go func() {
+		defer r.running.RUnlock()
+		remove()
+	}()
+}
+
+// wait may be called while others start, unlike a WaitGroup's.
+func (r *removals) wait() {
+	r.running.Lock()
+	defer r.running.Unlock()
+}
+
+// write sends one request on a stream of its own, and returns when containerd has closed the write.
+func (a assembly) write(ctx context.Context, request *contentapi.WriteContentRequest) error {
+	request.Ref, request.Total, request.Expected = a.id, a.layer.blob.Size, a.layer.blob.Digest.String()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	stream, err := c.content.Write(ctx)
+	stream, err := a.c.content.Write(ctx)
 	if err != nil {
 		return err
 	}
@@ -106,22 +166,18 @@ func closeWrite(stream contentapi.Content_WriteClient) error {
 	return err
 }
 
-func (n *Node) runAssembler(ctx context.Context, c *client, id string, base, patch, layer ocispec.Descriptor) error {
+// create makes the container and its task, which does nothing until it is started.
+func (a assembly) create(ctx context.Context) error {
+	n, c := a.node, a.c
 	store, err := contentRoot(ctx, c)
 	if err != nil {
 		return err
 	}
-	spec, err := json.Marshal(assemblerSpec(store, id, base, patch))
+	spec, err := json.Marshal(assemblerSpec(store, a.id, a.base))
 	if err != nil {
 		return err
 	}
-	defer func() {
-		// Also after Ctrl-C. What this misses, the next Retain removes.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
-		defer cancel()
-		_ = n.removeAssembler(ctx, c, id)
-	}()
-	root, err := c.snapshots.Prepare(ctx, &snapshotsapi.PrepareSnapshotRequest{Snapshotter: n.runtime.Snapshotter, Key: id})
+	root, err := c.snapshots.Prepare(ctx, &snapshotsapi.PrepareSnapshotRequest{Snapshotter: n.runtime.Snapshotter, Key: a.id})
 	if err != nil {
 		return err
 	}
@@ -129,7 +185,7 @@ func (n *Node) runAssembler(ctx context.Context, c *client, id string, base, pat
 		return err
 	}
 	_, err = containersapi.NewContainersClient(c.grpc).Create(ctx, &containersapi.CreateContainerRequest{Container: &containersapi.Container{
-		ID:      id,
+		ID:      a.id,
 		Labels:  map[string]string{labelAssembler: n.opts.Owner},
 		Runtime: &containersapi.Container_Runtime{Name: "io.containerd.runc.v2"},
 		Spec:    &anypb.Any{TypeUrl: "types.containerd.io/opencontainers/runtime-spec/1/Spec", Value: spec},
@@ -137,22 +193,17 @@ func (n *Node) runAssembler(ctx context.Context, c *client, id string, base, pat
 	if err != nil {
 		return err
 	}
-	// A node that is this much slower than expected is better served by the whole layer.
-	limit := time.Minute + 20*timeFor(base.Size+layer.Size, deltaRate)
-	ctx, cancel := context.WithTimeout(ctx, limit)
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	return runTask(ctx, c, id, root.Mounts)
+	_, err = a.tasks.Create(ctx, &tasksapi.CreateTaskRequest{ContainerID: a.id, Rootfs: root.Mounts})
+	return err
 }
 
-func runTask(ctx context.Context, c *client, id string, root []*types.Mount) error {
-	tasks := tasksapi.NewTasksClient(c.grpc)
-	if _, err := tasks.Create(ctx, &tasksapi.CreateTaskRequest{ContainerID: id, Rootfs: root}); err != nil {
-		return err
-	}
-	if _, err := tasks.Start(ctx, &tasksapi.StartRequest{ContainerID: id}); err != nil {
-		return err
-	}
-	exit, err := tasks.Wait(ctx, &tasksapi.WaitRequest{ContainerID: id})
+func (a assembly) wait(ctx context.Context) error {
+	// A node that is this much slower than expected is better served by the whole layer.
+	ctx, cancel := context.WithTimeout(ctx, time.Minute+20*timeFor(a.base.Size+a.layer.blob.Size, deltaRate))
+	defer cancel()
+	exit, err := a.tasks.Wait(ctx, &tasksapi.WaitRequest{ContainerID: a.id})
 	if err == nil && exit.ExitStatus != 0 {
 		return assembler.Failure(int(exit.ExitStatus))
 	}
@@ -173,23 +224,20 @@ func contentRoot(ctx context.Context, c *client) (string, error) {
 }
 
 // assemblerSpec describes a container with no capabilities and no network, that sees of the node only
-// its two inputs and the unfinished writes.
-func assemblerSpec(store, ref string, base, patch ocispec.Descriptor) specs.Spec {
-	blob := func(at string, blob ocispec.Descriptor) specs.Mount {
-		source := path.Join(store, "blobs", blob.Digest.Algorithm().String(), blob.Digest.Encoded())
-		return specs.Mount{Destination: at, Type: "bind", Source: source, Options: []string{"bind", "ro"}}
-	}
+// containerd's blobs, which it cannot change, and the unfinished writes.
+func assemblerSpec(store, ref string, base ocispec.Descriptor) specs.Spec {
+	basePath := path.Join("/blobs", base.Digest.Algorithm().String(), base.Digest.Encoded())
 	return specs.Spec{
 		Version: "1.0.2",
 		Root:    &specs.Root{Path: "rootfs"},
 		Process: &specs.Process{
-			Args: []string{assembler.Path, "/base", "/patch", "/ingest", ref}, Env: []string{"HOME=/", "GOMEMLIMIT=64MiB"}, Cwd: "/",
+			Args: []string{assembler.Path, basePath, "/blobs/sha256", "/ingest", ref}, Env: []string{"HOME=/", "GOMEMLIMIT=64MiB"}, Cwd: "/",
 			Capabilities: &specs.LinuxCapabilities{}, NoNewPrivileges: true,
 		},
 		Mounts: []specs.Mount{
 			{Destination: "/proc", Type: "proc", Source: "proc", Options: []string{"nosuid", "noexec", "nodev"}},
 			{Destination: "/dev", Type: "tmpfs", Source: "tmpfs", Options: []string{"nosuid", "mode=755", "size=64k"}},
-			blob("/base", base), blob("/patch", patch),
+			{Destination: "/blobs", Type: "bind", Source: path.Join(store, "blobs"), Options: []string{"bind", "ro"}},
 			{Destination: "/ingest", Type: "bind", Source: path.Join(store, "ingest"), Options: []string{"bind", "rw"}},
 		},
 		Linux: &specs.Linux{Namespaces: []specs.LinuxNamespace{

@@ -11,7 +11,10 @@ import (
 	contentapi "github.com/containerd/containerd/api/services/content/v1"
 	"github.com/containerd/containerd/v2/core/content"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
+	"github.com/shipit-k8s/shipit/importer/internal/assembler"
 	"github.com/shipit-k8s/shipit/importer/internal/differ"
 	"github.com/shipit-k8s/shipit/internal/node/nodeimage"
 )
@@ -66,54 +69,84 @@ func (n *Node) deliver(ctx context.Context, c *client, l *lease, u upload) error
 }
 
 func (n *Node) sendDelta(ctx context.Context, c *client, l *lease, u upload, source *deltaSource, link *probe) error {
-	head, err := readHead(ctx, u.from, u.blob)
+	old, err := n.usableBase(ctx, c, u, source, link)
 	if err != nil {
 		return err
-	}
-	old, err := n.findBase(ctx, c, source, u.blob, head, link)
-	if err != nil {
-		return err
-	}
-	if !source.deltas.reproducible.get(u.blob, head, differ.Reproducible) {
-		return errors.New("the node cannot compress it as its builder did")
 	}
 	if err := l.add(ctx, c, "content", old.blob.Digest); err != nil {
 		return err
 	}
+	pending := source.deltas.begin(ctx, old, u.blob, u.from)
+	defer pending.stop()
+	if err := n.sendAssembler(ctx, c, l, u.meter); err != nil {
+		return err
+	}
+	rebuild := func() error { return n.rebuild(ctx, c, l, u, old.blob, pending, link) }
+	if err := rebuild(); !errors.Is(err, assembler.ErrGaveUp) {
+		return err
+	}
+	return rebuild() // the patch took long, and is on the node now
+}
+
+// usableBase finds a base, if the node can rebuild the layer from one.
+func (n *Node) usableBase(ctx context.Context, c *client, u upload, source *deltaSource, link *probe) (base, error) {
+	head, err := readHead(ctx, u.from, u.blob)
+	if err != nil {
+		return base{}, err
+	}
+	reproducible := make(chan bool, 1)
+	go func() { reproducible <- source.deltas.reproducible.get(u.blob, head, differ.Reproducible) }()
+	old, err := n.findBase(ctx, c, source, u.blob, head, link)
+	if !<-reproducible && err == nil {
+		err = errors.New("the node cannot compress it as its builder did")
+	}
+	return old, err
+}
+
+func (n *Node) sendAssembler(ctx context.Context, c *client, l *lease, m *meter) error {
 	program := n.assembler()
 	has, err := hasBlob(ctx, c, program.blob.Digest)
 	if err != nil {
 		return err
 	}
-	p, err := source.deltas.patch(ctx, old, u.blob, u.from)
+	if !has {
+		done, err := n.disk.Admit(ctx, nil, []ocispec.Descriptor{program.blob}, nil)
+		if err != nil {
+			return cmp.Or(context.Cause(ctx), errNoRoom)
+		}
+		defer done()
+	}
+	return n.putPart(ctx, c, l, upload{blob: program.blob, from: program.from, missing: !has, meter: m})
+}
+
+// rebuild has the node make a layer from a base. The container starts, and decompresses the base,
+// while the patch is made and sent.
+func (n *Node) rebuild(ctx context.Context, c *client, l *lease, u upload, old ocispec.Descriptor, pending *pendingPatch, link *probe) error {
+	unlock, err := n.busy.lock(ctx, "assembler") // one at a time, for the node's memory
 	if err != nil {
 		return err
 	}
-	if p.blob.Size >= link.left {
-		return fmt.Errorf("an earlier run has sent all but %d bytes", link.left)
-	}
-	if !link.worthSending(p.blob.Size) {
-		return fmt.Errorf("sending and applying a patch of %d bytes would take longer", p.blob.Size)
-	}
-	done, err := n.disk.Admit(ctx, u.from, []ocispec.Descriptor{p.blob, program.blob}, nil)
-	if err != nil {
-		return cmp.Or(context.Cause(ctx), errNoRoom)
-	}
-	defer done()
-	freed, err := n.disk.AdmitScratch(ctx, old.blob.Digest.String(), p.baseSize)
-	if err != nil {
-		return cmp.Or(context.Cause(ctx), errNoRoom)
-	}
-	defer freed()
-
-	u.meter.advance(u.blob.Digest, 0, 0)
-	for _, part := range []upload{
-		{blob: program.blob, from: program.from, missing: !has, meter: u.meter},
-		{blob: p.blob, from: p, missing: true, meter: u.meter},
-	} {
-		if err := n.putPart(ctx, c, l, part); err != nil {
-			return err
+	defer unlock()
+	a := n.newAssembly(c, u, old)
+	err = a.run(ctx, pending, func() (ocispec.Descriptor, error) { return n.sendPatch(ctx, c, l, u, pending, link) })
+	if status.Code(err) == codes.AlreadyExists {
+		if has, _ := hasBlob(ctx, c, u.blob.Digest); has { // from another import
+			return adopt(ctx, c, l, u)
 		}
 	}
-	return n.assemble(ctx, c, l, u, old.blob, p.blob)
+	return err
+}
+
+func (n *Node) sendPatch(ctx context.Context, c *client, l *lease, u upload, pending *pendingPatch, link *probe) (ocispec.Descriptor, error) {
+	p, err := pending.wait()
+	switch {
+	case err != nil:
+		return p.blob, err
+	case p.blob.Size >= link.left:
+		return p.blob, fmt.Errorf("an earlier run has sent all but %d bytes", link.left)
+	case !link.worthSending(p.blob.Size):
+		return p.blob, fmt.Errorf("sending and applying a patch of %d bytes would take longer", p.blob.Size)
+	}
+	u.meter.advance(u.blob.Digest, 0, 0)
+	return p.blob, n.putPart(ctx, c, l, upload{blob: p.blob, from: p, missing: true, meter: u.meter})
 }

@@ -15,6 +15,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/containerd/containerd/v2/core/content"
 	"github.com/klauspost/compress/zstd"
@@ -22,6 +23,7 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/shipit-k8s/shipit/importer"
+	"github.com/shipit-k8s/shipit/importer/internal/differ"
 	"github.com/shipit-k8s/shipit/internal/testkit/labtest"
 	"github.com/shipit-k8s/shipit/internal/testkit/nodetest"
 )
@@ -269,9 +271,9 @@ func interruptDeltas(t *testing.T, m *nodetest.Machine, store nodetest.Store, ca
 }
 
 func TestInterruptedDeltaLeavesNothing(t *testing.T) {
-	const created, started = 4, 5
+	const created, started, patched = 4, 5, 6
 	eachVersion(t, func(t *testing.T, m *nodetest.Machine, store nodetest.Store) {
-		interruptDeltas(t, m, store, created, started)
+		interruptDeltas(t, m, store, created, started, patched)
 	})
 }
 
@@ -280,6 +282,49 @@ func TestSoakDeltaInterruptedAtEachCall(t *testing.T) {
 	eachVersion(t, func(t *testing.T, m *nodetest.Machine, store nodetest.Store) {
 		interruptDeltas(t, m, store, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9)
 	})
+}
+
+// stalled holds back the reads from which a patch is made.
+type stalled struct {
+	content.Provider
+	until func()
+}
+
+func (s stalled) ReaderAt(ctx context.Context, blob ocispec.Descriptor) (content.ReaderAt, error) {
+	r, err := s.Provider.ReaderAt(ctx, blob)
+	return stalledReader{r, s.until}, err
+}
+
+type stalledReader struct {
+	blob  content.ReaderAt
+	until func()
+}
+
+func (r stalledReader) Size() int64  { return r.blob.Size() }
+func (r stalledReader) Close() error { return r.blob.Close() }
+
+func (r stalledReader) ReadAt(p []byte, offset int64) (int, error) {
+	if len(p) > differ.HeadSize {
+		r.until()
+	}
+	return r.blob.ReadAt(p, offset)
+}
+
+func TestSoakPatchThatOutlastsTheProgram(t *testing.T) {
+	labtest.Soak(t)
+	m, store := nodetest.NewNode(t, "2.4"), nodetest.NewStore(t)
+	node, app := connect(t, m, native), newEdited(t, store, 400<<10)
+	app.deploy(node, store, store)
+	var gaveUp bool
+	app.edit().wantDelta(node, stalled{store, sync.OnceFunc(func() {
+		for start := time.Now(); !gaveUp && time.Since(start) < time.Minute; time.Sleep(time.Second) {
+			gaveUp = strings.Contains(m.Ctr("tasks", "ls"), "STOPPED")
+		}
+	})}, store)
+	if !gaveUp {
+		t.Error("the program did not end by itself")
+	}
+	wantEmpty(t, m, node)
 }
 
 func TestSoakHundredDeltasLeaveNoGrowth(t *testing.T) {

@@ -1,18 +1,12 @@
 package importer
 
 import (
-	"context"
 	"errors"
-	"io"
-	"os"
 	"sync"
 
 	"github.com/containerd/containerd/v2/core/content"
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
-
-	"github.com/shipit-k8s/shipit/importer/internal/differ"
-	"github.com/shipit-k8s/shipit/internal/node/nodeimage"
 )
 
 // DeltaOptions configure Deltas. All are optional.
@@ -34,6 +28,7 @@ type Deltas struct {
 
 	mu      sync.Mutex
 	patches map[[2]digest.Digest]madePatch
+	bases   map[digest.Digest]*baseSize
 
 	names        byLayer[map[string]bool]
 	reproducible byLayer[bool]
@@ -68,7 +63,7 @@ type Delta struct {
 
 // NewDeltas returns a Deltas, which must be closed.
 func NewDeltas(opts DeltaOptions) *Deltas {
-	return &Deltas{opts: opts, patches: map[[2]digest.Digest]madePatch{}}
+	return &Deltas{opts: opts, patches: map[[2]digest.Digest]madePatch{}, bases: map[digest.Digest]*baseSize{}}
 }
 
 // Source returns from in a form with which Preload, Stage and Tag send deltas. The bases are the
@@ -99,89 +94,4 @@ func (d *Deltas) Close() (err error) {
 	}
 	clear(d.patches)
 	return err
-}
-
-// madePatch provides a compressed patch. It has no file if the patch was too large.
-type madePatch struct {
-	blob ocispec.Descriptor
-	file *os.File
-	// baseSize is the size of the decompressed base, for which the node needs room.
-	baseSize int64
-}
-
-func (p madePatch) ReaderAt(context.Context, ocispec.Descriptor) (content.ReaderAt, error) {
-	return unclosed{io.NewSectionReader(p.file, 0, p.blob.Size)}, nil
-}
-
-type unclosed struct{ *io.SectionReader }
-
-func (unclosed) Close() error { return nil }
-
-// patch returns the patch from a base to a layer.
-func (d *Deltas) patch(ctx context.Context, old base, layer ocispec.Descriptor, from content.Provider) (madePatch, error) {
-	unlock, err := d.turn.lock(ctx, "")
-	if err != nil {
-		return madePatch{}, err
-	}
-	defer unlock()
-	key := [2]digest.Digest{old.blob.Digest, layer.Digest}
-	d.mu.Lock()
-	p, known := d.patches[key]
-	d.mu.Unlock()
-	if !known {
-		if p, err = d.compute(ctx, old, layer, from); err != nil && !errors.Is(err, differ.ErrTooLarge) {
-			return p, err
-		}
-		d.mu.Lock()
-		d.patches[key] = p
-		d.mu.Unlock()
-	}
-	if p.file == nil {
-		return p, differ.ErrTooLarge
-	}
-	return p, nil
-}
-
-func (d *Deltas) compute(ctx context.Context, old base, layer ocispec.Descriptor, from content.Provider) (madePatch, error) {
-	before, err := nodeimage.Open(ctx, old.from, old.blob)
-	if err != nil {
-		return madePatch{}, err
-	}
-	defer func() { _ = before.Close() }()
-	after, err := nodeimage.Open(ctx, from, layer)
-	if err != nil {
-		return madePatch{}, err
-	}
-	defer func() { _ = after.Close() }()
-	scratch, err := d.tempFile()
-	if err != nil {
-		return madePatch{}, err
-	}
-	defer func() { _ = scratch.Close() }()
-	file, err := d.tempFile()
-	if err != nil {
-		return madePatch{}, err
-	}
-	hash := digest.SHA256.Digester()
-	err = differ.Layers(ctx, io.MultiWriter(file, hash.Hash()), layer.Size*3/4,
-		io.NewSectionReader(before, 0, old.blob.Size), io.NewSectionReader(after, 0, layer.Size), scratch)
-	size, errSize := file.Seek(0, io.SeekCurrent)
-	baseSize, errBase := scratch.Seek(0, io.SeekCurrent)
-	if err = errors.Join(err, errSize, errBase); err != nil {
-		_ = file.Close()
-		return madePatch{}, err
-	}
-	return madePatch{ocispec.Descriptor{Digest: hash.Digest(), Size: size}, file, baseSize}, nil
-}
-
-// tempFile has no name, so that a killed process leaves nothing.
-func (d *Deltas) tempFile() (*os.File, error) {
-	file, err := os.CreateTemp(d.opts.TempDir, ".delta")
-	if err != nil {
-		return nil, err
-	}
-	if err := os.Remove(file.Name()); err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return file, nil
 }

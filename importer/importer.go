@@ -53,6 +53,9 @@ type Options struct {
 	// LeaseTime is how long an unfinished import stays on the node to be resumed, and must exceed
 	// twice the time that one image takes. The default is two hours.
 	LeaseTime time.Duration
+	// CollectLater lets a Retain that keeps some image return before containerd has freed the space
+	// of the others, which can take seconds.
+	CollectLater bool
 }
 
 // Disk describes a file system, in bytes.
@@ -81,6 +84,7 @@ type Node struct {
 	senders chan struct{} // bounds the blobs in flight
 
 	assembler func() program
+	removals  removals
 }
 
 // Connect dials containerd and asks its CRI service how images are stored. The context given to
@@ -154,6 +158,7 @@ func (n *Node) Runtime() Runtime { return n.runtime }
 // Close ends the connection. What was sent but never tagged stays until its lease expires, so that
 // the next import need not send it again.
 func (n *Node) Close() error {
+	n.removals.wait()
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
 	if c := n.link.current(); c != nil && n.hold.finished() {

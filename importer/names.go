@@ -144,6 +144,7 @@ func (n *Node) Claim(ctx context.Context, ref string) error {
 // whatever the owner staged and never tagged, so it must not run while another process imports for
 // the same owner.
 func (n *Node) Retain(ctx context.Context, keep []string) (removed []string, err error) {
+	n.removals.wait()
 	err = n.link.do(ctx, func(c *client) error {
 		if err := n.releaseOwner(ctx, c); err != nil {
 			return err
@@ -158,5 +159,5 @@ func (n *Node) Retain(ctx context.Context, keep []string) (removed []string, err
 }
 
 func (n *Node) owner(c *client) nodeimage.Owner {
-	return nodeimage.Owner{ID: n.opts.Owner, Store: records{n, c}}
+	return nodeimage.Owner{ID: n.opts.Owner, Store: records{n, c}, CollectLater: n.opts.CollectLater}
 }

@@ -15,7 +15,7 @@ const (
 
 const (
 	// The first pieces are 1/200 of the blob, within these bounds: one that is slow then takes 5 ms or more.
-	minPiece, maxPiece = 20 << 10, 128 << 10
+	minPiece, maxPiece = 20 << 10, 64 << 10
 	// agreeing pieces in a row show a slow link. Fewer may have met a busy processor.
 	agreeing = 3
 )

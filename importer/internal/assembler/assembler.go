@@ -5,6 +5,7 @@ package assembler
 
 import (
 	"embed"
+	"errors"
 	"fmt"
 
 	"github.com/shipit-k8s/shipit/importer/internal/patch"
@@ -17,6 +18,9 @@ var layers embed.FS
 
 // Path is where the program is in its layer.
 const Path = "/assemble"
+
+// ErrGaveUp means that the program has ended before its patch arrived.
+var ErrGaveUp = errors.New(Path + " did not get its patch in time")
 
 // Layer returns a zstd layer that has only the program, or nil if there is none for the processor.
 func Layer(architecture string) []byte {
@@ -31,6 +35,8 @@ func Failure(status int) error {
 		return fmt.Errorf("%s found no place for the layer in containerd's store", Path)
 	case patch.ExitBase:
 		return fmt.Errorf("%s could not decompress the earlier layer", Path)
+	case patch.ExitNoPatch:
+		return ErrGaveUp
 	case patch.ExitAssemble:
 		return fmt.Errorf("%s could not apply the patch or write the layer", Path)
 	}

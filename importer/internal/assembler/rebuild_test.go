@@ -69,13 +69,15 @@ func rebuildRandomLayers(t *testing.T, seeds int, command ...string) {
 
 		var patch bytes.Buffer
 		scratch := must(os.Create(filepath.Join(dir, "scratch")))
-		check(t, differ.Layers(t.Context(), &patch, 1<<30, bytes.NewReader(base), bytes.NewReader(target), scratch))
+		old := must(differ.Expand(t.Context(), scratch, bytes.NewReader(base)))
+		check(t, differ.Layers(t.Context(), &patch, 1<<30, old, bytes.NewReader(target)))
 		check(t, scratch.Close())
 		write("base", base)
-		write("patch", patch.Bytes())
+		name := strings.Repeat("a", 64)
+		write(name, patch.Bytes())
 		write("ingest/x/ref", []byte("k8s.io/7/layer"))
-		write("ingest/x/data", nil)
-		cmd := exec.Command(command[0], append(command[1:], "base", "patch", "ingest", "layer")...)
+		write("ingest/x/data", []byte(name))
+		cmd := exec.Command(command[0], append(command[1:], "base", ".", "ingest", "layer")...)
 		cmd.Dir = dir
 		if out, err := cmd.CombinedOutput(); err != nil {
 			t.Fatalf("seed %d: %v\n%s", seed, err, out)

@@ -78,7 +78,11 @@ func TestLayersRefuses(t *testing.T) {
 			t.Fatal(err)
 		}
 		defer func() { _ = scratch.Close() }()
-		return differ.Layers(t.Context(), io.Discard, 200<<10, bytes.NewReader(base), bytes.NewReader(target), scratch)
+		old, err := differ.Expand(t.Context(), scratch, bytes.NewReader(base))
+		if err != nil {
+			return err
+		}
+		return differ.Layers(t.Context(), io.Discard, 200<<10, old, bytes.NewReader(target))
 	}
 	if err := diff(base, other); !errors.Is(err, differ.ErrTooLarge) {
 		t.Errorf("an unrelated layer: %v", err)

@@ -17,12 +17,14 @@ import (
 // ErrTooLarge means that the patch would exceed its limit.
 var ErrTooLarge = errors.New("too much of it has changed")
 
-// Layers writes the compressed patch between two zstd layers. The base is decompressed into scratch.
-func Layers(ctx context.Context, to io.Writer, limit int64, base, target io.Reader, scratch *os.File) error {
-	size, err := patch.Expand(scratch, buffered(ctx, base))
-	if err != nil {
-		return err
-	}
+// Expand decompresses a zstd layer into scratch, to be the base of Layers.
+func Expand(ctx context.Context, scratch *os.File, layer io.Reader) (*io.SectionReader, error) {
+	size, err := patch.Expand(scratch, buffered(ctx, layer))
+	return io.NewSectionReader(scratch, 0, size), err
+}
+
+// Layers writes the compressed patch from a decompressed layer to a zstd layer.
+func Layers(ctx context.Context, to io.Writer, limit int64, base *io.SectionReader, target io.Reader) error {
 	archive, err := patch.Decompress(buffered(ctx, target))
 	if err != nil {
 		return err
@@ -33,7 +35,7 @@ func Layers(ctx context.Context, to io.Writer, limit int64, base, target io.Read
 	if err != nil {
 		return err
 	}
-	if err := Diff(ctx, compressed, io.NewSectionReader(scratch, 0, size), archive); err != nil {
+	if err := Diff(ctx, compressed, base, archive); err != nil {
 		return err
 	}
 	return compressed.Close()

@@ -6,4 +6,5 @@ const (
 	ExitIngest
 	ExitBase
 	ExitAssemble
+	ExitNoPatch
 )

@@ -169,7 +169,7 @@ func (r *connector) connect(ctx context.Context, w accessMethod) (*Node, error) 
 	} else if w.Sudo {
 		host = transport.Sudo{Host: host}
 	}
-	opts := importer.Options{Owner: r.fleet.opts.Owner, Platform: placement.Platform(r.node), Disk: r.disk}
+	opts := importer.Options{Owner: r.fleet.opts.Owner, Platform: placement.Platform(r.node), Disk: r.disk, CollectLater: true}
 	node := &Node{connector: r, access: w}
 	var err error
 	if w.Ctr != nil {

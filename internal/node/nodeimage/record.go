@@ -88,6 +88,8 @@ func Config(ctx context.Context, store Store, r Record) (digest.Digest, error) {
 type Owner struct {
 	ID    string
 	Store Store
+	// CollectLater is as in importer.Options.
+	CollectLater bool
 }
 
 var ownerPattern = regexp.MustCompile(`^[a-z0-9]{1,32}$`)

@@ -60,6 +60,7 @@ func (o Owner) Retain(ctx context.Context, keep []string) (removed []string, err
 	// An owner that keeps nothing has no later call, and the kubelet may take a minute to remove
 	// the containers of its deleted pods.
 	holds := func(id string) bool { return inUse[id] == Live || (inUse[id] == Stopped && len(keep) > 0) }
+	collect := !o.CollectLater || len(keep) == 0
 	for i, record := range orphans {
 		sameImage := func(r Record) bool { return r.Target.Digest == record.Target.Digest }
 		busy := holds(record.Labels[labelConfig]) || slices.ContainsFunc(all, func(r Record) bool { return sameImage(r) && holds(r.Name) })
@@ -72,7 +73,7 @@ func (o Owner) Retain(ctx context.Context, keep []string) (removed []string, err
 		if group := slices.DeleteFunc(slices.Clone(all), func(r Record) bool { return !sameImage(r) || r.Name == record.Name }); len(group) == 1 && group[0].Name == record.Labels[labelConfig] {
 			twin = group[0].Name
 		}
-		gone, err := o.remove(ctx, record.Name, twin, busy, i == len(orphans)-1)
+		gone, err := o.remove(ctx, record.Name, twin, busy, collect && i == len(orphans)-1)
 		if err != nil && !errdefs.IsNotFound(err) {
 			return removed, err
 		}

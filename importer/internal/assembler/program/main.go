@@ -1,9 +1,12 @@
 // This program runs on a node, in a container, and makes a layer from an earlier one and a patch.
 //
-//	assemble BASE PATCH INGESTS REF
+//	assemble BASE BLOBS INGESTS REF
 //
-// BASE and PATCH are compressed blobs. INGESTS is the folder of containerd's unfinished writes, and
-// the layer goes into the one named REF. containerd checks its digest when shipit commits it.
+// BASE is a compressed blob. INGESTS is the folder of containerd's unfinished writes, and the layer
+// goes into the one named REF. containerd checks its digest when shipit commits it.
+//
+// The program starts while the patch is still being made. Once that is in the folder BLOBS, shipit
+// writes its name into REF.
 package main
 
 import (
@@ -12,9 +15,13 @@ import (
 	"io"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/shipit-k8s/shipit/importer/internal/patch"
 )
+
+// patience is short, so that the program soon ends by itself after shipit was killed.
+const patience = 20 * time.Second
 
 func main() {
 	if len(os.Args) != 5 {
@@ -24,7 +31,9 @@ func main() {
 	check(err, patch.ExitIngest)
 	base, err := expand(os.Args[1])
 	check(err, patch.ExitBase)
-	check(assemble(layer, base, os.Args[2]), patch.ExitAssemble)
+	name, err := awaitPatch(layer)
+	check(err, patch.ExitNoPatch)
+	check(assemble(layer, base, os.Args[2]+"/"+name), patch.ExitAssemble)
 }
 
 func check(err error, status int) {
@@ -43,7 +52,7 @@ func openIngest(dir, ref string) (*os.File, error) {
 	for _, ingest := range ingests {
 		folder := dir + "/" + ingest.Name()
 		if name, err := os.ReadFile(folder + "/ref"); err == nil && strings.HasSuffix(string(name), "/"+ref) {
-			return os.OpenFile(folder+"/data", os.O_WRONLY|os.O_TRUNC, 0)
+			return os.OpenFile(folder+"/data", os.O_RDWR, 0)
 		}
 	}
 	return nil, errors.New("no unfinished write is named " + ref)
@@ -64,6 +73,17 @@ func expand(path string) (*io.SectionReader, error) {
 	}
 	size, err := patch.Expand(tar, bufio.NewReaderSize(blob, 1<<20))
 	return io.NewSectionReader(tar, 0, size), err
+}
+
+// awaitPatch takes the patch's name, a SHA-256 in hexadecimal, out of the file that the layer goes into.
+func awaitPatch(layer *os.File) (string, error) {
+	name := make([]byte, 64)
+	for start := time.Now(); time.Since(start) < patience; time.Sleep(2 * time.Millisecond) {
+		if n, _ := layer.ReadAt(name, 0); n == len(name) {
+			return string(name), layer.Truncate(0)
+		}
+	}
+	return "", errors.New("no patch has arrived")
 }
 
 func assemble(layer *os.File, base *io.SectionReader, patchPath string) error {
