@@ -64,7 +64,7 @@ var runsTests = regexp.MustCompile(`\b(verify|install|test|check)\b`)
 
 // compilesOf gives the likeliest command for a path, and those of the same file that put other programs into it.
 func (p *project) compilesOf(b *build, path string) (chosen []tooling.Compile) {
-	all := filter(p.stated.Compiles, func(c tooling.Compile) bool { return c.Makes(path) })
+	all := filter(p.stated.Compiles, func(c tooling.Compile) bool { return c.Makes(path) && p.hookCommand(c) != "" })
 	buildsToo := func(c tooling.Compile) bool {
 		return slices.ContainsFunc(p.statementsOf(b.file), func(stated tooling.Build) bool { return stated.File == c.File })
 	}
@@ -82,7 +82,8 @@ func (p *project) compilesOf(b *build, path string) (chosen []tooling.Compile) {
 		)
 	})
 	for _, c := range all {
-		if len(chosen) == 0 || c.File == chosen[0].File && c.Output != "" && c.Output != path && realpath.Within(path, c.Output) &&
+		matches, _ := filepath.Match(path, c.Output) // a bad pattern matches nothing
+		if len(chosen) == 0 || c.File == chosen[0].File && c.Output != "" && c.Output != path && (matches || realpath.Within(path, c.Output)) &&
 			!slices.ContainsFunc(chosen, func(other tooling.Compile) bool { return other.Output == c.Output }) {
 			chosen = append(chosen, c)
 		}
@@ -90,6 +91,7 @@ func (p *project) compilesOf(b *build, path string) (chosen []tooling.Compile) {
 	return chosen
 }
 
+// hookCommand returns "" for a folder whose name cannot be written for /bin/sh.
 func (p *project) hookCommand(c tooling.Compile) string {
 	if c.Dir == p.dir {
 		return c.Command
@@ -98,8 +100,11 @@ func (p *project) hookCommand(c tooling.Compile) string {
 	if dir[0] == '-' {
 		dir = "./" + dir
 	}
-	quoted, _ := tooling.Quote(dir) // the hook then fails, and is marked as doubtful in any case
-	return "cd " + cmp.Or(quoted, "?") + " && " + c.Command
+	quoted, ok := tooling.Quote(dir)
+	if !ok {
+		return ""
+	}
+	return "cd " + quoted + " && " + c.Command
 }
 
 func addHook(hooks []prepareHook, hook prepareHook) []prepareHook {

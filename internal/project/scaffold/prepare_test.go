@@ -29,9 +29,9 @@ func TestPrepareHooks(t *testing.T) {
 	}{
 		"Maven in a Makefile": {"target/*.jar", tree{
 			"api/pom.xml": "", "api/mvnw": "",
-			"Makefile":                   "run:\n\tcd api && ./mvnw spring-boot:run\nall:\n\tcd api && ./mvnw verify\njar:\n\t@cd api && ./mvnw -B package -Drevision=$(shell touch ran) -Dx=1 -Ddb.password=hunter2\n",
+			"Makefile":                   "run:\n\tcd api && ./mvnw spring-boot:run\nall:\n\tcd api && ./mvnw verify\njar:\n\t@cd api && ./mvnw -B package -Drevision=$(shell touch ran) -DskipTests\n",
 			".github/workflows/main.yml": workflow("      - {run: mvn package, working-directory: api}\n"),
-		}, "cd api && sh ./mvnw -B package -Dx=1"},
+		}, "cd api && sh ./mvnw -B package -DskipTests"},
 		"the workflow that builds the image": {"target/a.jar", tree{
 			"pom.xml": "", "api/pom.xml": "", "README.md": "Run `mvn install`.\n",
 			".github/workflows/ci.yml":    workflow("      - run: mvn package\n"),
@@ -55,7 +55,7 @@ func TestPrepareHooks(t *testing.T) {
 		}, "cd api && GOOS=linux go build -o out/a ./a\ncd api && GOOS=linux go build -o out/b ./b"},
 		"npm for two folders": {"dist/a dist/b", tree{
 			"api/package.json": "", "web/package.json": "",
-			"justfile": "all:\n  npm --prefix web run build\n  npm install build\n  MODE=$1 NPM_TOKEN=hunter2 NODE_ENV=production npm --prefix api run build\n",
+			"justfile": "all:\n  npm --prefix web run build\n  npm install build\n  NODE_ENV=production npm --prefix api run build\n",
 		}, "NODE_ENV=production npm --prefix api run build"},
 		"dotnet": {"publish", tree{
 			"api/src/Api.csproj": "", "build.sh": "dotnet build api/src\ndotnet publish api/src/Api.csproj -c Release -o api/publish\n",
@@ -81,6 +81,87 @@ func TestPrepareHooks(t *testing.T) {
 			}
 		})
 	}
+}
+
+// builder is a project that any of the tools could build, with a script.
+func builder(copies, script string) tree {
+	return copying(copies).with(tree{
+		"api/pom.xml": "", "api/build.gradle": "", "api/build.sbt": "", "api/package.json": "", "api/hugo.toml": "", "api/main.go": "",
+		"api/Cargo.toml": "", "api/a.csproj": "", "api/build.sh": script + "\n",
+	})
+}
+
+func TestOnlyAPlainBuildBecomesAHook(t *testing.T) {
+	for _, tool := range []struct {
+		copies, plain string
+		refused       []string
+	}{
+		{"target/*.jar", "mvn -B -s .mvn/s.xml -Pprod clean package -Dmaven.test.skip=true", []string{
+			"mvn package docker:push k8s:apply", "mvn clean install deploy", "mvn package -Dquarkus.kubernetes.deploy=true", "mvn -Prelease package",
+			"mvn package -Ddb.password=hunter2", "mvn package -Ddocker.skip=false", "docker compose run -e DB_PASSWORD=hunter2 m mvn package",
+			"docker compose run m ssh host mvn package", "mvn -s $SETTINGS package", "mvn -P $PROFILE clean package", "mvn -s $HOME/.m2/s.xml package",
+			"mvn $FLAGS package", "mvn '' package", "mvn 'clean package'", "mvn package builds the jar and then you deploy it", "MAVEN_ARGS=deploy mvn package",
+		}},
+		{"target/*.jar", "sbt clean assembly", []string{"sbt assembly publish", "sbt package Docker/publish", "sbt '~ package'"}},
+		{"build/libs/*.jar", "gradle --no-daemon clean build -x test", []string{
+			"gradle build publish jib flywayClean", "gradle build --continuous", "gradle -t build", "gradle build --scan", "gradle build -Ppat=hunter2", "gradle -x build",
+		}},
+		{"dist", "NODE_ENV=production npm run build:prod -- --mode production", []string{
+			"npm run build:deploy", "npm run build:watch", "npm run build -- --watch", "npm run build -- -w src", "yarn build -w src", "pnpm -w deploy build",
+			"DATABASE_URL=postgres://u:hunter2@db/x npm run build", "env GH_PAT=hunter2 npm run build", "npm run build -- --token hunter2",
+		}},
+		{"public", "hugo --gc --minify -b https://example.com/", []string{
+			"hugo --config hugo.toml deploy", "hugo -D server", "hugo -w", "hugo -b https://u:hunter2@example.com", "hugo -d ../..", "hugo -b $URL",
+		}},
+		{"server", "GOOS=linux go build -trimpath -ldflags '-s -w' -o server .", []string{
+			"KEY=hunter2; go build -ldflags \"-X main.apiKey=$KEY\" -o server .", "go build -toolexec ./upload -o server .", "go build -tags $TAGS -o server .",
+			"GOPROXY=https://u:hunter2@example.com go build -o server .", "go build -o server and run it",
+		}},
+		{"target/release/api", "cargo build --release --locked", []string{
+			"cargo build --release --config registry.token=hunter2", "cargo build --release --target aarch64-unknown-linux-musl",
+		}},
+		{"out", "dotnet publish -c Release -o out", []string{
+			"dotnet publish -o out /t:PublishContainer", "dotnet publish -o out -p:PublishProfile=azure", "dotnet publish -o out and copy it",
+		}},
+	} {
+		for _, command := range tool.refused {
+			t.Run(command, func(t *testing.T) {
+				t.Parallel()
+				r := propose(t, builder(tool.copies, command))
+				same(t, "hooks", r.prepare(""), nil)
+				same(t, "the lack is marked", strings.Contains(string(r.YAML), "CHECK: the context lacks"), true)
+				same(t, "a secret is written", strings.Contains(string(r.YAML), "hunter2"), false)
+				r = propose(t, builder(tool.copies, command+"\n"+tool.plain))
+				same(t, "hooks, with a plain build after it", r.prepare(""), []string{"cd api && " + tool.plain})
+			})
+		}
+	}
+}
+
+func TestPrepareHookDoesNotPickAnArchitecture(t *testing.T) {
+	const loop, build = "for a in arm64 amd64; do GOARCH=$a go build -o ", "cd api && GOARCH=arm64 GOOS=linux go build -o server-arm64 ."
+	for _, test := range []struct {
+		copies, script string
+		want           []string
+	}{
+		{"server", loop + "server .; done", nil},
+		{"server", "if pi; then A=arm64; else A=amd64; fi; GOARCH=$A go build -o server .", nil},
+		{"out", "for a in arm64 x64; do dotnet publish -r linux-$a -o out; done", nil},
+		{"server-arm64", loop + "server-$a .; done", []string{build}},
+		{"server-*", loop + "server-$a .; done", []string{build, strings.ReplaceAll(build, "arm64", "amd64")}},
+		{"target/x86_64-unknown-linux-musl/release/api", "for a in aarch64 x86_64; do cargo build -r --target $a-unknown-linux-musl; done",
+			[]string{"cd api && cargo build -r --target x86_64-unknown-linux-musl"}},
+	} {
+		same(t, test.script, propose(t, builder(test.copies, test.script)).prepare(""), test.want)
+	}
+}
+
+func TestNoPrepareHookInAFolderThatTheShellCannotName(t *testing.T) {
+	r := propose(t, tree{
+		"Dockerfile": "FROM alpine\nCOPY a\x01b/dist /\n", "a\x01b/package.json": "", "a\x01b/Makefile": "a:\n\tnpm run build\n", "k8s/a.yaml": deployment("api", "me/api"),
+	})
+	same(t, "hooks", r.prepare(""), nil)
+	r.wantText("file's lines", []string{string(r.YAML)}, "CHECK: the context lacks")
 }
 
 func TestPrepareHookForFilesOfAnEarlierCompile(t *testing.T) {

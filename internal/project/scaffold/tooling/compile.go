@@ -32,43 +32,48 @@ type compiler struct {
 	programs *regexp.Regexp
 	// goal matches the arguments, joined by spaces, of a command that builds.
 	goal *regexp.Regexp
+	// allowed matches the commands that do nothing else.
+	allowed *regexp.Regexp
 	// markers are patterns for the file that makes a folder a project, and folders are made beside that file.
 	markers, folders                       string
 	outputFlags, projectFlags, moduleFlags string
 }
 
+const gradleGoals = `build|assemble|jar|war|bootJar|bootWar|shadowJar|buildFatJar|installDist|distTar|quarkusBuild`
+
 var (
-	golang = &compiler{programs: regexp.MustCompile(`^go$`), goal: regexp.MustCompile(`^build( |$)`), outputFlags: "-o", projectFlags: "-C"}
+	golang = &compiler{programs: regexp.MustCompile(`^go$`), goal: regexp.MustCompile(`^build( |$)`), allowed: goAllowed, outputFlags: "-o", projectFlags: "-C"}
 	gradle = &compiler{
 		programs: regexp.MustCompile(`^gradlew?$`),
-		goal:     regexp.MustCompile(`(^|[ :])(build|assemble|jar|war|bootJar|bootWar|shadowJar|buildFatJar|installDist|distTar|quarkusBuild)( |$)`),
+		goal:     regexp.MustCompile(`(^|[ :])(` + gradleGoals + `)( |$)`),
+		allowed:  gradleAllowed,
 		markers:  "build.gradle* settings.gradle*", folders: "build", projectFlags: "-p --project-dir",
 	}
 	compilers = []*compiler{golang, gradle,
 		{
 			programs: regexp.MustCompile(`^mvnw?$`), goal: regexp.MustCompile(`(^| )(package|verify|install)( |$)`),
-			markers: "pom.xml", folders: "target", projectFlags: "-f --file", moduleFlags: "-pl --projects",
+			allowed: mavenAllowed, markers: "pom.xml", folders: "target", projectFlags: "-f --file", moduleFlags: "-pl --projects",
 		},
 		{
 			programs: regexp.MustCompile(`^sbt$`), goal: regexp.MustCompile(`(^|[ /:])(assembly|stage|package)( |$)`),
-			markers: "build.sbt", folders: "target",
+			allowed: sbtAllowed, markers: "build.sbt", folders: "target",
 		},
 		{
 			programs: regexp.MustCompile(`^(cargo|cross)$`), goal: regexp.MustCompile(`^(\+\S+ )?(zig)?build( |$)`),
-			markers: "Cargo.toml", folders: "target", outputFlags: "--target-dir", projectFlags: "--manifest-path",
+			allowed: cargoAllowed, markers: "Cargo.toml", folders: "target", outputFlags: "--target-dir", projectFlags: "--manifest-path",
 		},
 		{
 			programs: regexp.MustCompile(`^(npm|yarn|pnpm|bun)$`), goal: regexp.MustCompile(`^(-\S+ (\S+ )?)*(run )?build([:-]\S+)?( |$)`),
-			markers: "package.json", folders: "dist build out public www .next .output",
+			allowed: nodeAllowed, markers: "package.json", folders: "dist build out public www .next .output",
 			projectFlags: "--prefix --cwd --dir -C", moduleFlags: "-w --workspace --filter",
 		},
 		{
 			programs: regexp.MustCompile(`^dotnet$`), goal: regexp.MustCompile(`^publish( |$)`),
-			markers: "*.??proj *.sln *.slnx", folders: "bin", outputFlags: "-o --output",
+			allowed: dotnetAllowed, markers: "*.??proj *.sln *.slnx", folders: "bin", outputFlags: "-o --output",
 		},
 		{
 			programs: regexp.MustCompile(`^hugo$`), goal: regexp.MustCompile(`^($|-|build( |$))`),
-			markers: "hugo.* config.* config", folders: "public", outputFlags: "-d --destination", projectFlags: "-s --source",
+			allowed: hugoAllowed, markers: "hugo.* config.* config", folders: "public", outputFlags: "-d --destination", projectFlags: "-s --source",
 		},
 	}
 )
@@ -97,10 +102,15 @@ func (c Compile) builds(module string) bool {
 
 var cargoRelease = regexp.MustCompile(` (--release|-r|--profile[ =]release)( |$)`)
 
-// hasProfileOf tells Cargo's target/release from its target/debug.
+// hasProfileOf tells Cargo's target/release from its target/debug, and from those of another system.
 func (c Compile) hasProfileOf(below string) bool {
 	if !c.compiler.programs.MatchString("cargo") {
 		return true
+	}
+	// With --target, the profile's folder is in one with the target's name.
+	target := flagValue(strings.Fields(c.Command), "--target")
+	if first, _, _ := strings.Cut(strings.TrimPrefix(below, "/"), "/"); first != "" && first != target && (target != "" || strings.Contains(first, "-linux-")) {
+		return false
 	}
 	if cargoRelease.MatchString(c.Command) {
 		return !strings.Contains(below, "/debug/")
@@ -132,10 +142,7 @@ func findCompiler(args []string) (*compiler, int) {
 	return nil, 0
 }
 
-// secretSetting must not reach deploy.yaml, since git may ignore the file that it is in.
-var secretSetting = regexp.MustCompile(`(?i)^[^= ]*(passw|secret|token|key)[^= ]*=`)
-
-// compile notes a command that builds, given the NAME=value words before it.
+// compile notes a command that only builds, given the NAME=value words before it.
 func (sh *shell) compile(settings, args []string) {
 	if len(args) > 1 && (args[0] == "sh" || args[0] == "bash") {
 		args = args[1:]
@@ -144,55 +151,71 @@ func (sh *shell) compile(settings, args []string) {
 	if compiler == nil {
 		return
 	}
-	args, complete := withoutUnknown(compiler, args)
-	if !complete || len(args) <= at {
-		return
-	}
-	settings = slices.DeleteFunc(settings, secretSetting.MatchString)
-	args = slices.DeleteFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "-") && secretSetting.MatchString(arg) })
 	if compiler == golang {
-		if settings = sh.goSettings(settings); !slices.Contains(settings, "GOOS=linux") {
-			return
-		}
+		settings = sh.goSettings(settings)
 	}
 	for _, dir := range sh.dirs() {
 		c := Compile{Origin: sh.Origin, Dir: dir, compiler: compiler}
-		if realpath.Within(sh.root, dir) && c.locate(args[at+1:]) && c.spell(sh.root, settings, args) {
-			sh.facts.Compiles = append(sh.facts.Compiles, c)
-			return
+		args, ok := compiler.allow(settings, relativeTo(dir, sh.root, args), at)
+		if !ok || !c.locate(args[at+1:]) || !c.staysIn(sh.root) || !c.spell(settings, args) {
+			continue
 		}
+		if !c.picksArchitecture() {
+			sh.facts.Compiles = append(sh.facts.Compiles, c)
+		}
+		return
 	}
 }
 
-// withoutUnknown drops the options whose values only a run would give, such as a version. It reports whether the rest is a whole command.
-func withoutUnknown(c *compiler, args []string) (rest []string, complete bool) {
-	needed := strings.Fields(c.outputFlags + " " + c.projectFlags + " " + c.moduleFlags + " --target -r --runtime -c --configuration")
+// relativeTo rewrites the project's paths so that they work in any copy of it.
+func relativeTo(dir, root string, args []string) []string {
+	args = slices.Clone(args)
 	for i, arg := range args {
-		flag, _, _ := strings.Cut(arg, "=")
-		switch {
-		case known(arg):
-			rest = append(rest, arg)
-		case i == 0 || slices.Contains(needed, flag) || slices.Contains(needed, args[i-1]):
-			return nil, false
-		case slices.Contains([]string{"-ldflags", "--ldflags", "-gcflags", "-tags", "--baseURL", "-b"}, args[i-1]):
-			rest = rest[:len(rest)-1]
-		case arg != Unknown && arg[0] != '-': // a bare one is such as $FLAGS
-			return nil, false
+		if filepath.IsAbs(arg) && realpath.Within(root, arg) {
+			relative, _ := filepath.Rel(dir, arg) // both are absolute
+			args[i] = strings.TrimSuffix("./"+relative, "/.")
 		}
 	}
-	return rest, true
+	return args
+}
+
+func (c *Compile) staysIn(root string) bool {
+	return realpath.Within(root, c.Dir) && realpath.Within(root, c.project) && realpath.Within(root, cmp.Or(c.Output, root))
+}
+
+var (
+	architectureOption = regexp.MustCompile(`(?:GOARCH=| (?:-r|--runtime)[ =]linux-(?:musl-)?| (?:-a|--arch)[ =])(\w+)`)
+	architectures      = []*regexp.Regexp{
+		regexp.MustCompile(`\b(amd64|x86_64|x64)\b`), regexp.MustCompile(`\b(arm64|aarch64)\b`), regexp.MustCompile(`\b(arm|armv[67]l?|armhf)\b`),
+		regexp.MustCompile(`\bi?386\b`), regexp.MustCompile(`\briscv64\b`), regexp.MustCompile(`\bppc64le\b`), regexp.MustCompile(`\bs390x\b`),
+	}
+)
+
+// picksArchitecture reports whether the command is for one of several that its file has, as in a loop, a matrix or a branch.
+// Only the cluster says which is right, unless the output's name does.
+func (c *Compile) picksArchitecture() bool {
+	match := architectureOption.FindStringSubmatch(c.Command)
+	if match == nil || !strings.Contains(c.Command, "GOARCH=") && c.compiler == golang || strings.Contains(strings.TrimPrefix(c.Output, c.Dir), match[1]) {
+		return false
+	}
+	text := ReadText(c.File)
+	return slices.ContainsFunc(architectures, func(other *regexp.Regexp) bool { return !other.MatchString(match[1]) && other.MatchString(text) })
 }
 
 var goVariables = []string{"CGO_ENABLED", "GOOS", "GOARCH", "GOARM"}
 
 // goSettings adds the variables that were set earlier in the file. The program is to run on Linux, whatever this machine is.
 func (sh *shell) goSettings(settings []string) []string {
+	settings = slices.DeleteFunc(slices.Clone(settings), func(s string) bool {
+		name, value, _ := strings.Cut(s, "=")
+		return slices.Contains(goVariables, name) && (value == "" || !known(value))
+	})
 	for _, name := range goVariables {
 		value := sh.variables[name].Str
 		if name == "GOOS" && (value == "" || !known(value)) {
 			value = "linux"
 		}
-		if value != "" && !slices.ContainsFunc(settings, func(s string) bool { return strings.HasPrefix(s, name+"=") && known(s) }) {
+		if value != "" && known(value) && !slices.ContainsFunc(settings, func(s string) bool { return strings.HasPrefix(s, name+"=") }) {
 			settings = append(settings, name+"="+value)
 		}
 	}
@@ -250,15 +273,9 @@ func (c *Compile) locateGo(last, output string) bool {
 	return exists(source)
 }
 
-// spell writes the command so that it works in any copy of the project, and reports whether it can.
-func (c *Compile) spell(root string, settings, args []string) bool {
-	var words []string
-	for _, setting := range settings {
-		name, value, _ := strings.Cut(setting, "=")
-		if quoted, err := syntax.Quote(value, syntax.LangPOSIX); err == nil && known(value) && syntax.ValidName(name) && !strings.Contains(value, root) {
-			words = append(words, name+"="+quoted)
-		}
-	}
+// spell writes the command for /bin/sh, and reports whether it can.
+func (c *Compile) spell(settings, args []string) bool {
+	words := slices.Clone(settings) // none that is allowed needs quotes
 	if strings.Contains(args[0], "/") {
 		info, err := os.Stat(under(c.Dir, args[0]))
 		if err != nil {
@@ -269,12 +286,8 @@ func (c *Compile) spell(root string, settings, args []string) bool {
 		}
 	}
 	for _, arg := range args {
-		if filepath.IsAbs(arg) && realpath.Within(root, arg) {
-			relative, _ := filepath.Rel(c.Dir, arg) // both are absolute
-			arg = strings.TrimSuffix("./"+relative, "/.")
-		}
 		quoted, ok := Quote(arg)
-		if !ok || strings.Contains(arg, root) {
+		if !ok {
 			return false
 		}
 		words = append(words, quoted)
