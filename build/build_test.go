@@ -219,6 +219,7 @@ func TestMistakes(t *testing.T) {
 	}{
 		{dockerfile: "FROM scratch\n\nCPY a b\n", want: []string{"Dockerfile:3", "unknown instruction: CPY"}},
 		{dockerfile: "FROM scratch\nCOPY absent /\n", want: []string{"Dockerfile:2", `"/absent": not found`, ".dockerignore"}},
+		{dockerfile: "FROM workstation:1/base\n", want: []string{"Dockerfile:1", "the builder cannot reach the registry"}},
 		{dockerfile: "FROM workstation:5000/build-test/absent\n", want: []string{"Dockerfile:1", `contexts: {"workstation:5000/build-test/absent": "image:workstation:5000/build-test/absent"}`}},
 		{dockerfile: "", want: []string{"empty"}},
 		{"FROM scratch\n", func(s *Spec) { s.Target = "nowhere" }, []string{`"nowhere"`}},

@@ -79,6 +79,8 @@ func (r *run) advice(failure string) string {
 		return "for a base image from a registry without TLS, tell the builder: `http = true` in buildkitd.toml, or Docker's insecure-registries"
 	case says("pull access denied", "401 unauthorized", "no basic auth credentials"):
 		return strings.TrimSuffix("check the image's name; a private one needs `docker login`\n  "+contextsAdvice(failure), "\n  ")
+	case says("load metadata for") && says("dial tcp", "dial udp", "i/o timeout", "tls handshake timeout"):
+		return strings.TrimSuffix("the builder cannot reach the registry: check its network and DNS\n  "+contextsAdvice(failure), "\n  ")
 	case r.docker != nil && r.docker.NoBridge && says("] run "):
 		return "this Docker has no bridge network, so RUN steps are offline; if this one needs the network, choose another builder"
 	case says(`": not found`) && says("] copy ", "] add "):
