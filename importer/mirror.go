@@ -104,15 +104,11 @@ func (n *Node) storeForMirror(ctx context.Context, c *client, image ocispec.Desc
 	if err != nil {
 		return err
 	}
-	done, err := n.disk.Admit(ctx, from, absent.blobs, toUnpack.layers)
+	l, done, err := n.reserve(ctx, c, from, missingParts{blobs: absent.blobs, layers: toUnpack.layers})
 	if err != nil {
 		return err
 	}
 	defer done()
-	l, err := n.lease(ctx, c)
-	if err != nil {
-		return err
-	}
 	n.hold.track(true, img.Manifest.Digest)
 	m.expect(absent.blobs)
 	g, ctx := errgroup.WithContext(ctx)
@@ -134,43 +130,11 @@ func (n *Node) TagByDigest(ctx context.Context, ref string, target, image ocispe
 	if !images.IsIndexType(target.MediaType) {
 		return n.Tag(ctx, ref, image, from)
 	}
-	name, err := nodeimage.Name(ref)
-	if err != nil {
-		return err
-	}
-	img, err := n.resolve(ctx, image, from)
-	if err != nil {
-		return err
-	}
 	labels, err := indexLabels(ctx, ref, target, nodeimage.Either{First: from, Second: n.Content()})
 	if err != nil {
 		return err
 	}
-	n.hold.using.RLock()
-	defer n.hold.using.RUnlock()
-	err = n.link.do(ctx, func(c *client) error {
-		l, err := n.lease(ctx, c)
-		if err != nil {
-			return err
-		}
-		if _, staged := l.staged.Load(img.Manifest.Digest); !staged {
-			if err := n.stage(ctx, c, img, from, &meter{}); err != nil {
-				return err
-			}
-		}
-		if err := n.put(ctx, c, l, upload{blob: target, from: from, labels: labels, meter: &meter{}}); err != nil {
-			return err
-		}
-		if err := n.owner(c).Tag(ctx, name, target, img.Config.Digest); err != nil {
-			return err
-		}
-		return n.confirm(ctx, c, name, img.Config.Digest)
-	})
-	if err != nil {
-		return fmt.Errorf("naming %s: %w", ref, err)
-	}
-	n.hold.track(false, img.Manifest.Digest)
-	return nil
+	return n.tag(ctx, ref, image, from, &upload{blob: target, from: from, labels: labels, meter: &meter{}})
 }
 
 // indexLabels give an index's source, and tell the garbage collector what it refers to.
@@ -212,17 +176,13 @@ func (n *Node) Pull(ctx context.Context, ref string, image ocispec.Descriptor, f
 		if err != nil {
 			return err
 		}
-		done, err := n.disk.Admit(ctx, from, missing.blobs, missing.layers)
+		n.hold.using.RLock()
+		defer n.hold.using.RUnlock()
+		l, done, err := n.reserve(ctx, c, from, missing)
 		if err != nil {
 			return err
 		}
 		defer done()
-		n.hold.using.RLock()
-		defer n.hold.using.RUnlock()
-		l, err := n.lease(ctx, c)
-		if err != nil {
-			return err
-		}
 		// The lease keeps what one try has fetched for the next.
 		return pull(l.bind(ctx), c, name, patience, func() error {
 			defer l.blobs.Delete(img.Manifest.Digest) // staging has labels to add

@@ -63,6 +63,11 @@ func (n *Node) Lookup(ctx context.Context, ref string) (id digest.Digest, usable
 // and returns once CRI reports it. It stages the image first if need be. A name that exists with
 // the same configuration is shared, and one with another is never moved.
 func (n *Node) Tag(ctx context.Context, ref string, image ocispec.Descriptor, from content.Provider) error {
+	return n.tag(ctx, ref, image, from, nil)
+}
+
+// tag gives the name to the index, if there is one, and else to the image's manifest.
+func (n *Node) tag(ctx context.Context, ref string, image ocispec.Descriptor, from content.Provider, index *upload) error {
 	name, err := nodeimage.Name(ref)
 	if err != nil {
 		return err
@@ -83,7 +88,14 @@ func (n *Node) Tag(ctx context.Context, ref string, image ocispec.Descriptor, fr
 				return err
 			}
 		}
-		if err := n.owner(c).Tag(ctx, name, img.Manifest, img.Config.Digest); err != nil {
+		target := img.Manifest
+		if index != nil {
+			if err := n.put(ctx, c, l, *index); err != nil {
+				return err
+			}
+			target = index.blob
+		}
+		if err := n.owner(c).Tag(ctx, name, target, img.Config.Digest); err != nil {
 			return err
 		}
 		return n.confirm(ctx, c, name, img.Config.Digest)

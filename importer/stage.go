@@ -135,6 +135,18 @@ func (n *Node) holdSnapshot(ctx context.Context, c *client, l *lease, chainID di
 	return n.hasSnapshot(ctx, c, chainID)
 }
 
+// reserve claims room on the disk until done is called, and returns the lease to store under.
+func (n *Node) reserve(ctx context.Context, c *client, from content.Provider, missing missingParts) (l *lease, done func(), err error) {
+	if done, err = n.disk.Admit(ctx, from, missing.blobs, missing.layers); err != nil {
+		return nil, nil, err
+	}
+	if l, err = n.lease(ctx, c); err != nil {
+		done()
+		return nil, nil, err
+	}
+	return l, done, nil
+}
+
 func (n *Node) stage(ctx context.Context, c *client, img nodeimage.Image, from content.Provider, m *meter) error {
 	missing, err := n.survey(ctx, c, img)
 	if err != nil {
@@ -147,15 +159,11 @@ func (n *Node) stage(ctx context.Context, c *client, img nodeimage.Image, from c
 		}
 		_ = r.Close()
 	}
-	done, err := n.disk.Admit(ctx, from, missing.blobs, missing.layers)
+	l, done, err := n.reserve(ctx, c, from, missing)
 	if err != nil {
 		return err
 	}
 	defer done()
-	l, err := n.lease(ctx, c)
-	if err != nil {
-		return err
-	}
 	if missing.base != "" {
 		if held, err := n.holdSnapshot(ctx, c, l, missing.base); err != nil {
 			return err
