@@ -17,10 +17,12 @@ const (
 	shipit   = "shipit"
 	registry = "registry"
 	imported = "import"
+	// whole is shipit with no deltas.
+	whole    = "whole"
 	pageFile = "services/api/src/index.html"
 )
 
-var allTools = []string{shipit, registry, imported}
+var defaultTools = []string{shipit, registry, imported}
 
 // app is a default sample that one tool deploys. It shares no layer with any other.
 type app struct {
@@ -63,13 +65,18 @@ func newApp(tool string) (*app, error) {
 	return a, err
 }
 
+func (a *app) usesShipit() bool { return a.tool == shipit || a.tool == whole }
+
 func (a *app) deploy(command string) (m measurement, err error) {
 	cmd := exec.Command(script("baseline"), a.tool)
-	if a.tool == shipit {
+	if a.usesShipit() {
 		cmd = exec.Command(os.Getenv("SHIPIT_BIN"), command, "-o", "json")
 	}
 	cmd.Dir = a.dir
 	cmd.Env = append(cmd.Environ(), "XDG_CACHE_HOME="+filepath.Join(a.work, "cache"), "REGISTRY="+a.link.registry())
+	if a.tool == whole {
+		cmd.Env = append(cmd.Env, "SHIPIT_DELTAS=never")
+	}
 	if a.link == uplink && !a.deployed {
 		cmd.Env = append(cmd.Env, "FIRST_ALONE=1")
 	}

@@ -46,7 +46,7 @@ func main() {
 	flags.IntVar(&opts.repeats, "repeat", 1, "times that each change is made and measured in a run")
 	cases := flags.String("cases", "first,edit,unchanged,binary,rollback,chart", "cases to measure, of "+strings.Join(scenarioNames(), ","))
 	links := flags.String("links", "full,100mbit", "full; a rate for each node's link, as tc reads it; or uplink: "+uplinkRate+" for all nodes together")
-	tools := flags.String("tools", strings.Join(allTools, ","), "shipit, and the baselines to compare it with")
+	tools := flags.String("tools", strings.Join(defaultTools, ","), "shipit, and the baselines to compare it with; "+whole+" is shipit with no deltas")
 	flags.BoolVar(&opts.quick, "quick", false, "one run of the one-line edit, and of the real edits and mirror over the uplink, against the registry")
 	flags.IntVar(&opts.saves, "saves", 0, "time this many saves under shipit dev and Tilt, in place of the cases")
 	flags.IntVar(&opts.files, "files", 0, "with -saves: more files in the copied folder")
@@ -74,7 +74,7 @@ func (o options) check(args []string) error {
 	if o.runs < 1 || o.repeats < 1 || len(args) > 0 {
 		return errors.New("takes only flags, and at least one run")
 	}
-	return errors.Join(among("case", o.cases, scenarioNames()), among("tool", o.tools, allTools))
+	return errors.Join(among("case", o.cases, scenarioNames()), among("tool", o.tools, append(defaultTools, whole)))
 }
 
 // rounds has the steps of each new set of apps.

@@ -54,8 +54,11 @@ func (t tables) values(s scenario, tool string, of func(measurement) float64) (v
 func seconds(m measurement) float64 { return m.seconds }
 
 func label(tool string) string {
-	if tool == shipit {
+	switch tool {
+	case shipit:
 		return tool
+	case whole:
+		return "shipit with no deltas"
 	}
 	return "`baseline " + tool + "`"
 }
@@ -103,7 +106,7 @@ func (t tables) target(s scenario, baseline string) float64 {
 	switch {
 	case baseline == registry:
 		return s.targets[t.link]
-	case t.link == full && s.name == "edit":
+	case baseline == imported && t.link == full && s.name == "edit":
 		return editTargetOfImport
 	}
 	return 0

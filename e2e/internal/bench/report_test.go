@@ -6,7 +6,7 @@ import (
 )
 
 func TestReportJudgesMeansAgainstTheTargets(t *testing.T) {
-	text := report(allTools, results{
+	text := report(defaultTools, results{
 		{"full", "edit", shipit}: {
 			{seconds: 1, sent: 100_000, memory: 40e6, phases: []phase{{"build", 0.2}}},
 			{seconds: 2, sent: 200_000, memory: 60e6, phases: []phase{{"build", 0.4}}},

@@ -119,7 +119,7 @@ func changeBinary(a *app) error {
 
 // addChart deploys helm's own starter chart, with no pods, beside shipit's app. The baselines go without.
 func addChart(a *app) error {
-	if a.tool != shipit {
+	if !a.usesShipit() {
 		return nil
 	}
 	const charts = "charts: {extra: {chart: extra, set: {replicaCount: 0}}}"
