@@ -2,7 +2,6 @@ package importer
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -69,25 +68,12 @@ func (n *Node) newAssembly(c *client, layer upload, base ocispec.Descriptor) ass
 }
 
 // run calls sendPatch once the program has started.
-func (a assembly) run(ctx context.Context, pending *pendingPatch, sendPatch func() (ocispec.Descriptor, error)) (err error) {
-	freed := func() {}
-	defer func() { a.end(ctx, err, freed) }()
+func (a assembly) run(ctx context.Context, sendPatch func() (ocispec.Descriptor, error)) (err error) {
+	defer func() { a.end(ctx, err) }()
 	if err := a.write(ctx, &contentapi.WriteContentRequest{Action: contentapi.WriteAction_STAT}); err != nil {
 		return err
 	}
-	if err := a.create(ctx); err != nil {
-		return err
-	}
-	size, err := pending.waitForBaseSize()
-	if err != nil {
-		return err
-	}
-	claim, err := a.node.disk.AdmitScratch(ctx, a.id, size+maxPatch(a.layer.blob))
-	if err != nil {
-		return cmp.Or(context.Cause(ctx), errNoRoom)
-	}
-	freed = claim
-	if _, err := a.tasks.Start(ctx, &tasksapi.StartRequest{ContainerID: a.id}); err != nil {
+	if err := a.start(ctx); err != nil {
 		return err
 	}
 	patch, err := sendPatch()
@@ -108,24 +94,23 @@ func (a assembly) run(ctx context.Context, pending *pendingPatch, sendPatch func
 }
 
 // end removes the container, also after Ctrl-C. What it misses, the next Retain removes.
-func (a assembly) end(ctx context.Context, failure error, freed func()) {
+func (a assembly) end(ctx context.Context, failure error) {
 	remove := func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
 		defer cancel()
 		_ = a.node.removeAssembler(ctx, a.c, a.id)
-		if failure != nil {
-			_, _ = a.c.content.Abort(ctx, &contentapi.AbortRequest{Ref: a.id}) // else it goes with the lease
-		}
 	}
-	if failure != nil {
-		remove() // the whole layer may need the room
-	} else {
+	if failure == nil {
 		a.node.removals.start(remove)
+		return
 	}
-	freed()
+	// The whole layer may need the room. Whatever stays goes with the lease.
+	remove()
+	_, _ = a.c.content.Abort(ctx, &contentapi.AbortRequest{Ref: a.id})
+	_ = collect(ctx, a.c)
 }
 
-// removals are those of containers whose layer is complete. The import does not wait for them.
+// removals are those of containers whose layer is complete. Only Retain and Close wait for them.
 type removals struct{ running sync.RWMutex }
 
 func (r *removals) start(remove func()) {
@@ -166,8 +151,7 @@ func closeWrite(stream contentapi.Content_WriteClient) error {
 	return err
 }
 
-// create makes the container and its task, which does nothing until it is started.
-func (a assembly) create(ctx context.Context) error {
+func (a assembly) start(ctx context.Context) error {
 	n, c := a.node, a.c
 	store, err := contentRoot(ctx, c)
 	if err != nil {
@@ -195,7 +179,10 @@ func (a assembly) create(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	_, err = a.tasks.Create(ctx, &tasksapi.CreateTaskRequest{ContainerID: a.id, Rootfs: root.Mounts})
+	if _, err := a.tasks.Create(ctx, &tasksapi.CreateTaskRequest{ContainerID: a.id, Rootfs: root.Mounts}); err != nil {
+		return err
+	}
+	_, err = a.tasks.Start(ctx, &tasksapi.StartRequest{ContainerID: a.id})
 	return err
 }
 

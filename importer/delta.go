@@ -78,14 +78,14 @@ func (n *Node) sendDelta(ctx context.Context, c *client, l *lease, u upload, sou
 	}
 	pending := source.deltas.begin(ctx, old, u.blob, u.from)
 	defer pending.stop()
+	baseSize, err := pending.waitForBaseSize()
+	if err != nil {
+		return err
+	}
 	if err := n.sendAssembler(ctx, c, l, u.meter); err != nil {
 		return err
 	}
-	rebuild := func() error { return n.rebuild(ctx, c, l, u, old.blob, pending, link) }
-	if err := rebuild(); !errors.Is(err, assembler.ErrGaveUp) {
-		return err
-	}
-	return rebuild() // the patch took long, and is on the node now
+	return n.rebuild(ctx, c, l, u, old.blob, baseSize, func() (ocispec.Descriptor, error) { return n.sendPatch(ctx, c, l, u, pending, link) })
 }
 
 // usableBase finds a base, if the node can rebuild the layer from one.
@@ -121,14 +121,20 @@ func (n *Node) sendAssembler(ctx context.Context, c *client, l *lease, m *meter)
 
 // rebuild has the node make a layer from a base. The container starts, and decompresses the base,
 // while the patch is made and sent.
-func (n *Node) rebuild(ctx context.Context, c *client, l *lease, u upload, old ocispec.Descriptor, pending *pendingPatch, link *probe) error {
+func (n *Node) rebuild(ctx context.Context, c *client, l *lease, u upload, old ocispec.Descriptor, baseSize int64, sendPatch func() (ocispec.Descriptor, error)) error {
 	unlock, err := n.busy.lock(ctx, "assembler") // one at a time, for the node's memory
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	a := n.newAssembly(c, u, old)
-	err = a.run(ctx, pending, func() (ocispec.Descriptor, error) { return n.sendPatch(ctx, c, l, u, pending, link) })
+	freed, err := n.disk.AdmitScratch(ctx, u.blob.Digest.String(), baseSize+maxPatch(u.blob))
+	if err != nil {
+		return cmp.Or(context.Cause(ctx), errNoRoom)
+	}
+	defer freed()
+	if err = n.newAssembly(c, u, old).run(ctx, sendPatch); errors.Is(err, assembler.ErrGaveUp) {
+		err = n.newAssembly(c, u, old).run(ctx, sendPatch) // the patch took long, and is on the node now
+	}
 	if status.Code(err) == codes.AlreadyExists {
 		if has, _ := hasBlob(ctx, c, u.blob.Digest); has { // from another import
 			return adopt(ctx, c, l, u)

@@ -238,6 +238,9 @@ func (c cutConn) Write(b []byte) (int, error) {
 	return c.Conn.Write(b)
 }
 
+// The number of calls after which each step of rebuilding a layer is done.
+const created, started, patched, committed = 4, 5, 6, 8
+
 // interruptDeltas ends the connection for good, as when shipit is killed, after each number of the
 // calls that rebuild a layer. The next import must still be a delta, and remove what was left.
 func interruptDeltas(t *testing.T, m *nodetest.Machine, store nodetest.Store, calls ...int64) {
@@ -254,13 +257,18 @@ func interruptDeltas(t *testing.T, m *nodetest.Machine, store nodetest.Store, ca
 		}, native)
 		must(t, err)
 		source, _ := deltaSource(t, store, store)
-		if err := killed.Stage(ctx, app.edit().image.Descriptor, source, nil); !errors.Is(err, context.Canceled) {
+		err = killed.Stage(ctx, app.edit().image.Descriptor, source, nil)
+		must(t, killed.Close())
+		if (err != nil || allowed < committed) && !errors.Is(err, context.Canceled) || ctx.Err() == nil {
 			t.Fatalf("after %d calls: %v", allowed, err)
 		}
 		cancel()
-		must(t, killed.Close())
 		containers += len(strings.Fields(m.Ctr("containers", "ls", "-q")))
-		app.wantDelta(node, store, store)
+		if allowed < committed {
+			app.wantDelta(node, store, store)
+		} else if sent, got := app.deploy(node, store, store); sent > 30<<10 || len(got) > 0 {
+			t.Fatalf("the rebuilt layer was sent again, in %d bytes: %+v", sent, got)
+		}
 		_, err = node.Retain(t.Context(), []string{app.ref()})
 		must(t, err)
 	}
@@ -271,7 +279,6 @@ func interruptDeltas(t *testing.T, m *nodetest.Machine, store nodetest.Store, ca
 }
 
 func TestInterruptedDeltaLeavesNothing(t *testing.T) {
-	const created, started, patched = 4, 5, 6
 	eachVersion(t, func(t *testing.T, m *nodetest.Machine, store nodetest.Store) {
 		interruptDeltas(t, m, store, created, started, patched)
 	})
@@ -280,7 +287,7 @@ func TestInterruptedDeltaLeavesNothing(t *testing.T) {
 func TestSoakDeltaInterruptedAtEachCall(t *testing.T) {
 	labtest.Soak(t)
 	eachVersion(t, func(t *testing.T, m *nodetest.Machine, store nodetest.Store) {
-		interruptDeltas(t, m, store, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9)
+		interruptDeltas(t, m, store, 0, 1, 2, 3, 4, 5, 6, 7, committed, committed+1)
 	})
 }
 

@@ -110,6 +110,9 @@ func Connect(ctx context.Context, dial func(context.Context) (net.Conn, error), 
 			disk, err := opts.Disk(ctx, n.runtime.ImageDir)
 			return nodeimage.Space(disk), err
 		}
+		n.disk.Collect = func(ctx context.Context) error {
+			return n.link.do(ctx, func(c *client) error { return collect(ctx, c) })
+		}
 	}
 	return n, nil
 }

@@ -147,6 +147,16 @@ func deleteLease(ctx context.Context, c *client, id string) error {
 	return err
 }
 
+// collect returns when containerd has freed what nothing refers to. Only a deletion can ask for that.
+func collect(ctx context.Context, c *client) error {
+	expires := map[string]string{labelExpire: time.Now().Add(time.Minute).UTC().Format(time.RFC3339)}
+	made, err := c.leases.Create(ctx, &leasesapi.CreateRequest{ID: "shipit-v1-" + rand.Text(), Labels: expires})
+	if err == nil {
+		_, err = c.leases.Delete(ctx, &leasesapi.DeleteRequest{ID: made.Lease.ID, Sync: true})
+	}
+	return err
+}
+
 // keyedLock is a lock for each key, that can be given up waiting for.
 type keyedLock struct {
 	mu   sync.Mutex

@@ -154,7 +154,7 @@ func (n *Node) Claim(ctx context.Context, ref string) error {
 // are left with no owner and returns their names; one that a container still uses loses its pin and
 // waits for a later call, unless keep is empty and the container's pod has ended. It also drops
 // whatever the owner staged and never tagged, so it must not run while another process imports for
-// the same owner.
+// the same owner. The space is free when it returns, unless Options.CollectLater is set.
 func (n *Node) Retain(ctx context.Context, keep []string) (removed []string, err error) {
 	n.removals.wait()
 	err = n.link.do(ctx, func(c *client) error {

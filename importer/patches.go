@@ -24,6 +24,13 @@ type madePatch struct {
 	file *os.File
 }
 
+func (p madePatch) check() error {
+	if p.file == nil {
+		return differ.ErrTooLarge
+	}
+	return nil
+}
+
 func (p madePatch) ReaderAt(context.Context, ocispec.Descriptor) (content.ReaderAt, error) {
 	return unclosed{io.NewSectionReader(p.file, 0, p.blob.Size)}, nil
 }
@@ -61,6 +68,12 @@ type pendingPatch struct {
 func (d *Deltas) begin(ctx context.Context, old base, layer ocispec.Descriptor, from content.Provider) *pendingPatch {
 	ctx, cancel := context.WithCancel(ctx)
 	p := &pendingPatch{base: d.sizeOf(old), cancel: cancel, done: make(chan struct{})}
+	var made bool
+	if p.patch, made = d.made(old, layer); made { // no node should start on a patch that is known to be too large
+		p.err = p.patch.check()
+		close(p.done)
+		return p
+	}
 	go func() {
 		defer close(p.done)
 		p.patch, p.err = d.patch(ctx, old, layer, from)
@@ -82,9 +95,13 @@ func (p *pendingPatch) waitForBaseSize() (int64, error) {
 	select {
 	case <-p.base.known:
 	case <-p.done:
+	}
+	select {
+	case <-p.done:
 		if p.err != nil {
 			return 0, p.err
 		}
+	default:
 	}
 	return p.base.bytes, nil
 }
@@ -96,22 +113,23 @@ func (d *Deltas) patch(ctx context.Context, old base, layer ocispec.Descriptor, 
 		return madePatch{}, err
 	}
 	defer unlock()
-	key := [2]digest.Digest{old.blob.Digest, layer.Digest}
-	d.mu.Lock()
-	p, known := d.patches[key]
-	d.mu.Unlock()
-	if !known {
+	p, made := d.made(old, layer)
+	if !made {
 		if p, err = d.compute(ctx, old, layer, from); err != nil && !errors.Is(err, differ.ErrTooLarge) {
 			return p, err
 		}
 		d.mu.Lock()
-		d.patches[key] = p
+		d.patches[[2]digest.Digest{old.blob.Digest, layer.Digest}] = p
 		d.mu.Unlock()
 	}
-	if p.file == nil {
-		return p, differ.ErrTooLarge
-	}
-	return p, nil
+	return p, p.check()
+}
+
+func (d *Deltas) made(old base, layer ocispec.Descriptor) (p madePatch, ok bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	p, ok = d.patches[[2]digest.Digest{old.blob.Digest, layer.Digest}]
+	return p, ok
 }
 
 func (d *Deltas) compute(ctx context.Context, old base, layer ocispec.Descriptor, from content.Provider) (madePatch, error) {

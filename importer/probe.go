@@ -9,6 +9,7 @@ import (
 const (
 	deltaStart      = 150 * time.Millisecond // the container
 	deltaRoundTrips = 14
+	applyRoundTrips = 6        // of those, once the patch is made
 	deltaRate       = 8 << 20  // bytes of the blob that are compared and rebuilt in a second
 	applyRate       = 12 << 20 // and that are only rebuilt
 )
@@ -78,7 +79,7 @@ func (p *probe) saving() time.Duration {
 
 // worthSending reports whether a patch that is already made would beat the rest of the blob.
 func (p *probe) worthSending(patch int64) bool {
-	return p.always || deltaStart+deltaRoundTrips*p.roundTrip+timeFor(p.size, applyRate) < timeFor(p.left-patch, p.rate)
+	return p.always || applyRoundTrips*p.roundTrip+timeFor(p.size, applyRate) < timeFor(p.left-patch, p.rate)
 }
 
 func timeFor(bytes int64, rate float64) time.Duration {

@@ -15,9 +15,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/node/nodeimage"
 )
 
-func (n *Node) owner() nodeimage.Owner {
-	return nodeimage.Owner{ID: n.opts.Owner, Store: records{n}, CollectLater: n.opts.CollectLater}
-}
+func (n *Node) owner() nodeimage.Owner { return nodeimage.Owner{ID: n.opts.Owner, Store: records{n}} }
 
 // Lookup returns the configuration digest that a name has, or "", and whether the kubelet can start it.
 func (n *Node) Lookup(ctx context.Context, ref string) (id digest.Digest, usable bool, err error) {

@@ -35,6 +35,8 @@ type Space struct {
 type Guard struct {
 	// Measure may be nil. A disk that cannot be measured is taken to have room.
 	Measure func(context.Context) (Space, error)
+	// Collect, if set, frees what has been removed. It is called before a refusal.
+	Collect func(context.Context) error
 
 	mu       sync.Mutex
 	space    Space
@@ -96,8 +98,12 @@ type request struct {
 }
 
 func (g *Guard) admit(ctx context.Context, r request) (done func(), err error) {
-	for {
+	for collected := g.Collect == nil; ; {
 		done, freed, err := g.try(ctx, r)
+		if err != nil && !collected && g.Collect(ctx) == nil {
+			collected = true
+			continue
+		}
 		if freed == nil {
 			return done, err
 		}

@@ -64,6 +64,22 @@ func TestAdmitWaitsForScratchBeforeRefusing(t *testing.T) {
 	}
 }
 
+func TestAdmitCollectsBeforeRefusing(t *testing.T) {
+	for garbage, want := range map[int64]error{80 << 20: nil, 10 << 20: ErrDiskFull} {
+		free, collections := int64(20<<20), 0
+		g := Guard{
+			Measure: func(context.Context) (Space, error) { return Space{Free: free}, nil },
+			Collect: func(context.Context) error {
+				free, collections = free+garbage, collections+1
+				return nil
+			},
+		}
+		if _, err := g.Admit(t.Context(), nil, []ocispec.Descriptor{{Digest: "blob", Size: 60 << 20}}, nil); !errors.Is(err, want) || collections != 1 {
+			t.Errorf("with %d bytes of garbage: got %v after %d collections, want %v", garbage, err, collections, want)
+		}
+	}
+}
+
 func TestAdmitDoesNotWaitForBlobs(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := Guard{Measure: func(context.Context) (Space, error) { return Space{Free: 100 << 20}, nil }}
