@@ -49,7 +49,7 @@ func TestEditInALargeLayerTravelsAsADelta(t *testing.T) {
 	app.Up().Omits("delta of")
 
 	app.Edit("api", "two")
-	app.Up().Says("kB (delta of 1 MB), node")
+	app.Up().Says("kB (delta of 1.1 MB), node")
 	harness.Equal(t, "page", app.Page("api"), "two")
 	noAssemblers(t, app)
 	app.NoLeftovers()
@@ -79,6 +79,11 @@ func TestSoakDeltasAndOtherMachines(t *testing.T) {
 	app.Edit("api", "five")
 	app.With("SHIPIT_DELTAS=yes").Up().Says(`$SHIPIT_DELTAS is "yes" and is ignored`)
 
+	t.Log("the row counts a layer that goes whole on both sides")
+	writeNoise(t, app, "services/api/deps/new", 20)
+	app.Edit("api", "six")
+	app.Up().Says("node1 22 MB (delta of 23 MB)")
+
 	t.Log("a layer with nothing in common")
 	writeNoise(t, app, "services/api/src/noise", 1)
 	app.Must("up", "-v").Says("node1 gets a layer of 1.05MB whole: too much of it has changed").Omits("delta of")
@@ -96,7 +101,7 @@ func TestSoakFillAndPromoteFromANodeThatGotADelta(t *testing.T) {
 	app.Up("dev")
 	app.Edit("api", "two")
 	app.Commit("Say two")
-	app.Up("dev").Says("kB (delta of 1 MB), node2")
+	app.Up("dev").Says("kB (delta of 1.1 MB), node2")
 	image := dev.Image("api")
 
 	removeNodeImage(t, "node2", image)

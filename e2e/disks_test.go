@@ -87,3 +87,27 @@ func TestSoakLocalStoreFullCorruptAndDeleted(t *testing.T) {
 	convergesOn(t, app, "three")
 	app.NoLeftovers()
 }
+
+// Two nodes meet the damage at once, and only one of them can be the one to drop the blob.
+func TestSoakRollbackPassesOverADamagedLocalLayer(t *testing.T) {
+	labtest.Soak(t)
+	harness.AddNode(t, "node3", "")
+	app := harness.Sample(t, "api")
+	app.Replace("k8s/base/api.yaml", "replicas: 1", "replicas: 0")
+	writeNoise(t, app, "services/api/src/noise", 3)
+	app.Up()
+	first := app.Image("api")
+	blob := app.Exec("find", app.Cache, "-path", "*/blobs/sha256/*", "-size", "+2900k")
+	app.Remove("services/api/src/noise")
+	app.Up()
+
+	app.Exec("dd", "if=/dev/zero", "of="+blob, "bs=1k", "seek=100", "count=1", "conv=notrunc")
+	for _, node := range harness.Nodes {
+		removeNodeImage(t, node, first)
+	}
+	app.Must("rollback")
+	for _, node := range harness.Nodes {
+		harness.Equal(t, node+"'s images", app.NodeImages(node), app.NodeImages("node3"))
+	}
+	harness.Equal(t, "image", app.Image("api"), first)
+}

@@ -117,17 +117,17 @@ func TestSoakPromotionAndFillOfMirroredImages(t *testing.T) {
 	app.Up("dev")
 	withoutBuilder(app).Up("shared", "--from", "dev").Omits("building")
 	image := views[1].Image("api")
-	harness.Matches(t, "image", image, "shipit.invalid/"+app.Name+"/api:"+commit+"@sha256:.*")
+	harness.Matches(t, "image", image, "shipit.invalid/[0-9a-f]{32}/"+app.Name+"/api:"+commit)
 	app.Must("down", "dev", "--yes")
 
 	named := func() string {
-		return harness.Ctr(t, "node2", "images", "list", "-q", "name~=shipit.invalid/"+app.Name)
+		return harness.Ctr(t, "node2", "images", "list", "-q", "name~=shipit.invalid.*"+app.Name)
 	}
 	harness.Ctr(t, "node2", append([]string{"images", "remove", "--sync"}, strings.Fields(named())...)...)
 	bare := withKubeconfigOnly(t, app)
 	bare.Must("list", "--app", app.Name).Prints("1 on node2") // its containerd is too old to pull from a mirror
 	bare.Must("fill", "--app", app.Name).Prints("node2 got 1 image")
-	harness.Matches(t, "node2's image", named(), "(?s).*"+image[strings.Index(image, "@"):]+".*")
+	harness.Equal(t, "node2's image", named(), image)
 
 	withoutBuilder(app).Up("plain", "--from", "shared").Omits("building")
 	harness.Equal(t, "image", views[2].Image("api"), app.Name+"/api:"+commit)

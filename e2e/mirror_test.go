@@ -7,15 +7,18 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/opencontainers/go-digest"
+
 	"github.com/shipit-k8s/shipit/e2e/internal/harness"
+	"github.com/shipit-k8s/shipit/internal/node/mirrorname"
 	"github.com/shipit-k8s/shipit/internal/testkit/labtest"
 )
 
-// mirroredImages are the app's mirrored images on a node, sorted, each with " pinned" if it is.
+// mirroredImages are the tags of the app's mirrored images on a node, sorted, each with " pinned" if it is.
 func mirroredImages(t *testing.T, app *harness.App, node string) (images []string) {
 	t.Helper()
 	for line := range strings.Lines(harness.Ctr(t, node, "images", "list")) {
-		if name, _, _ := strings.Cut(line, " "); strings.HasPrefix(name, "shipit.invalid/"+app.Name+"/") {
+		if name, _, _ := strings.Cut(line, " "); mirrorname.Is(name) && strings.Contains(name, "/"+app.Name+"/") && !strings.Contains(name, "@") {
 			if strings.Contains(line, "io.cri-containerd.pinned=pinned") {
 				name += " pinned"
 			}
@@ -29,13 +32,14 @@ func mirroredImages(t *testing.T, app *harness.App, node string) (images []strin
 // pinned is what mirroredImages gives for a node that keeps these images of pods.
 func pinned(refs ...string) (images []string) {
 	for _, ref := range refs {
-		repository, _, _ := strings.Cut(ref, ":")
-		_, digest, _ := strings.Cut(ref, "@")
-		images = append(images, repository+"@"+digest+" pinned")
+		images = append(images, ref+" pinned")
 	}
 	slices.Sort(images)
 	return images
 }
+
+// digestIn is the start of the image's digest, which a mirrored name has.
+func digestIn(ref string) string { return strings.Split(ref, "/")[1] }
 
 func pullPolicy(app *harness.App, deployment string) string {
 	return string(app.Deployment(deployment).Spec.Template.Spec.Containers[0].ImagePullPolicy)
@@ -52,13 +56,13 @@ func TestMirrorIsTurnedOnAndOff(t *testing.T) {
 	app.Commit("Share the images")
 	app.Up().Omits("could not pull")
 	mirrored := app.Image("api")
-	harness.Matches(t, "image", mirrored, "shipit.invalid/"+plain+"@sha256:[0-9a-f]{64}")
+	harness.Matches(t, "image", mirrored, "shipit.invalid/[0-9a-f]{32}/"+plain)
 	harness.Equal(t, "pull policy", pullPolicy(app, "api"), "IfNotPresent")
 	for _, node := range harness.Nodes {
 		harness.Equal(t, "images on "+node, mirroredImages(t, app, node), pinned(mirrored))
 	}
 	// Some versions of Spegel announce only a blob that says where it is from.
-	sourced := harness.Ctr(t, "node1", "content", "list", "-q", `labels."containerd.io/distribution.source.shipit.invalid"=="`+app.Name+`/api"`)
+	sourced := harness.Ctr(t, "node1", "content", "list", "-q", `labels."containerd.io/distribution.source.shipit.invalid"=="`+digestIn(mirrored)+"/"+app.Name+`/api"`)
 	harness.Equal(t, "blobs with a source: three layers, the manifest and the configuration", len(strings.Fields(sourced)), 5)
 	state := app.State()
 	app.Elsewhere().Up()
@@ -66,9 +70,8 @@ func TestMirrorIsTurnedOnAndOff(t *testing.T) {
 	app.Run("doctor").Exits(1).Prints("no node could pull a test image", "registries.yaml")
 
 	// As if a kubelet had pulled another environment's image of the same name.
-	pause := strings.Fields(harness.Ctr(t, "node1", "images", "list", "name==lab.local/pause:1"))
-	foreign := "shipit.invalid/" + app.Name + "/api@" + pause[slices.IndexFunc(pause, func(s string) bool { return strings.HasPrefix(s, "sha256:") })]
-	harness.Ctr(t, "node1", "images", "tag", "--local", "--skip-reference-check", "lab.local/pause:1", foreign)
+	foreign := mirrorname.Repository(app.Name+"/api", digest.FromString("another")) + ":1ded273"
+	harness.Ctr(t, "node1", "images", "tag", "--local", "lab.local/pause:1", foreign)
 	removeForeign := sync.OnceFunc(func() { harness.Ctr(t, "node1", "images", "remove", foreign) })
 	t.Cleanup(removeForeign)
 
@@ -155,7 +158,7 @@ func TestSoakSpegel(t *testing.T) {
 		app := everywhere(t, 20)
 		app.Configure(`hooks: {pre: [{from: deployment/api, command: [/bin/busybox, "true"]}]}`)
 		app.Commit("Add a hook")
-		app.Up().Says("node4 pulled it", "node2 could not pull", "containerd 1.6").Omits("node4 could not")
+		app.Up().Says("node4 pulled it", "node2 is sent the images", "containerd 1.6").Omits("could not")
 		first := app.Image("api")
 		harness.Equal(t, "images on node4", mirroredImages(t, app, "node4"), pinned(first))
 
@@ -175,10 +178,13 @@ func TestSoakSpegel(t *testing.T) {
 
 		app.Write("deploy.yaml", file)
 		app.Commit("Reach node1 again")
-		unpinned := strings.TrimSuffix(pinned(refs[0])[0], " pinned") // its kubelet's to collect
+		// What node1's kubelet pulled for releases that are no longer kept is the kubelet's to collect.
+		managed := func(node string) []string {
+			return slices.DeleteFunc(mirroredImages(t, app, node), func(s string) bool { return node == "node1" && (s == refs[0] || s == refs[2]) })
+		}
 		harness.Eventually(t, "node1 to pin only the kept images", func() bool {
 			app.Quietly().Up()
-			return slices.Equal(slices.DeleteFunc(mirroredImages(t, app, "node1"), func(s string) bool { return s == unpinned }), pinned(refs[1], refs[2]))
+			return slices.Equal(managed("node1"), pinned(refs[1], app.Image("api")))
 		})
 
 		harness.AddNode(t, "node5", "")
@@ -192,21 +198,29 @@ func TestSoakSpegel(t *testing.T) {
 		}
 		app.Edit("api", "five") // a release, so that node5 is recorded
 		app.Up()
+		last := app.Image("api")
 		app.Must("down", "--yes")
 		for _, node := range []string{"node1", "node2", "node3", "node4", "node5"} {
-			harness.Equal(t, "images on "+node, strings.Replace(strings.Join(mirroredImages(t, app, node), ""), unpinned, "", 1), "")
-			_, digest, _ := strings.Cut(refs[2], "@")
-			harness.Equal(t, "the manifest is on "+node, strings.Contains(harness.Ctr(t, node, "content", "list", "-q"), digest), false)
+			harness.Equal(t, "images on "+node, strings.Join(managed(node), " "), "")
+			harness.Equal(t, "the manifest is on "+node, strings.Contains(harness.Ctr(t, node, "content", "list", "-q"), digestIn(last)), false)
 		}
 	})
 
 	t.Run("nodes share a layer that came as a delta", func(t *testing.T) {
 		app := everywhere(t, 1).With(alwaysDeltas)
 		writeNoise(t, app, "services/api/src/noise", 1)
+		app.Replace("deploy.yaml", "mirror: true", "mirror: false") // the base has a plain name
 		app.Up()
+		app.Replace("deploy.yaml", "mirror: false", "mirror: true")
 		app.Edit("api", "two")
 		app.Up().Says("delta of", "node4 pulled it").Omits("node4 could not")
 		harness.Equal(t, "page", app.Page("each"), "two")
+
+		app.Edit("api", "three")
+		app.Commit("Say three")
+		app.Up("--write").Says("delta of")
+		harness.Matches(t, "kubectl's image", app.Kubectl("kustomize", app.Path("k8s/overlays/home")), "(?s).*image: "+app.Image("api")+"\n.*")
+		app.Up().Prints("nothing changed")
 	})
 
 	t.Run("a lone node loses its images", func(t *testing.T) {
@@ -219,7 +233,7 @@ func TestSoakSpegel(t *testing.T) {
 		harness.Equal(t, "the second copy", mirroredImages(t, app, "node1"), image)
 		lose := func(nodes ...string) {
 			for _, node := range nodes {
-				names := harness.Ctr(t, node, "images", "list", "-q", "target.digest=="+strings.Fields(strings.Split(image[0], "@")[1])[0])
+				names := harness.Ctr(t, node, "images", "list", "-q", "target.digest~="+digestIn(image[0]))
 				harness.Ctr(t, node, append([]string{"images", "remove", "--sync"}, strings.Fields(names)...)...)
 			}
 		}
@@ -244,8 +258,8 @@ func TestSoakSpegel(t *testing.T) {
 		app.Configure("mirror: true")
 		app.Commit("Share the images")
 		app.Up().Says("node4 pulled it", "arm is NotReady, so it is skipped")
-		_, digest, _ := strings.Cut(app.Image("api"), "@")
-		harness.Matches(t, "the index on node4", harness.Ctr(t, "node4", "content", "get", digest), `(?s).*"arm64".*`)
+		index := harness.Ctr(t, "node4", "content", "list", "-q", "digest~="+digestIn(app.Image("api")))
+		harness.Matches(t, "the index on node4", harness.Ctr(t, "node4", "content", "get", index), `(?s).*"arm64".*`)
 		harness.Equal(t, "page", app.Page("api"), "api v1")
 		app.Elsewhere().Up().Says("unchanged").Omits("pulled it")
 	})

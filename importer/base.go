@@ -1,6 +1,7 @@
 package importer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/shipit-k8s/shipit/importer/internal/differ"
+	"github.com/shipit-k8s/shipit/internal/node/mirrorname"
 	"github.com/shipit-k8s/shipit/internal/node/nodeimage"
 )
 
@@ -30,6 +32,8 @@ type base struct {
 	blob  ocispec.Descriptor
 	from  content.Provider
 	score float64
+	// related is false if only its size speaks for it.
+	related bool
 }
 
 // findBase picks the node's layer that is most like a new one, by its first paths and its size. A
@@ -49,11 +53,21 @@ func (n *Node) findBase(ctx context.Context, c *client, source *deltaSource, lay
 	}
 	names := source.deltas.names.get(layer, head, differ.Names)
 	scored := func(b base, from content.Provider, head []byte) base {
-		return base{b.blob, from, b.score * sizeRatio(b.blob, layer) * overlap(source.deltas.names.get(b.blob, head, differ.Names), names)}
+		shared := overlap(source.deltas.names.get(b.blob, head, differ.Names), names)
+		// A layer's head may hold nothing but what was added or renamed, so size alone counts a little.
+		const bySize = 0.01
+		return base{b.blob, from, b.score * max(shared, bySize), shared > 0}
 	}
+	for i, b := range candidates {
+		candidates[i].score *= sizeRatio(b.blob, layer)
+	}
+	slices.SortStableFunc(candidates, func(a, b base) int { return cmp.Compare(b.score, a.score) })
 	var best base
 	var remote []base
 	for _, b := range candidates {
+		if best.score >= b.score {
+			break
+		}
 		if head, err := readHead(ctx, cache, b.blob); err != nil {
 			remote = append(remote, b)
 		} else if b = scored(b, cache, head); b.score > best.score {
@@ -66,10 +80,9 @@ func (n *Node) findBase(ctx context.Context, c *client, source *deltaSource, lay
 	}
 	// A layer in the cache that is a good match saves looking at the node's.
 	const good = 0.5
-	tooSlow := false
 	for _, b := range remote {
-		if best.score >= good || b.score*sizeRatio(b.blob, layer) <= best.score {
-			continue
+		if best.score >= min(good, b.score) {
+			break
 		}
 		began := time.Now()
 		head, err := readHead(ctx, n.Content(), b.blob)
@@ -77,20 +90,19 @@ func (n *Node) findBase(ctx context.Context, c *client, source *deltaSource, lay
 			continue
 		}
 		rate := float64(len(head)) / max(time.Since(began)-2*link.roundTrip, time.Microsecond).Seconds()
-		if tooSlow = !link.always && timeFor(b.blob.Size, rate) > link.saving()/2; tooSlow {
-			break
+		if b = scored(b, n.Content(), head); !b.related || b.score <= best.score {
+			continue // its size alone is not worth fetching it
 		}
-		if b = scored(b, n.Content(), head); b.score > best.score {
+		if link.always || timeFor(b.blob.Size, rate) <= link.saving()/2 {
 			best = b
+		} else if !best.related {
+			return base{}, errors.New("the earlier layer is not on this machine, and fetching it would take too long")
 		}
 	}
-	switch {
-	case best.score > 0:
-		return best, nil
-	case tooSlow:
-		return base{}, errors.New("the earlier layer is not on this machine, and fetching it would take too long")
+	if best.score == 0 {
+		return base{}, errNoBase
 	}
-	return base{}, errNoBase
+	return best, nil
 }
 
 // earlierLayers lists the zstd layers of the repository's latest images. The newer have the higher score.
@@ -99,7 +111,7 @@ func (n *Node) earlierLayers(ctx context.Context, c *client, ref string, cache c
 	if err != nil {
 		return nil, err
 	}
-	filter := fmt.Sprintf("name~=%q", "^"+regexp.QuoteMeta(named.Name())+"[:@]")
+	filter := fmt.Sprintf("name~=%q", "^("+regexp.QuoteMeta(named.Name())+"|"+mirrorname.Pattern(named.Name())+")[:@]")
 	list, err := c.images.List(ctx, &imagesapi.ListImagesRequest{Filters: []string{filter}})
 	if err != nil {
 		return nil, err
@@ -130,9 +142,7 @@ func overlap(inA, inB map[string]bool) float64 {
 			shared++
 		}
 	}
-	// A layer's head may hold nothing but what was added or renamed, so size alone counts a little.
-	const bySize = 0.01
-	return max(bySize, float64(shared)/float64(max(len(inA), len(inB), 1)))
+	return float64(shared) / float64(max(len(inA), len(inB), 1))
 }
 
 func sizeRatio(a, b ocispec.Descriptor) float64 {

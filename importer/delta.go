@@ -49,6 +49,7 @@ func (n *Node) deliver(ctx context.Context, c *client, l *lease, u upload) error
 		return n.write(ctx, c, l, u)
 	}
 	// The whole layer sets out first. If the link turns out slow, it stops, and can resume.
+	u.sent = new(int64)
 	timed := u
 	timed.probe = &probe{always: source.deltas.opts.Always, size: u.blob.Size, roundTrip: time.Duration(c.quickest.Load())}
 	if err := n.write(ctx, c, l, timed); !errors.Is(err, errSlowLink) {
@@ -58,7 +59,7 @@ func (n *Node) deliver(ctx context.Context, c *client, l *lease, u upload) error
 	switch {
 	case err == nil:
 		_, _ = c.content.Abort(ctx, &contentapi.AbortRequest{Ref: n.ingestRef(u.blob)}) // else it goes with the lease
-		source.report(Delta{Layer: u.blob})
+		source.report(Delta{Layer: u.blob, Sent: *u.sent})
 		return nil
 	case ctx.Err() != nil || c.broken() != nil:
 		return err
@@ -73,6 +74,14 @@ func (n *Node) sendDelta(ctx context.Context, c *client, l *lease, u upload, sou
 	if err != nil {
 		return err
 	}
+	err = n.sendDeltaFrom(ctx, c, l, u, source, link, old)
+	if errors.Is(err, differ.ErrTooLarge) && !old.related {
+		return errNoBase
+	}
+	return err
+}
+
+func (n *Node) sendDeltaFrom(ctx context.Context, c *client, l *lease, u upload, source *deltaSource, link *probe, old base) error {
 	if err := l.add(ctx, c, "content", old.blob.Digest); err != nil {
 		return err
 	}
@@ -82,7 +91,7 @@ func (n *Node) sendDelta(ctx context.Context, c *client, l *lease, u upload, sou
 	if err != nil {
 		return err
 	}
-	if err := n.sendAssembler(ctx, c, l, u.meter); err != nil {
+	if err := n.sendAssembler(ctx, c, l, u); err != nil {
 		return err
 	}
 	return n.rebuild(ctx, c, l, u, old.blob, baseSize, func() (ocispec.Descriptor, error) { return n.sendPatch(ctx, c, l, u, pending, link) })
@@ -103,7 +112,7 @@ func (n *Node) usableBase(ctx context.Context, c *client, u upload, source *delt
 	return old, err
 }
 
-func (n *Node) sendAssembler(ctx context.Context, c *client, l *lease, m *meter) error {
+func (n *Node) sendAssembler(ctx context.Context, c *client, l *lease, layer upload) error {
 	program := n.assembler()
 	has, err := hasBlob(ctx, c, program.blob.Digest)
 	if err != nil {
@@ -116,7 +125,7 @@ func (n *Node) sendAssembler(ctx context.Context, c *client, l *lease, m *meter)
 		}
 		defer done()
 	}
-	return n.putPart(ctx, c, l, upload{blob: program.blob, from: program.from, missing: !has, meter: m})
+	return n.putPart(ctx, c, l, upload{blob: program.blob, from: program.from, missing: !has, meter: layer.meter, sent: layer.sent})
 }
 
 // rebuild has the node make a layer from a base. The container starts, and decompresses the base,
@@ -154,5 +163,5 @@ func (n *Node) sendPatch(ctx context.Context, c *client, l *lease, u upload, pen
 		return p.blob, fmt.Errorf("sending and applying a patch of %d bytes would take longer", p.blob.Size)
 	}
 	u.meter.advance(u.blob.Digest, 0, 0)
-	return p.blob, n.putPart(ctx, c, l, upload{blob: p.blob, from: p, missing: true, meter: u.meter})
+	return p.blob, n.putPart(ctx, c, l, upload{blob: p.blob, from: p, missing: true, meter: u.meter, sent: u.sent})
 }

@@ -95,7 +95,7 @@ func (e *edited) deploy(node counted, from, cache content.Provider) (int64, []im
 
 func (e *edited) wantDelta(node counted, from, cache content.Provider) {
 	e.t.Helper()
-	if sent, got := e.deploy(node, from, cache); sent > 30<<10 || len(got) != 1 || got[0].Err != nil {
+	if sent, got := e.deploy(node, from, cache); sent > 30<<10 || len(got) != 1 || got[0].Err != nil || got[0].Sent == 0 || got[0].Sent > sent {
 		e.t.Fatalf("version %d took %d bytes: %+v", e.version, sent, got)
 	}
 }
@@ -209,6 +209,22 @@ func TestNodeThatGotADeltaIsASource(t *testing.T) {
 	m.Sh(`mount -t tmpfs -o ro none /run/main-state/io.containerd.runtime.v2.task`)
 	app.edit().wantWhole(second, "read-only file system")
 	wantEmpty(t, m, second)
+}
+
+func TestSoakUnrelatedLayerIsNoBase(t *testing.T) {
+	labtest.Soak(t)
+	store := nodetest.NewStore(t)
+	node, app := connect(t, nodetest.NewNode(t, "2.4"), native), newEdited(t, store, 400<<10)
+	app.deploy(node, store, store)
+	for name, cache := range map[string]content.Provider{"cached": store, "uncached": nil} {
+		app.edit()
+		_, _ = rand.Read(app.data)
+		app.layer = store.Files(t, map[string][]byte{name: app.data}, nil)
+		app.image = store.Image(t, app.layer, app.other)
+		if sent, got := app.deploy(node, store, cache); sent < app.layer.Size || len(got) > 0 {
+			t.Errorf("%s: a new layer took %d bytes, and is reported as %+v", name, sent, got)
+		}
+	}
 }
 
 func TestSoakDiskFillsUpDuringADelta(t *testing.T) {

@@ -57,6 +57,8 @@ func (b *byLayer[T]) get(layer ocispec.Descriptor, head []byte, examine func([]b
 // Delta is the outcome of trying to send a layer as a delta.
 type Delta struct {
 	Layer ocispec.Descriptor
+	// Sent is the bytes that stood for it.
+	Sent int64
 	// Err says why the whole layer was sent instead.
 	Err error
 }
@@ -67,7 +69,7 @@ func NewDeltas(opts DeltaOptions) *Deltas {
 }
 
 // Source returns from in a form with which Preload, Stage and Tag send deltas. The bases are the
-// layers of the node's latest images that have ref's repository. Report may be nil, and is not called
+// layers of the node's latest images that have ref's repository, with or without a mirror. Report may be nil, and is not called
 // for a layer that is small, has no base, or crosses a fast link.
 func (d *Deltas) Source(from content.Provider, ref string, report func(Delta)) content.Provider {
 	if report == nil {

@@ -124,9 +124,9 @@ func (n *Node) storeForMirror(ctx context.Context, c *client, image ocispec.Desc
 	return err
 }
 
-// TagByDigest is Tag for a ref that ends in the digest of target, as if the node had pulled it. The
-// target is the image itself, or an index that lists it.
-func (n *Node) TagByDigest(ctx context.Context, ref string, target, image ocispec.Descriptor, from content.Provider) error {
+// TagForMirror is Tag for a name that nodes of every platform resolve, as if this one had pulled it.
+// The name's target is the image itself, or an index that lists it.
+func (n *Node) TagForMirror(ctx context.Context, ref string, target, image ocispec.Descriptor, from content.Provider) error {
 	if !images.IsIndexType(target.MediaType) {
 		return n.Tag(ctx, ref, image, from)
 	}
@@ -159,8 +159,8 @@ func indexLabels(ctx context.Context, ref string, target ocispec.Descriptor, fro
 	return labels, nil
 }
 
-// Pull has the node pull ref as the kubelet would, and then adopts it. The image is what ref names
-// for this node, and is read only to check that the disk has room. A mirror takes a moment to
+// Pull has the node pull ref as the kubelet would, and then adopts it. The image is what ref must
+// name for this node; its layers are not read unless the disk is nearly full. A mirror takes a moment to
 // learn of a new image, so Pull tries again for as long as patience, or longer if a mirror has answered.
 func (n *Node) Pull(ctx context.Context, ref string, image ocispec.Descriptor, from content.Provider, patience time.Duration) error {
 	name, err := nodeimage.Name(ref)
@@ -184,20 +184,20 @@ func (n *Node) Pull(ctx context.Context, ref string, image ocispec.Descriptor, f
 		}
 		defer done()
 		// The lease keeps what one try has fetched for the next.
-		return pull(l.bind(ctx), c, name, patience, func() error {
-			defer l.blobs.Delete(img.Manifest.Digest) // staging has labels to add
-			return n.put(ctx, c, l, upload{blob: img.Manifest, from: from, meter: &meter{}})
-		})
+		return pull(l.bind(ctx), c, name, patience)
 	})
 	if err != nil {
 		return err
 	}
+	if id, _, err := n.Lookup(ctx, ref); err != nil {
+		return err
+	} else if id != img.Config.Digest {
+		return fmt.Errorf("pulling %s: %w (%s)", ref, ErrTagTaken, id)
+	}
 	return n.Adopt(ctx, ref)
 }
 
-// pull calls sendManifest once a peer is known to have the image: with two such peers, Spegel 0.8.1 can
-// fail every time to serve a manifest that it has just resolved.
-func pull(ctx context.Context, c *client, name string, patience time.Duration, sendManifest func() error) error {
+func pull(ctx context.Context, c *client, name string, patience time.Duration) error {
 	var firstFailure time.Time
 	limit := patience
 	for pause := 100 * time.Millisecond; ; pause = min(2*pause, time.Second) {
@@ -209,9 +209,6 @@ func pull(ctx context.Context, c *client, name string, patience time.Duration, s
 		switch {
 		case strings.Contains(err.Error(), "failed to copy"): // a peer has the image
 			limit = 20 * patience
-			if err := sendManifest(); err != nil {
-				return err
-			}
 		case status.Code(err) == codes.NotFound: // Spegel remembers a miss for some seconds
 			limit = max(limit, 5*patience)
 		}

@@ -3,6 +3,7 @@ package importer
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"sync"
@@ -169,7 +170,7 @@ func (d *Deltas) expand(ctx context.Context, scratch *os.File, old base) (*io.Se
 	defer func() { _ = blob.Close() }()
 	archive, err := differ.Expand(ctx, scratch, io.NewSectionReader(blob, 0, old.blob.Size))
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("decompressing the earlier layer on this machine: %w", err)
 	}
 	size := d.sizeOf(old)
 	size.once.Do(func() {

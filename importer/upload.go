@@ -38,6 +38,14 @@ type upload struct {
 	missing bool // as far as is known
 	meter   *meter
 	probe   *probe // if set, the upload ends with errSlowLink once a delta would be quicker
+	sent    *int64 // if set, adds up the bytes of all that is sent for one layer
+}
+
+func (u upload) advance(sent int, left int64) {
+	if u.sent != nil {
+		*u.sent += int64(sent)
+	}
+	u.meter.advance(u.blob.Digest, int64(sent), left)
 }
 
 // put makes sure that the node has a blob, with its labels and under the lease.
@@ -176,7 +184,7 @@ func (u upload) send(ctx context.Context, c *client, ref string) (resumed bool, 
 		if stream.Send(request) != nil {
 			break
 		}
-		u.meter.advance(u.blob.Digest, int64(len(data)), u.blob.Size-offset)
+		u.advance(len(data), u.blob.Size-offset)
 	}
 	if err = <-outcome; errors.Is(err, io.EOF) {
 		return resumed, nil
@@ -215,7 +223,7 @@ func (u upload) sendTimed(c *client, stream contentapi.Content_WriteClient, sour
 		}
 		slow = p.record(int64(len(data)), c.written.Load()-before, time.Since(began))
 		offset += int64(len(data))
-		u.meter.advance(u.blob.Digest, int64(len(data)), p.left)
+		u.advance(len(data), p.left)
 	}
 	// The write must be closed before it can be resumed or dropped.
 	return offset, cmp.Or(closeWrite(stream), errSlowLink)

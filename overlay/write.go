@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/kustomize/api/types"
 
 	"github.com/shipit-k8s/shipit/internal/files/replace"
+	"github.com/shipit-k8s/shipit/internal/node/mirrorname"
 )
 
 // Write sets refs under images: in the kustomization, so that `kubectl kustomize` names the same
@@ -71,7 +72,7 @@ func (o *Overlay) write(refs map[string]string) error {
 // pushedByWrite reports whether an entry is how Write records a built image in a registry.
 func (s nameSet) pushedByWrite(e types.Image) bool {
 	return s.has(e.Name) && e.NewName != "" && !s.has(e.NewName) &&
-		e.NewTag != "" && e.Digest != "" && strings.HasSuffix(e.NewName, path.Base(e.Name))
+		e.NewTag != "" && (e.Digest != "" || mirrorname.Is(e.NewName)) && strings.HasSuffix(e.NewName, path.Base(e.Name))
 }
 
 // subject returns the normalised name of the image that an entry gives a tag to, and whether the

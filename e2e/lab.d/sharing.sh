@@ -18,13 +18,11 @@ cmd__spegel_on() {
   cmd__spegel_off
   for n in 1 3; do echo "$NET.1$n spegel-peers"; done >>/etc/hosts
   mkdir -p "$dir"
-  # It may not resolve tags, as some clusters have it: shipit pulls by digest.
-  printf 'server = "https://shipit.invalid"\n[host."http://%s:%s"]\ncapabilities = ["pull"]\n' "$HOST" $SPEGEL_PORT >"$dir/hosts.toml"
-  # The default of 20 ms for finding a peer is too short when all nodes share a few cores. With more than
-  # one peer looked for, this version can stall on a manifest: see docs/mirror.md.
+  printf 'server = "https://shipit.invalid"\n[host."http://%s:%s"]\ncapabilities = ["pull", "resolve"]\n' "$HOST" $SPEGEL_PORT >"$dir/hosts.toml"
+  # The default of 20 ms for finding a peer is too short when all nodes share a few cores.
   daemon spegel "$LAB_TOOLS/spegel/bin/spegel" --log-level DEBUG registry --registry-addr ":$SPEGEL_PORT" --mirrored-registries https://shipit.invalid \
     --bootstrap-kind dns --dns-bootstrap-domain spegel-peers --debug-web-enabled=false \
-    --mirror-resolve-timeout 5s --mirror-resolve-retries 1 --data-dir /var/lib/spegel
+    --mirror-resolve-timeout 5s --data-dir /var/lib/spegel
 }
 
 cmd__spegel_off() {

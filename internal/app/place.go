@@ -11,6 +11,7 @@ import (
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/node/fleet"
+	"github.com/shipit-k8s/shipit/internal/node/mirrorname"
 	"github.com/shipit-k8s/shipit/internal/node/placement"
 	"github.com/shipit-k8s/shipit/internal/project"
 	"github.com/shipit-k8s/shipit/internal/ship"
@@ -64,7 +65,7 @@ func (s *Session) PlaceImports(ctx context.Context, nodes ship.NodeList, objects
 // pullsLater reports whether a node that is left out now can get the images in refs from another.
 func (s *Session) pullsLater(nodes ship.NodeList, node *corev1.Node, refs map[string]string) bool {
 	for name, ref := range refs {
-		if toBuild := ref == project.DraftRef(name); !manifest.IsMirrored(ref) && (!toBuild || !s.App.Config.Mirror) {
+		if toBuild := ref == project.DraftRef(name); !mirrorname.Is(ref) && (!toBuild || !s.App.Config.Mirror) {
 			return false
 		}
 	}

@@ -12,9 +12,9 @@ import (
 
 	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
-	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/node/fleet"
+	"github.com/shipit-k8s/shipit/internal/node/mirrorname"
 	"github.com/shipit-k8s/shipit/internal/ship"
 	"github.com/shipit-k8s/shipit/internal/ui/progress"
 )
@@ -136,7 +136,7 @@ func (a *appFill) restore(ctx context.Context, connections *fleet.Fleet, all shi
 		return nil
 	}
 	for _, t := range slices.Concat(done...) {
-		canPull := manifest.IsMirrored(t.image.Ref) && a.unreachable[t.node.Name] != nil
+		canPull := mirrorname.Is(t.image.Ref) && a.unreachable[t.node.Name] != nil
 		if t.err != nil {
 			a.report(a.advise(t, group, earlier), earlier || canPull || all.Find(t.node.Name).Spec.Unschedulable)
 		} else if t.lacked {

@@ -12,16 +12,16 @@ import (
 
 	"github.com/shipit-k8s/shipit/importer"
 	"github.com/shipit-k8s/shipit/internal/app"
-	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/node/fleet"
+	"github.com/shipit-k8s/shipit/internal/node/mirrorname"
 	"github.com/shipit-k8s/shipit/internal/node/placement"
 	"github.com/shipit-k8s/shipit/internal/ship"
 )
 
 const (
 	mirrorCheck = "mirror"
-	mirrorSetUp = "run Spegel there, with " + manifest.MirrorRegistry + " among its registries; on k3s, set embedded-registry: true on the servers,\n" +
-		"and list " + manifest.MirrorRegistry + " under mirrors: in each node's /etc/rancher/k3s/registries.yaml"
+	mirrorSetUp = "run Spegel there, with " + mirrorname.Registry + " among its registries and resolveTags on; on k3s, set embedded-registry: true on the servers,\n" +
+		"and list " + mirrorname.Registry + " under mirrors: in each node's /etc/rancher/k3s/registries.yaml"
 )
 
 // checkMirror has the nodes that answer pull from each other. It returns a finding for each, by its name.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
+	"github.com/shipit-k8s/shipit/internal/node/mirrorname"
 	"github.com/shipit-k8s/shipit/internal/plan"
 	"github.com/shipit-k8s/shipit/internal/project"
 	"github.com/shipit-k8s/shipit/internal/project/config"
@@ -91,10 +92,7 @@ func provisionalRefs(ctx context.Context, a *app.App, tree *project.Tree, state 
 		return nil, err
 	}
 	defer builder.Close()
-	refs, registry := map[string]string{}, a.Config.Registry
-	if a.Config.Mirror {
-		registry = manifest.MirrorRegistry
-	}
+	refs := map[string]string{}
 	for _, name := range tree.Images {
 		tag := state.Short()
 		if in, err := builder.Inputs(ctx, name, nil); err != nil {
@@ -102,7 +100,10 @@ func provisionalRefs(ctx context.Context, a *app.App, tree *project.Tree, state 
 		} else if dirty, _ := builder.Dirty(ctx, name, nil, state); dirty { // the inputs are hashed, so it cannot fail
 			tag = plan.DirtyTag(tag, in.Own.Hash)
 		}
-		refs[name] = ship.Repository(registry, name) + ":" + tag
+		refs[name] = ship.Repository(a.Config.Registry, name) + ":" + tag
+		if a.Config.Mirror {
+			refs[name] = mirrorname.Repository(name, "") + ":" + tag
+		}
 	}
 	return refs, nil
 }

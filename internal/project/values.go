@@ -16,6 +16,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/files/realpath"
 	"github.com/shipit-k8s/shipit/internal/files/replace"
+	"github.com/shipit-k8s/shipit/internal/node/mirrorname"
 	"github.com/shipit-k8s/shipit/internal/project/chart"
 	"github.com/shipit-k8s/shipit/internal/project/config"
 	"github.com/shipit-k8s/shipit/internal/project/sops"
@@ -66,7 +67,7 @@ func (v valuesFiles) writeTags(refs map[string]string) error {
 	for name, ref := range refs {
 		parsed, _ := reference.ParseNormalizedNamed(ref) // shipit made it
 		tagged, ok := parsed.(reference.Tagged)
-		if _, pushed := parsed.(reference.Digested); pushed || !ok {
+		if _, pushed := parsed.(reference.Digested); pushed || !ok || mirrorname.Is(ref) {
 			return errors.New("with `registry` or `mirror` the repository would have to change too, and shipit would no longer know the image")
 		}
 		tags[name] = tagged.Tag()

@@ -9,23 +9,22 @@ import (
 	"github.com/docker/go-units"
 
 	"github.com/shipit-k8s/shipit/importer"
-	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/node/fleet"
 )
 
 // deltasVariable overrides the choice between a delta and the whole layer.
 const deltasVariable = "SHIPIT_DELTAS"
 
-// deltas is the patches of one deploy, and the size of the layers that they stood for.
+// deltas is the patches of one deploy, and the bytes that they saved.
 type deltas struct {
 	patches *importer.Deltas // nil if they are switched off
 
-	mu      sync.Mutex
-	patched map[nodeImage]int64
+	mu    sync.Mutex
+	saved map[nodeImage]int64
 }
 
 func newDeltas(opts NodesOptions) *deltas {
-	d := &deltas{patched: map[nodeImage]int64{}}
+	d := &deltas{saved: map[nodeImage]int64{}}
 	mode := os.Getenv(deltasVariable)
 	switch mode {
 	case "", "auto", "always", "never":
@@ -44,11 +43,11 @@ func (d *deltas) close() {
 	}
 }
 
-// patchedBytes is the size of an image's layers that went to a node as deltas.
-func (d *deltas) patchedBytes(r Request, node *fleet.Node) int64 {
+// savedBytes is how much more of an image a node would have been sent with no deltas.
+func (d *deltas) savedBytes(r Request, node *fleet.Node) int64 {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.patched[nodeImage{node.Name(), r.Name}]
+	return d.saved[nodeImage{node.Name(), r.Name}]
 }
 
 // withDeltas lets the layers of a source go to a node as deltas.
@@ -57,11 +56,7 @@ func (n *Nodes) withDeltas(r Request, to *fleet.Node, from content.Provider) con
 	if d.patches == nil {
 		return from
 	}
-	ref := n.Named(release.Image{Name: r.Name}, "latest").Ref
-	if r.Restore != nil {
-		ref = r.Restore.Ref
-	}
-	return d.patches.Source(from, ref, func(delta importer.Delta) {
+	return d.patches.Source(from, r.Name, func(delta importer.Delta) {
 		if delta.Err != nil {
 			size := units.HumanSizeWithPrecision(float64(delta.Layer.Size), 3)
 			n.opts.Report.Verbose(r.Name, fmt.Sprintf("%s gets a layer of %s whole: %v", to.Name(), size, delta.Err))
@@ -69,6 +64,6 @@ func (n *Nodes) withDeltas(r Request, to *fleet.Node, from content.Provider) con
 		}
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		d.patched[nodeImage{to.Name(), r.Name}] += delta.Layer.Size
+		d.saved[nodeImage{to.Name(), r.Name}] += delta.Layer.Size - delta.Sent
 	})
 }

@@ -10,8 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
-	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
+	"github.com/shipit-k8s/shipit/internal/node/mirrorname"
 	"github.com/shipit-k8s/shipit/internal/node/placement"
 	"github.com/shipit-k8s/shipit/internal/plan"
 )
@@ -25,7 +25,7 @@ func (e *PlatformError) Error() string {
 
 // Lacks reports whether one node cannot start the image that a request restores, nor pull it from another node.
 func (n *Nodes) Lacks(ctx context.Context, r Request, node *corev1.Node) (bool, error) {
-	if !manifest.IsMirrored(r.Restore.Ref) || len(r.Targets.MissingPlatforms(*r.Restore)) > 0 {
+	if !mirrorname.Is(r.Restore.Ref) || len(r.Targets.MissingPlatforms(*r.Restore)) > 0 {
 		return n.Absent(ctx, *r.Restore, node)
 	}
 	r.Targets.Nodes = []*corev1.Node{node}
@@ -59,7 +59,7 @@ func variantFor(image release.Image, node *corev1.Node) (release.Variant, error)
 // Fill restores an image, and returns the error of each of the request's nodes: one's failure stops no
 // other. A node that has the image gets the owner's mark, since another owner's alone may be what keeps it.
 func (n *Nodes) Fill(ctx context.Context, r Request) []error {
-	nodes, mirrored := r.Targets.Nodes, manifest.IsMirrored(r.Restore.Ref)
+	nodes, mirrored := r.Targets.Nodes, mirrorname.Is(r.Restore.Ref)
 	restoreOn := func(ctx context.Context, nodes ...*corev1.Node) error {
 		r := r
 		r.To, r.Targets.Nodes = n, nodes
@@ -91,11 +91,16 @@ func (n *Nodes) Fill(ctx context.Context, r Request) []error {
 func (n *Nodes) checkCopy(ctx context.Context, r Request, node *corev1.Node) error {
 	image := *r.Restore
 	variant, err := variantFor(image, node)
-	if err != nil || manifest.IsMirrored(image.Ref) { // such a name has the content's digest
+	if err != nil {
 		return err
 	}
-	if absent, err := n.Absent(ctx, image, node); !absent || n.opts.Store.Holds(ctx, variant.Manifest) {
+	// With a mirror, a node that cannot be asked is left to pull.
+	absent, err := n.Absent(ctx, image, node)
+	if err != nil && !mirrorname.Is(image.Ref) {
 		return err
+	}
+	if (err == nil && !absent) || n.opts.Store.Holds(ctx, variant.Manifest) {
+		return nil
 	}
 	var unasked error
 	for _, other := range n.opts.All.Ready() {

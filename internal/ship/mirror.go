@@ -15,9 +15,9 @@ import (
 
 	"github.com/shipit-k8s/shipit/importer"
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
-	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/node/fleet"
+	"github.com/shipit-k8s/shipit/internal/node/mirrorname"
 	"github.com/shipit-k8s/shipit/internal/node/placement"
 )
 
@@ -57,16 +57,12 @@ func locked[T any](m *mirrorState, do func() T) T {
 
 // mirrors reports whether the nodes share an image. One that has just been built has no name yet.
 func (n *Nodes) mirrors(image release.Image) bool {
-	return manifest.IsMirrored(image.Ref) || (image.Ref == "" && n.opts.Mirror)
+	return mirrorname.Is(image.Ref) || (image.Ref == "" && n.opts.Mirror)
 }
 
-// mirrorRef has the digest, so that a node can pull nothing but what was built.
+// mirrorRef has the digest, so that no two contents have one name.
 func mirrorRef(image release.Image, tag string) string {
-	ref := Repository(manifest.MirrorRegistry, image.Name) + ":" + tag
-	if image.Target.Digest == "" {
-		return ref
-	}
-	return ref + "@" + image.Target.Digest.String()
+	return mirrorname.Repository(image.Name, image.Target.Digest) + ":" + tag
 }
 
 // platformGroup is the nodes of one request that have the same CPU, and their variant of the image.
@@ -246,7 +242,7 @@ func (n *Nodes) sendWhole(ctx context.Context, r Request, image release.Image, v
 		n.count(r, to.reached.Node, to.missing)
 		return nil
 	}
-	image.Ref = cmp.Or(image.Ref, mirrorRef(image, "new")) // nodes go by the digest
+	image.Ref = cmp.Or(image.Ref, mirrorRef(image, "new")) // the blobs need only its repository
 	if has, err := n.has(ctx, to.reached.Node, image, variant); err != nil || (has && to.missing == 0) {
 		return err
 	}

@@ -18,8 +18,8 @@ import (
 
 	"github.com/shipit-k8s/shipit/importer"
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
-	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/node/fleet"
+	"github.com/shipit-k8s/shipit/internal/node/mirrorname"
 )
 
 // Sharing is what one node has been seen to do.
@@ -97,7 +97,7 @@ func passProbe(ctx context.Context, server, puller fleet.MirrorNode, platform oc
 	if err != nil {
 		return err
 	}
-	ref := manifest.MirrorRegistry + "/shipit-doctor@" + image.Digest.String()
+	ref := mirrorname.Repository("shipit-doctor", image.Digest) + ":test"
 	marked, err := importer.ForMirror(image, ref)
 	if err != nil {
 		return err
@@ -105,7 +105,7 @@ func passProbe(ctx context.Context, server, puller fleet.MirrorNode, platform oc
 	if err := server.Stage(ctx, marked, blobs, nil); err != nil {
 		return err
 	}
-	if err := server.TagByDigest(ctx, ref, image, image, blobs); err != nil {
+	if err := server.TagForMirror(ctx, ref, image, image, blobs); err != nil {
 		return err
 	}
 	return puller.Pull(ctx, ref, image, blobs, pullPatience)

@@ -33,7 +33,7 @@ func (n *Nodes) tagAndPull(ctx context.Context, r Request, image release.Image) 
 		}
 		rest := slices.DeleteFunc(slices.Clone(g.nodes), func(node *corev1.Node) bool { return holders[node.Name] != nil })
 		named, err := n.give(ctx, first, image, g.variant, func(ctx context.Context, _ *corev1.Node, to fleet.MirrorNode) error {
-			return to.TagByDigest(ctx, image.Ref, image.Target, g.variant.Manifest, n.sources(n.withAllSources(r), to.Node))
+			return to.TagForMirror(ctx, image.Ref, image.Target, g.variant.Manifest, n.sources(n.withAllSources(r), to.Node))
 		})
 		if err != nil {
 			return err
@@ -87,18 +87,18 @@ func (n *Nodes) give(ctx context.Context, nodes []*corev1.Node, image release.Im
 
 // pullOrSend sends the image from here to a node that cannot pull it.
 func (n *Nodes) pullOrSend(ctx context.Context, r Request, image release.Image, variant release.Variant, node *corev1.Node, to fleet.MirrorNode) (pulled bool, err error) {
-	patience, why := pullPatience, "`shipit doctor` checks the mirror"
-	if !fleet.MayShare(node) {
-		patience, why = 0, "Spegel does not run on its "+runtimeOf(node)
-	}
 	from := n.sources(r, to.Node)
-	if err = to.Pull(ctx, image.Ref, variant.Manifest, from, patience); !errors.Is(err, importer.ErrNotPulled) {
-		return err == nil, err
+	if fleet.MayShare(node) {
+		if err = to.Pull(ctx, image.Ref, variant.Manifest, from, pullPatience); !errors.Is(err, importer.ErrNotPulled) {
+			return err == nil, err
+		}
+		n.opts.Report.Verbose(r.Name, err.Error())
+		n.warnOnce(node.Name, node.Name+" could not pull from the other nodes, so it is sent the images from here\n  `shipit doctor` checks the mirror")
+	} else {
+		n.warnOnce(node.Name, fmt.Sprintf("%s is sent the images from here: Spegel does not run on its %s", node.Name, runtimeOf(node)))
 	}
-	n.opts.Report.Verbose(r.Name, err.Error())
-	n.warnOnce(node.Name, fmt.Sprintf("%s could not pull from the other nodes, so it is sent the images from here\n  %s", node.Name, why))
 	if err = n.send(ctx, r, image, to.Node, variant); err == nil {
-		err = to.TagByDigest(ctx, image.Ref, image.Target, variant.Manifest, from)
+		err = to.TagForMirror(ctx, image.Ref, image.Target, variant.Manifest, from)
 	}
 	if err != nil {
 		return false, notPulledNorSent(r.Name, err)

@@ -190,7 +190,7 @@ func (n *Nodes) Named(image release.Image, tag string) release.Image {
 
 // Taken implements Destination.
 func (n *Nodes) Taken(ctx context.Context, r Request, image release.Image) (bool, error) {
-	if n.mirrors(image) { // nodes know it by its digest
+	if n.mirrors(image) { // its name has its digest
 		return false, nil
 	}
 	var taken atomic.Bool

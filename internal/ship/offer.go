@@ -10,6 +10,7 @@ import (
 	"github.com/containerd/containerd/v2/core/content"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
+	"github.com/shipit-k8s/shipit/internal/node/mirrorname"
 	"github.com/shipit-k8s/shipit/internal/plan"
 )
 
@@ -52,7 +53,7 @@ func take(ctx context.Context, r Request, offer Offer) (Result, error) {
 
 // lacksIndex reports whether a destination goes by the digest of an image that its source knows by name only.
 func lacksIndex(ctx context.Context, to Destination, image release.Image) bool {
-	byDigest := func(image release.Image) bool { return strings.Contains(image.Ref, "@") }
+	byDigest := func(image release.Image) bool { return strings.Contains(image.Ref, "@") || mirrorname.Is(image.Ref) }
 	if byDigest(image) || !byDigest(to.Named(image, image.Tag)) {
 		return false
 	}

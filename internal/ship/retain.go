@@ -10,9 +10,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
-	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/node/fleet"
+	"github.com/shipit-k8s/shipit/internal/node/mirrorname"
 	"github.com/shipit-k8s/shipit/internal/node/placement"
 )
 
@@ -38,7 +38,7 @@ func (n *Nodes) Retain(ctx context.Context, kept, retired release.History) error
 		return n.failure(name) != nil && !errors.Is(n.failure(name), fleet.ErrOnlyCtr)
 	})
 	// Any other copy that a kubelet has pulled may be another environment's. It is not pinned, so the kubelet collects it.
-	mirrored := slices.DeleteFunc(slices.Clone(keep), func(ref string) bool { return !manifest.IsMirrored(ref) })
+	mirrored := slices.DeleteFunc(slices.Clone(keep), func(ref string) bool { return !mirrorname.Is(ref) })
 	failures := RetainOn(ctx, n.opts.Fleet, slices.Collect(maps.Values(visit)), keep, mirrored...)
 	return errors.Join(slices.Collect(maps.Values(failures))...)
 }

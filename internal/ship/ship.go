@@ -19,8 +19,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
-	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
+	"github.com/shipit-k8s/shipit/internal/node/mirrorname"
 	"github.com/shipit-k8s/shipit/internal/plan"
 	"github.com/shipit-k8s/shipit/internal/project/git"
 	"github.com/shipit-k8s/shipit/internal/ui/progress"
@@ -122,7 +122,7 @@ func (s Shipper) uploadAll(ctx context.Context, requests []Request) ([]Result, e
 	results := make([]Result, len(requests))
 	for i, r := range requests {
 		// A destination that cannot be reached ends the builds too. A mirrored image can do without some nodes.
-		if r.Restore == nil || !manifest.IsMirrored(r.Restore.Ref) {
+		if r.Restore == nil || !mirrorname.Is(r.Restore.Ref) {
 			group.Go(func() error { return connected(ctx, r.To) })
 		}
 		group.Go(func() (err error) {
@@ -224,7 +224,7 @@ func (u uploader) buildAndUpload(ctx context.Context, r Request) (Result, error)
 	result := Result{Built: true, buildTime: time.Since(began)}
 	report.Image(progress.Image{Name: r.Name, Stage: progress.Built, Took: result.buildTime})
 	// Pushed and mirrored images go by their manifest's digest, which can differ for the same content.
-	if (r.Running.Pushed || manifest.IsMirrored(r.Running.Ref)) && plan.SameContent(image, r.Running) && canKeepRunning(r) {
+	if (r.Running.Pushed || mirrorname.Is(r.Running.Ref)) && plan.SameContent(image, r.Running) && canKeepRunning(r) {
 		result.Image = r.Running
 		result.Image.Inputs = hash
 		if err := r.To.Upload(ctx, r, result.Image); !errors.Is(err, ErrUnavailable) {

@@ -78,12 +78,11 @@ func (n *Nodes) send(ctx context.Context, r Request, image release.Image, node *
 	}
 	err := stage()
 	if errors.Is(err, fleet.ErrCorrupt) {
-		if healed, _ := n.opts.Store.Heal(ctx, image.Target); healed { // otherwise the first error stands
-			err = stage()
-		}
+		_, _ = n.opts.Store.Heal(ctx, image.Target)
+		err = stage() // also if nothing was dropped: another node's upload may just have done that
 	}
 	if sent := n.count(r, node, staged.Load()); err == nil && sent > 0 {
-		n.opts.Report.Transfer(progress.Transfer{Image: r.Name, Node: node.Name(), Sent: sent, Total: sent, Patched: n.deltas.patchedBytes(r, node), Done: true})
+		n.opts.Report.Transfer(progress.Transfer{Image: r.Name, Node: node.Name(), Sent: sent, Total: sent, Saved: n.deltas.savedBytes(r, node), Done: true})
 	}
 	return markUnavailable(err)
 }

@@ -48,24 +48,24 @@ func (u *UI) imageLine(r *imageRow) string {
 // sent says what went to which node.
 func (u *UI) sent(r *imageRow) string {
 	var each []string
-	var total, patched int64
+	var total, saved int64
 	for _, t := range r.transfers {
 		if t.Sent > 0 {
-			each = append(each, u.text(t.Node)+" "+Bytes(t.Sent)+deltaOf(t.Patched))
-			total, patched = total+t.Sent, patched+t.Patched
+			each = append(each, u.text(t.Node)+" "+Bytes(t.Sent)+deltaOf(t.Sent, t.Saved))
+			total, saved = total+t.Sent, saved+t.Saved
 		}
 	}
 	if len(each) >= manyNodes {
-		return Bytes(total) + " to " + Plural(len(each), "node") + deltaOf(patched)
+		return Bytes(total) + " to " + Plural(len(each), "node") + deltaOf(total, saved)
 	}
 	return strings.Join(each, ", ")
 }
 
-func deltaOf(layers int64) string {
-	if layers == 0 {
+func deltaOf(sent, saved int64) string {
+	if saved <= 0 {
 		return ""
 	}
-	return " (delta of " + Bytes(layers) + ")"
+	return " (delta of " + Bytes(sent+saved) + ")"
 }
 
 func (u *UI) busyImageLine(r *imageRow, now time.Time) string {

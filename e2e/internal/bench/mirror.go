@@ -78,8 +78,8 @@ func (a *app) imageSize(node string) (total int64, err error) {
 	}
 	sizes := map[digest.Digest]int64{}
 	for ref := range strings.FieldsSeq(refs) {
-		_, sum, _ := strings.Cut(ref, "@")
-		text, err := run("", labScript, "on", node, "ctr", "-n", "k8s.io", "content", "get", sum)
+		text, err := run("", labScript, "on", node, "sh", "-ec",
+			`ctr -n k8s.io content get "$(ctr -n k8s.io images list "name==$0" | awk 'NR == 2 { print $3 }')"`, ref)
 		if err != nil {
 			return 0, fmt.Errorf("%s lacks %s: %w", node, ref, err)
 		}

@@ -20,7 +20,7 @@ var layers embed.FS
 const Path = "/assemble"
 
 // ErrGaveUp means that the program has ended before its patch arrived.
-var ErrGaveUp = errors.New(Path + " did not get its patch in time")
+var ErrGaveUp = errors.New("the node did not get the patch in time")
 
 // Layer returns a zstd layer that has only the program, or nil if there is none for the processor.
 func Layer(architecture string) []byte {
@@ -32,13 +32,13 @@ func Layer(architecture string) []byte {
 func Failure(status int) error {
 	switch status {
 	case patch.ExitIngest:
-		return fmt.Errorf("%s found no place for the layer in containerd's store", Path)
+		return errors.New("the node found no place for the layer in containerd's store")
 	case patch.ExitBase:
-		return fmt.Errorf("%s could not decompress the earlier layer", Path)
+		return errors.New("the node could not decompress the earlier layer")
 	case patch.ExitNoPatch:
 		return ErrGaveUp
 	case patch.ExitAssemble:
-		return fmt.Errorf("%s could not apply the patch or write the layer", Path)
+		return errors.New("the node could not apply the patch or write the layer")
 	}
-	return fmt.Errorf("%s exited with status %d", Path, status)
+	return fmt.Errorf("the program that applies the patch on the node exited with status %d", status)
 }

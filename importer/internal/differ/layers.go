@@ -73,7 +73,7 @@ func (c cancelable) Read(p []byte) (int, error) {
 // HeadSize is how much of a compressed layer Names and Reproducible need.
 const HeadSize = 256 << 10
 
-// Names returns the paths in the head of a zstd layer.
+// Names returns the paths in the head of a zstd layer. It leaves out folders, which unrelated layers share.
 func Names(head []byte) map[string]bool {
 	names := map[string]bool{}
 	archive, err := patch.Decompress(bytes.NewReader(head))
@@ -86,7 +86,9 @@ func Names(head []byte) map[string]bool {
 		if err != nil {
 			return names
 		}
-		names[header.Name] = true
+		if header.Typeflag != tar.TypeDir {
+			names[header.Name] = true
+		}
 	}
 }
 

@@ -2,18 +2,12 @@ package manifest
 
 import (
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/shipit-k8s/shipit/internal/node/mirrorname"
 )
-
-// MirrorRegistry begins the name of each image that the nodes share. No resolver answers for .invalid and no
-// public certificate names it, so a pull that the mirror cannot serve ends there.
-const MirrorRegistry = "shipit.invalid"
-
-// IsMirrored reports whether the nodes pull an image from each other.
-func IsMirrored(ref string) bool { return strings.HasPrefix(ref, MirrorRegistry+"/") }
 
 // ImageUse is one field named image.
 type ImageUse struct {
@@ -78,7 +72,7 @@ func ForbidPulls(o *Object, refs []string) {
 			continue
 		}
 		wanted := corev1.PullNever
-		if IsMirrored(use.Ref) {
+		if mirrorname.Is(use.Ref) {
 			wanted = corev1.PullIfNotPresent
 		}
 		if present || use.inContainer(KeyOf(o)) {

@@ -8,7 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
+	"github.com/shipit-k8s/shipit/internal/node/mirrorname"
 )
 
 // Stuck says what keeps a pod from running, or "" if nothing is known to. When certain is true, a
@@ -173,9 +173,8 @@ func notPulled(image, message string) *problem {
 	p := &problem{cause: causeImage, grace: retryGrace, reason: "image " + image + " cannot be pulled: " + message,
 		advice: "check its name and tag, imagePullSecrets, and that the node reaches the registry; if shipit should build it, list it under `images:`"}
 	switch {
-	case manifest.IsMirrored(image): // the message is about the registry that is tried last, which does not exist
-		name, _, _ := strings.Cut(image, "@")
-		p.grace, p.reason = mirrorGrace, "image "+name+" is not on the pod's node, and no other node has served it"
+	case mirrorname.Is(image): // the message is about the registry that is tried last, which does not exist
+		p.grace, p.reason = mirrorGrace, "image "+image+" is not on the pod's node, and no other node has served it"
 		p.advice = "`shipit doctor` checks the mirror, and `shipit fill` gives every node what it lacks"
 	case strings.Contains(message, "no match for platform"):
 		p.grace, p.advice = 0, adviceArchitecture

@@ -46,9 +46,9 @@ func (n MirrorNode) MissingBlobs(ctx context.Context, image ocispec.Descriptor, 
 	return bytes, n.named(err)
 }
 
-// TagByDigest names, pins and marks an image.
-func (n MirrorNode) TagByDigest(ctx context.Context, ref string, target, image ocispec.Descriptor, from content.Provider) error {
-	return n.named(n.direct.TagByDigest(ctx, ref, target, image, from))
+// TagForMirror names, pins and marks an image.
+func (n MirrorNode) TagForMirror(ctx context.Context, ref string, target, image ocispec.Descriptor, from content.Provider) error {
+	return n.named(n.direct.TagForMirror(ctx, ref, target, image, from))
 }
 
 // Pull has the node pull an image, and pins and marks it.

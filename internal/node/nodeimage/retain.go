@@ -3,9 +3,12 @@ package nodeimage
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/containerd/errdefs"
 	"github.com/distribution/reference"
+
+	"github.com/shipit-k8s/shipit/internal/node/mirrorname"
 )
 
 // Use is the strongest hold that any container has on an image.
@@ -67,13 +70,13 @@ func (o Owner) Retain(ctx context.Context, keep []string) (removed []string, err
 		if busy && record.Labels[labelPinned] == "" {
 			continue
 		}
-		// CRI's record by ID goes with the last name, and first: were this process to die in
-		// between, nothing would say whose it had been.
-		var twin string
-		if group := slices.DeleteFunc(slices.Clone(all), func(r Record) bool { return !sameImage(r) || r.Name == record.Name }); len(group) == 1 && group[0].Name == record.Labels[labelConfig] {
-			twin = group[0].Name
+		// CRI's own records go with the last name, and first: were this process to die in
+		// between, nothing would say whose they had been.
+		aliases := slices.DeleteFunc(slices.Clone(all), func(r Record) bool { return !sameImage(r) || r.Name == record.Name })
+		if slices.ContainsFunc(aliases, func(r Record) bool { return !r.isAliasOf(record) }) {
+			aliases = nil
 		}
-		gone, err := o.remove(ctx, record.Name, twin, busy, collect && i == len(orphans)-1)
+		gone, err := o.remove(ctx, record.Name, aliases, busy, collect && i == len(orphans)-1)
 		if err != nil && !errdefs.IsNotFound(err) {
 			return removed, err
 		}
@@ -85,9 +88,14 @@ func (o Owner) Retain(ctx context.Context, keep []string) (removed []string, err
 	return removed, nil
 }
 
+// isAliasOf reports whether CRI has added a record for one with the same target: by ID or, in a pull from a mirror, by digest.
+func (r Record) isAliasOf(named Record) bool {
+	return r.Name == named.Labels[labelConfig] || (mirrorname.Is(r.Name) && strings.Contains(r.Name, "@") && !r.Ours())
+}
+
 // remove deletes an ownerless record. One that is busy only loses its pin, so that the kubelet can
 // collect it even if shipit never comes back.
-func (o Owner) remove(ctx context.Context, name, twin string, busy, collect bool) (gone bool, err error) {
+func (o Owner) remove(ctx context.Context, name string, aliases []Record, busy, collect bool) (gone bool, err error) {
 	window, cancel := context.WithTimeout(ctx, removalTime)
 	defer cancel()
 	record, err := o.Store.Label(window, name, map[string]string{labelRemoving + o.ID: "true", labelPinned: ""})
@@ -103,8 +111,8 @@ func (o Owner) remove(ctx context.Context, name, twin string, busy, collect bool
 		_, err = o.Store.Label(ctx, name, undo)
 		return false, err
 	}
-	if twin != "" {
-		if err := o.Store.Delete(window, twin, false); err != nil && !errdefs.IsNotFound(err) {
+	for _, alias := range aliases {
+		if err := o.Store.Delete(window, alias.Name, false); err != nil && !errdefs.IsNotFound(err) {
 			return false, err
 		}
 	}

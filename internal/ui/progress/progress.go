@@ -58,9 +58,9 @@ type Image struct {
 type Transfer struct {
 	Image, Node string
 	Sent, Total int64
-	// Patched is the size of the layers that went as deltas. It is set when the transfer is done.
-	Patched int64
-	Done    bool
+	// Saved is how much more would have been sent with no deltas. It is set when the transfer is done.
+	Saved int64
+	Done  bool
 }
 
 // Workload is the state of one rollout.
