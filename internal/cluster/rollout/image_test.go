@@ -6,6 +6,8 @@ import (
 
 	"github.com/opencontainers/go-digest"
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/shipit-k8s/shipit/internal/node/mirrorname"
 )
 
 func TestImagesChangedByAdmission(t *testing.T) {
@@ -49,6 +51,27 @@ func TestImagesChangedByAdmission(t *testing.T) {
 		v := examine(a.target, snapshotOf(epoch, a), built)
 		if v.healthy() != c.healthy || !strings.Contains(v.detail(), c.says) || !c.healthy && strings.Contains(v.worst().advice, "shipit up") {
 			t.Errorf("%s: healthy %t, %q, %+v", name, v.healthy(), v.detail(), v.worst())
+		}
+	}
+}
+
+func TestPodsThatADeployDidNotComeToAreNotBlamedOnAdmission(t *testing.T) {
+	old, built := digest.FromString("old"), digest.FromString("built")
+	shared := func(content digest.Digest, tag string) string {
+		return mirrorname.Repository("shop/api", content) + ":" + tag
+	}
+	for _, c := range [][2]string{
+		{"shop/api:1", "shop/api:2"},
+		{shared(old, "1"), shared(built, "2")},
+		{shared(old, "1"), shared(built, "1")},
+		{"shop/api:1", shared(built, "1")},
+		{shared(old, "1"), "shop/api:2"},
+	} {
+		a, running, wanted := newApp("api"), c[0], c[1]
+		a.pod.Spec.Containers[0].Image, a.pod.Status.ContainerStatuses[0].ImageID = running, old.String()
+		a.target.Template.Spec.Containers[0].Image, a.target.Images, a.target.Changed = running, map[string]string{"app": wanted}, false
+		if v := examine(a.target, snapshotOf(epoch, a), map[string][]digest.Digest{wanted: {built}}); !v.healthy() {
+			t.Errorf("%s in place of %s: %s", running, wanted, v.detail())
 		}
 	}
 }

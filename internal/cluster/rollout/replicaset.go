@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
+	"github.com/shipit-k8s/shipit/internal/node/mirrorname"
 )
 
 // assessReplicaSet is for one that no Deployment manages. Its controller only keeps the number of
@@ -55,12 +56,14 @@ func madeFrom(pod *corev1.Pod, template *corev1.PodTemplateSpec) bool {
 	return true
 }
 
+// otherTag reports whether two references are versions of one image. With a mirror, each has its own repository.
 func otherTag(a, b string) bool {
-	x, _ := reference.ParseNormalizedNamed(a) // an invalid name has no tag
-	y, _ := reference.ParseNormalizedNamed(b)
+	x, _ := reference.ParseNormalizedNamed(mirrorname.Plain(a)) // an invalid name has no tag
+	y, _ := reference.ParseNormalizedNamed(mirrorname.Plain(b))
 	taggedX, okX := x.(reference.NamedTagged)
 	taggedY, okY := y.(reference.NamedTagged)
-	return okX && okY && taggedX.Name() == taggedY.Name() && taggedX.Tag() != taggedY.Tag()
+	mirrored := a != b && (mirrorname.Is(a) || mirrorname.Is(b))
+	return okX && okY && taggedX.Name() == taggedY.Name() && (mirrored || taggedX.Tag() != taggedY.Tag())
 }
 
 // asReplicaSet copies what assessReplicaSet reads: the two kinds differ only in their selectors.

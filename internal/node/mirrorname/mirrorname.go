@@ -21,6 +21,8 @@ const Registry = "shipit.invalid"
 // send all its pulls to a copy of that.
 const digits = 32
 
+var prefix = regexp.MustCompile(fmt.Sprintf("^%s/[0-9a-f]{%d}/", regexp.QuoteMeta(Registry), digits))
+
 // Is reports whether the nodes pull an image from each other.
 func Is(ref string) bool { return strings.HasPrefix(ref, Registry+"/") }
 
@@ -32,9 +34,12 @@ func Repository(name string, content digest.Digest) string {
 	return Registry + "/" + content.Encoded()[:digits] + "/" + pathOf(name)
 }
 
+// Plain is a reference without what Repository has put before it.
+func Plain(ref string) string { return prefix.ReplaceAllString(ref, "") }
+
 // Pattern is a regular expression for every Repository of an image.
 func Pattern(name string) string {
-	return fmt.Sprintf("%s/[0-9a-f]{%d}/%s", regexp.QuoteMeta(Registry), digits, regexp.QuoteMeta(pathOf(name)))
+	return prefix.String()[1:] + regexp.QuoteMeta(pathOf(name))
 }
 
 func pathOf(name string) string {
