@@ -99,6 +99,9 @@ func (a assembly) end(ctx context.Context, failure error) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
 		defer cancel()
 		_ = a.node.removeAssembler(ctx, a.c, a.id)
+		if failure != nil {
+			_, _ = a.c.content.Abort(ctx, &contentapi.AbortRequest{Ref: a.id})
+		}
 	}
 	if failure == nil {
 		a.node.removals.start(remove)
@@ -106,7 +109,6 @@ func (a assembly) end(ctx context.Context, failure error) {
 	}
 	// The whole layer may need the room. Whatever stays goes with the lease.
 	remove()
-	_, _ = a.c.content.Abort(ctx, &contentapi.AbortRequest{Ref: a.id})
 	_ = collect(ctx, a.c)
 }
 

@@ -90,12 +90,16 @@ func (n *Node) findBase(ctx context.Context, c *client, source *deltaSource, lay
 			continue
 		}
 		rate := float64(len(head)) / max(time.Since(began)-2*link.roundTrip, time.Microsecond).Seconds()
-		if b = scored(b, n.Content(), head); !b.related || b.score <= best.score {
-			continue // its size alone is not worth fetching it
+		if b = scored(b, n.Content(), head); b.score <= best.score {
+			continue
 		}
-		if link.always || timeFor(b.blob.Size, rate) <= link.saving()/2 {
+		allowed := link.saving() / 2
+		if !b.related {
+			allowed /= 5 // it is more likely to be of no use
+		}
+		if link.always || timeFor(b.blob.Size, rate) <= allowed {
 			best = b
-		} else if !best.related {
+		} else if b.related && !best.related {
 			return base{}, errors.New("the earlier layer is not on this machine, and fetching it would take too long")
 		}
 	}
@@ -119,6 +123,8 @@ func (n *Node) earlierLayers(ctx context.Context, c *client, ref string, cache c
 	images := slices.SortedFunc(slices.Values(list.Images), func(a, b *imagesapi.Image) int {
 		return b.CreatedAt.AsTime().Compare(a.CreatedAt.AsTime())
 	})
+	// A pull leaves two records of one image.
+	images = slices.CompactFunc(images, func(a, b *imagesapi.Image) bool { return a.GetTarget().GetDigest() == b.GetTarget().GetDigest() })
 	for age, image := range images[:min(len(images), baseImages)] {
 		img, err := n.resolve(ctx, toRecord(image).Target, cache)
 		if err != nil {

@@ -211,6 +211,20 @@ func TestNodeThatGotADeltaIsASource(t *testing.T) {
 	wantEmpty(t, m, second)
 }
 
+func TestSoakRenamedFileIsADelta(t *testing.T) {
+	labtest.Soak(t)
+	store := nodetest.NewStore(t)
+	node, app := connect(t, nodetest.NewNode(t, "2.4"), native), newEdited(t, store, 400<<10)
+	app.image = store.Image(t, app.layer)
+	app.deploy(node, store, store)
+	for name, cache := range map[string]content.Provider{"cached": store, "uncached": nil} {
+		app.edit()
+		app.layer = store.Files(t, map[string][]byte{name: app.data}, nil)
+		app.image = store.Image(t, app.layer)
+		app.wantDelta(node, store, cache)
+	}
+}
+
 func TestSoakUnrelatedLayerIsNoBase(t *testing.T) {
 	labtest.Soak(t)
 	store := nodetest.NewStore(t)

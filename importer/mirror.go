@@ -25,8 +25,12 @@ import (
 	"github.com/shipit-k8s/shipit/internal/node/nodeimage"
 )
 
-// ErrNotPulled is wrapped when the node answers, and cannot pull an image.
-var ErrNotPulled = errors.New("the pull failed")
+var (
+	// ErrNotPulled is wrapped when the node answers, and cannot pull an image.
+	ErrNotPulled = errors.New("the pull failed")
+	// ErrPulledOther is wrapped when a pull gives another image than was built under that name.
+	ErrPulledOther = errors.New("the mirror served another image than was built")
+)
 
 // labelSource and a registry is containerd's label for the repository that a blob came from.
 const labelSource = "containerd.io/distribution.source."
@@ -192,7 +196,7 @@ func (n *Node) Pull(ctx context.Context, ref string, image ocispec.Descriptor, f
 	if id, _, err := n.Lookup(ctx, ref); err != nil {
 		return err
 	} else if id != img.Config.Digest {
-		return fmt.Errorf("pulling %s: %w (%s)", ref, ErrTagTaken, id)
+		return fmt.Errorf("%w: %s is %s\n  remove that name from each node that has it, with `crictl rmi`", ErrPulledOther, ref, id)
 	}
 	return n.Adopt(ctx, ref)
 }

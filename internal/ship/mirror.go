@@ -105,7 +105,7 @@ func (n *Nodes) reachForMirror(ctx context.Context, node *corev1.Node) (fleet.Mi
 func (n *Nodes) drop(ctx context.Context, node *corev1.Node, err error) error {
 	needed := n.needed[node.Name] != nil
 	switch {
-	case err == nil, ctx.Err() != nil, errors.Is(err, ErrUnavailable), errors.Is(err, fleet.ErrTagTaken):
+	case err == nil, ctx.Err() != nil, errors.Is(err, ErrUnavailable), errors.Is(err, fleet.ErrTagTaken), errors.Is(err, importer.ErrPulledOther):
 		return err
 	case needed && (errors.Is(err, fleet.ErrDiskFull) || errors.Is(err, importer.ErrNotPulled) || !fleet.MayShare(node)):
 		return err
