@@ -109,8 +109,10 @@ func renderDraft(ctx context.Context, a *app.App, opts UpOptions) (*project.Tree
 	if err != nil {
 		return nil, nil, err
 	}
-	if opts.Write && len(tree.Manifests.WithoutTags()) == 0 {
-		return nil, nil, app.Usage(project.ErrNothingToWrite)
+	if opts.Write {
+		if err := tree.Manifests.CheckWrite(tree.Images, a.Config.Mirror || a.Config.Registry != ""); err != nil {
+			return nil, nil, app.Usage(err)
+		}
 	}
 	if flag, stated := a.Options.Namespace, tree.Manifests.Namespace(); flag != "" && stated != "" && stated != flag {
 		a.Console.Warn(fmt.Sprintf("-n moves only shipit's records and objects that name no namespace: the overlay's go to %s", stated))

@@ -2,7 +2,6 @@ package project
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"os"
 	"path/filepath"
@@ -37,6 +36,8 @@ type Manifests interface {
 	// ScannedDirs are the folders in which a new file becomes a manifest.
 	ScannedDirs() []string
 
+	// CheckWrite returns why Write could not store these images. Renamed ones get another repository too.
+	CheckWrite(images []string, renamed bool) error
 	// Write stores refs in the sources' own files.
 	Write(refs map[string]string) error
 	// WithoutTags has each file that Write edits, in a form that Write does not change.
@@ -49,9 +50,6 @@ type Manifests interface {
 	// SaveRenders stores the charts' output there, once it is deployed.
 	SaveRenders(ctx context.Context) error
 }
-
-// ErrNothingToWrite means that the manifests have no file in which tags could be stored.
-var ErrNothingToWrite = errors.New("--write has no kustomization to edit, and no values file that gives a built image as repository and tag")
 
 // SourceDirs are the folders of the overlays and the local charts, for when they do not render.
 func SourceDirs(c *config.Config) (dirs []string) {

@@ -152,6 +152,24 @@ func (s *sources) Warnings() []string {
 	return slices.Sorted(slices.Values(s.warnings))
 }
 
+func (s *sources) CheckWrite(images []string, renamed bool) error {
+	if len(s.WithoutTags()) == 0 {
+		return errors.New("--write has no kustomization to edit, and no values file that gives a built image as repository and tag")
+	}
+	for _, source := range s.all {
+		c, isChart := source.(chartSource)
+		for _, image := range images {
+			if !isChart || !c.Uses(image) {
+				continue
+			}
+			if err := c.checkTag(image, renamed); err != nil {
+				return fmt.Errorf("--write cannot store the tag of %s for %s: %w", image, c, err)
+			}
+		}
+	}
+	return nil
+}
+
 // Write goes on after a source that it cannot write to.
 func (s *sources) Write(refs map[string]string) error {
 	var errs []error

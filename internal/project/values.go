@@ -62,13 +62,26 @@ func (v valuesFiles) OnlyTagsDiffer(path string, other []byte) bool {
 	return written && bytes.Equal(unix(own), unix(v.tags[path].Neutral(other)))
 }
 
+func (v valuesFiles) checkTag(image string, renamed bool) error {
+	if renamed {
+		return errors.New("with `registry` or `mirror` its repository would have to change too, and shipit would no longer know the image\n" +
+			"  leave out --write")
+	}
+	for _, places := range v.tags {
+		if slices.Contains(slices.Collect(maps.Values(places)), image) {
+			return nil
+		}
+	}
+	return errors.New("no values file has a place for it\n  give it as repository and tag in a file that is not encrypted")
+}
+
 func (v valuesFiles) writeTags(refs map[string]string) error {
 	tags := map[string]string{}
 	for name, ref := range refs {
 		parsed, _ := reference.ParseNormalizedNamed(ref) // shipit made it
 		tagged, ok := parsed.(reference.Tagged)
 		if _, pushed := parsed.(reference.Digested); pushed || !ok || mirrorname.Is(ref) {
-			return errors.New("with `registry` or `mirror` the repository would have to change too, and shipit would no longer know the image")
+			return v.checkTag(name, true)
 		}
 		tags[name] = tagged.Tag()
 	}
