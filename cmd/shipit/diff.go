@@ -12,6 +12,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/deploy"
 	"github.com/shipit-k8s/shipit/internal/ui"
+	"github.com/shipit-k8s/shipit/internal/ui/bytesize"
 )
 
 func (c *cli) diff() *cobra.Command {
@@ -73,7 +74,7 @@ func (c *cli) printPreview(preview *deploy.Preview) error {
 			rows = append(rows, []string{hook.Phase + " hook", "runs", hook.Command})
 		}
 		for _, node := range slices.Sorted(maps.Keys(preview.Bytes)) {
-			rows = append(rows, []string{node, "gets " + ui.Bytes(preview.Bytes[node]), ""})
+			rows = append(rows, []string{node, "gets " + bytesize.Format(preview.Bytes[node]), ""})
 		}
 		p.table("  ", nil, rows)
 	})

@@ -12,6 +12,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/deploy"
 	"github.com/shipit-k8s/shipit/internal/ui"
+	"github.com/shipit-k8s/shipit/internal/ui/bytesize"
 )
 
 func (c *cli) fill() *cobra.Command {
@@ -49,7 +50,7 @@ func writeFilled(p *page, apps []deploy.Filled, opts app.Options) {
 		}
 		var parts []string
 		for _, node := range slices.Sorted(maps.Keys(counts)) {
-			parts = append(parts, node+" got "+ui.Plural(counts[node], "image")+" ("+ui.Bytes(a.Bytes[node])+")")
+			parts = append(parts, node+" got "+ui.Plural(counts[node], "image")+" ("+bytesize.Format(a.Bytes[node])+")")
 		}
 		if len(a.Errors) > 0 {
 			parts = append(parts, "not repaired")

@@ -22,7 +22,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/node/transport"
 	"github.com/shipit-k8s/shipit/internal/project/config"
 	"github.com/shipit-k8s/shipit/internal/ship"
-	"github.com/shipit-k8s/shipit/internal/ui"
+	"github.com/shipit-k8s/shipit/internal/ui/bytesize"
 )
 
 // ConnectionCheck is the name that JSON has for the check of a node's connection.
@@ -156,14 +156,14 @@ func diskFinding(report fleet.Report) Finding {
 	if report.TotalBytes == 0 {
 		return Finding{Check: "disk", Status: Skipped, Detail: "it cannot be measured over this connection"}
 	}
-	f := passed("disk", "%s free of %s", ui.Bytes(report.FreeBytes), ui.Bytes(report.TotalBytes))
+	f := passed("disk", "%s free of %s", bytesize.Format(report.FreeBytes), bytesize.Format(report.TotalBytes))
 	if spare := report.FreeBytes - report.ReserveBytes; spare < enoughDisk {
 		f.Status, f.Fix = Warned, "free some space on the node, or lower `keep:` in deploy.yaml"
 		if spare <= 0 {
 			f.Status = Failed
 		}
 		if report.ReserveBytes > 0 {
-			f.Detail += "; the kubelet evicts pods below " + ui.Bytes(report.ReserveBytes)
+			f.Detail += "; the kubelet evicts pods below " + bytesize.Format(report.ReserveBytes)
 		}
 	}
 	return f

@@ -6,10 +6,10 @@ import (
 	"sync"
 
 	"github.com/containerd/containerd/v2/core/content"
-	"github.com/docker/go-units"
 
 	"github.com/shipit-k8s/shipit/importer"
 	"github.com/shipit-k8s/shipit/internal/node/fleet"
+	"github.com/shipit-k8s/shipit/internal/ui/bytesize"
 )
 
 // deltasVariable overrides the choice between a delta and the whole layer.
@@ -58,8 +58,7 @@ func (n *Nodes) withDeltas(r Request, to *fleet.Node, from content.Provider) con
 	}
 	return d.patches.Source(from, r.Name, func(delta importer.Delta) {
 		if delta.Err != nil {
-			size := units.HumanSizeWithPrecision(float64(delta.Layer.Size), 3)
-			n.opts.Report.Verbose(r.Name, fmt.Sprintf("%s gets a layer of %s whole: %v", to.Name(), size, delta.Err))
+			n.opts.Report.Verbose(r.Name, fmt.Sprintf("%s gets a layer of %s whole: %v", to.Name(), bytesize.Format(delta.Layer.Size), delta.Err))
 			return
 		}
 		d.mu.Lock()

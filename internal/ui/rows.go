@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/shipit-k8s/shipit/internal/ui/bytesize"
 	"github.com/shipit-k8s/shipit/internal/ui/progress"
 )
 
@@ -51,12 +52,12 @@ func (u *UI) sent(r *imageRow) string {
 	var total, saved int64
 	for _, t := range r.transfers {
 		if t.Sent > 0 {
-			each = append(each, u.text(t.Node)+" "+Bytes(t.Sent)+deltaOf(t.Sent, t.Saved))
+			each = append(each, u.text(t.Node)+" "+bytesize.Format(t.Sent)+deltaOf(t.Sent, t.Saved))
 			total, saved = total+t.Sent, saved+t.Saved
 		}
 	}
 	if len(each) >= manyNodes {
-		return Bytes(total) + " to " + Plural(len(each), "node") + deltaOf(total, saved)
+		return bytesize.Format(total) + " to " + Plural(len(each), "node") + deltaOf(total, saved)
 	}
 	return strings.Join(each, ", ")
 }
@@ -65,7 +66,7 @@ func deltaOf(sent, saved int64) string {
 	if saved <= 0 {
 		return ""
 	}
-	return " (delta of " + Bytes(sent+saved) + ")"
+	return " (delta of " + bytesize.Format(sent+saved) + ")"
 }
 
 func (u *UI) busyImageLine(r *imageRow, now time.Time) string {
@@ -91,9 +92,9 @@ func (u *UI) busyImageLine(r *imageRow, now time.Time) string {
 	if sent == total {
 		return u.row(r.Name, u.board.imageWidth, pad("unpacking", stageWidth), u.colors.Dim(nodes))
 	}
-	amount := Bytes(sent) + " of " + Bytes(total)
+	amount := bytesize.Format(sent) + " of " + bytesize.Format(total)
 	if rate >= 1 {
-		amount += ", " + Bytes(int64(rate)) + "/s"
+		amount += ", " + bytesize.Format(int64(rate)) + "/s"
 	}
 	return u.row(r.Name, u.board.imageWidth, pad("sending", stageWidth), amount, u.colors.Dim(nodes))
 }

@@ -117,22 +117,6 @@ func truncate(s string, room int) string {
 
 func pad(s string, room int) string { return s + strings.Repeat(" ", max(0, room-columns(s))) }
 
-// Bytes writes a size in decimal units: 512 B, 4 kB, 1.2 MB.
-func Bytes(n int64) string {
-	if n < 1000 {
-		return fmt.Sprintf("%d B", n)
-	}
-	units := []string{"kB", "MB", "GB", "TB", "PB", "EB"}
-	value := float64(n) / 1000
-	for value >= 999.5 {
-		value, units = value/1000, units[1:]
-	}
-	if value >= 9.95 {
-		return fmt.Sprintf("%.0f %s", value, units[0])
-	}
-	return strings.TrimSuffix(fmt.Sprintf("%.1f", value), ".0") + " " + units[0]
-}
-
 // Duration writes a time to the precision that people care about: 40ms, 1.2s, 42s, 3m5s.
 func Duration(d time.Duration) string {
 	switch {

@@ -44,10 +44,7 @@ func FuzzText(f *testing.F) {
 	})
 }
 
-func TestUnits(t *testing.T) {
-	for n, want := range map[int64]string{0: "0 B", 999: "999 B", 4000: "4 kB", 4240: "4.2 kB", 999_600: "1 MB", 169e6: "169 MB", 1<<63 - 1: "9.2 EB"} {
-		equal(t, Bytes(n), want)
-	}
+func TestDuration(t *testing.T) {
 	for ms, want := range map[int]string{40: "40ms", 1240: "1.2s", 9990: "10s", 185e3: "3m5s", 300e3: "5m", 3600e3: "1h"} {
 		equal(t, Duration(time.Duration(ms)*time.Millisecond), want)
 	}

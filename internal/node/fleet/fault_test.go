@@ -196,7 +196,7 @@ func TestFullDisk(t *testing.T) {
 		before := m.Received()
 		err := n.Stage(t.Context(), store.Image(t, layer).Descriptor, store, nil)
 		wantIs(t, err, fleet.ErrDiskFull)
-		wantError(t, err, "MB of 67.1MB is free", "below 10.1MB the kubelet evicts")
+		wantError(t, err, "MB of 67 MB is free", "below 10 MB the kubelet evicts")
 		if sent := m.Received() - before; sent > 100<<10 {
 			t.Errorf("%s: %d bytes were sent before the refusal", name, sent)
 		}

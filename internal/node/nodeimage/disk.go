@@ -9,9 +9,10 @@ import (
 	"time"
 
 	"github.com/containerd/containerd/v2/core/content"
-	"github.com/docker/go-units"
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/shipit-k8s/shipit/internal/ui/bytesize"
 )
 
 const (
@@ -197,7 +198,7 @@ func (g *Guard) release(wanted map[string]int64) {
 }
 
 func (g *Guard) refusal(need int64) error {
-	size := func(n int64) string { return units.HumanSizeWithPrecision(float64(max(n, 0)), 3) }
+	size := func(n int64) string { return bytesize.Format(max(n, 0)) }
 	evictions := ""
 	if g.space.Reserve > 0 {
 		evictions = fmt.Sprintf(", and below %s the kubelet evicts pods", size(g.space.Reserve))
