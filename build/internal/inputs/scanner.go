@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"hash/fnv"
 	"os"
-	"runtime"
 	"sync"
 	"time"
 
@@ -72,7 +71,7 @@ type scan struct {
 
 // NewScanner returns a scanner that keeps its stat caches in a folder.
 func NewScanner(cache cachedir.Dir) *Scanner {
-	return &Scanner{cache: cache, slots: make(chan struct{}, min(max(runtime.NumCPU(), 2), 8)), scans: map[digest.Digest]*scan{}}
+	return &Scanner{cache: cache, slots: make(chan struct{}, parallelism), scans: map[digest.Digest]*scan{}}
 }
 
 // Scan hashes the files as they are at some moment after the call. A scan that has begun may have
@@ -141,15 +140,14 @@ func (s *Scanner) hash(ctx context.Context, req Request) (*Tree, error) {
 	before, _ := os.ReadFile(s.cache.Path(name))
 	w := &walker{
 		Tree: &Tree{Selection: selection, FolderModes: map[string]string{}}, request: req, began: time.Now(),
-		known: parseStatCache(before), records: make([]byte, 0, len(before)), out: sha256.New(), stamps: fnv.New64a(),
+		known: parseStatCache(before), stamps: fnv.New64a(),
 	}
-	if _, err := w.folder(ctx, "", match{}); err != nil {
+	records, err := w.walk(ctx, make([]byte, 0, len(before)))
+	if err != nil {
 		return nil, err
 	}
-	if after := seal(w.records); !bytes.Equal(before, after) {
+	if after := seal(records); !bytes.Equal(before, after) {
 		_ = s.cache.Write(name, after) // without it the next scan is only slower
 	}
-	w.Stamps = w.stamps.Sum64()
-	w.Sum = digest.NewDigest(digest.SHA256, w.out)
 	return w.Tree, nil
 }

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"hash"
-	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -17,6 +16,7 @@ import (
 	"time"
 
 	"github.com/containerd/continuity/sysx"
+	"github.com/opencontainers/go-digest"
 	"golang.org/x/sys/unix"
 )
 
@@ -27,11 +27,39 @@ type walker struct {
 	request Request
 	began   time.Time
 	known   map[string]*sum // the stat cache as it was
-	records []byte          // and as it will be
-	out     hash.Hash
+	reader  reader
 	stamps  hash.Hash64
 	line    []byte
-	buffer  []byte
+}
+
+// walk fills in the tree, and appends the records of the new stat cache.
+func (w *walker) walk(ctx context.Context, records []byte) ([]byte, error) {
+	_, err := w.folder(ctx, "", match{})
+	files := w.reader.wait()
+	if err != nil {
+		return nil, err
+	}
+	for _, f := range files {
+		if f.err == nil {
+			w.Entries[f.entry].Sum = f.sum
+			w.Read++
+		} else if unlessGone(f.err) != nil {
+			return nil, f.err
+		} else {
+			w.Entries[f.entry] = Entry{}
+		}
+	}
+	w.Entries = slices.DeleteFunc(w.Entries, func(e Entry) bool { return e.Path == "" })
+	out := sha256.New()
+	for _, e := range w.Entries {
+		w.line = append(append(w.line[:0], e.Path...), 0)
+		out.Write(append(binary.BigEndian.AppendUint32(w.line, e.Mode), e.Sum[:]...))
+		if e.Stamp != (Stamp{}) && e.Stamp.Settled(w.began) {
+			records = append(appendKey(records, e.Path, e.Stamp), e.Sum[:]...)
+		}
+	}
+	w.Sum, w.Stamps = digest.NewDigest(digest.SHA256, out), w.stamps.Sum64()
+	return records, nil
 }
 
 // folder hashes what is taken from a folder, and reports whether anything was.
@@ -124,7 +152,7 @@ func (w *walker) entry(ctx context.Context, dir int, name, rel string) (err erro
 			content = withAttributes(sha256.Sum256(data), filepath.Join(w.root, rel))
 		} else {
 			stamp = StampOf(&st)
-			content, err = w.file(ctx, rel, stamp)
+			content = w.file(ctx, rel, stamp)
 		}
 	case unix.S_IFLNK:
 		var target string
@@ -139,46 +167,18 @@ func (w *walker) entry(ctx context.Context, dir int, name, rel string) (err erro
 	}
 	mode := uint32(st.Mode) //nolint:unconvert // 16 bits on macOS
 	w.Entries = append(w.Entries, Entry{Path: rel, Mode: mode, Sum: content, Stamp: stamp})
-	w.line = append(append(w.line[:0], rel...), 0)
-	w.line = append(binary.BigEndian.AppendUint32(w.line, mode), content[:]...)
-	w.out.Write(w.line)
 	return nil
 }
 
-// file returns a file's hash, from the stat cache if its stamp is there.
-func (w *walker) file(ctx context.Context, rel string, stamp Stamp) (content sum, err error) {
+// file returns the next entry's hash if its stamp is in the stat cache. Otherwise it has the file read.
+func (w *walker) file(ctx context.Context, rel string, stamp Stamp) sum {
 	w.line = appendKey(w.line[:0], rel, stamp)
 	w.stamps.Write(w.line)
 	if known := w.known[string(w.line)]; known != nil {
-		content = *known
-	} else if content, err = w.read(ctx, filepath.Join(w.root, rel)); err != nil || !stamp.Settled(w.began) {
-		return content, err
+		return *known
 	}
-	w.records = append(append(w.records, w.line...), content[:]...)
-	return content, nil
-}
-
-func (w *walker) read(ctx context.Context, path string) (sum, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return sum{}, err
-	}
-	defer func() { _ = f.Close() }()
-	w.Read++
-	if w.buffer == nil {
-		w.buffer = make([]byte, 128<<10)
-	}
-	h := sha256.New()
-	for ctx.Err() == nil {
-		n, err := f.Read(w.buffer)
-		h.Write(w.buffer[:n])
-		if err == io.EOF {
-			return withAttributes(sum(h.Sum(nil)), path), nil
-		} else if err != nil {
-			return sum{}, err
-		}
-	}
-	return sum{}, ctx.Err()
+	w.reader.start(ctx, len(w.Entries), filepath.Join(w.root, rel))
+	return sum{}
 }
 
 // withAttributes adds to a hash the extended attributes that BuildKit counts.
