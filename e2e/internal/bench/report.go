@@ -151,7 +151,7 @@ func (t tables) sentToEach(s scenario) string {
 		return fmt.Sprintf("in all, %.2f times the images' %s (target %.1f: %s)", total/images, size(images), mirrorTarget, outcome(total/images <= mirrorTarget))
 	}
 	each := total / float64(len(nodes))
-	if s.maxBytes == 0 {
+	if s.maxBytes == 0 || t.link != uplink { // a fast link gets whole layers
 		return size(each)
 	}
 	return fmt.Sprintf("%s (target %s: %s)", size(each), size(s.maxBytes), outcome(each <= s.maxBytes))

@@ -14,7 +14,7 @@ type scenario struct {
 	name, title string
 	// targets have the most that shipit may take on a link, as a share of the registry baseline's time.
 	targets map[link]float64
-	// maxBytes, if set, is the most that shipit may send to each node.
+	// maxBytes, if set, is the most that shipit may send to each node over the uplink.
 	maxBytes float64
 	// setUp, if set, gives the app what prepare then changes. It is deployed, and not timed.
 	setUp func(*app) error
