@@ -158,8 +158,11 @@ func (s *sources) CheckWrite(images []string, renamed bool) error {
 	}
 	for _, source := range s.all {
 		c, isChart := source.(chartSource)
+		if !isChart {
+			continue
+		}
 		for _, image := range images {
-			if !isChart || !c.Uses(image) {
+			if !c.Uses(image) {
 				continue
 			}
 			if err := c.checkTag(image, renamed); err != nil {

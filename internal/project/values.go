@@ -62,10 +62,12 @@ func (v valuesFiles) OnlyTagsDiffer(path string, other []byte) bool {
 	return written && bytes.Equal(unix(own), unix(v.tags[path].Neutral(other)))
 }
 
+var errRenamed = errors.New("with `registry` or `mirror` its repository would have to change too, and shipit would no longer know the image\n" +
+	"  leave out --write")
+
 func (v valuesFiles) checkTag(image string, renamed bool) error {
 	if renamed {
-		return errors.New("with `registry` or `mirror` its repository would have to change too, and shipit would no longer know the image\n" +
-			"  leave out --write")
+		return errRenamed
 	}
 	for _, places := range v.tags {
 		if slices.Contains(slices.Collect(maps.Values(places)), image) {
@@ -81,7 +83,7 @@ func (v valuesFiles) writeTags(refs map[string]string) error {
 		parsed, _ := reference.ParseNormalizedNamed(ref) // shipit made it
 		tagged, ok := parsed.(reference.Tagged)
 		if _, pushed := parsed.(reference.Digested); pushed || !ok || mirrorname.Is(ref) {
-			return v.checkTag(name, true)
+			return errRenamed
 		}
 		tags[name] = tagged.Tag()
 	}
