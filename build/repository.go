@@ -16,7 +16,7 @@ import (
 
 	"github.com/shipit-k8s/shipit/internal/files/cachedir"
 	"github.com/shipit-k8s/shipit/internal/files/realpath"
-	"github.com/shipit-k8s/shipit/internal/project/git"
+	"github.com/shipit-k8s/shipit/internal/git"
 )
 
 // gitDir is a .git among a build's inputs. The real one changes whenever git runs, and holds

@@ -17,7 +17,7 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/shipit-k8s/shipit/internal/files/realpath"
-	"github.com/shipit-k8s/shipit/internal/project/git"
+	"github.com/shipit-k8s/shipit/internal/git"
 	"github.com/shipit-k8s/shipit/internal/testkit/buildtest"
 )
 

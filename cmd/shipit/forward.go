@@ -8,9 +8,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shipit-k8s/shipit/internal/app"
+	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/dev/forward"
 	"github.com/shipit-k8s/shipit/internal/inspect"
-	"github.com/shipit-k8s/shipit/internal/project/config"
 	"github.com/shipit-k8s/shipit/internal/ui"
 )
 

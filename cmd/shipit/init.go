@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/shipit-k8s/shipit/internal/project/scaffold"
+	"github.com/shipit-k8s/shipit/internal/scaffold"
 	"github.com/shipit-k8s/shipit/internal/ui"
 )
 

@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
+	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/node/transport"
 	"github.com/shipit-k8s/shipit/internal/project"
-	"github.com/shipit-k8s/shipit/internal/project/config"
 	"github.com/shipit-k8s/shipit/internal/ui/progress"
 )
 

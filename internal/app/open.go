@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/project"
-	"github.com/shipit-k8s/shipit/internal/project/config"
 )
 
 // buildAttempts bounds how often a command starts over because files changed under it.

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/project"
-	"github.com/shipit-k8s/shipit/internal/project/config"
 )
 
 // OtherEnvironment reads another environment of the same deploy.yaml. --context and -n apply to it

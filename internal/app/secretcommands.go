@@ -14,7 +14,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/shipit-k8s/shipit/internal/project/config"
+	"github.com/shipit-k8s/shipit/internal/config"
 )
 
 // SecretCommands runs each command of `secrets:` once, since it may ask for a passphrase. One that

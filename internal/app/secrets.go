@@ -10,7 +10,7 @@ import (
 	"slices"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
-	"github.com/shipit-k8s/shipit/internal/project/config"
+	"github.com/shipit-k8s/shipit/internal/config"
 )
 
 // SecretNames are the names of `secrets:`, sorted.

@@ -10,8 +10,8 @@ import (
 
 	"github.com/shipit-k8s/shipit/internal/cluster/hook"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
+	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/project"
-	"github.com/shipit-k8s/shipit/internal/project/config"
 	"github.com/shipit-k8s/shipit/internal/project/sops"
 )
 

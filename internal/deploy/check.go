@@ -6,8 +6,8 @@ import (
 
 	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/prune"
+	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/plan"
-	"github.com/shipit-k8s/shipit/internal/project/config"
 )
 
 // checkedPlan makes the plan of a deploy or a rollback. It creates the namespaces and CRDs that the dry run needs.

@@ -5,8 +5,8 @@ import (
 	"context"
 	"sync"
 
+	"github.com/shipit-k8s/shipit/internal/git"
 	"github.com/shipit-k8s/shipit/internal/plan"
-	"github.com/shipit-k8s/shipit/internal/project/git"
 	"github.com/shipit-k8s/shipit/internal/ship"
 )
 

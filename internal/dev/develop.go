@@ -13,10 +13,10 @@ import (
 	"github.com/shipit-k8s/shipit/build"
 	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
+	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/deploy"
 	"github.com/shipit-k8s/shipit/internal/dev/filesync"
 	"github.com/shipit-k8s/shipit/internal/dev/forward"
-	"github.com/shipit-k8s/shipit/internal/project/config"
 )
 
 // DevEvents are called as `dev` goes along.

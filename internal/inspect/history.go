@@ -10,7 +10,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/lock"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
-	"github.com/shipit-k8s/shipit/internal/project/git"
+	"github.com/shipit-k8s/shipit/internal/git"
 )
 
 // Release is a record as commands show it. It leaves out the hashes, which are of secrets too.

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
-	"github.com/shipit-k8s/shipit/internal/project/config"
+	"github.com/shipit-k8s/shipit/internal/config"
 )
 
 // Early is what is applied, and has to be ready, before the pre hooks.

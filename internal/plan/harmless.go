@@ -15,7 +15,7 @@ import (
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
-	"github.com/shipit-k8s/shipit/internal/project/config"
+	"github.com/shipit-k8s/shipit/internal/config"
 )
 
 // earlyRules decide whether a change is harmless to what is running.

@@ -7,7 +7,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
-	"github.com/shipit-k8s/shipit/internal/project/config"
+	"github.com/shipit-k8s/shipit/internal/config"
 )
 
 // A hook is up to date only if, since it was last due, it has succeeded with these very files.

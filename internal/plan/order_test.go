@@ -8,7 +8,7 @@ import (
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
-	"github.com/shipit-k8s/shipit/internal/project/config"
+	"github.com/shipit-k8s/shipit/internal/config"
 )
 
 const builtImage = "shop/api:1"

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
-	"github.com/shipit-k8s/shipit/internal/project/config"
+	"github.com/shipit-k8s/shipit/internal/config"
 )
 
 // HookSources finds the workloads that a hook's `from` names: one, unless several namespaces have that name.

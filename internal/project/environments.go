@@ -9,7 +9,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/shipit-k8s/shipit/internal/project/config"
+	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/project/sops"
 )
 

@@ -12,8 +12,8 @@ import (
 
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
+	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/project/chart"
-	"github.com/shipit-k8s/shipit/internal/project/config"
 	"github.com/shipit-k8s/shipit/overlay"
 )
 

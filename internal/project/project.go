@@ -9,8 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/shipit-k8s/shipit/internal/project/config"
-	"github.com/shipit-k8s/shipit/internal/project/git"
+	"github.com/shipit-k8s/shipit/internal/config"
+	"github.com/shipit-k8s/shipit/internal/git"
 )
 
 // Project is one environment of a deploy.yaml, and the repository that holds it.

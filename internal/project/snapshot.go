@@ -9,9 +9,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shipit-k8s/shipit/internal/project/config"
+	"github.com/shipit-k8s/shipit/internal/config"
+	"github.com/shipit-k8s/shipit/internal/git"
 	"github.com/shipit-k8s/shipit/internal/project/dotenv"
-	"github.com/shipit-k8s/shipit/internal/project/git"
 	"github.com/shipit-k8s/shipit/internal/project/sops"
 )
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shipit-k8s/shipit/internal/project/git"
+	"github.com/shipit-k8s/shipit/internal/git"
 )
 
 // State is git's view of the tree, without what shipit itself writes: the edits of --write, its cache and its log.

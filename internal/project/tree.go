@@ -9,7 +9,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/shipit-k8s/shipit/internal/project/config"
+	"github.com/shipit-k8s/shipit/internal/config"
 )
 
 // Tree is the working tree as one command has read it.

@@ -12,8 +12,8 @@ import (
 
 	"github.com/shipit-k8s/shipit/build"
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
+	"github.com/shipit-k8s/shipit/internal/git"
 	"github.com/shipit-k8s/shipit/internal/project"
-	"github.com/shipit-k8s/shipit/internal/project/git"
 )
 
 // Inputs is what an image is built from, with the images that it is built on.

@@ -16,8 +16,8 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
+	"github.com/shipit-k8s/shipit/internal/git"
 	"github.com/shipit-k8s/shipit/internal/node/fleet"
-	"github.com/shipit-k8s/shipit/internal/project/git"
 	"github.com/shipit-k8s/shipit/internal/ui/progress"
 )
 

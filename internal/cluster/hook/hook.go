@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
-	"github.com/shipit-k8s/shipit/internal/project/config"
+	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/ui/progress"
 )
 

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/shipit-k8s/shipit/internal/project/config"
+	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/ui"
 )
 

@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/shipit-k8s/shipit/internal/project/config"
+	"github.com/shipit-k8s/shipit/internal/config"
 )
 
 const (

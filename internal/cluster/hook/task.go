@@ -19,7 +19,7 @@ import (
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/podstream"
-	"github.com/shipit-k8s/shipit/internal/project/config"
+	"github.com/shipit-k8s/shipit/internal/config"
 )
 
 // taskRole differs from a hook's, so that a deploy neither waits for a task nor deletes it.

@@ -19,7 +19,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/listwatch"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
-	"github.com/shipit-k8s/shipit/internal/project/config"
+	"github.com/shipit-k8s/shipit/internal/config"
 )
 
 const (

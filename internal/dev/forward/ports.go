@@ -18,8 +18,8 @@ import (
 
 	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
+	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/inspect"
-	"github.com/shipit-k8s/shipit/internal/project/config"
 )
 
 // Port is one port of a Service or a workload, and the local one that was asked for.

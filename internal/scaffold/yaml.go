@@ -11,7 +11,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/shipit-k8s/shipit/internal/project/scaffold/tooling"
+	"github.com/shipit-k8s/shipit/internal/scaffold/tooling"
 )
 
 // writer writes YAML with comments.

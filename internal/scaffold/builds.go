@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shipit-k8s/shipit/internal/project/scaffold/tooling"
+	"github.com/shipit-k8s/shipit/internal/scaffold/tooling"
 )
 
 // build is one way to make an image, and then its entry under images.

@@ -13,8 +13,8 @@ import (
 	"github.com/shipit-k8s/shipit/internal/files/realpath"
 	"github.com/shipit-k8s/shipit/internal/plan"
 	"github.com/shipit-k8s/shipit/internal/project/dotenv"
-	"github.com/shipit-k8s/shipit/internal/project/scaffold/tooling"
 	"github.com/shipit-k8s/shipit/internal/project/sops"
+	"github.com/shipit-k8s/shipit/internal/scaffold/tooling"
 )
 
 // secret is one that the pods read as variables, and that no manifest provides.

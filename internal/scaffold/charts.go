@@ -10,9 +10,9 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/files/realpath"
-	"github.com/shipit-k8s/shipit/internal/project/config"
-	"github.com/shipit-k8s/shipit/internal/project/scaffold/tooling"
+	"github.com/shipit-k8s/shipit/internal/scaffold/tooling"
 )
 
 // charts gives each chart once as it is, and once for each of its values files.

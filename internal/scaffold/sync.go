@@ -7,7 +7,7 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/shipit-k8s/shipit/internal/project/scaffold/tooling"
+	"github.com/shipit-k8s/shipit/internal/scaffold/tooling"
 )
 
 var (

@@ -12,7 +12,7 @@ import (
 	"testing"
 )
 
-const repository = "../../.."
+const repository = "../.."
 
 var update = flag.Bool("update", false, "rewrite docs/deploy.schema.json")
 
@@ -22,7 +22,7 @@ func TestSchemaIsCurrent(t *testing.T) {
 		write(t, path, string(Schema()))
 	}
 	if !bytes.Equal(must(os.ReadFile(path)), Schema()) {
-		t.Error("docs/deploy.schema.json is out of date: run go test ./internal/project/config -update")
+		t.Error("docs/deploy.schema.json is out of date: run go test ./internal/config -update")
 	}
 }
 

@@ -12,8 +12,8 @@ import (
 	"strings"
 
 	"github.com/shipit-k8s/shipit/internal/files/realpath"
-	"github.com/shipit-k8s/shipit/internal/project/git"
-	"github.com/shipit-k8s/shipit/internal/project/scaffold/tooling"
+	"github.com/shipit-k8s/shipit/internal/git"
+	"github.com/shipit-k8s/shipit/internal/scaffold/tooling"
 )
 
 // prepareHook is a command of the project's own that makes what a Dockerfile copies.

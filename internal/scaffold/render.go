@@ -15,10 +15,10 @@ import (
 	"sigs.k8s.io/kustomize/api/konfig"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
+	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/project/chart"
-	"github.com/shipit-k8s/shipit/internal/project/config"
-	"github.com/shipit-k8s/shipit/internal/project/scaffold/tooling"
 	"github.com/shipit-k8s/shipit/internal/project/sops"
+	"github.com/shipit-k8s/shipit/internal/scaffold/tooling"
 	"github.com/shipit-k8s/shipit/overlay"
 )
 

@@ -10,9 +10,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/files/realpath"
-	"github.com/shipit-k8s/shipit/internal/project/config"
-	"github.com/shipit-k8s/shipit/internal/project/scaffold/tooling"
+	"github.com/shipit-k8s/shipit/internal/scaffold/tooling"
 )
 
 // Proposal is a deploy.yaml, and what the user should check in it.
