@@ -57,7 +57,8 @@ func Connect(ctx context.Context, opts Options) (*Builder, error) {
 	case opts.Address == "" || opts.Address == "auto":
 		b, err = connectFirst(ctx, opts)
 	default:
-		if b, err = connectTo(ctx, opts.Address, opts); err != nil && !strings.Contains(err.Error(), "\n") {
+		b, err = connectTo(ctx, opts.Address, opts)
+		if err != nil && !strings.Contains(err.Error(), "\n") {
 			err = fmt.Errorf("%w\n  check that it is running and that you may use it, or choose another builder", err)
 		}
 	}

@@ -128,7 +128,8 @@ func (g *imitatedRegistry) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusAccepted)
 	case r.Method == http.MethodPut:
 		sum := digest.FromBytes(body).String()
-		if g.content[sum] = body; kind == "manifests" && name != sum {
+		g.content[sum] = body
+		if kind == "manifests" && name != sum {
 			g.tags[name] = sum
 		}
 		w.Header().Set("Docker-Content-Digest", sum)

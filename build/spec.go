@@ -86,7 +86,8 @@ func newJob(spec Spec) (j *job, err error) {
 		return nil, fmt.Errorf("reading the Dockerfile: %w", err)
 	}
 	for _, j.ignoreFile = range []string{j.Dockerfile + ".dockerignore", filepath.Join(j.Context, ".dockerignore")} {
-		if j.ignore, err = readSmall(j.ignoreFile); !errors.Is(err, fs.ErrNotExist) {
+		j.ignore, err = readSmall(j.ignoreFile)
+		if !errors.Is(err, fs.ErrNotExist) {
 			return j, err
 		}
 	}
@@ -127,7 +128,8 @@ func (j *job) ignored(context string) (patterns []string, file string, err error
 	data, file := j.ignore, j.ignoreFile
 	if context != inputs.Main {
 		file = filepath.Join(j.folders[context], ".dockerignore")
-		if data, err = readSmall(file); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		data, err = readSmall(file)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, "", err
 		}
 	}

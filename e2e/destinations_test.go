@@ -26,7 +26,8 @@ func deploysAndEdits(t *testing.T, app *harness.App, builder string, remote ...s
 	sent := -sentTo(t, remote)
 	app.Up()
 	sent += sentTo(t, remote)
-	if t.Logf("the edit sent %d bytes", sent); sent <= 0 || sent >= 300_000 {
+	t.Logf("the edit sent %d bytes", sent)
+	if sent <= 0 || sent >= 300_000 {
 		t.Error("want under 300 kB")
 	}
 	harness.Equal(t, "page", app.Page("api"), "two")

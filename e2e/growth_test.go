@@ -51,7 +51,8 @@ func TestSoakLargeImageStreams(t *testing.T) {
 	harness.Check(t, err)
 	harness.Check(t, file.Close())
 	c := measureUp(t, app)
-	if t.Logf("a 2 GB image: %s", c); c.memory >= 150e6 {
+	t.Logf("a 2 GB image: %s", c)
+	if c.memory >= 150e6 {
 		t.Error("want under 150 MB of memory")
 	}
 	harness.Equal(t, "page", app.Page("api"), "api v1")

@@ -73,7 +73,8 @@ func TestSoakRandomHistory(t *testing.T) {
 		t.Logf("step %d: %s", i+1, step)
 		taken[step]++
 		steps[step]()
-		if m.checkInvariants(); t.Failed() {
+		m.checkInvariants()
+		if t.Failed() {
 			return
 		}
 	}

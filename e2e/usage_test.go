@@ -80,7 +80,8 @@ func TestHelpAndTheManualCoverEveryCommand(t *testing.T) {
 	for _, command := range commands {
 		help := app.Must("help", command[1]).Prints("Examples:", "shipit "+command[1]).Stdout
 		for _, word := range append(regexp.MustCompile(`(?m)^ +(?:-\w, )?--[a-z-]+`).FindAllString(help, -1), "`"+command[1]) {
-			if word = word[strings.LastIndex(word, " ")+1:]; !strings.Contains(string(manual), word) {
+			word = word[strings.LastIndex(word, " ")+1:]
+			if !strings.Contains(string(manual), word) {
 				t.Errorf("docs/commands.md lacks %s of %s", word, command[1])
 			}
 		}

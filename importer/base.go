@@ -90,7 +90,8 @@ func (n *Node) findBase(ctx context.Context, c *client, source *deltaSource, lay
 			continue
 		}
 		rate := float64(len(head)) / max(time.Since(began)-2*link.roundTrip, time.Microsecond).Seconds()
-		if b = scored(b, n.Content(), head); b.score <= best.score {
+		b = scored(b, n.Content(), head)
+		if b.score <= best.score {
 			continue
 		}
 		allowed := link.saving() / 2

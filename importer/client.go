@@ -102,7 +102,8 @@ func (c *client) watch() {
 			return
 		case <-ticker.C:
 		}
-		if silence += time.Second; c.heard.Swap(false) {
+		silence += time.Second
+		if c.heard.Swap(false) {
 			silence = 0
 		}
 		switch silence {

@@ -141,7 +141,8 @@ func (n *Node) rebuild(ctx context.Context, c *client, l *lease, u upload, old o
 		return cmp.Or(context.Cause(ctx), errNoRoom)
 	}
 	defer freed()
-	if err = n.newAssembly(c, u, old).run(ctx, sendPatch); errors.Is(err, assembler.ErrGaveUp) {
+	err = n.newAssembly(c, u, old).run(ctx, sendPatch)
+	if errors.Is(err, assembler.ErrGaveUp) {
 		err = n.newAssembly(c, u, old).run(ctx, sendPatch) // the patch took long, and is on the node now
 	}
 	if status.Code(err) == codes.AlreadyExists {

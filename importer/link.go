@@ -75,7 +75,8 @@ func (l *link) client(ctx context.Context) (*client, error) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.latest = c; l.closed {
+	l.latest = c
+	if l.closed {
 		c.fail(net.ErrClosed)
 	}
 	return c, nil
@@ -147,7 +148,8 @@ func plain(err error) error {
 func (l *link) close() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.closed = true; l.latest != nil {
+	l.closed = true
+	if l.latest != nil {
 		l.latest.fail(net.ErrClosed)
 	}
 }

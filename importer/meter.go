@@ -30,7 +30,8 @@ func (m *meter) expect(blobs []ocispec.Descriptor) {
 func (m *meter) advance(blob digest.Digest, sent, left int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.sent += sent; m.report == nil {
+	m.sent += sent
+	if m.report == nil {
 		return
 	}
 	m.left[blob] = left

@@ -51,7 +51,8 @@ func (n *Node) Lookup(ctx context.Context, ref string) (id digest.Digest, usable
 			return nil
 		}
 		var details struct{ ChainID digest.Digest }
-		if usable = json.Unmarshal([]byte(seen.Info["info"]), &details) != nil || details.ChainID == ""; !usable {
+		usable = json.Unmarshal([]byte(seen.Info["info"]), &details) != nil || details.ChainID == ""
+		if !usable {
 			usable, err = n.hasSnapshot(ctx, c, details.ChainID)
 		}
 		return err

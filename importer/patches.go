@@ -70,7 +70,8 @@ func (d *Deltas) begin(ctx context.Context, old base, layer ocispec.Descriptor, 
 	ctx, cancel := context.WithCancel(ctx)
 	p := &pendingPatch{base: d.sizeOf(old), cancel: cancel, done: make(chan struct{})}
 	var made bool
-	if p.patch, made = d.made(old, layer); made { // no node should start on a patch that is known to be too large
+	p.patch, made = d.made(old, layer)
+	if made { // no node should start on a patch that is known to be too large
 		p.err = p.patch.check()
 		close(p.done)
 		return p
@@ -116,7 +117,8 @@ func (d *Deltas) patch(ctx context.Context, old base, layer ocispec.Descriptor, 
 	defer unlock()
 	p, made := d.made(old, layer)
 	if !made {
-		if p, err = d.compute(ctx, old, layer, from); err != nil && !errors.Is(err, differ.ErrTooLarge) {
+		p, err = d.compute(ctx, old, layer, from)
+		if err != nil && !errors.Is(err, differ.ErrTooLarge) {
 			return p, err
 		}
 		d.mu.Lock()

@@ -50,7 +50,8 @@ func TestProbeChoosesByTheLink(t *testing.T) {
 			if !c.refills {
 				c.burst -= free
 			}
-			if c.hiccups--; c.hiccups >= 0 {
+			c.hiccups--
+			if c.hiccups >= 0 {
 				took += 50 * time.Millisecond
 			}
 			delta, waited = p.record(size, c.others+size, took), waited+c.roundTrip

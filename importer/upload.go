@@ -177,7 +177,8 @@ func (u upload) send(ctx context.Context, c *client, ref string) (resumed bool, 
 		}
 		request := &contentapi.WriteContentRequest{Action: contentapi.WriteAction_WRITE, Ref: ref, Offset: offset, Data: data}
 		offset += int64(len(data))
-		if last = offset == u.blob.Size; last {
+		last = offset == u.blob.Size
+		if last {
 			request.Action, request.Total = contentapi.WriteAction_COMMIT, u.blob.Size
 			request.Expected, request.Labels = u.blob.Digest.String(), u.labels
 		}
@@ -186,7 +187,8 @@ func (u upload) send(ctx context.Context, c *client, ref string) (resumed bool, 
 		}
 		u.advance(len(data), u.blob.Size-offset)
 	}
-	if err = <-outcome; errors.Is(err, io.EOF) {
+	err = <-outcome
+	if errors.Is(err, io.EOF) {
 		return resumed, nil
 	}
 	return resumed, err

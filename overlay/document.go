@@ -110,7 +110,8 @@ func (d *document) end(n *yaml.Node) (int, error) {
 }
 
 func (d *document) collectionEnd(n *yaml.Node) (end int, err error) {
-	if end = d.start(n) + 1; len(n.Content) > 0 {
+	end = d.start(n) + 1
+	if len(n.Content) > 0 {
 		end, err = d.end(last(n))
 	}
 	if err != nil || !isFlow(n) {

@@ -140,7 +140,8 @@ func (d *document) addList(field string) error {
 	}
 	if d.splice(len(d.text), len(d.text), appended) == nil && len(d.images()) == 1 {
 		rest := *d.parsed
-		if rest.Images = nil; reflect.DeepEqual(&rest, original.parsed) {
+		rest.Images = nil
+		if reflect.DeepEqual(&rest, original.parsed) {
 			return nil
 		}
 	}

@@ -164,7 +164,8 @@ func (r *render) ReadFile(path string) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		if path = dir.Join(file); r.virtual[path] != nil {
+		path = dir.Join(file)
+		if r.virtual[path] != nil {
 			return r.virtual[path](), nil
 		}
 		if err := r.checkAllowed(path); file != "" && err != nil {

@@ -74,7 +74,8 @@ func (c *cli) develop(ctx context.Context, opts deploy.UpOptions) error {
 	if !finishing {
 		return err
 	}
-	if c.reportRound(result, err); err != nil {
+	c.reportRound(result, err)
+	if err != nil {
 		c.say(fmt.Sprintf("pods with synced files may still run: `%s` shows them, and the next deploy replaces them", c.opts.Command("status")))
 		return exitStatus(exitFailed)
 	}
@@ -96,7 +97,8 @@ type devScreen struct {
 func (s *devScreen) update(change func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if change(); !s.idle {
+	change()
+	if !s.idle {
 		s.console.SetFooter(nil)
 		return
 	}

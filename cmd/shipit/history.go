@@ -67,7 +67,8 @@ func writeHistory(p *page, releases []inspect.Release, width int) {
 	var table page
 	table.table("", rows[0], rows[1:])
 	for line := range strings.Lines(table.String()) {
-		if line = strings.TrimSuffix(line, "\n"); width > 0 {
+		line = strings.TrimSuffix(line, "\n")
+		if width > 0 {
 			line = brief(line, width)
 		}
 		p.line("%s", line)

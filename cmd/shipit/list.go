@@ -104,7 +104,8 @@ func missingOf(a inspect.Listed) string {
 	var nodes, parts []string
 	counts := map[string]int{}
 	for _, missing := range a.Missing {
-		if counts[missing.Node]++; counts[missing.Node] == 1 {
+		counts[missing.Node]++
+		if counts[missing.Node] == 1 {
 			nodes = append(nodes, missing.Node)
 		}
 	}
@@ -123,7 +124,8 @@ func writeUnchecked(p *page, apps []inspect.Listed) {
 	labels := map[string][]string{}
 	for _, a := range apps {
 		for _, reason := range a.Unknown {
-			if labels[reason] = append(labels[reason], appLabel(a.Where)); len(labels[reason]) == 1 {
+			labels[reason] = append(labels[reason], appLabel(a.Where))
+			if len(labels[reason]) == 1 {
 				reasons = append(reasons, reason)
 			}
 		}

@@ -75,7 +75,8 @@ func (c *cli) printTasks(tasks map[string]config.Task) error {
 		list, rows = append(list, t), append(rows, []string{name, brief(shown, 70)})
 	}
 	return c.print(list, func(p *page) {
-		if p.table("", nil, rows); len(rows) == 0 {
+		p.table("", nil, rows)
+		if len(rows) == 0 {
 			p.line("deploy.yaml has no tasks")
 		}
 	})

@@ -65,7 +65,8 @@ func message(flag string) string { return cmp.Or(flag, os.Getenv("CAUSE")) }
 
 func (c *cli) fromFlag(cmd *cobra.Command, from *string) {
 	cmd.Flags().Func("from", "build nothing: take the images of this `ENV`, or of its release ENV:N", func(value string) error {
-		if *from = value; value == "" { // as from an unset variable, which must not build
+		*from = value
+		if value == "" { // as from an unset variable, which must not build
 			return errors.New("it is empty")
 		}
 		return nil

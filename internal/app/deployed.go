@@ -79,7 +79,8 @@ func (a *App) visibleOwners(ctx context.Context) ([]manifest.Owner, error) {
 	}
 	const forbidden = "you may not list secrets across namespaces, and the releases are kept in those"
 	namespace := a.Namespace(nil)
-	if owners, err = release.Owners(ctx, cluster.Core, namespace); apierrors.IsForbidden(err) {
+	owners, err = release.Owners(ctx, cluster.Core, namespace)
+	if apierrors.IsForbidden(err) {
 		return nil, fmt.Errorf("%s; nor may you in namespace %s\n  name your namespace with -n", forbidden, namespace)
 	}
 	a.Console.Warn(fmt.Sprintf("%s: this covers only namespace %s\n  name another with -n", forbidden, namespace))

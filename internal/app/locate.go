@@ -48,11 +48,13 @@ func (a *App) locateNamed(ctx context.Context) (*Session, error) {
 	owner := manifest.Owner{App: a.Config.Name, Environment: a.Config.Environment, Namespace: cmp.Or(a.Options.Namespace, a.Config.Namespace)}
 	var renderErr error
 	if a.Project.File != nil {
-		if owner.Namespace = cmp.Or(owner.Namespace, project.StatedNamespace(a.Config)); owner.Namespace != "" {
+		owner.Namespace = cmp.Or(owner.Namespace, project.StatedNamespace(a.Config))
+		if owner.Namespace != "" {
 			return a.sessionOf(owner)
 		}
 		manifests, err := a.manifestsForNamespace(ctx)
-		if renderErr = err; err == nil {
+		renderErr = err
+		if err == nil {
 			return a.Session(manifests)
 		}
 	}

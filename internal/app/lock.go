@@ -91,7 +91,8 @@ func (l *Lock) createAndAcquire() error {
 	if apierrors.IsAlreadyExists(err) {
 		return ErrOvertaken
 	}
-	if l.created = err == nil; err != nil {
+	l.created = err == nil
+	if err != nil {
 		return err
 	}
 	if err := l.acquire(); err != nil {

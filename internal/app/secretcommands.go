@@ -87,7 +87,8 @@ type limitedBuffer struct {
 }
 
 func (b *limitedBuffer) Write(p []byte) (int, error) {
-	if b.full = b.full || b.data.Len()+len(p) > config.MaxSecretSize; b.full {
+	b.full = b.full || b.data.Len()+len(p) > config.MaxSecretSize
+	if b.full {
 		return 0, bytes.ErrTooLarge
 	}
 	return b.data.Write(p)

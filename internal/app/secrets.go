@@ -117,7 +117,8 @@ func fillIn(missing *config.MissingKeysError, live *manifest.Object) (map[string
 	values := map[string]string{}
 	maps.Copy(values, missing.Found)
 	for _, key := range missing.Keys {
-		if values[key] = has[key]; has[key] == "" {
+		values[key] = has[key]
+		if has[key] == "" {
 			return nil, false
 		}
 	}

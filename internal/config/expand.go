@@ -82,7 +82,8 @@ func (x *expander) evaluate(body string, depth int) (string, error) {
 	content, set := x.lookup(name)
 	switch {
 	case set && (content != "" || !strings.HasPrefix(operator, ":")):
-		if x.size += len(content); x.size > maxText {
+		x.size += len(content)
+		if x.size > maxText {
 			return "", fmt.Errorf("with its variables expanded, the file passes the limit of %d MiB", maxText>>20)
 		}
 		return content, nil
@@ -102,7 +103,8 @@ func closingBrace(s string) int {
 		case '{':
 			open++
 		case '}':
-			if open--; open == 0 {
+			open--
+			if open == 0 {
 				return i
 			}
 		}

@@ -41,7 +41,8 @@ func readSecretFile(ctx context.Context, path string) (file secretFile, err erro
 	}
 	if file.encrypted = sops.Recognize(path, file.content); file.encrypted != nil {
 		plain, err := file.encrypted.Decrypt(ctx)
-		if file.content = plain.Content; err != nil {
+		file.content = plain.Content
+		if err != nil {
 			return file, err
 		}
 	}

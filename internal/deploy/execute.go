@@ -166,7 +166,8 @@ func (e executor) apply(ctx context.Context, p plan.Plan, record release.Record)
 	e.clock.lap("apply")
 	done.workloads, err = e.rollouts.Wait(ctx, done.objects)
 	e.clock.lap("rollout")
-	if err = errors.Join(err, e.describeRevisions(ctx, done.objects, done.workloads)); err != nil || len(p.Facts.Hooks.Running(plan.Post))+len(p.PostHooks()) == 0 {
+	err = errors.Join(err, e.describeRevisions(ctx, done.objects, done.workloads))
+	if err != nil || len(p.Facts.Hooks.Running(plan.Post))+len(p.PostHooks()) == 0 {
 		return done, err
 	}
 	defer e.clock.lap("post hooks")

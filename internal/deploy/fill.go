@@ -51,7 +51,8 @@ func Fill(ctx context.Context, opts app.Options) ([]Filled, error) {
 	// What runs comes first in every app, so that no earlier release takes the time or the disk space that it needs.
 	for _, earlier := range []bool{false, true} {
 		for _, a := range unlockedFirst(ctx, apps) {
-			if a.fill(ctx, earlier); ctx.Err() != nil {
+			a.fill(ctx, earlier)
+			if ctx.Err() != nil {
 				return nil, ctx.Err()
 			}
 		}

@@ -62,7 +62,8 @@ func (a *appFill) underLock(ctx context.Context, earlier bool) (err error) {
 	connections := s.NewFleet()
 	defer (&closers{held.Release, connections.Close}).close()
 	defer func() { err = rootCause(ctx, err) }()
-	if history, err = s.Records.History(ctx); err != nil || len(history) == 0 {
+	history, err = s.Records.History(ctx)
+	if err != nil || len(history) == 0 {
 		return err
 	}
 	a.finished = !hasImported(earlierKept(history))
@@ -78,7 +79,8 @@ func (a *appFill) underLock(ctx context.Context, earlier bool) (err error) {
 			return err
 		}
 		spares := a.restore(ctx, connections, all, group, earlier)
-		if *group.record, err = a.withNodes(ctx, *group.record, spares); err != nil || ctx.Err() != nil {
+		*group.record, err = a.withNodes(ctx, *group.record, spares)
+		if err != nil || ctx.Err() != nil {
 			return cmp.Or(ctx.Err(), err)
 		}
 	}
@@ -183,7 +185,8 @@ func fillImage(ctx context.Context, nodes *ship.Nodes, r ship.Request, planned [
 	}
 	for i, err := range nodes.Fill(ctx, r) {
 		t := tried[i]
-		if t.err = err; err == nil && t.lacked { // a node may have been left to pull a mirrored image
+		t.err = err
+		if err == nil && t.lacked { // a node may have been left to pull a mirrored image
 			var absent bool
 			absent, t.err = nodes.Absent(ctx, *t.image, t.node)
 			t.lacked = !absent

@@ -95,7 +95,8 @@ func (c *connection) store(object *manifest.Object, cause string) *manifest.Obje
 	case !last.Applied && cluster.live[key] != nil && c.released(key):
 		c.t.Errorf("%s was changed before the pre hooks had passed", key)
 	}
-	if cluster.live[key] = object; !key.HasRevisions() {
+	cluster.live[key] = object
+	if !key.HasRevisions() {
 		return object
 	}
 	template := manifest.Template(object)

@@ -31,7 +31,8 @@ func (e executor) applySteps(ctx context.Context, p plan.Plan, record release.Re
 			}
 		}
 		objects, err := e.objects.Apply(ctx, step.Changes, e.opts.cause)
-		if maps.Copy(written, objects); err != nil {
+		maps.Copy(written, objects)
+		if err != nil {
 			return done, err
 		}
 	}

@@ -51,7 +51,8 @@ func (e executor) afterEarly(ctx context.Context, p plan.Plan, early plan.Early,
 		}()
 	}
 	written, err := e.objects.Apply(ctx, early.Changes, e.opts.cause)
-	if rest = p.AfterEarly(written); err != nil {
+	rest = p.AfterEarly(written)
+	if err != nil {
 		return rest, err
 	}
 	if _, err := e.rollouts.Wait(ctx, plan.Objects(early.Changes, written)); err != nil {

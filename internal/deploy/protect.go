@@ -51,7 +51,8 @@ func (r *upRun) refusal(risks []risk) error {
 	if env := r.session.Owner.Environment; env != "" {
 		name = "the environment " + env
 	}
-	if name += " is protected"; !r.app.Config.Protect {
+	name += " is protected"
+	if !r.app.Config.Protect {
 		name += " by the deploy.yaml of its current release"
 	}
 	text := name + ", and nothing was changed:"
@@ -113,7 +114,8 @@ func liveReleases(history release.History) (records []*release.Record) {
 		if origin.Only == nil || slices.ContainsFunc(origin.Only, func(name string) bool { return !slices.Contains(replaced, name) }) {
 			records = append(records, record)
 		}
-		if replaced = append(replaced, origin.Only...); origin.Base >= record.Number {
+		replaced = append(replaced, origin.Only...)
+		if origin.Base >= record.Number {
 			break
 		}
 		record = history.Find(origin.Base)

@@ -67,7 +67,8 @@ func findTarget(ctx context.Context, s *app.Session, number int) (history releas
 	if current == nil {
 		return nil, nil, fmt.Errorf("%s has no release to go back to", s.Owner)
 	}
-	if target = history.Find(number); number == 0 {
+	target = history.Find(number)
+	if number == 0 {
 		target = history.HealthyBefore(current.Number)
 	}
 	var problem string

@@ -82,7 +82,8 @@ func runPipeline(ctx context.Context, a *app.App, opts UpOptions, started time.T
 	}
 	resources.add(lock.Release)
 	defer func() {
-		if err = rootCause(ctx, err); result == nil {
+		err = rootCause(ctx, err)
+		if result == nil {
 			err = lock.Unrecorded(err)
 		}
 	}()

@@ -77,7 +77,8 @@ func newUpRun(ctx context.Context, a *app.App, opts UpOptions, clock *clock, dry
 		run.draft, run.taken = merged.Manifests, merged.Taken
 	}
 	placed, refs := run.selected.placed(run.draft)
-	if listing.Wait(); listErr != nil && len(run.tree.Images) > 0 {
+	listing.Wait()
+	if listErr != nil && len(run.tree.Images) > 0 {
 		return nil, listErr
 	}
 	var imports map[string]ship.Targets

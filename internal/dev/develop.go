@@ -50,7 +50,8 @@ func Develop(ctx context.Context, opts app.Options, up deploy.UpOptions, events 
 		}
 	})
 	err = w.run(ctx, up, events.Events, d)
-	if d.stop(); !d.synced {
+	d.stop()
+	if !d.synced {
 		return nil, err
 	}
 	events.Finishing()
@@ -106,7 +107,8 @@ func (d *development) start(ctx context.Context, a *app.App, result *deploy.Resu
 	case len(d.watcher.duringDeploy) > 0: // so it is not certain what the images have
 		d.noSyncer = errors.New("it was saved during the last deploy")
 	default:
-		if d.noSyncer = d.startSync(ctx, result); d.noSyncer != nil && ctx.Err() == nil {
+		d.noSyncer = d.startSync(ctx, result)
+		if d.noSyncer != nil && ctx.Err() == nil {
 			a.Console.Warn("files are not synced: " + d.noSyncer.Error())
 		}
 	}
@@ -183,7 +185,8 @@ func (d *development) sync(ctx context.Context, names []string, edited bool) (do
 			}
 		}
 		image := d.watcher.scanner.images[name]
-		if changed[name], now[name] = image.changedPaths(), image.inputs; len(changed[name]) == 0 || d.watcher.scanner.last[name].Sum != image.inputs.Hash.String() {
+		changed[name], now[name] = image.changedPaths(), image.inputs
+		if len(changed[name]) == 0 || d.watcher.scanner.last[name].Sum != image.inputs.Hash.String() {
 			return false, nil // its arguments have changed, or it cannot be read
 		}
 	}

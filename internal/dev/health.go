@@ -36,7 +36,8 @@ func followHealth(ctx context.Context, s *app.Session, objects []*manifest.Objec
 			}
 			now := make([]Workload, len(objects))
 			for i, object := range objects {
-				if now[i].Key = manifest.KeyOf(object); err != nil {
+				now[i].Key = manifest.KeyOf(object)
+				if err != nil {
 					now[i].Problem = "unknown: " + err.Error()
 				} else if now[i].Ready, now[i].Wanted = results[i].Ready, results[i].Wanted; !results[i].Healthy {
 					now[i].Problem = results[i].Detail

@@ -31,7 +31,8 @@ func (running podLogs) follow(ctx context.Context, a *app.App, objects []*manife
 		if source.Selector != nil {
 			id += " " + source.Selector.String()
 		}
-		if delete(obsolete, id); running[id] != nil {
+		delete(obsolete, id)
+		if running[id] != nil {
 			continue
 		}
 		streaming, cancel := context.WithCancel(ctx)

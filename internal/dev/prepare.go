@@ -29,7 +29,8 @@ func (w *watcher) runHooks(ctx context.Context, a *app.App, edited bool) hookRun
 // They do not run again for the files that they have just seen.
 func (w *watcher) prepareDeploy(ctx context.Context, a *app.App, edited bool) error {
 	run := w.hooksRan
-	if w.hooksRan = (hookRun{}); len(a.Config.Hooks.Prepare) == 0 {
+	w.hooksRan = (hookRun{})
+	if len(a.Config.Hooks.Prepare) == 0 {
 		w.duringHooks = nil
 		return nil
 	}

@@ -20,7 +20,8 @@ func TestOutputIsTakenBeforeItsReaderIsReady(t *testing.T) {
 		return err
 	})
 	_ = w.Close()
-	if reading.Wait(); err != nil || string(got) != want {
+	reading.Wait()
+	if err != nil || string(got) != want {
 		t.Errorf("got %d of %d bytes: %v", len(got), len(want), err)
 	}
 }

@@ -89,7 +89,8 @@ func (s *scanner) scan(ctx context.Context) watch.View {
 	if hasHooks := len(s.config.Hooks.Prepare) > 0; hasHooks || broken {
 		all, allDirs := watch.Project(ctx, s.config.Dir)
 		all, allDirs = slices.DeleteFunc(all, s.project.Owns), slices.DeleteFunc(allDirs, s.project.Owns)
-		if dirs = append(dirs, allDirs...); hasHooks {
+		dirs = append(dirs, allDirs...)
+		if hasHooks {
 			files = append(files, all...)
 		}
 	}
@@ -149,12 +150,14 @@ func (s *scanner) reread(ctx context.Context) {
 	}
 	s.stamps = stamps
 	a, err := app.Open(ctx, s.opts)
-	if s.err = err; err != nil {
+	s.err = err
+	if err != nil {
 		return
 	}
 	s.project, s.config = a.Project, a.Config
 	tree, err := a.ReadTree(ctx)
-	if s.err = err; err == nil {
+	s.err = err
+	if err == nil {
 		s.tree, s.withoutTags = tree, tree.Manifests.WithoutTags()
 	}
 }

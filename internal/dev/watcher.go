@@ -119,15 +119,18 @@ func (w *watcher) run(ctx context.Context, up deploy.UpOptions, events Events, b
 		var notSynced error
 		waiting := sync.OnceFunc(events.Waiting)
 		for synced := true; synced; {
-			if changed, edited = w.next(ctx, err != nil, waiting); ctx.Err() != nil {
+			changed, edited = w.next(ctx, err != nil, waiting)
+			if ctx.Err() != nil {
 				return ctx.Err()
 			}
 			changed = union(changed, w.scanner.last.Changed(w.deployed))
-			if synced, notSynced = between.sync(ctx, changed, edited); synced {
+			synced, notSynced = between.sync(ctx, changed, edited)
+			if synced {
 				w.deployed, w.hooksRan = w.scanner.acceptLast(), hookRun{}
 			}
 		}
-		if between.stop(); ctx.Err() != nil {
+		between.stop()
+		if ctx.Err() != nil {
 			return ctx.Err()
 		}
 		events.Changed(w.scanner.describe(changed), notSynced)
@@ -159,7 +162,8 @@ func (w *watcher) deploy(ctx context.Context, up deploy.UpOptions, edited bool) 
 			w.authors.Edited(w.duringDeploy)
 			w.deployed, w.duringDeploy = w.scanner.scanForDeploy(ctx), nil
 		}
-		if last = a; !prepared {
+		last = a
+		if !prepared {
 			if err := w.prepareDeploy(ctx, a, edited); err != nil {
 				return nil, err
 			}
@@ -205,7 +209,8 @@ func (w *watcher) supervise(ctx context.Context, awaited *rollouts, up func(cont
 			if notified {
 				w.noteChanges(ctx)
 			}
-			if notified = false; len(w.duringDeploy) > 0 && awaited.longestWait() > rolloutGrace {
+			notified = false
+			if len(w.duringDeploy) > 0 && awaited.longestWait() > rolloutGrace {
 				stop(ErrSuperseded)
 			}
 		}
@@ -237,7 +242,8 @@ func (w *watcher) next(ctx context.Context, failed bool, waiting func()) (change
 		}
 		w.pause(ctx, pause)
 		view = w.scanUntilStable(ctx, w.deployed)
-		if changed = view.Changed(w.deployed); failed {
+		changed = view.Changed(w.deployed)
+		if failed {
 			changed = union(changed, view.Written(idle))
 		}
 	}

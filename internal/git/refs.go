@@ -37,7 +37,8 @@ func (r *Repo) Keep(ctx context.Context, scope string, number int, id string) er
 func (r *Repo) Move(ctx context.Context, from, to string) error {
 	old, err := refPrefix(from)
 	prefix, err2 := refPrefix(to)
-	if err = cmp.Or(err, err2); err != nil || r.Root() == "" {
+	err = cmp.Or(err, err2)
+	if err != nil || r.Root() == "" {
 		return err
 	}
 	refs, err := r.git.line(ctx, "for-each-ref", "--format=%(refname) %(objectname)", old)

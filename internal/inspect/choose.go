@@ -40,7 +40,8 @@ func Choose(s *app.Session, refs []manifest.Ref, what, wanted string) (chosen []
 	full := manifest.LongName(wanted)
 	var names []string
 	for _, ref := range refs {
-		if names = append(names, ref.String()); ref.Name == wanted || ref.String() == full {
+		names = append(names, ref.String())
+		if ref.Name == wanted || ref.String() == full {
 			chosen = append(chosen, ref)
 		}
 	}

@@ -79,7 +79,8 @@ func Doctor(ctx context.Context, opts app.Options, found func(Finding)) (*Checku
 		d.checkOverlay, d.checkImages, d.checkCluster, d.checkPermissions, d.checkSecrets, d.checkReferences, d.checkHealth,
 		d.checkBuilder, d.checkRegistry, d.checkNodes,
 	} {
-		if check(ctx); ctx.Err() != nil {
+		check(ctx)
+		if ctx.Err() != nil {
 			return nil, ctx.Err()
 		}
 	}

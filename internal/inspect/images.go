@@ -44,7 +44,8 @@ func missingImages(ctx context.Context, s *app.Session, connections *fleet.Fleet
 				continue
 			}
 			var lacks bool
-			if lacks, failures[i] = nodes.Lacks(ctx, r, node); lacks {
+			lacks, failures[i] = nodes.Lacks(ctx, r, node)
+			if lacks {
 				mu.Lock()
 				missing = append(missing, MissingImage{node.Name, r.Restore.Ref})
 				mu.Unlock()

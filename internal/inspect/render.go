@@ -60,7 +60,8 @@ func Render(ctx context.Context, a *app.App, showSecrets bool) ([]*manifest.Obje
 		if showSecrets {
 			continue
 		}
-		if _, objects[i] = a.HideDecrypted(ctx, objects, nil, object); manifest.MayBeSecret(object) {
+		_, objects[i] = a.HideDecrypted(ctx, objects, nil, object)
+		if manifest.MayBeSecret(object) {
 			objects[i] = manifest.Masked(objects[i])
 		}
 	}

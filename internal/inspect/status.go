@@ -95,7 +95,8 @@ func ReadStatus(ctx context.Context, s *app.Session) (*Status, error) {
 		status.Synced = append(status.Synced, manifest.Key{Kind: manifest.Pod.Kind, Namespace: pod.Namespace, Name: pod.Name})
 	}
 	nodes, err := s.ListNodesFor(ctx, facts.Images)
-	if status.Addresses = app.Addresses(facts.LiveManifests(), nodes); err == nil {
+	status.Addresses = app.Addresses(facts.LiveManifests(), nodes)
+	if err == nil {
 		fleet := s.NewFleet()
 		defer fleet.Close()
 		status.Missing, err = missingImages(ctx, s, fleet, nodes, facts)

@@ -31,10 +31,12 @@ func HasMaker(missing manifest.Key, objects []*manifest.Object) bool {
 func (p Plan) ChangedResources() map[manifest.Key]bool {
 	earlier, complete, next := map[manifest.Key]bool{}, false, p.Facts.History.Next()
 	for _, record := range slices.Backward(p.Facts.History) {
-		if next--; record.Number != next {
+		next--
+		if record.Number != next {
 			break // a record is gone, and may have changed any of them
 		}
-		if complete = record.Status == release.Healthy; complete {
+		complete = record.Status == release.Healthy
+		if complete {
 			break
 		}
 		for _, change := range record.Changes {

@@ -265,7 +265,8 @@ func usesClass(user Change, class manifest.Key) bool {
 	named := false
 	for path, name := range specStrings(user.Wanted) {
 		if strings.HasSuffix(path, field) {
-			if named = true; name == class.Name {
+			named = true
+			if name == class.Name {
 				return true
 			}
 		}

@@ -162,7 +162,8 @@ func splitHooks(manifests []*manifest.Object) (objects []*manifest.Object, hooks
 		h := parseHook(object)
 		// What the app's own pods use must not change ahead of a hook that may fail, and a rollback has to restore it.
 		promoted := h.Shared() && h.on(deployEvents...) || used[h.Key] && h.on(PreUpgrade)
-		if h.ordinary = promoted || declared[h.Key] != nil; promoted && declared[h.Key] == nil {
+		h.ordinary = promoted || declared[h.Key] != nil
+		if promoted && declared[h.Key] == nil {
 			objects, declared[h.Key] = append(objects, object), object
 		}
 		hooks = append(hooks, h)
@@ -250,10 +251,12 @@ func NewDeleteHooks(facts Facts) (d DeleteHooks) {
 		if h.on(deleteEvents...) {
 			h = h.prepared(facts.Owner, Plan{Facts: facts}.ImportedRefs(), objects)
 		}
-		if h.Event = PreDelete; h.on(PreDelete) && !h.ordinary {
+		h.Event = PreDelete
+		if h.on(PreDelete) && !h.ordinary {
 			d.Pre = append(d.Pre, h)
 		}
-		if h.Event = PostDelete; h.on(PostDelete) {
+		h.Event = PostDelete
+		if h.on(PostDelete) {
 			d.Post = append(d.Post, h)
 		}
 		if !h.ordinary || h.on(PostDelete) {

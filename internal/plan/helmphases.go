@@ -18,17 +18,20 @@ const helmReleaseAnnotation = "meta.helm.sh/release-name"
 // withHooks returns the plan with its hooks, each marked as part of an install or of an upgrade.
 func (p Plan) withHooks(hooks []HelmHook, objects []*manifest.Object) (Plan, error) {
 	for _, h := range hooks {
-		if p.Warnings = append(p.Warnings, h.warnings...); h.ordinary || h.ignored() {
+		p.Warnings = append(p.Warnings, h.warnings...)
+		if h.ordinary || h.ignored() {
 			continue
 		}
 		h = h.prepared(p.Facts.Owner, p.ImportedRefs(), objects)
 		// One that is being deleted is waited for when its turn comes.
-		if h.Live = p.Facts.Live[h.Key]; h.Live != nil && h.Live.GetDeletionTimestamp() == nil && !h.unknown {
+		h.Live = p.Facts.Live[h.Key]
+		if h.Live != nil && h.Live.GetDeletionTimestamp() == nil && !h.unknown {
 			if err := checkOwner(p.Facts.Owner, h.Change); err != nil {
 				return Plan{}, err
 			}
 		}
-		if h.release = p.Facts.Releases.Of(h.Wanted); h.release == "" {
+		h.release = p.Facts.Releases.Of(h.Wanted)
+		if h.release == "" {
 			h.release = releaseOfHook(h.Wanted, objects)
 		}
 		h.upgrade, h.leftOut = p.isInstalled(h), p.leavesOut(h)
@@ -81,7 +84,8 @@ func releaseOf(object *manifest.Object) string {
 
 // releaseOfHook falls back on the longest release name with which the hook's name starts.
 func releaseOfHook(hook *manifest.Object, objects []*manifest.Object) (name string) {
-	if name = releaseOf(hook); name != "" {
+	name = releaseOf(hook)
+	if name != "" {
 		return name
 	}
 	for _, object := range objects {
@@ -146,7 +150,8 @@ func (p Plan) PostHooks() []HelmHook { return p.due(PostInstall, PostUpgrade) }
 
 func (p Plan) due(install, upgrade Event) (due []HelmHook) {
 	for _, h := range p.hooks {
-		if h.Event = install; h.upgrade {
+		h.Event = install
+		if h.upgrade {
 			h.Event = upgrade
 		}
 		if p.Facts.RunHelmHooks && !p.Facts.SkipHelmHooks && !h.leftOut && h.on(h.Event) {
@@ -231,7 +236,8 @@ func (p Plan) PreviewHooks() (previews []HookPreview) {
 		if h.Event == "" {
 			preview.Action = "hook, not run now"
 		}
-		if shown[h.Key] = true; h.Event != "" || preview.Edited != nil {
+		shown[h.Key] = true
+		if h.Event != "" || preview.Edited != nil {
 			previews = append(previews, preview)
 		}
 	}

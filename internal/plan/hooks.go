@@ -146,7 +146,8 @@ func (s HookSchedule) Hooks() (hooks []config.Hook) {
 func (h ScheduledHook) Succeeded(sums map[string]string) map[string]string {
 	after := map[string]string{}
 	maps.Copy(after, sums)
-	if after[h.id] = h.sum; h.sum == "" {
+	after[h.id] = h.sum
+	if h.sum == "" {
 		delete(after, h.id)
 	}
 	return after

@@ -49,7 +49,8 @@ func (p Plan) Clash(c Change) *Obstacle {
 	o.Reason = fmt.Sprintf("after %s has given up its node port or cluster IP", manifest.KeyOf(holders[0]))
 	o.Trial = withoutFixedAddresses(c.Wanted)
 	// Old pods may use the old name, so it stays for as long as the new one can exist beside it.
-	if o.Await = keysOf(p.where(func(c Change) bool { return serves(c.Key) })); len(clusterIPs(c.Wanted)) > 0 {
+	o.Await = keysOf(p.where(func(c Change) bool { return serves(c.Key) }))
+	if len(clusterIPs(c.Wanted)) > 0 {
 		o.Await = keysOf(p.backends(c.Wanted))
 	}
 	return o

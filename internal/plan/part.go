@@ -57,7 +57,8 @@ func (p *Part) add(name string, tree []*manifest.Object, images []string) error 
 	var workloads []manifest.Key
 	for _, object := range Ordinary(tree) {
 		if key := manifest.KeyOf(object); key.RunsPods() || IsCustomResource(key) && len(manifest.Images(object)) > 0 {
-			if known = append(known, key.String()); key.Name == name || key.String() == manifest.LongName(name) {
+			known = append(known, key.String())
+			if key.Name == name || key.String() == manifest.LongName(name) {
 				workloads = append(workloads, key)
 			}
 		}

@@ -186,7 +186,8 @@ func locateAll(objects []*manifest.Object) string {
 	for _, object := range objects {
 		names = append(names, Locate(manifest.KeyOf(object)))
 	}
-	if slices.Sort(names); len(names) > most {
+	slices.Sort(names)
+	if len(names) > most {
 		names = append(names[:most], "and more")
 	}
 	return strings.Join(names, ", ")

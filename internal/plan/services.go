@@ -118,7 +118,8 @@ func (p Plan) duringRollout(service Change) (interim *manifest.Object, gap bool)
 				gap = gap || len(rolling[0].Rolls) > 0
 			}
 		}
-		if switches, fields["targetPort"] = true, int64(target.IntVal); target.Type == intstr.String {
+		switches, fields["targetPort"] = true, int64(target.IntVal)
+		if target.Type == intstr.String {
 			fields["targetPort"] = target.StrVal
 		}
 	})

@@ -106,7 +106,8 @@ func (p Plan) nextStep(queue []delayed) (step Step, rest []delayed) {
 }
 
 func (p Plan) delay(c Change) (d delayed, ok bool) {
-	if d.change = c; c.Action == Keep || c.Prerequisite {
+	d.change = c
+	if c.Action == Keep || c.Prerequisite {
 		return d, false
 	}
 	if c.Obstacle != nil {

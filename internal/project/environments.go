@@ -48,7 +48,8 @@ func (t *Tree) renderOthers(ctx context.Context) (others []environment) {
 		} else if c.HasSources() {
 			var err error
 			// An overlay that does not exist reads no file, but those beside it do.
-			if other.manifests, err = p.loadManifests(ctx, c, Target{SkipCharts: true}); err != nil && slices.ContainsFunc(c.Overlays, exists) {
+			other.manifests, err = p.loadManifests(ctx, c, Target{SkipCharts: true})
+			if err != nil && slices.ContainsFunc(c.Overlays, exists) {
 				other.manifestsErr = errNoRender
 			}
 		}

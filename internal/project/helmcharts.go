@@ -48,7 +48,8 @@ func (h *helmCharts) render(ctx context.Context, entry overlay.HelmChart) (chart
 	parsed, _ := chart.Parse(out.First) // kustomize reports it
 	var objects []*manifest.Object
 	for _, object := range parsed {
-		if objects = append(objects, object.Object); object.InCRDsFolder() && !entry.IncludeCRDs {
+		objects = append(objects, object.Object)
+		if object.InCRDsFolder() && !entry.IncludeCRDs {
 			l.offers = append(l.offers, offer{object.Object, out.InstalledByHelm})
 		}
 	}

@@ -156,7 +156,8 @@ func (l *loader) chooseOffers(ctx context.Context) error {
 			return nil
 		}
 		live, err := s.readLive(ctx, o.object)
-		if foreign[i] = apierrors.IsForbidden(err); foreign[i] || live == nil && err == nil {
+		foreign[i] = apierrors.IsForbidden(err)
+		if foreign[i] || live == nil && err == nil {
 			return nil
 		} else if err != nil {
 			return err

@@ -124,7 +124,8 @@ type rendered struct {
 func (r rendered) String() string { return r.name }
 
 func (r rendered) renders(ctx context.Context, refs map[string]string) (first, second []*manifest.Object, err error) {
-	if first, err = r.Objects(ctx, refs); err == nil && r.second != nil {
+	first, err = r.Objects(ctx, refs)
+	if err == nil && r.second != nil {
 		second, err = r.second.Objects(ctx, refs)
 	}
 	return first, second, err

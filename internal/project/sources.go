@@ -60,7 +60,8 @@ func (s *sources) Objects(ctx context.Context, refs map[string]string) (all []*m
 // keyOf gives an object the namespace that it will have, if its kind has one.
 func (s *sources) keyOf(object *manifest.Object) manifest.Key {
 	key := manifest.KeyOf(object)
-	if key.Namespace = cmp.Or(key.Namespace, s.namespace); key.Shared() {
+	key.Namespace = cmp.Or(key.Namespace, s.namespace)
+	if key.Shared() {
 		key.Namespace = ""
 	}
 	return key

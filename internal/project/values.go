@@ -94,7 +94,8 @@ func (v valuesFiles) writeTags(refs map[string]string) error {
 			return err
 		}
 		after, images := v.tags[path].Set(before, tags)
-		if written = append(written, images...); !bytes.Equal(before, after) {
+		written = append(written, images...)
+		if !bytes.Equal(before, after) {
 			if err := replace.File(realpath.Resolve(path), after); err != nil {
 				return err
 			}

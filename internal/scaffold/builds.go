@@ -242,7 +242,8 @@ func (p *project) stateBuild(d *dockerfile, stated tooling.Build) *build {
 	unfinished := s != nil && s != d.last() && !overlap(words(s.name), productions) &&
 		(overlap(words(s.name), variants) || d.compiles(s) || stated.Mounted && len(p.targetsOf(d, stated.File)) == 1)
 	if s == nil || unfinished {
-		if b.Target = d.deployedTarget(); b.stage() != cmp.Or(s, d.last()) {
+		b.Target = d.deployedTarget()
+		if b.stage() != cmp.Or(s, d.last()) {
 			b.Sync, b.reason = false, b.reason+", less its stage for development"
 		}
 	} else if overlap(words(s.name), variants) && d.deployedTarget() != "" {

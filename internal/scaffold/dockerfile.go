@@ -63,7 +63,8 @@ func (p *project) readDockerfile(path string) *dockerfile {
 	d.variant = d.variant || overlap(names, variants) || p.isSide(filepath.Dir(path))
 	d.production = d.production || overlap(names, productions)
 	d.labels = without(names, slices.Concat(genericFolders, variants, productions, []string{"", "src"}))
-	if slices.Reverse(d.labels); len(d.labels) == 0 {
+	slices.Reverse(d.labels)
+	if len(d.labels) == 0 {
 		d.labels = []string{filepath.Base(p.dir)}
 	}
 	for _, instruction := range result.AST.Children {

@@ -146,7 +146,8 @@ func (p *project) pairLeftovers(e *environment) {
 		return
 	}
 	b := p.usualBuild(dockerfiles[0], "")
-	if b.reason = "nothing else was left to pair"; several || !p.looksOwn(images[0]) {
+	b.reason = "nothing else was left to pair"
+	if several || !p.looksOwn(images[0]) {
 		b.doubt("paired with %s only because nothing else was left", p.relative(b.Dockerfile))
 	}
 	p.assign(images[0], b)

@@ -70,7 +70,8 @@ func TestPartsOfAnApp(t *testing.T) {
 			t.Parallel()
 			r := propose(t, test.files.with(tree{"api/Dockerfile": anything, "api/a": ""}))
 			same(t, "sources", r.sources(), test.want)
-			if r.wantText("doubts", r.Doubts, test.doubt); test.doubt == "" {
+			r.wantText("doubts", r.Doubts, test.doubt)
+			if test.doubt == "" {
 				same(t, "doubts", r.Doubts, nil)
 			}
 		})

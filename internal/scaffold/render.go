@@ -39,7 +39,8 @@ func (p *project) render(ctx context.Context, sources []*source) (rendered []*so
 			s.images, s.files, s.namespace = o.Images(), o.Files(), o.Namespace()
 			s.objects, err = o.Objects(ctx, nil)
 		}
-		if s.err = err; err != nil {
+		s.err = err
+		if err != nil {
 			s.images = scanImages(original)
 		}
 		rendered = append(rendered, &s)

@@ -43,7 +43,8 @@ func search(ctx context.Context, root string) (files, error) {
 			if path != root && (inChart || slices.Contains(foreignFolders, name) || name[0] == '.' && !slices.Contains(hiddenButOurs, name)) {
 				return fs.SkipDir
 			}
-			if found.folders = append(found.folders, path); exists(filepath.Join(path, "Chart.yaml")) {
+			found.folders = append(found.folders, path)
+			if exists(filepath.Join(path, "Chart.yaml")) {
 				found.charts = append(found.charts, path)
 			}
 		case !entry.Type().IsRegular() && entry.Type() != fs.ModeSymlink:

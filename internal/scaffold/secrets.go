@@ -31,7 +31,8 @@ func (p *project) proposeSecrets() {
 			continue // what does not render may provide them
 		}
 		for _, s := range unresolvedSecrets(objectsOf(e.sources)) {
-			if s.envFile, s.stated = p.envFileFor(e, s); s.envFile != "" {
+			s.envFile, s.stated = p.envFileFor(e, s)
+			if s.envFile != "" {
 				p.guess("the Secret %s is made from %s", s.name, p.relative(s.envFile))
 			}
 			s.keys = sourcesOf(s.keys, variablesIn(s.envFile))

@@ -70,7 +70,8 @@ func (n *Nodes) Fill(ctx context.Context, r Request) []error {
 	}
 	failures := make([]error, len(nodes))
 	_ = kube.Each(ctx, nodes, func(ctx context.Context, i int, node *corev1.Node) error {
-		if failures[i] = n.checkCopy(ctx, r, node); failures[i] == nil && !mirrored {
+		failures[i] = n.checkCopy(ctx, r, node)
+		if failures[i] == nil && !mirrored {
 			failures[i] = restoreOn(ctx, node)
 		}
 		return nil
@@ -109,7 +110,8 @@ func (n *Nodes) checkCopy(ctx context.Context, r Request, node *corev1.Node) err
 		if err == nil {
 			found, err = n.lookUp(ctx, reached, image.Ref)
 		}
-		if unasked = errors.Join(unasked, err); found.id != variant.ID {
+		unasked = errors.Join(unasked, err)
+		if found.id != variant.ID {
 			continue
 		}
 		if there, err := describe(ctx, n.sources(r, reached), image.Name, variant.Manifest); err == nil && plan.SameContent(there, image) {

@@ -25,7 +25,8 @@ func (m *memo[K, V]) get(ctx context.Context, key K, compute func() (V, error)) 
 		entry, first := m.entry(key)
 		if first {
 			entry.value, entry.err = compute()
-			if entry.cancelled = entry.err != nil && ctx.Err() != nil; entry.cancelled {
+			entry.cancelled = entry.err != nil && ctx.Err() != nil
+			if entry.cancelled {
 				m.forget(key)
 			}
 			close(entry.done)
@@ -48,7 +49,8 @@ func (m *memo[K, V]) entry(key K) (entry *memoEntry[V], first bool) {
 	if m.entries == nil {
 		m.entries = map[K]*memoEntry[V]{}
 	}
-	if first = m.entries[key] == nil; first {
+	first = m.entries[key] == nil
+	if first {
 		m.entries[key] = &memoEntry[V]{done: make(chan struct{})}
 	}
 	return m.entries[key], first

@@ -42,7 +42,8 @@ func (n *Nodes) tagAndPull(ctx context.Context, r Request, image release.Image) 
 		var pulled []string
 		others, err := n.give(ctx, rest, image, g.variant, func(ctx context.Context, node *corev1.Node, to fleet.MirrorNode) error {
 			viaMirror, err := n.pullOrSend(ctx, n.withAllSources(r), image, g.variant, node, to)
-			if mu.Lock(); viaMirror {
+			mu.Lock()
+			if viaMirror {
 				pulled = append(pulled, node.Name)
 			}
 			mu.Unlock()
@@ -54,7 +55,8 @@ func (n *Nodes) tagAndPull(ctx context.Context, r Request, image release.Image) 
 		if named+others == 0 {
 			return n.noHolder(r, g)
 		}
-		if slices.Sort(pulled); len(pulled) > 0 {
+		slices.Sort(pulled)
+		if len(pulled) > 0 {
 			n.opts.Report.Note(fmt.Sprintf("%s: %s pulled it from other nodes", r.Name, strings.Join(pulled, ", ")))
 		}
 		n.warnOfDropped(g.nodes)
@@ -89,7 +91,8 @@ func (n *Nodes) give(ctx context.Context, nodes []*corev1.Node, image release.Im
 func (n *Nodes) pullOrSend(ctx context.Context, r Request, image release.Image, variant release.Variant, node *corev1.Node, to fleet.MirrorNode) (pulled bool, err error) {
 	from := n.sources(r, to.Node)
 	if fleet.MayShare(node) {
-		if err = to.Pull(ctx, image.Ref, variant.Manifest, from, pullPatience); !errors.Is(err, importer.ErrNotPulled) {
+		err = to.Pull(ctx, image.Ref, variant.Manifest, from, pullPatience)
+		if !errors.Is(err, importer.ErrNotPulled) {
 			return err == nil, err
 		}
 		n.opts.Report.Verbose(r.Name, err.Error())
@@ -138,7 +141,8 @@ func (n *Nodes) lackingMirrored(ctx context.Context, r Request, image release.Im
 				return err
 			}
 			has, err := n.has(ctx, reached, image, g.variant)
-			if mu.Lock(); err == nil && !has {
+			mu.Lock()
+			if err == nil && !has {
 				names = append(names, node.Name)
 			}
 			mu.Unlock()

@@ -126,7 +126,8 @@ func (g Registry) Tag(ctx context.Context, r Request, image release.Image) error
 	}
 	ref := g.repository(r) + ":" + image.Tag
 	_, found, err := g.client.Resolve(ctx, ref)
-	if err = errors.Join(err, kube.Fence(ctx)); found || err != nil {
+	err = errors.Join(err, kube.Fence(ctx))
+	if found || err != nil {
 		return err
 	}
 	return g.client.Tag(ctx, ref, image.Target)

@@ -237,7 +237,8 @@ func TestMemoKeepsAnErrorButNotACancellation(t *testing.T) {
 		}
 		synctest.Wait()
 		cancel()
-		if callers.Wait(); calls.Load() != 1 || len(m.computed()) != 0 {
+		callers.Wait()
+		if calls.Load() != 1 || len(m.computed()) != 0 {
 			t.Errorf("computed %d times: %v", calls.Load(), m.computed())
 		}
 	})

@@ -58,7 +58,8 @@ func (u *UI) holdLog(image, line string) {
 		i, u.logs = len(u.logs), append(u.logs, &heldLog{image: image})
 	}
 	log := u.logs[i]
-	if log.lines = append(log.lines, line); len(log.lines) >= mostHeld {
+	log.lines = append(log.lines, line)
+	if len(log.lines) >= mostHeld {
 		u.writeLog(log)
 	} else if len(log.lines) == 1 {
 		log.due = time.AfterFunc(longestHold, func() {

@@ -124,7 +124,8 @@ func TestMarkdownKeepsTextOutOfTheMarkup(t *testing.T) {
 	equal(t, m.String(), "| A | B | C |\n|---|---|---|\n| `a\\|b <img> ***` | `` `x` `` |  |\n\n````text\n```\n# ***\n````\n\n")
 
 	m = u.Markdown()
-	if m.Block(strings.Repeat("é", 1<<20)); len(m.String()) > longestBlock+100 {
+	m.Block(strings.Repeat("é", 1<<20))
+	if len(m.String()) > longestBlock+100 {
 		t.Errorf("a block of %d bytes", len(m.String()))
 	}
 }

@@ -115,7 +115,8 @@ func choose(blocks []block, room int) (kept []block, left int) {
 		}
 	}
 	for i, b := range blocks {
-		if b.lines = b.lines[:take[i]]; take[i] > 0 {
+		b.lines = b.lines[:take[i]]
+		if take[i] > 0 {
 			kept = append(kept, b)
 		}
 	}

@@ -22,7 +22,8 @@ func (m *Markdown) String() string { return m.text.String() }
 
 // Code is s as a code span, in which no markup acts.
 func (m *Markdown) Code(s string) string {
-	if s = m.ui.text(s); strings.TrimSpace(s) == "" {
+	s = m.ui.text(s)
+	if strings.TrimSpace(s) == "" {
 		return ""
 	}
 	ticks := fence(s, "`")
@@ -37,7 +38,8 @@ func (m *Markdown) Paragraph(markup string) { m.text.WriteString(markup + "\n\n"
 
 // Block adds text as a code block.
 func (m *Markdown) Block(s string) {
-	if s = strings.TrimRight(m.ui.Safe(s), "\n"); len(s) > longestBlock {
+	s = strings.TrimRight(m.ui.Safe(s), "\n")
+	if len(s) > longestBlock {
 		s = strings.ToValidUTF8(s[:longestBlock], "") + "\n… the rest is in the log"
 	}
 	ticks := fence(s, "```")

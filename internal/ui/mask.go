@@ -51,7 +51,8 @@ func (u *UI) Mask(values ...string) {
 			}
 		}
 		for line := range strings.Lines(trimmed) {
-			if line = strings.TrimSpace(line); len(line) >= shortestLine {
+			line = strings.TrimSpace(line)
+			if len(line) >= shortestLine {
 				m.forms[line] = true
 			}
 		}

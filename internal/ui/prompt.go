@@ -139,7 +139,8 @@ func (u *UI) pause(paused bool) {
 		u.settle(false)
 		u.screen.draw(nil)
 	}
-	if u.screen.paused = paused; !paused {
+	u.screen.paused = paused
+	if !paused {
 		u.draw()
 	}
 }
@@ -161,7 +162,8 @@ func converse(ctx context.Context, tty *os.File, prompt string, echo bool) (stri
 	var line []byte
 	erase := func() {
 		_, size := utf8.DecodeLastRune(line)
-		if line = line[:len(line)-size]; echo && size > 0 {
+		line = line[:len(line)-size]
+		if echo && size > 0 {
 			write("\b \b")
 		}
 	}
@@ -183,7 +185,8 @@ func converse(ctx context.Context, tty *os.File, prompt string, echo bool) (stri
 				erase()
 			}
 		case key >= ' ' || key == '\t' && !echo:
-			if line = append(line, key); echo {
+			line = append(line, key)
+			if echo {
 				write(string([]byte{key}))
 			}
 		}

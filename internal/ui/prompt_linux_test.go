@@ -69,7 +69,8 @@ func TestPrompts(t *testing.T) {
 		for !strings.Contains(shown, turn[0]) {
 			buffer := make([]byte, 1024)
 			n, err := keyboard.Read(buffer)
-			if shown += string(buffer[:n]); err != nil {
+			shown += string(buffer[:n])
+			if err != nil {
 				t.Fatalf("waiting for %q in %q: %v", turn[0], shown, err)
 			}
 		}

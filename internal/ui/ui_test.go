@@ -35,7 +35,8 @@ func (d *display) Write(p []byte) (int, error) {
 		_, _ = fmt.Sscan(s[2:n-1], &rows)
 		switch s[n-1] {
 		case 'A':
-			if d.row -= rows; rows >= max(2, d.height) {
+			d.row -= rows
+			if rows >= max(2, d.height) {
 				d.t.Errorf("moved up %d rows of %d", rows, d.height)
 			}
 		case 'B':
@@ -82,7 +83,8 @@ func deploy(u *UI, pause func()) {
 	pause()
 	for i, detail := range []string{"probe failed", "", "probe failed"} {
 		u.Workload(progress.Workload{Name: "deployment/api", Revision: 7, Ready: 1, Wanted: 2, Detail: detail})
-		if pause(); i == 0 {
+		pause()
+		if i == 0 {
 			u.Output("api", "password hunter2\nrelease 1 is live")
 		}
 	}

@@ -80,7 +80,8 @@ func (l *countingListener) add(n int) bool {
 	if l.closed {
 		return false
 	}
-	if l.clients += n; l.clients == 0 {
+	l.clients += n
+	if l.clients == 0 {
 		l.closed = true
 		_ = l.Close()
 	}

@@ -118,7 +118,8 @@ func (a *analyzer) take(from string, src value, exclude []string, parents bool) 
 			return nil
 		}
 		var named bool
-		if source.Context, named = a.context(from); !named {
+		source.Context, named = a.context(from)
+		if !named {
 			return nil
 		}
 	}

@@ -92,7 +92,8 @@ func (s *Scanner) Scan(ctx context.Context, req Request) (*Tree, error) {
 	defer func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if mine.waiting--; mine.waiting == 0 {
+		mine.waiting--
+		if mine.waiting == 0 {
 			mine.cancel()
 		}
 	}()

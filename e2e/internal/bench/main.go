@@ -153,7 +153,8 @@ func round(tools []string, steps []step, all results) error {
 	}
 	return withApps(tools, func(apps []*app) error {
 		for _, a := range apps {
-			if a.link = steps[0].link; steps[0].scenario != "first" { // every other case needs that
+			a.link = steps[0].link
+			if steps[0].scenario != "first" { // every other case needs that
 				if _, err := a.deploy("up"); err != nil {
 					return err
 				}

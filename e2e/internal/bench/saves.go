@@ -75,7 +75,8 @@ func compareSaves(saves, files int, title string, target float64, tools ...strin
 			if err != nil {
 				return fmt.Errorf("%s: %w\n%s", a.tool, err, a.log())
 			}
-			if fmt.Fprintf(os.Stderr, "  %-9s %6.3f s\n", a.tool, seconds); i >= 0 {
+			fmt.Fprintf(os.Stderr, "  %-9s %6.3f s\n", a.tool, seconds)
+			if i >= 0 {
 				times[a.tool] = append(times[a.tool], seconds)
 			}
 		}

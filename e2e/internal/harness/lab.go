@@ -29,7 +29,8 @@ func Ctr(t testing.TB, node string, args ...string) string {
 func (a *App) NodeImages(node string) (images []string) {
 	a.t.Helper()
 	for _, name := range strings.Fields(Ctr(a.t, node, "images", "list", "-q")) {
-		if name = strings.TrimPrefix(name, "docker.io/"); strings.HasPrefix(name, a.Name+"/") {
+		name = strings.TrimPrefix(name, "docker.io/")
+		if strings.HasPrefix(name, a.Name+"/") {
 			images = append(images, name)
 		}
 	}

@@ -74,7 +74,8 @@ func (r Result) Omits(texts ...string) Result {
 func (a *App) expect(what, output string, texts []string, want bool) {
 	a.t.Helper()
 	for _, text := range texts {
-		if text = a.expand(text); strings.Contains(output, text) != want {
+		text = a.expand(text)
+		if strings.Contains(output, text) != want {
 			a.t.Errorf("%s has %q: %t, want %t", what, text, !want, want)
 		}
 	}

@@ -136,7 +136,8 @@ func (a *App) Get(service, path string) string {
 		Check(a.t, err)
 		pages = append(pages, page)
 	}
-	if pages = slices.Compact(pages); len(pages) != 1 {
+	pages = slices.Compact(pages)
+	if len(pages) != 1 {
 		a.t.Fatalf("the pods of %s serve %q, want one page", service, pages)
 	}
 	return pages[0]

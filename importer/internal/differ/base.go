@@ -93,7 +93,8 @@ func (b *base) equal(data []byte, offset int64) (n int) {
 		for i < limit && old[i] == rest[i] {
 			i++
 		}
-		if n += i; i < limit || limit == 0 {
+		n += i
+		if i < limit || limit == 0 {
 			break
 		}
 	}
@@ -103,7 +104,8 @@ func (b *base) equal(data []byte, offset int64) (n int) {
 // differsBy reports whether more than limit of data's bytes are not the base's at an offset.
 func (b *base) differsBy(limit int, data []byte, offset int64) bool {
 	for i := b.equal(data, offset); i < len(data); i += 1 + b.equal(data[i+1:], offset+int64(i)+1) {
-		if limit--; limit < 0 {
+		limit--
+		if limit < 0 {
 			return true
 		}
 	}

@@ -72,7 +72,8 @@ func (d *differ) scan(window []byte) {
 		}
 		if length == 0 {
 			// Any stride of positions in a row meets one indexed block, if the base has the bytes at all.
-			if i, searched = i+1, searched+1; i-written > sampleAfter && searched >= 4*d.base.stride {
+			i, searched = i+1, searched+1
+			if i-written > sampleAfter && searched >= 4*d.base.stride {
 				i, searched = i+min((i-written)/64, 8<<10), 0
 			}
 			continue
@@ -89,7 +90,8 @@ func (d *differ) scan(window []byte) {
 // realign returns an alignment that is clearly better at i, and how many bytes it matches, or 0.
 func (d *differ) realign(window []byte, i int) (aligned int64, length int) {
 	offset, ok := d.base.find(window[i:])
-	if aligned = offset - int64(i); !ok || aligned == d.aligned {
+	aligned = offset - int64(i)
+	if !ok || aligned == d.aligned {
 		return 0, 0
 	}
 	length = d.base.equal(window[i:], offset)

@@ -47,7 +47,8 @@ type limited struct {
 }
 
 func (l *limited) Write(data []byte) (int, error) {
-	if l.left -= int64(len(data)); l.left < 0 {
+	l.left -= int64(len(data))
+	if l.left < 0 {
 		return 0, ErrTooLarge
 	}
 	return l.to.Write(data)

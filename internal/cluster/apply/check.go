@@ -34,7 +34,8 @@ func (c Client) Check(ctx context.Context, p plan.Plan) ([]plan.Change, error) {
 
 // check dry-runs one change. It returns the change with an error too, since it may have read a newer live object.
 func (c Client) check(ctx context.Context, change plan.Change) (plan.Change, error) {
-	if change.Rolls = nil; change.Retry {
+	change.Rolls = nil
+	if change.Retry {
 		return c.checkReplacement(ctx, change)
 	}
 	checked, err := c.checkUpdate(ctx, change)

@@ -29,7 +29,8 @@ func (c Client) Apply(ctx context.Context, changes []plan.Change, cause string) 
 	written := manifest.Set{}
 	for _, stage := range plan.Stages(due, func(c plan.Change) manifest.Key { return c.Key }) {
 		objects, err := c.writeAll(ctx, stage, cause)
-		if maps.Copy(written, objects); err != nil {
+		maps.Copy(written, objects)
+		if err != nil {
 			return written, err
 		}
 	}
@@ -97,7 +98,8 @@ func (c Client) writeOnce(ctx context.Context, change plan.Change, cause string)
 // the check, and the replica count and the cause depend on what is live.
 func (c Client) refresh(ctx context.Context, change plan.Change) (_ plan.Change, err error) {
 	checked := change.Live
-	if change.Live, err = c.Get(ctx, change.Ref); err != nil || change.Live == nil {
+	change.Live, err = c.Get(ctx, change.Ref)
+	if err != nil || change.Live == nil {
 		return change, err
 	}
 	if !change.Takeover().Needed() && change.Obstacle == nil && change.Live.GetGeneration() == checked.GetGeneration() {

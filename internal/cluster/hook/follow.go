@@ -95,7 +95,8 @@ func (p *Pods) print(ctx context.Context, pod *corev1.Pod, container string, pri
 	defer func() { _ = stream.Close() }()
 	seen := 0
 	eachLine(stream, func(line string) {
-		if seen++; seen > printed {
+		seen++
+		if seen > printed {
 			output(line)
 		}
 	})

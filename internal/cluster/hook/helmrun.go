@@ -76,7 +76,8 @@ func (r *helmRun) look(ctx context.Context) (done bool, err error) {
 		r.show(ctx, &pod)
 		reason, certain := rollout.Stuck(&pod)
 		if pod.Status.Phase == corev1.PodPending && reason != "" {
-			if r.problem = reason; certain {
+			r.problem = reason
+			if certain {
 				stuck = reason
 			}
 		}
@@ -148,12 +149,14 @@ func (r *helmRun) show(ctx context.Context, pod *corev1.Pod) {
 		if sidecar || ended == nil && status.State.Running == nil {
 			continue
 		}
-		if r.busy = r.busy || ended == nil; ended != nil && ended.ExitCode != 0 {
+		r.busy = r.busy || ended == nil
+		if ended != nil && ended.ExitCode != 0 {
 			r.problem = exit(ended)
 		} else if ended == nil && status.RestartCount == 0 {
 			r.problem = ""
 		}
-		if id = pod.Name + status.Name + id; !r.complete[id] {
+		id = pod.Name + status.Name + id
+		if !r.complete[id] {
 			r.printed[id] = r.Pods.print(ctx, pod, status.Name, r.printed[id], func(line string) { r.Report.Output(r.object.GetName(), line) })
 			r.complete[id] = ended != nil
 		}

@@ -57,7 +57,8 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		if resp != nil {
 			_ = resp.Body.Close()
 		}
-		if req = req.Clone(ctx); req.GetBody != nil {
+		req = req.Clone(ctx)
+		if req.GetBody != nil {
 			if req.Body, err = req.GetBody(); err != nil {
 				return nil, err
 			}

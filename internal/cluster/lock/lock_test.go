@@ -59,7 +59,8 @@ func (l *link) request(creates bool, version string, do func(*coordinationv1.Lea
 		return nil, apierrors.NewConflict(leases, "", errors.New("modified"))
 	}
 	if next := do(s.lease); next != s.lease {
-		if s.lease, s.version = next.DeepCopy(), s.version+1; next != nil {
+		s.lease, s.version = next.DeepCopy(), s.version+1
+		if next != nil {
 			s.lease.ResourceVersion = strconv.Itoa(s.version)
 		}
 	}
@@ -104,7 +105,8 @@ func TestHoldersTakeTurnsHoweverLongTheyHold(t *testing.T) {
 			all.Go(func() {
 				named := map[string]int{}
 				held, err := Acquire(t.Context(), &link{server: s}, shop, Holder{ID: strconv.Itoa(i)}, func(other Holder) {
-					if named[other.ID]++; named[other.ID] > 1 {
+					named[other.ID]++
+					if named[other.ID] > 1 {
 						t.Errorf("holder %s was named twice", other)
 					}
 				})

@@ -107,7 +107,8 @@ func (f *follower) run(ctx context.Context) error {
 		if f.read != before {
 			pause = firstPause
 		}
-		if failures++; err == nil {
+		failures++
+		if err == nil {
 			failures = 0
 		}
 		// An API server that has just started refuses every request for a moment.

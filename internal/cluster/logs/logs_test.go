@@ -121,7 +121,8 @@ func TestFollowAcrossRestartsAndNewPods(t *testing.T) {
 
 	got = nil
 	check(Stream(ctx, cfg, client, sources, Options{Tail: -1}, func(source, text string) { got = append(got, source+" "+text) }))
-	if slices.Sort(got[min(1, len(got)):]); !slices.Equal(got, want[1:]) {
+	slices.Sort(got[min(1, len(got)):])
+	if !slices.Equal(got, want[1:]) {
 		t.Errorf("reading once: %.30q", got)
 	}
 	cancel()

@@ -101,7 +101,8 @@ func (p position) unseen(use func(entry)) (filter func(entry), flush func()) {
 			p.lines--
 			past, held = p.lines == 0, nil
 		case e.at.After(p.at):
-			if held = append(held, e); e.at.Sub(p.at) > maxSkew {
+			held = append(held, e)
+			if e.at.Sub(p.at) > maxSkew {
 				flush()
 			}
 		}

@@ -27,7 +27,8 @@ func child(node any, step fieldpath.PathElement) (any, bool) {
 
 func valueAt(node any, path fieldpath.Path) (_ any, found bool) {
 	for _, step := range path {
-		if node, found = child(node, step); !found {
+		node, found = child(node, step)
+		if !found {
 			return nil, false
 		}
 	}
@@ -127,7 +128,8 @@ func filter(set *fieldpath.Set, keep func(fieldpath.Path) bool) *fieldpath.Set {
 func namesOf(path fieldpath.Path) []string {
 	names := make([]string, len(path))
 	for i, step := range path {
-		if names[i] = "[]"; step.FieldName != nil {
+		names[i] = "[]"
+		if step.FieldName != nil {
 			names[i] = *step.FieldName
 		}
 	}

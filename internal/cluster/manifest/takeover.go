@@ -21,7 +21,8 @@ type Takeover struct {
 // NewTakeover works out what shipit must own for the request to have its whole effect. live may be nil.
 func NewTakeover(live, request *Object) Takeover {
 	t := Takeover{live: live, request: request, before: managersOf(live), taken: fieldpath.NewSet()}
-	if t.own = fieldsOf(t.before, self); live == nil || KeyOf(live).Shared() {
+	t.own = fieldsOf(t.before, self)
+	if live == nil || KeyOf(live).Shared() {
 		return t
 	}
 	for _, m := range t.before {

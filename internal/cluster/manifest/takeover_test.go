@@ -113,7 +113,8 @@ func TestTakeoverResult(t *testing.T) {
 		if err != nil || YAML(live) != before {
 			t.Fatalf("%s: the live object was modified, or: %v", name, err)
 		}
-		if live.SetManagedFields(entries); NewTakeover(live, Declared(request)).Needed() {
+		live.SetManagedFields(entries)
+		if NewTakeover(live, Declared(request)).Needed() {
 			t.Errorf("%s: a second takeover is needed", name)
 		}
 	}

@@ -79,7 +79,8 @@ func (p Pruner) All(ctx context.Context, history release.History, volumes bool) 
 	if err != nil {
 		return nil, nil, err
 	}
-	if maps.Copy(live, found); !volumes {
+	maps.Copy(live, found)
+	if !volumes {
 		unknown = []string{} // they stay in any case
 	}
 	removal := plan.Removal{Owner: p.Objects.Owner, Volumes: volumes, Blocked: unreadable}
@@ -173,7 +174,8 @@ func (p Pruner) ownVolumes(ctx context.Context, live manifest.Set, namespaces []
 	var found []*manifest.Object
 	list := func(kind schema.GroupKind, namespace, selector string) {
 		objects, listErr := p.Objects.List(ctx, kind.WithVersion("v1"), namespace, selector)
-		if found = append(found, objects...); apierrors.IsForbidden(listErr) {
+		found = append(found, objects...)
+		if apierrors.IsForbidden(listErr) {
 			unknown = append(unknown, mayNotList(kind, namespace)+", so any that the app has there stay")
 		} else if err == nil {
 			err = listErr

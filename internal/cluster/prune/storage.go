@@ -71,7 +71,8 @@ func (p Pruner) storage(ctx context.Context, candidates []*manifest.Object, decl
 func (p Pruner) volumes(ctx context.Context, namespaces []string, clusterWide bool) (volumes []*manifest.Object, gaps []plan.Gap, err error) {
 	list := func(kind schema.GroupKind, namespace string) bool {
 		found, listErr := p.Objects.List(ctx, kind.WithVersion("v1"), namespace, "")
-		if volumes = append(volumes, found...); apierrors.IsForbidden(listErr) {
+		volumes = append(volumes, found...)
+		if apierrors.IsForbidden(listErr) {
 			gaps = append(gaps, plan.Gap{Namespace: namespace, Claims: kind == manifest.Claim, Reason: mayNotList(kind, namespace)})
 		} else if err == nil {
 			err = listErr
@@ -197,7 +198,8 @@ func (s *ownerSearch) get(ctx context.Context, ref manifest.Ref, volume *manifes
 	if _, unreachable := errors.AsType[*kube.UnreachableError](err); unreachable || ctx.Err() != nil {
 		return nil, cmp.Or(ctx.Err(), err)
 	}
-	if s.read[ref.Key] = object; err != nil {
+	s.read[ref.Key] = object
+	if err != nil {
 		reason := fmt.Sprintf("the owners of %s are unknown: %v", plan.Locate(manifest.KeyOf(volume)), err)
 		if apierrors.IsForbidden(err) {
 			reason = fmt.Sprintf("you may not read %s, which %s belongs to", ref.Key, plan.Locate(manifest.KeyOf(volume)))

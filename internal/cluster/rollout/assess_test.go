@@ -155,25 +155,29 @@ func TestWhenAProblemBecomesAFailure(t *testing.T) {
 		"both looping": {func(s int, api, db *app) { api.crash(int32(s + 1)); db.crash(int32(s + 1)) }, 2},
 		"waiting for a database that never starts": {func(s int, api, db *app) { api.crash(int32(s + 1)); db.unready() }, 5},
 		"one more run after the database is up": {func(s int, api, db *app) {
-			if api.crash(int32(3 + s/20)); s < 10 {
+			api.crash(int32(3 + s/20))
+			if s < 10 {
 				db.unready()
 			}
 		}, 20},
 		"image newly missing": {func(s int, api, _ *app) {
-			if api.unready(); s > 0 {
+			api.unready()
+			if s > 0 {
 				api.waitFor("ErrImageNeverPull", "")
 			}
 		}, 6},
 		"image missing before the node was refilled": {func(_ int, api, _ *app) { api.waitFor("ErrImageNeverPull", "") }, 20},
 		"no room until a pod has terminated": {func(s int, api, db *app) {
-			if api.unschedulable("Insufficient cpu"); s <= 30 {
+			api.unschedulable("Insufficient cpu")
+			if s <= 30 {
 				db.gone.DeletionTimestamp.Time = epoch.Add(time.Hour)
 			}
 		}, 35},
 		"volume being provisioned": {func(_ int, api, _ *app) { api.unschedulable("pod has unbound immediate PersistentVolumeClaims") }, 0},
 		"deadline missed earlier":  {func(_ int, api, _ *app) { api.missDeadline("api-2") }, 0},
 		"deadline missed now": {func(s int, api, _ *app) {
-			if api.unready(); s >= 7 {
+			api.unready()
+			if s >= 7 {
 				api.missDeadline("api-2")
 			}
 		}, 7},
@@ -189,7 +193,8 @@ func TestWhenAProblemBecomesAFailure(t *testing.T) {
 			c.story(second, api, db)
 			s := snapshotOf(epoch.Add(time.Duration(second)*time.Second), api, db)
 			assessments := []*assessment{examine(api.target, s, nil), examine(db.target, s, nil)}
-			if j.decide(assessments, s); assessments[0].failure != nil {
+			j.decide(assessments, s)
+			if assessments[0].failure != nil {
 				failedAt = second
 				if second == 0 {
 					t.Errorf("%s: failed at the first look", name)
@@ -208,7 +213,8 @@ func TestANewPodFreesCapacityUnlessItIsUnschedulable(t *testing.T) {
 	if !examine(a.target, snapshotOf(epoch, a), nil).freesCapacity(epoch) {
 		t.Error("a pod that was just created does not count")
 	}
-	if a.unschedulable("Insufficient cpu"); examine(a.target, snapshotOf(epoch, a), nil).freesCapacity(epoch) {
+	a.unschedulable("Insufficient cpu")
+	if examine(a.target, snapshotOf(epoch, a), nil).freesCapacity(epoch) {
 		t.Error("an unschedulable pod counts")
 	}
 }
@@ -220,7 +226,8 @@ func TestARestartedContainerMustStayUp(t *testing.T) {
 	for second := range 10 {
 		s := snapshotOf(epoch.Add(time.Duration(second)*time.Second), a)
 		v := examine(a.target, s, nil)
-		if u.check([]*assessment{v}, s); v.healthy() != (second >= 8) {
+		u.check([]*assessment{v}, s)
+		if v.healthy() != (second >= 8) {
 			t.Errorf("after %d s: healthy %v, %q", second, v.healthy(), v.detail())
 		}
 	}

@@ -36,7 +36,8 @@ func TestOperatorIsGivenTimeToAnswer(t *testing.T) {
 			s := newSnapshot(start.Add(time.Duration(m.second) * time.Second))
 			s.add(&o)
 			v, got := examine(target, s, nil), "waits"
-			if d.decide([]*assessment{v}, s); v.failure != nil {
+			d.decide([]*assessment{v}, s)
+			if v.failure != nil {
 				got = "fails"
 			} else if v.healthy() {
 				got = "done"

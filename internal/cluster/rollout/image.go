@@ -26,7 +26,8 @@ func (t Target) declared(c *corev1.Container) *corev1.Container {
 		}
 		// Another tag of the same image is that of a deploy that stopped before it came to this workload.
 		if t.Images != nil && (t.Changed || !otherTag(own.Image, t.Images[c.Name])) {
-			if own.Image = t.Images[c.Name]; own.Image == "" {
+			own.Image = t.Images[c.Name]
+			if own.Image == "" {
 				return nil // injected into the template
 			}
 		}

@@ -45,7 +45,8 @@ func TestImagesChangedByAdmission(t *testing.T) {
 		}, says: "injected container proxy"},
 	} {
 		a, built := newApp("api"), map[string][]digest.Digest{}
-		if c.change(a); c.built {
+		c.change(a)
+		if c.built {
 			built[busybox] = []digest.Digest{ours}
 		}
 		v := examine(a.target, snapshotOf(epoch, a), built)

@@ -38,7 +38,8 @@ func diagnose(pod *corev1.Pod, s *snapshot) *problem {
 		case !placement.Fits(&pod.Spec, false, node):
 			tainted = append(tainted, describeNode(node, slices.DeleteFunc(taints, placement.Temporary)))
 		case len(taints) > 0 || !placement.Ready(node): // the taint follows the condition
-			if recovering = append(recovering, describeNode(node, taints)); first == "" {
+			recovering = append(recovering, describeNode(node, taints))
+			if first == "" {
 				first = name
 			}
 		default:

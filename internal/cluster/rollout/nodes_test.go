@@ -45,12 +45,14 @@ func TestUnschedulablePodsAreExplainedByTheNodes(t *testing.T) {
 				s.add(node)
 			}
 			v := examine(a.target, s, nil)
-			if d.decide([]*assessment{v}, s); v.failure != nil {
+			d.decide([]*assessment{v}, s)
+			if v.failure != nil {
 				failedAt = second
 			}
 			detail = v.detail()
 		}
-		if contains(t, detail, c.says); failedAt != c.failsAt {
+		contains(t, detail, c.says)
+		if failedAt != c.failsAt {
 			t.Errorf("%s: failed at %d s, want %d", name, failedAt, c.failsAt)
 		}
 	}

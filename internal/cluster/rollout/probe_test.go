@@ -85,7 +85,8 @@ func TestLivenessProbes(t *testing.T) {
 				// On a busy machine an answer can come too late to count.
 				var got probeResult
 				for range 3 {
-					if got = l.probe(l.Context(), &pod, container); got.outcome == c.want {
+					got = l.probe(l.Context(), &pod, container)
+					if got.outcome == c.want {
 						break
 					}
 				}

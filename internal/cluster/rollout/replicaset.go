@@ -21,7 +21,8 @@ func assessReplicaSet(t Target, set *appsv1.ReplicaSet, s *snapshot) state {
 	}
 	for _, pod := range s.pods[set.UID] {
 		old := st.old
-		if st.addPod(pod, madeFrom(pod, &set.Spec.Template)); st.old > old {
+		st.addPod(pod, madeFrom(pod, &set.Spec.Template))
+		if st.old > old {
 			st.outdated = append(st.outdated, pod)
 		}
 	}

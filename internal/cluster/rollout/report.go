@@ -90,7 +90,8 @@ func (r *reporter) say(i int, v *assessment, detail string, failed bool) {
 		Detail: detail, Done: v.healthy(), Failed: failed, NoPods: v.target.Custom != nil || v.target.Skip || v.target.Kind == kindCronJob}
 	if w != l.last {
 		l.last = w
-		if r.to.Workload(w); r.onChange != nil {
+		r.to.Workload(w)
+		if r.onChange != nil {
 			r.onChange(w)
 		}
 	}

@@ -40,7 +40,8 @@ func TestSettle(t *testing.T) {
 		e := &settling{period: period * time.Second}
 		for second := 0; ; second++ {
 			a := newApp("api")
-			if a.target.Changed = !c.unchanged; second >= 5 {
+			a.target.Changed = !c.unchanged
+			if second >= 5 {
 				c.atFive(a)
 			}
 			s := snapshotOf(epoch.Add(time.Duration(second)*time.Second), a)

@@ -43,7 +43,8 @@ func newUptimes() *uptimes {
 }
 
 func (u *uptimes) check(assessments []*assessment, s *snapshot) {
-	if u.passes++; u.passes == 1 {
+	u.passes++
+	if u.passes == 1 {
 		u.began = s.now
 	}
 	for _, v := range assessments {
@@ -88,7 +89,8 @@ func (u *uptimes) checkContainer(v *assessment, pod *corev1.Pod, c container, s 
 			u.mu.Lock()
 			defer u.mu.Unlock()
 			delete(u.pending, id)
-			if u.ended[id] = answer == hasEnded; answer == seemsEnded {
+			u.ended[id] = answer == hasEnded
+			if answer == seemsEnded {
 				u.pending[id] = time.Now().Add(statusLag)
 			}
 		})

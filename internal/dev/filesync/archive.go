@@ -108,7 +108,8 @@ func tarScript(writes []write) (script string, input []byte, err error) {
 			after.WriteString("mv -f " + quote(aside) + " " + quote(w.path) + "\n")
 		}
 	}
-	if input, err = a.finish(); input != nil {
+	input, err = a.finish()
+	if input != nil {
 		script = "tar -xpf - -C /\n"
 	}
 	return before.String() + script + after.String(), input, err

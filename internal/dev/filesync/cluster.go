@@ -122,7 +122,8 @@ func (l *liveCluster) write(ctx context.Context, c *container, writes []write) e
 	if err == nil {
 		return nil
 	}
-	if l.connect(ctx, c); c.direct != nil { // the node was away only for a while
+	l.connect(ctx, c)
+	if c.direct != nil { // the node was away only for a while
 		return writeLayer(ctx, c.direct, writes)
 	}
 	reason, _, _ := strings.Cut(c.indirect.Error(), "\n")

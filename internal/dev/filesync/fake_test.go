@@ -112,7 +112,8 @@ func (f *fakeCluster) write(_ context.Context, c *container, writes []write) err
 	if !f.marked[c.pod.Name] {
 		f.t.Errorf("pod %s is written to before it is marked", c.pod.Name)
 	}
-	if f.failures--; err != nil || f.failures >= 0 || f.running[c.id] == nil {
+	f.failures--
+	if err != nil || f.failures >= 0 || f.running[c.id] == nil {
 		return errors.Join(err, errors.New("the write failed"))
 	}
 	return f.files[c.id].apply(data)
@@ -220,7 +221,8 @@ func (r *rig) save(name, content string) {
 func (r *rig) scan() error {
 	now := r.inputs()
 	changed := now.Changed(r.scanned)
-	if r.scanned = now; len(changed) == 0 {
+	r.scanned = now
+	if len(changed) == 0 {
 		return nil
 	}
 	return r.Sync(r.t.Context(), map[string][]string{"web": changed}, map[string]*build.Inputs{"web": now})

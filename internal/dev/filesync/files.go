@@ -151,7 +151,8 @@ func checkRuns(p build.Place, name string, ignore bool) error {
 
 func checkMounts(name string, mounts []string) error {
 	for _, mount := range mounts {
-		if mount = path.Join("/", mount); name == mount || strings.HasPrefix(name, mount+"/") {
+		mount = path.Join("/", mount)
+		if name == mount || strings.HasPrefix(name, mount+"/") {
 			return fmt.Errorf("%s is a volume", mount)
 		}
 	}

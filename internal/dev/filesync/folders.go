@@ -94,7 +94,8 @@ func (i *image) deletableFolders(ctx context.Context, folders, others map[string
 			return state.occupied[p.path] || hasMountBelow(p.path, i.mounts) ||
 				slices.ContainsFunc(i.listings, func(l listing) bool { return !l.onlyCopied(p.path, built, state.deleted) })
 		})
-		if state.add(&f); len(f.places) > 0 {
+		state.add(&f)
+		if len(f.places) > 0 {
 			deletable[name] = &f
 		}
 	}

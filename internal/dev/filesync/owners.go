@@ -16,7 +16,8 @@ type owners struct {
 // lookup reads USER[:GROUP] as BuildKit does: with no group, a name has its own group, and a number is the group too.
 func (o *owners) lookup(ctx context.Context, owner string) (uid, gid int, err error) {
 	user, group, _ := strings.Cut(owner, ":")
-	if uid, err = strconv.Atoi(user); err == nil || user == "" || user == "root" {
+	uid, err = strconv.Atoi(user)
+	if err == nil || user == "" || user == "root" {
 		gid = uid
 	} else if uid, gid, err = o.find(ctx, "/etc/passwd", user); err != nil {
 		return 0, 0, err
@@ -24,7 +25,8 @@ func (o *owners) lookup(ctx context.Context, owner string) (uid, gid int, err er
 	if group == "" {
 		return uid, gid, nil
 	}
-	if gid, err = strconv.Atoi(group); err == nil || group == "root" {
+	gid, err = strconv.Atoi(group)
+	if err == nil || group == "root" {
 		return uid, gid, nil
 	}
 	gid, _, err = o.find(ctx, "/etc/group", group)

@@ -185,7 +185,8 @@ func (s *Syncer) Sync(ctx context.Context, changed map[string][]string, now map[
 				return fmt.Errorf("what %s is built from has changed", name)
 			}
 		}
-		if paths = append(paths, some...); len(i.workloads) == 0 {
+		paths = append(paths, some...)
+		if len(i.workloads) == 0 {
 			return fmt.Errorf("%s is not in a container that keeps running", name)
 		}
 		if err := s.checkCrashes(i); err != nil {
@@ -230,7 +231,8 @@ func (s *Syncer) sync(ctx context.Context, paths []string, early bool) error {
 	var report Report
 	for i, files := range found {
 		for name, f := range files {
-			if f.version, i.files[name] = s.version, f; !f.Mode.IsDir() {
+			f.version, i.files[name] = s.version, f
+			if !f.Mode.IsDir() {
 				report.Paths = append(report.Paths, name)
 			}
 			s.unscanned = early
@@ -273,7 +275,8 @@ func (s *Syncer) changes(ctx context.Context, i *image, names []string, early bo
 			if earlier := i.files[name]; earlier != nil {
 				size -= len(earlier.data)
 			}
-			if changes[name], size = f, size+len(f.data); size > sizeLimit {
+			changes[name], size = f, size+len(f.data)
+			if size > sizeLimit {
 				return nil, errors.New("too much has changed since the last deploy")
 			}
 		}

@@ -112,18 +112,21 @@ func serve(ctx context.Context, r *relay, port Port) (*listener, error) {
 
 func listen(ctx context.Context, port Port) (sockets []net.Listener, local int, err error) {
 	if port.Local != 0 {
-		if sockets, err = listenOn(ctx, port.Local); errors.Is(err, syscall.EADDRINUSE) {
+		sockets, err = listenOn(ctx, port.Local)
+		if errors.Is(err, syscall.EADDRINUSE) {
 			err = fmt.Errorf("local port %d, for %s, is in use\n  stop the program that has it, or choose another", port.Local, port.Target)
 		} else if err != nil {
 			err = fmt.Errorf("local port %d, for %s: %w", port.Local, port.Target, err)
 		}
 		return sockets, port.Local, err
 	}
-	if local = port.Remote; local < 1024 { // those are root's: 80 becomes 8080
+	local = port.Remote
+	if local < 1024 { // those are root's: 80 becomes 8080
 		local += 8000
 	}
 	for ; local <= 65535; local++ {
-		if sockets, err = listenOn(ctx, local); !errors.Is(err, syscall.EADDRINUSE) {
+		sockets, err = listenOn(ctx, local)
+		if !errors.Is(err, syscall.EADDRINUSE) {
 			break
 		}
 	}

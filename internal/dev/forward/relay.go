@@ -106,7 +106,8 @@ func (r *relay) connect(ctx context.Context, client io.Writer, in *input) error 
 	defer pod.Close()
 	sender.Go(func() { in.send(ctx, pod) })
 	answer := &firstWrite{Writer: client}
-	if _, _ = io.Copy(answer, pod); answer.began {
+	_, _ = io.Copy(answer, pod)
+	if answer.began {
 		return nil
 	}
 	return pod.Refusal()
@@ -210,7 +211,8 @@ func (in *input) send(ctx context.Context, pod podConn) {
 				_ = pod.CloseWrite() // reading shows any failure
 				return
 			}
-			if in.size += len(chunk); in.size <= replayLimit {
+			in.size += len(chunk)
+			if in.size <= replayLimit {
 				in.kept = append(in.kept, chunk)
 			} else {
 				in.kept = nil

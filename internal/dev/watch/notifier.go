@@ -116,7 +116,8 @@ func (n *Notifier) Watch(dirs []string) {
 	active := map[string]bool{}
 	for _, dir := range n.notify.WatchList() {
 		// A watch stays with a folder that is renamed, and not with its name.
-		if active[dir] = os.SameFile(n.dirs[dir], wanted[dir]); !active[dir] {
+		active[dir] = os.SameFile(n.dirs[dir], wanted[dir])
+		if !active[dir] {
 			_ = n.notify.Remove(dir) // it may be gone already
 		}
 	}

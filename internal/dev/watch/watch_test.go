@@ -24,7 +24,8 @@ func write(t *testing.T, path, content string) {
 
 func expect(t *testing.T, what string, got []string, want ...string) {
 	t.Helper()
-	if slices.Sort(got); !slices.Equal(got, want) {
+	slices.Sort(got)
+	if !slices.Equal(got, want) {
 		t.Errorf("%s: got %q, want %q", what, got, want)
 	}
 }

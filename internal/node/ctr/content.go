@@ -72,11 +72,13 @@ func (r *blobReader) ReadAt(p []byte, offset int64) (int, error) {
 	stream := r.stream
 	defer context.AfterFunc(r.ctx, func() { _ = stream.Close() })()
 	skipped, err := io.CopyN(io.Discard, stream, offset-r.position)
-	if r.position += skipped; err != nil {
+	r.position += skipped
+	if err != nil {
 		return 0, err
 	}
 	n, err := io.ReadFull(stream, p)
-	if r.position += int64(n); errors.Is(err, io.ErrUnexpectedEOF) {
+	r.position += int64(n)
+	if errors.Is(err, io.ErrUnexpectedEOF) {
 		err = io.EOF
 	}
 	return n, err

@@ -63,7 +63,8 @@ func Connect(ctx context.Context, host transport.Host, program []string, socket 
 	if len(versions) != 2 {
 		return nil, fmt.Errorf("`ctr version` printed %q", out)
 	}
-	if n.runtime.Version = versions[1][1]; !strings.HasPrefix(versions[0][1], "1.6.") {
+	n.runtime.Version = versions[1][1]
+	if !strings.HasPrefix(versions[0][1], "1.6.") {
 		n.local = []string{"--local"}
 	}
 	var g errgroup.Group

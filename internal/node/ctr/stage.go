@@ -159,7 +159,8 @@ func (n *Node) writeArchive(ctx context.Context, w io.Writer, img nodeimage.Imag
 		verifier := blob.Digest.Verifier()
 		data := io.TeeReader(io.NewSectionReader(source, 0, blob.Size), io.MultiWriter(verifier, sent))
 		err = file("blobs/"+blob.Digest.Algorithm().String()+"/"+blob.Digest.Encoded(), blob.Size, data)
-		if _ = source.Close(); err != nil {
+		_ = source.Close()
+		if err != nil {
 			return err
 		}
 		if !verifier.Verified() {
@@ -186,7 +187,8 @@ type counter struct {
 }
 
 func (c *counter) Write(b []byte) (int, error) {
-	if c.sent += int64(len(b)); c.report != nil {
+	c.sent += int64(len(b))
+	if c.report != nil {
 		c.report(c.sent, c.total)
 	}
 	return len(b), nil

@@ -183,7 +183,8 @@ func (r *connector) choose(ctx context.Context, found []*Node) (*Node, error) {
 			len(pods) > 0 && expected == nil,
 			r.versionMatches(n),
 		} {
-			if score *= 2; sign {
+			score *= 2
+			if sign {
 				score++
 			}
 		}

@@ -107,7 +107,8 @@ func (f *Fleet) Reach(ctx context.Context, node *corev1.Node) (*Node, error) {
 		}
 		e.disconnect()
 	}
-	if e.kept = false; e.node != nil || time.Since(e.failedAt) < 10*time.Second {
+	e.kept = false
+	if e.node != nil || time.Since(e.failedAt) < 10*time.Second {
 		return e.node, e.err
 	}
 	done, err := enter(ctx, f.reaching)

@@ -130,7 +130,8 @@ func (r *connector) login(ctx context.Context, tried *attempt, look func(context
 	if i := toAskAbout(failures); i >= 0 && r.attended() {
 		host := failures[i].host
 		if failures[i].err = r.loginAsking(ctx, host); failures[i].err == nil {
-			if failures[i] = try(ctx, host); failures[i].err == nil {
+			failures[i] = try(ctx, host)
+			if failures[i].err == nil {
 				return failures[i], nil
 			}
 		}
@@ -233,7 +234,8 @@ func race(ctx context.Context, targets []transport.SSH, try func(context.Context
 		startUpTo(len(outcomes) + 1)
 		select {
 		case result := <-results:
-			if outcomes = append(outcomes, result); result.err == nil {
+			outcomes = append(outcomes, result)
+			if result.err == nil {
 				return outcomes
 			}
 		case <-slow:

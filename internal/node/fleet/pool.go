@@ -51,7 +51,8 @@ func (p *Pool) swap(owner string, f *Fleet) (before *Fleet) {
 	if p.idle == nil {
 		p.idle = map[string]*Fleet{}
 	}
-	if before, p.idle[owner] = p.idle[owner], f; f == nil {
+	before, p.idle[owner] = p.idle[owner], f
+	if f == nil {
 		delete(p.idle, owner)
 	}
 	return before
@@ -63,7 +64,8 @@ func (p *Pool) put(f *Fleet) {
 	f.diffIDs.Clear()
 	f.eachEntry(func(e *entry) {
 		e.err, e.failedAt = nil, time.Time{}
-		if e.kept = e.node != nil; e.kept {
+		e.kept = e.node != nil
+		if e.kept {
 			e.node.finish()
 		}
 	})

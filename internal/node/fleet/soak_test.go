@@ -25,7 +25,8 @@ func TestEditSendsLittle(t *testing.T) {
 	_, err := n.Retain(t.Context(), []string{"app:1"})
 	must(t, err)
 	sent := m.Received() - before
-	if t.Logf("%d bytes on the wire", sent); sent > 50_000 {
+	t.Logf("%d bytes on the wire", sent)
+	if sent > 50_000 {
 		t.Error("too many for a layer of 1 kB")
 	}
 }
@@ -109,7 +110,8 @@ func TestSoakFanOut(t *testing.T) {
 	}
 	var usage syscall.Rusage
 	must(t, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
-	if t.Logf("peak memory %d MB", usage.Maxrss>>10); usage.Maxrss>>10 > 150 {
+	t.Logf("peak memory %d MB", usage.Maxrss>>10)
+	if usage.Maxrss>>10 > 150 {
 		t.Error("over 150 MB")
 	}
 }
@@ -121,7 +123,8 @@ func TestSoakLargeImage(t *testing.T) {
 	cmd, start := tg.job(store, image).in(t, exec.Command(self(t))), time.Now()
 	nodetest.Output(t, cmd)
 	peak := cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss >> 10
-	if t.Logf("2 GiB in %v, peak memory %d MB", time.Since(start).Round(time.Second), peak); peak > 150 {
+	t.Logf("2 GiB in %v, peak memory %d MB", time.Since(start).Round(time.Second), peak)
+	if peak > 150 {
 		t.Error("over 150 MB")
 	}
 	wantImage(t, tg.reach(t), "job:1", image.Config.Digest)

@@ -241,7 +241,8 @@ func suite(t *testing.T, tg target, connection string) {
 				removed = append(removed, name)
 			}
 		}
-		if slices.Sort(removed); err != nil || !slices.Equal(removed, want) {
+		slices.Sort(removed)
+		if err != nil || !slices.Equal(removed, want) {
 			t.Fatalf("Retain removed %v, %v; want %v", removed, err, want)
 		}
 	}

@@ -65,7 +65,8 @@ func (g *Guard) refresh(ctx context.Context, maxAge time.Duration) bool {
 		return false
 	}
 	if time.Since(g.measured) >= maxAge {
-		if g.space, g.err = g.Measure(ctx); ctx.Err() == nil {
+		g.space, g.err = g.Measure(ctx)
+		if ctx.Err() == nil {
 			g.measured = time.Now()
 		}
 	}
@@ -186,7 +187,8 @@ func (g *Guard) release(wanted map[string]int64) {
 	defer g.mu.Unlock()
 	for key := range wanted {
 		c := g.claims[key]
-		if c.users--; c.users == 0 {
+		c.users--
+		if c.users == 0 {
 			if c.freed != nil {
 				close(c.freed)
 			} else {

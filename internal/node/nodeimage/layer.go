@@ -50,7 +50,8 @@ func decompress(ctx context.Context, w io.Writer, from content.Provider, layer o
 	}
 	for ctx.Err() == nil {
 		n, err := io.CopyN(w, tar, 1<<20)
-		if size += n; errors.Is(err, io.EOF) {
+		size += n
+		if errors.Is(err, io.EOF) {
 			return size, nil
 		} else if err != nil {
 			return 0, err

@@ -112,7 +112,8 @@ func (o Owner) Tag(ctx context.Context, name string, manifest ocispec.Descriptor
 		if !errdefs.IsAlreadyExists(err) {
 			return err
 		}
-		if err = o.join(ctx, name, config); !errdefs.IsNotFound(err) {
+		err = o.join(ctx, name, config)
+		if !errdefs.IsNotFound(err) {
 			return err
 		}
 	}
@@ -146,7 +147,8 @@ func (o Owner) Claim(ctx context.Context, name string) error {
 	if err := o.Store.Hold(ctx, record); err != nil {
 		return err
 	}
-	if err = o.mark(ctx, record); errdefs.IsNotFound(err) {
+	err = o.mark(ctx, record)
+	if errdefs.IsNotFound(err) {
 		return o.Tag(ctx, name, record.Target, digest.Digest(record.Labels[labelConfig]))
 	}
 	return err

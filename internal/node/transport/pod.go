@@ -72,7 +72,8 @@ func (h *Pod) Prepare(ctx context.Context) (pod string, err error) {
 		}
 	}
 	h.remove()
-	if err = h.launch(ctx); errors.Is(err, errPrivateMounts) {
+	err = h.launch(ctx)
+	if errors.Is(err, errPrivateMounts) {
 		h.remove()
 		h.privateMounts = true
 		err = h.launch(ctx)
@@ -102,7 +103,8 @@ func (h *Pod) launch(ctx context.Context) error {
 	jobs, wanted := h.batch.Jobs(HelperNamespace), helperJob(h.node, h.image, h.socket, !h.privateMounts)
 	job, err := jobs.Create(ctx, wanted, metav1.CreateOptions{})
 	if apierrors.IsNotFound(err) {
-		if _, err = h.core.Namespaces().Create(ctx, helperNamespace(), metav1.CreateOptions{}); err == nil || apierrors.IsAlreadyExists(err) {
+		_, err = h.core.Namespaces().Create(ctx, helperNamespace(), metav1.CreateOptions{})
+		if err == nil || apierrors.IsAlreadyExists(err) {
 			job, err = jobs.Create(ctx, wanted, metav1.CreateOptions{})
 		}
 	}

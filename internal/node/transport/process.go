@@ -179,7 +179,8 @@ func (t *tail) lines() []string {
 	defer t.mu.Unlock()
 	var lines []string
 	for line := range strings.Lines(strings.ReplaceAll(string(t.data), sudoPrompt, "")) {
-		if line = strings.Trim(line, " @\t\r\n"); line != "" {
+		line = strings.Trim(line, " @\t\r\n")
+		if line != "" {
 			lines = append(lines, line)
 		}
 	}

@@ -187,7 +187,8 @@ func (s SSH) awaitGreeting(p *Process) error {
 			return s.checkIdentity(machineID, bootID)
 		}
 		if err != nil && len(line) == 0 {
-			if err = p.explain(err); errors.Is(err, io.EOF) {
+			err = p.explain(err)
+			if errors.Is(err, io.EOF) {
 				break
 			}
 			return err

@@ -36,7 +36,8 @@ func (w Watched) watch(ctx context.Context, p *Process) {
 			return
 		case <-ticks:
 		}
-		if silence += time.Second; p.stderr.heard.Swap(false) || p.heard.Swap(false) || !p.reading.Load() {
+		silence += time.Second
+		if p.stderr.heard.Swap(false) || p.heard.Swap(false) || !p.reading.Load() {
 			silence = 0
 		}
 	}

@@ -134,7 +134,8 @@ func (a apis) documents() map[string]any {
 		list.APIResources = append(list.APIResources, metav1.APIResource{
 			Name: kind.Plural, SingularName: strings.ToLower(gvk.Kind), Kind: gvk.Kind, Namespaced: kind.Namespaced, Verbs: []string{"get", "list"},
 		})
-		if documents[path] = list; !known && gvk.Group != "" {
+		documents[path] = list
+		if !known && gvk.Group != "" {
 			group, served := groups[gvk.Group], metav1.GroupVersionForDiscovery{GroupVersion: gv, Version: gvk.Version}
 			group.Name, group.Versions, group.PreferredVersion = gvk.Group, append(group.Versions, served), served
 			groups[gvk.Group] = group

@@ -142,7 +142,8 @@ func (r *Renderer) gather(ctx context.Context, req Request, defined []Kind) (in 
 		group.Go(func() (err error) { in.chart, err = r.load(ctx, req.Source, req.ConfigHome); return err })
 	}
 	group.Go(func() (err error) {
-		if in.values, err = decrypt(ctx, req.Values); sops.Unavailable(err) {
+		in.values, err = decrypt(ctx, req.Values)
+		if sops.Unavailable(err) {
 			in.locked, err = err, nil
 		}
 		return err
@@ -153,7 +154,8 @@ func (r *Renderer) gather(ctx context.Context, req Request, defined []Kind) (in 
 	group.Go(func() (err error) { in.revision, err = helmRevision(ctx, r.cluster, req); return err })
 	group.Go(func() error {
 		earlier, err := r.earlier()
-		if in.earlier = earlier[req.id()]; err == nil {
+		in.earlier = earlier[req.id()]
+		if err == nil {
 			in.current = in.earlier.Lookups.current(ctx, r.cluster)
 		}
 		return err
@@ -175,7 +177,8 @@ func (req Request) id() string { return req.Namespace + "/" + req.Release + req.
 func (req Request) sum(chart *files) digest.Digest {
 	var values [][]byte
 	for _, file := range req.Values {
-		if values = append(values, req.Tags[file.Path].Neutral(file.Content)); file.InChart {
+		values = append(values, req.Tags[file.Path].Neutral(file.Content))
+		if file.InChart {
 			values = append(values, []byte(file.Path))
 		}
 	}
@@ -192,7 +195,8 @@ func (r *Renderer) render(ctx context.Context, req Request, defined []Kind) (out
 	if err != nil {
 		return out, err
 	}
-	if out.InstalledByHelm = in.revision > 0; in.chart != nil {
+	out.InstalledByHelm = in.revision > 0
+	if in.chart != nil {
 		out.Files, out.Dirs = in.chart.paths, in.chart.dirs
 	}
 	next := Render{Inputs: req.sum(in.chart), APIs: in.apis.sum(), Revision: cmp.Or(in.earlier.Revision, in.revision, 1)}
@@ -201,7 +205,8 @@ func (r *Renderer) render(ctx context.Context, req Request, defined []Kind) (out
 	}
 	switch {
 	case in.earlier.Inputs == next.Inputs && cmp.Or(in.earlier.APIs, next.APIs) == next.APIs && in.current && in.earlier.First != "":
-		if next = in.earlier; in.locked != nil {
+		next = in.earlier
+		if in.locked != nil {
 			sops.AddValues(ctx, next.Decrypted)
 			cause, _, _ := strings.Cut(in.locked.Error(), "\n")
 			sops.Warn(ctx, fmt.Sprintf("%s: the chart %s has not changed, so it stays as it was deployed", cause, req.Release))
@@ -253,7 +258,8 @@ func (r *Renderer) runHelm(ctx context.Context, req Request, in inputs, next Ren
 	if err != nil {
 		return next, err
 	}
-	if next.First, next.Second = first.text, second.text; !run.mentions(usesLookup) {
+	next.First, next.Second = first.text, second.text
+	if !run.mentions(usesLookup) {
 		first.lookups = nil // they are helm's own
 	}
 	if !run.mentions(usesAPIs) {

@@ -82,7 +82,8 @@ func (l loader) load(ctx context.Context, source Source, depth int) (*files, err
 			version := f.metadata(sub + "Chart.yaml").Version
 			return wanted.allows(version) || d.allows(version) && slices.Contains(f.dirs, realpath.Resolve(filepath.Join(dir, sub)))
 		})
-		if d = wanted; d.Repository == "" || present && !d.isLocal() {
+		d = wanted
+		if d.Repository == "" || present && !d.isLocal() {
 			continue
 		}
 		sub, err := l.load(ctx, d.source(dir, source.PlainHTTP), depth+1)

@@ -47,7 +47,8 @@ func (f *files) sum(tags TagPlaces) digest.Digest {
 }
 
 func (f *files) add(name string, content []byte) error {
-	if f.size += len(content); f.size > maxChartSize {
+	f.size += len(content)
+	if f.size > maxChartSize {
 		return fmt.Errorf("the chart is larger than %d MiB\n  list what is no part of it in .helmignore", maxChartSize>>20)
 	}
 	if path.Base(path.Dir(name)) == "charts" && path.Ext(name) == ".tgz" {
@@ -62,7 +63,8 @@ func (f *files) addArchive(prefix string, packed []byte) error {
 	unzipped, err := gzip.NewReader(bytes.NewReader(packed))
 	for archive := tar.NewReader(unzipped); err == nil; {
 		var header *tar.Header
-		if header, err = archive.Next(); errors.Is(err, io.EOF) {
+		header, err = archive.Next()
+		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil || header.Typeflag != tar.TypeReg {
 			continue
@@ -93,7 +95,8 @@ func readLocal(at string, skip func(path string) bool) (*files, error) {
 	}
 	if !info.IsDir() {
 		packed, err := os.ReadFile(at)
-		if f.paths = []string{at}; err != nil {
+		f.paths = []string{at}
+		if err != nil {
 			return nil, err
 		}
 		return f, f.addArchive("", packed)
@@ -136,7 +139,8 @@ func (f *files) addFolder(dir, prefix string, rules []string, skip func(path str
 // ignoreRules gives none if one is negated. helm still applies them, so that only costs time.
 func ignoreRules(text string) (rules []string) {
 	for line := range strings.Lines(text) {
-		if line = strings.TrimSpace(line); strings.HasPrefix(line, "!") {
+		line = strings.TrimSpace(line)
+		if strings.HasPrefix(line, "!") {
 			return nil
 		} else if line != "" && line[0] != '#' {
 			rules = append(rules, line)

@@ -37,7 +37,8 @@ func findHelm(ctx context.Context) (h helm, err error) {
 	if err != nil {
 		return h, fmt.Errorf("asking %s for its version: %w", h.path, err)
 	}
-	if h.version, err = semver.NewVersion(versionText.FindString(out)); err != nil || h.version.Major() < 3 {
+	h.version, err = semver.NewVersion(versionText.FindString(out))
+	if err != nil || h.version.Major() < 3 {
 		return h, fmt.Errorf("%s has the version %q\n  %s", h.path, strings.TrimSpace(out), installAdvice)
 	}
 	return h, nil
@@ -98,7 +99,8 @@ var noise = regexp.MustCompile(`(?m)^(Use --debug flag.*|level=(WARN|INFO).*|WAR
 func tidy(text string) string {
 	var lines []string
 	for line := range strings.Lines(noise.ReplaceAllString(text, "")) {
-		if line = strings.TrimSpace(line); line != "" {
+		line = strings.TrimSpace(line)
+		if line != "" {
 			lines = append(lines, line)
 		}
 	}

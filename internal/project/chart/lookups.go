@@ -85,7 +85,8 @@ func (l Lookups) reread(ctx context.Context, cluster *kube.Cluster, pick func(Lo
 	paths := slices.Collect(maps.Keys(l))
 	answers := make([]Lookup, len(paths))
 	_ = kube.Each(ctx, paths, func(ctx context.Context, i int, path string) error { // a failure is an answer that differs
-		if answers[i] = l[path]; pick(answers[i]) {
+		answers[i] = l[path]
+		if pick(answers[i]) {
 			answers[i].Sum = sumOf(get(ctx, cluster, path, "application/json"))
 		}
 		return nil

@@ -35,7 +35,8 @@ func SplitCRDs(output string) (crds, rest string) {
 	into := 1
 	for _, document := range separator.Split(output, -1) {
 		if match := sourceLine.FindStringSubmatch(document); match != nil {
-			if into = 1; crdsFolder.MatchString(match[1]) {
+			into = 1
+			if crdsFolder.MatchString(match[1]) {
 				into = 0
 			}
 		}

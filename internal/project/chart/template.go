@@ -162,11 +162,13 @@ func (r run) call(ctx context.Context, path string) (out result, err error) {
 		defer server.close()
 		c.args, c.env = append(c.args, r.clusterFlags()...), []string{"HELM_KUBEAPISERVER=" + server.url, "HELM_BURST_LIMIT=10000"}
 	}
-	if c.args = append(c.args, "--"); !slices.ContainsFunc(req.Flags, namesRelease) {
+	c.args = append(c.args, "--")
+	if !slices.ContainsFunc(req.Flags, namesRelease) {
 		c.args = append(c.args, req.Release)
 	}
 	c.args = append(c.args, path)
-	if out.text, err = r.helm.run(ctx, c); err != nil && ctx.Err() == nil {
+	out.text, err = r.helm.run(ctx, c)
+	if err != nil && ctx.Err() == nil {
 		if server != nil {
 			names = append(names, server.url, r.cluster.Config.Host)
 		}

@@ -89,7 +89,8 @@ func (p *parser) statement() (fault string) {
 	if fault != "" {
 		return fault
 	}
-	if p.size += len(value); p.size > MaxSize {
+	p.size += len(value)
+	if p.size > MaxSize {
 		return fmt.Sprintf("the values add up to more than the limit of %d KiB", MaxSize>>10)
 	}
 	if earlier, ok := p.values[name]; ok && earlier != value {
@@ -115,7 +116,8 @@ func (p *parser) value() (value, fault string) {
 	if trimmed == "" || trimmed[0] != '"' && trimmed[0] != '\'' {
 		line := p.takeLine()
 		if at := comment.FindStringIndex(line); at != nil {
-			if line = line[:at[0]]; p.fromSOPS {
+			line = line[:at[0]]
+			if p.fromSOPS {
 				p.warning = sopsComment
 			}
 		}

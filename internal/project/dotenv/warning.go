@@ -58,7 +58,8 @@ func Resembles(path string) bool {
 	}
 	lines, assignments := 0, 0
 	for line := range strings.Lines(text) {
-		if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
+		line = strings.TrimSpace(line)
+		if line != "" && line[0] != '#' {
 			lines++
 			if assignment.MatchString(line) {
 				assignments++

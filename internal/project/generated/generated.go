@@ -189,7 +189,8 @@ func nameOf(item any) string {
 func (f field) texts() (first, second, earlier string, ok bool) {
 	var texts [3]string
 	for i, value := range []any{f.first, f.second, f.earlier} {
-		if texts[i], ok = value.(string); !ok && value != nil {
+		texts[i], ok = value.(string)
+		if !ok && value != nil {
 			return "", "", "", false
 		}
 		if decoded, err := base64.StdEncoding.DecodeString(texts[i]); f.encoded && err == nil {

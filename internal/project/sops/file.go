@@ -68,7 +68,8 @@ func Recognize(path string, content []byte) *File {
 		if json.Unmarshal(fields["sops"], &metadata) != nil || metadata.MAC == "" {
 			return nil
 		}
-		if f.Format = JSON; len(fields) == 2 && bytes.HasPrefix(fields["data"], []byte(`"`)) && filepath.Ext(path) != ".json" {
+		f.Format = JSON
+		if len(fields) == 2 && bytes.HasPrefix(fields["data"], []byte(`"`)) && filepath.Ext(path) != ".json" {
 			f.Format = Binary
 		}
 	case yamlMAC.MatchString(text):

@@ -88,7 +88,8 @@ func (f *File) run(ctx context.Context, text string) (string, error) {
 			"  restore it from git, and make the change with `sops edit %s`", name, name)
 	}
 	reason, _, _ := strings.Cut(strings.TrimSpace(stderr.String()), "\n")
-	if reason = quotedInput.ReplaceAllString(reason, "$1"); reason == "" {
+	reason = quotedInput.ReplaceAllString(reason, "$1")
+	if reason == "" {
 		reason = err.Error()
 	}
 	return "", fmt.Errorf("decrypting %s: sops: %s\n  `sops decrypt %s` must work; look for a merge conflict or an edit made without sops", name, reason, name)

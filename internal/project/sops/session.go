@@ -78,7 +78,8 @@ func (f *File) Decrypt(ctx context.Context) (Plain, error) {
 		if s.console != nil {
 			defer s.console.Pause()()
 		}
-		if r.plain, r.err = f.decrypt(ctx); ctx.Err() == nil {
+		r.plain, r.err = f.decrypt(ctx)
+		if ctx.Err() == nil {
 			s.results[*f] = r
 		}
 	}
@@ -177,7 +178,8 @@ func Redact(ctx context.Context, text string) string {
 	slices.SortFunc(values, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
 	for _, value := range values {
 		for line := range strings.Lines(value) {
-			if line = strings.TrimSpace(line); len(line) >= shortest {
+			line = strings.TrimSpace(line)
+			if len(line) >= shortest {
 				text = strings.ReplaceAll(text, line, "***")
 			}
 		}

@@ -66,7 +66,8 @@ func (p *pairs) UnmarshalYAML(n *yaml.Node) error {
 	err := n.Decode(&items)
 	for _, item := range items {
 		name, value, assigned := strings.Cut(item, "=")
-		if (*p)[name] = nil; assigned {
+		(*p)[name] = nil
+		if assigned {
 			(*p)[name] = &value
 		}
 	}
@@ -96,7 +97,8 @@ func (r reader) service(name string, s composeService, secrets map[string]BuildS
 		return strings.HasPrefix(source, ".") && slices.Contains([]string{b.Context, b.Context + "/src"}, under(r.dir(), source))
 	})
 	for name, value := range c.Args {
-		if b.Args[name] = nil; value != nil {
+		b.Args[name] = nil
+		if value != nil {
 			b.Args[name] = new(emptyIfUnset(*value))
 		}
 	}

@@ -72,7 +72,8 @@ func (m *makefile) expand(text string, within []string) string {
 	var out strings.Builder
 	for {
 		before, rest, found := strings.Cut(text, "$")
-		if out.WriteString(before); !found || rest == "" {
+		out.WriteString(before)
+		if !found || rest == "" {
 			return out.String()
 		}
 		end := referenceEnd(rest)

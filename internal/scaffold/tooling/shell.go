@@ -108,7 +108,8 @@ func (sh *shell) command(call *syntax.CallExpr) {
 	}
 	var settings []string
 	for _, assignment := range call.Assigns {
-		if sh.assign(assignment); assignment.Name != nil {
+		sh.assign(assignment)
+		if assignment.Name != nil {
 			settings = append(settings, assignment.Name.Value+"="+sh.variables[assignment.Name.Value].Str)
 		}
 	}

@@ -106,11 +106,13 @@ func (r reader) artifact(a skaffoldArtifact) {
 	}
 	// Skaffold looks in the context first.
 	name := cmp.Or(a.Docker.Dockerfile, "Dockerfile")
-	if b.Dockerfile = under(b.Context, name); !exists(b.Dockerfile) && a.Docker.Dockerfile != "" {
+	b.Dockerfile = under(b.Context, name)
+	if !exists(b.Dockerfile) && a.Docker.Dockerfile != "" {
 		b.Dockerfile = under(r.dir(), name)
 	}
 	for name, value := range a.Docker.BuildArgs {
-		if b.Args[name] = nil; value != nil {
+		b.Args[name] = nil
+		if value != nil {
 			b.setArg(name, untemplated(*value))
 		}
 	}

@@ -226,7 +226,8 @@ func (b Build) setArg(name, value string) {
 	if !known(name) {
 		return
 	}
-	if b.Args[name] = nil; known(value) {
+	b.Args[name] = nil
+	if known(value) {
 		b.Args[name] = new(strings.ReplaceAll(value, "$", "$$"))
 	}
 }
@@ -261,7 +262,8 @@ func (b Build) setSecret(dir, options string) {
 // setSSH takes ID or ID=PATH.
 func (b Build) setSSH(dir, agent string) {
 	id, path, _ := strings.Cut(agent, "=")
-	if b.SSH[id] = ""; path != "" && known(path) && !strings.Contains(path, "$") {
+	b.SSH[id] = ""
+	if path != "" && known(path) && !strings.Contains(path, "$") {
 		b.SSH[id] = under(dir, path)
 	}
 }
@@ -291,7 +293,8 @@ func under(dir, path string) string {
 // existing returns those of the paths that are there.
 func existing(dir string, paths []string) (found []string) {
 	for _, path := range paths {
-		if path = under(dir, path); exists(path) {
+		path = under(dir, path)
+		if exists(path) {
 			found = append(found, path)
 		}
 	}

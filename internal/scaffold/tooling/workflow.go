@@ -127,7 +127,8 @@ func jobMatrix(global expressions, matrix yaml.Node) (all []expressions) {
 func (r reader) buildAction(top string, values expressions) Build {
 	lines := func(input string) (lines []string) {
 		for line := range strings.Lines(values["with."+input]) {
-			if line = strings.Trim(line, "\" \n"); line != "" {
+			line = strings.Trim(line, "\" \n")
+			if line != "" {
 				lines = append(lines, line)
 			}
 		}
