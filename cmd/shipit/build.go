@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/deploy"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 func (c *cli) build() *cobra.Command {
@@ -30,7 +30,7 @@ func (c *cli) build() *cobra.Command {
 	return cmd
 }
 
-func imageRows(images []app.Image) (rows [][]string) {
+func imageRows(images []target.Image) (rows [][]string) {
 	for _, image := range images {
 		rows = append(rows, []string{image.Name + ":" + image.Tag, strings.Join(image.Platforms, ", "), brief(image.Digest.String(), 20)})
 	}

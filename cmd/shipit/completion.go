@@ -12,9 +12,9 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/inspect"
+	"github.com/shipit-k8s/shipit/internal/target"
 	"github.com/shipit-k8s/shipit/internal/ui"
 )
 
@@ -49,7 +49,7 @@ func (c *cli) completion() *cobra.Command {
 
 // chooser lists what may be typed next, each with an optional description after a tab. It has
 // nothing to say about errors.
-type chooser func(ctx context.Context, opts app.Options) []string
+type chooser func(ctx context.Context, opts target.Options) []string
 
 // addCompletions goes by the name that each command's usage line gives its argument.
 func (c *cli) addCompletions(root *cobra.Command) {
@@ -103,7 +103,7 @@ func (c *cli) complete(choose chooser) cobra.CompletionFunc {
 	}
 }
 
-func loadFile(opts app.Options) (*config.File, error) {
+func loadFile(opts target.Options) (*config.File, error) {
 	path, err := opts.Path()
 	if err != nil {
 		return nil, err
@@ -111,7 +111,7 @@ func loadFile(opts app.Options) (*config.File, error) {
 	return config.Load(path)
 }
 
-func environments(_ context.Context, opts app.Options) []string {
+func environments(_ context.Context, opts target.Options) []string {
 	file, err := loadFile(opts)
 	if err != nil {
 		return nil
@@ -119,7 +119,7 @@ func environments(_ context.Context, opts app.Options) []string {
 	return file.Environments()
 }
 
-func tasks(_ context.Context, opts app.Options) (names []string) {
+func tasks(_ context.Context, opts target.Options) (names []string) {
 	file, err := loadFile(opts)
 	if err != nil {
 		return nil
@@ -131,8 +131,8 @@ func tasks(_ context.Context, opts app.Options) (names []string) {
 }
 
 // parts offers deploy.yaml's images, and the workloads that are deployed.
-func parts(ctx context.Context, opts app.Options) (choices []string) {
-	if a, err := app.OpenWithoutBuild(ctx, opts); err == nil {
+func parts(ctx context.Context, opts target.Options) (choices []string) {
+	if a, err := target.OpenWithoutBuild(ctx, opts); err == nil {
 		for _, name := range slices.Sorted(maps.Keys(a.Config.Images)) {
 			choices = append(choices, ui.Text(name)+"\timage")
 		}
@@ -140,7 +140,7 @@ func parts(ctx context.Context, opts app.Options) (choices []string) {
 	return append(choices, workloads(ctx, opts)...)
 }
 
-func contexts(_ context.Context, opts app.Options) []string {
+func contexts(_ context.Context, opts target.Options) []string {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath, rules.MigrationRules = opts.Kubeconfig, nil
 	kubeconfig, err := rules.Load()
@@ -150,8 +150,8 @@ func contexts(_ context.Context, opts app.Options) []string {
 	return slices.Sorted(maps.Keys(kubeconfig.Contexts))
 }
 
-func workloads(ctx context.Context, opts app.Options) (choices []string) {
-	session, err := app.OpenRecords(ctx, opts)
+func workloads(ctx context.Context, opts target.Options) (choices []string) {
+	session, err := target.OpenRecords(ctx, opts)
 	if err != nil {
 		return nil
 	}
@@ -164,8 +164,8 @@ func workloads(ctx context.Context, opts app.Options) (choices []string) {
 
 // releaseNumbers offers the newest first.
 func releaseNumbers(keptOnly bool) chooser {
-	return func(ctx context.Context, opts app.Options) (choices []string) {
-		session, err := app.OpenRecords(ctx, opts)
+	return func(ctx context.Context, opts target.Options) (choices []string) {
+		session, err := target.OpenRecords(ctx, opts)
 		if err != nil {
 			return nil
 		}

@@ -8,10 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/deploy"
 	"github.com/shipit-k8s/shipit/internal/plan"
+	"github.com/shipit-k8s/shipit/internal/target"
 	"github.com/shipit-k8s/shipit/internal/ui"
 )
 
@@ -57,7 +57,7 @@ func (c *cli) confirmRemoval(ctx context.Context, removal *deploy.Removal) error
 		what += ", running " + ui.Plural(len(removal.Hooks), "Helm hook")
 	}
 	if !ui.Interactive() {
-		return app.Usage(fmt.Errorf("this would remove %s\n  there is no terminal to ask on: pass --yes to confirm", what))
+		return target.Usage(fmt.Errorf("this would remove %s\n  there is no terminal to ask on: pass --yes to confirm", what))
 	}
 	for _, d := range slices.Concat(removal.Decisions.With(plan.Delete), removal.Decisions.With(plan.Dependent)) {
 		line := "  " + nameIn(d.Key, removal.Namespace)
@@ -90,7 +90,7 @@ func nameIn(key manifest.Key, namespace string) string {
 	return plan.Locate(key)
 }
 
-func writeRemoval(p *page, removal *deploy.Removal, opts app.Options) {
+func writeRemoval(p *page, removal *deploy.Removal, opts target.Options) {
 	var rows [][]string
 	for _, key := range removal.Removed {
 		rows = append(rows, []string{nameIn(key, removal.Namespace), "removed"})

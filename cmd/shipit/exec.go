@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/dev"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 func (c *cli) exec() *cobra.Command {
@@ -20,9 +20,9 @@ func (c *cli) exec() *cobra.Command {
 	}
 	cmd.RunE = c.action(func(ctx context.Context, args []string) error {
 		if len(args) == 0 || cmd.ArgsLenAtDash() == 0 {
-			return app.Usage(errors.New("`shipit exec` needs a workload\n  usage: " + cmd.UseLine()))
+			return target.Usage(errors.New("`shipit exec` needs a workload\n  usage: " + cmd.UseLine()))
 		}
-		session, err := app.OpenRecords(ctx, c.opts)
+		session, err := target.OpenRecords(ctx, c.opts)
 		if err != nil {
 			return err
 		}

@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/deploy"
+	"github.com/shipit-k8s/shipit/internal/target"
 	"github.com/shipit-k8s/shipit/internal/ui"
 	"github.com/shipit-k8s/shipit/internal/ui/bytesize"
 )
@@ -37,7 +37,7 @@ func (c *cli) fill() *cobra.Command {
 	return cmd
 }
 
-func writeFilled(p *page, apps []deploy.Filled, opts app.Options) {
+func writeFilled(p *page, apps []deploy.Filled, opts target.Options) {
 	if len(apps) == 0 {
 		p.line("%s", noApps(opts))
 		return

@@ -7,10 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/dev/forward"
 	"github.com/shipit-k8s/shipit/internal/inspect"
+	"github.com/shipit-k8s/shipit/internal/target"
 	"github.com/shipit-k8s/shipit/internal/ui"
 )
 
@@ -25,9 +25,9 @@ func (c *cli) forward() *cobra.Command {
 	cmd.RunE = c.action(func(ctx context.Context, args []string) error {
 		wanted, err := portArguments(args)
 		if err != nil {
-			return app.Usage(fmt.Errorf("%w\n  usage: %s", err, cmd.UseLine()))
+			return target.Usage(fmt.Errorf("%w\n  usage: %s", err, cmd.UseLine()))
 		}
-		session, err := app.OpenRecords(ctx, c.opts)
+		session, err := target.OpenRecords(ctx, c.opts)
 		if err != nil {
 			return err
 		}
@@ -53,7 +53,7 @@ func portArguments(args []string) ([]config.Port, error) {
 	return nil, errors.New("`shipit forward` takes one port: list several under `ports` in deploy.yaml")
 }
 
-func (c *cli) forwardPorts(ctx context.Context, session *app.Session, wanted []config.Port) error {
+func (c *cli) forwardPorts(ctx context.Context, session *target.Session, wanted []config.Port) error {
 	refs, err := inspect.Deployed(ctx, session)
 	if err != nil {
 		return err

@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/inspect"
+	"github.com/shipit-k8s/shipit/internal/target"
 	"github.com/shipit-k8s/shipit/internal/ui"
 )
 
@@ -25,7 +25,7 @@ func (c *cli) history() *cobra.Command {
 		Example: "  shipit history\n  shipit history --app shop -o json",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: c.environmentAction(func(ctx context.Context) error {
-			session, err := app.OpenRecords(ctx, c.opts)
+			session, err := target.OpenRecords(ctx, c.opts)
 			if err != nil {
 				return err
 			}

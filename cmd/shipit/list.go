@@ -12,9 +12,9 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/duration"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/inspect"
+	"github.com/shipit-k8s/shipit/internal/target"
 	"github.com/shipit-k8s/shipit/internal/ui"
 )
 
@@ -41,10 +41,10 @@ func (c *cli) list() *cobra.Command {
 // onlyAppFlag is for the commands that cover every app.
 func (c *cli) onlyAppFlag(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&c.opts.App, "app", "", "only this app")
-	_ = cmd.RegisterFlagCompletionFunc("app", c.complete(app.DeployedApps)) // fails only for a flag that does not exist
+	_ = cmd.RegisterFlagCompletionFunc("app", c.complete(target.DeployedApps)) // fails only for a flag that does not exist
 }
 
-func writeList(p *page, apps []inspect.Listed, opts app.Options) {
+func writeList(p *page, apps []inspect.Listed, opts target.Options) {
 	if len(apps) == 0 {
 		p.line("%s", noApps(opts))
 		return
@@ -68,7 +68,7 @@ func writeList(p *page, apps []inspect.Listed, opts app.Options) {
 	writeUnchecked(p, apps)
 }
 
-func noApps(opts app.Options) string {
+func noApps(opts target.Options) string {
 	if opts.Namespace != "" {
 		return "no app is deployed in namespace " + ui.Text(opts.Namespace)
 	}
@@ -76,7 +76,7 @@ func noApps(opts app.Options) string {
 }
 
 // appLabel names an app in a line of text.
-func appLabel(w app.Where) string {
+func appLabel(w target.Where) string {
 	if w.Environment == "" {
 		return w.App
 	}

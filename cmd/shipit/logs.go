@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/logs"
 	"github.com/shipit-k8s/shipit/internal/inspect"
+	"github.com/shipit-k8s/shipit/internal/target"
 	"github.com/shipit-k8s/shipit/internal/ui"
 )
 
@@ -31,18 +31,18 @@ func (c *cli) logs() *cobra.Command {
 	}
 	cmd.RunE = c.action(func(ctx context.Context, args []string) (err error) {
 		if opts.Since, err = parseSince(since); err != nil {
-			return app.Usage(err)
+			return target.Usage(err)
 		}
 		if opts.Tail < -1 {
-			return app.Usage(errors.New("--tail takes a number of lines, or -1 for all"))
+			return target.Usage(errors.New("--tail takes a number of lines, or -1 for all"))
 		}
 		if opts.Follow && opts.Previous {
-			return app.Usage(errors.New("--previous prints logs that have ended, so it cannot go with --follow"))
+			return target.Usage(errors.New("--previous prints logs that have ended, so it cannot go with --follow"))
 		}
 		if opts.Follow && since == "" && !cmd.Flags().Changed("tail") {
 			opts.Tail = followTail
 		}
-		session, err := app.OpenRecords(ctx, c.opts)
+		session, err := target.OpenRecords(ctx, c.opts)
 		if err != nil {
 			return err
 		}

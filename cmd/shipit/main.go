@@ -11,10 +11,10 @@ import (
 	"syscall"
 
 	"github.com/shipit-k8s/shipit/build"
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/deploy"
+	"github.com/shipit-k8s/shipit/internal/target"
 	"github.com/shipit-k8s/shipit/internal/ui"
 )
 
@@ -66,7 +66,7 @@ func interruptible(childHasTerminal *atomic.Bool) context.Context {
 func (c *cli) conclude(ctx context.Context, err error) int {
 	c.console().Close()
 	var status exitStatus
-	var usage app.UsageError
+	var usage target.UsageError
 	var invalid *config.Error
 	switch {
 	case err == nil:

@@ -6,10 +6,10 @@ import (
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/yaml"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/inspect"
 	"github.com/shipit-k8s/shipit/internal/plan"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 func (c *cli) render() *cobra.Command {
@@ -21,7 +21,7 @@ func (c *cli) render() *cobra.Command {
 		Example: "  shipit render dev | less",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: c.environmentAction(func(ctx context.Context) error {
-			a, err := app.Open(ctx, c.opts)
+			a, err := target.Open(ctx, c.opts)
 			if err != nil {
 				return err
 			}

@@ -13,9 +13,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/node/transport"
 	"github.com/shipit-k8s/shipit/internal/project/sops"
+	"github.com/shipit-k8s/shipit/internal/target"
 	"github.com/shipit-k8s/shipit/internal/ui"
 )
 
@@ -26,7 +26,7 @@ type cli struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
 
-	opts    app.Options
+	opts    target.Options
 	output  string
 	verbose bool
 
@@ -81,7 +81,7 @@ func (c *cli) action(do func(ctx context.Context, args []string) error) func(*co
 			return fmt.Errorf("there is no output format %q\n  use text or json", c.output)
 		}
 		c.opts.Console, c.opts.CacheDir = c.console(), cacheDir()
-		c.opts.SecretCommands = &app.SecretCommands{}
+		c.opts.SecretCommands = &target.SecretCommands{}
 		if ui.Interactive() {
 			c.opts.Passwords = transport.NewPasswords(c.password)
 		}
@@ -95,7 +95,7 @@ func (c *cli) environmentAction(do func(ctx context.Context) error) func(*cobra.
 	return c.action(func(ctx context.Context, args []string) error {
 		if len(args) == 1 {
 			if c.opts.Environment != "" && c.opts.Environment != args[0] {
-				return app.Usage(fmt.Errorf("two environments are named: %s and %s", args[0], c.opts.Environment))
+				return target.Usage(fmt.Errorf("two environments are named: %s and %s", args[0], c.opts.Environment))
 			}
 			c.opts.Environment = args[0]
 		}
@@ -134,7 +134,7 @@ func cacheDir() string {
 func releaseNumber(arg string) (int, error) {
 	number, err := strconv.Atoi(arg)
 	if err != nil || number < 1 {
-		return 0, app.Usage(fmt.Errorf("%q is not a release's number\n  `shipit history` lists them; an environment is named with -e", arg))
+		return 0, target.Usage(fmt.Errorf("%q is not a release's number\n  `shipit history` lists them; an environment is named with -e", arg))
 	}
 	return number, nil
 }

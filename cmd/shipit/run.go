@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/config"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 func (c *cli) run() *cobra.Command {
@@ -22,7 +22,7 @@ func (c *cli) run() *cobra.Command {
 			"and namespace, or with `from` in a pod of its own. What follows the task's name is the task's,\nand so is the exit status.",
 		Example: "  shipit run\n  shipit run -e dev psql -c 'select 1'",
 		RunE: c.action(func(ctx context.Context, args []string) error {
-			a, err := app.OpenWithoutBuild(ctx, c.opts)
+			a, err := target.OpenWithoutBuild(ctx, c.opts)
 			if err != nil {
 				return err
 			}

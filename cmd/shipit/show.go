@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/inspect"
+	"github.com/shipit-k8s/shipit/internal/target"
 	"github.com/shipit-k8s/shipit/internal/ui"
 )
 
@@ -26,7 +26,7 @@ func (c *cli) show() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			session, err := app.OpenRecords(ctx, c.opts)
+			session, err := target.OpenRecords(ctx, c.opts)
 			if err != nil {
 				return err
 			}
@@ -45,7 +45,7 @@ func (c *cli) show() *cobra.Command {
 	return cmd
 }
 
-func (c *cli) printPatch(ctx context.Context, session *app.Session, r inspect.Release) error {
+func (c *cli) printPatch(ctx context.Context, session *target.Session, r inspect.Release) error {
 	patch, err := inspect.Patch(ctx, session, r)
 	if err != nil {
 		return err
@@ -66,7 +66,7 @@ func (c *cli) printPatch(ctx context.Context, session *app.Session, r inspect.Re
 	})
 }
 
-func writeRelease(p *page, r inspect.Release, opts app.Options) {
+func writeRelease(p *page, r inspect.Release, opts target.Options) {
 	notes := []string{string(r.Status)}
 	if r.Current {
 		notes = append(notes, "current")

@@ -9,10 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/inspect"
+	"github.com/shipit-k8s/shipit/internal/target"
 	"github.com/shipit-k8s/shipit/internal/ui"
 )
 
@@ -23,7 +23,7 @@ func (c *cli) status() *cobra.Command {
 		Example: "  shipit status\n  shipit status dev -o json",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: c.environmentAction(func(ctx context.Context) error {
-			session, err := app.OpenRecords(ctx, c.opts)
+			session, err := target.OpenRecords(ctx, c.opts)
 			if err != nil {
 				return err
 			}
@@ -38,7 +38,7 @@ func (c *cli) status() *cobra.Command {
 	return cmd
 }
 
-func writeStatus(p *page, s *inspect.Status, opts app.Options) {
+func writeStatus(p *page, s *inspect.Status, opts target.Options) {
 	p.line("%s   namespace %s", p.Bold(ui.Text(s.App+" → "+ui.Target(s.Environment, s.Context))), ui.Text(s.Namespace))
 	if s.Deploying != "" {
 		p.line("%s", p.Yellow("the lock is held by "+ui.Text(s.Deploying)))
@@ -126,7 +126,7 @@ func writeWorkloads(p *page, workloads []inspect.WorkloadStatus) {
 	p.table("  ", nil, rows)
 }
 
-func writeDrift(p *page, s *inspect.Status, opts app.Options) {
+func writeDrift(p *page, s *inspect.Status, opts target.Options) {
 	for _, drift := range s.Drift {
 		how := fmt.Sprintf("differs from release %d", s.Release.Number)
 		if drift.Missing {
@@ -159,7 +159,7 @@ func writeDrift(p *page, s *inspect.Status, opts app.Options) {
 }
 
 // fillCommand names the context for another folder's app, which `fill` would else take from this folder's deploy.yaml.
-func fillCommand(s *inspect.Status, opts app.Options) string {
+func fillCommand(s *inspect.Status, opts target.Options) string {
 	if _, err := opts.Path(); err == nil && s.Tree == nil && opts.App != "" {
 		opts.Context = s.Context
 	}

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/deploy"
+	"github.com/shipit-k8s/shipit/internal/target"
 	"github.com/shipit-k8s/shipit/internal/ui"
 )
 
@@ -37,7 +37,7 @@ func (c *cli) up() *cobra.Command {
 		}
 		opts.Message, c.ifInterrupted = message(opts.Message), untouched
 		if watch && opts.From != "" {
-			return app.Usage(errors.New("--watch builds each save, and --from builds nothing: give one of them"))
+			return target.Usage(errors.New("--watch builds each save, and --from builds nothing: give one of them"))
 		}
 		if watch {
 			return c.watch(ctx, opts)
@@ -89,7 +89,7 @@ func timeoutFlag(cmd *cobra.Command, timeout *time.Duration) {
 
 func checkTimeout(cmd *cobra.Command, timeout time.Duration) error {
 	if cmd.Flags().Changed("timeout") && timeout <= 0 {
-		return app.Usage(errors.New("--timeout must be longer than 0"))
+		return target.Usage(errors.New("--timeout must be longer than 0"))
 	}
 	return nil
 }

@@ -5,9 +5,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/project"
 	"github.com/shipit-k8s/shipit/internal/ship"
+	"github.com/shipit-k8s/shipit/internal/target"
 	"github.com/shipit-k8s/shipit/internal/ui/progress"
 )
 
@@ -16,12 +16,12 @@ const listNodesTimeout = 2 * time.Second
 
 // Built is what `build` made. Its tags are provisional: `up` may find one taken, or keep a running one.
 type Built struct {
-	Images []app.Image `json:"images"`
+	Images []target.Image `json:"images"`
 }
 
 // Build builds the images into the local store.
-func Build(ctx context.Context, opts app.Options, rebuild bool) (*Built, error) {
-	return app.RetryOnSourceChange(ctx, opts, func(a *app.App, prepared bool) (*Built, error) {
+func Build(ctx context.Context, opts target.Options, rebuild bool) (*Built, error) {
+	return target.RetryOnSourceChange(ctx, opts, func(a *target.App, prepared bool) (*Built, error) {
 		if !prepared {
 			if err := a.Prepare(ctx); err != nil {
 				return nil, err
@@ -31,7 +31,7 @@ func Build(ctx context.Context, opts app.Options, rebuild bool) (*Built, error) 
 	})
 }
 
-func buildOnce(ctx context.Context, a *app.App, rebuild bool) (*Built, error) {
+func buildOnce(ctx context.Context, a *target.App, rebuild bool) (*Built, error) {
 	tree, err := a.ReadTreeOffline(ctx)
 	if err != nil {
 		return nil, err
@@ -58,11 +58,11 @@ func buildOnce(ctx context.Context, a *app.App, rebuild bool) (*Built, error) {
 		return nil, err
 	}
 	images := ship.Images(shipped)
-	return &Built{app.ImagesOf(images)}, builder.Store().Keep(ctx, a.LastBuild(), ship.Descriptors(images))
+	return &Built{target.ImagesOf(images)}, builder.Store().Keep(ctx, a.LastBuild(), ship.Descriptors(images))
 }
 
 // targetsIfKnown is empty when there is no cluster to ask.
-func targetsIfKnown(ctx context.Context, a *app.App, tree *project.Tree) map[string]ship.Targets {
+func targetsIfKnown(ctx context.Context, a *target.App, tree *project.Tree) map[string]ship.Targets {
 	cluster, err := a.Cluster()
 	if err != nil {
 		return nil

@@ -4,14 +4,14 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/prune"
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/plan"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // checkedPlan makes the plan of a deploy or a rollback. It creates the namespaces and CRDs that the dry run needs.
-func checkedPlan(ctx context.Context, s *app.Session, facts plan.Facts, pre []config.Hook, clock *clock) (plan.Plan, error) {
+func checkedPlan(ctx context.Context, s *target.Session, facts plan.Facts, pre []config.Hook, clock *clock) (plan.Plan, error) {
 	defer clock.lap("check")
 	p, err := newPlan(ctx, s, facts, pre)
 	if err != nil {
@@ -25,7 +25,7 @@ func checkedPlan(ctx context.Context, s *app.Session, facts plan.Facts, pre []co
 }
 
 // newPlan also reads what else the order of the changes depends on, which is usually nothing.
-func newPlan(ctx context.Context, s *app.Session, facts plan.Facts, pre []config.Hook) (plan.Plan, error) {
+func newPlan(ctx context.Context, s *target.Session, facts plan.Facts, pre []config.Hook) (plan.Plan, error) {
 	p, err := plan.New(facts)
 	if err == nil {
 		err = p.CheckScaleDown()
@@ -38,7 +38,7 @@ func newPlan(ctx context.Context, s *app.Session, facts plan.Facts, pre []config
 }
 
 // dryRun returns the plan with the action that the API server's answer gives each change.
-func dryRun(ctx context.Context, s *app.Session, p plan.Plan) (plan.Plan, error) {
+func dryRun(ctx context.Context, s *target.Session, p plan.Plan) (plan.Plan, error) {
 	changes, err := s.Objects.Check(ctx, p)
 	if err == nil {
 		err = prune.Pruner{Objects: s.Objects}.CheckReplacements(ctx, changes)

@@ -7,14 +7,14 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/plan"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // keepCount is how many healthy releases stay.
-func keepCount(a *app.App, history release.History) int {
+func keepCount(a *target.App, history release.History) int {
 	if a.Config.Keep > 0 {
 		return a.Config.Keep
 	}
@@ -25,7 +25,7 @@ func keepCount(a *app.App, history release.History) int {
 }
 
 // postpone reports an error of the clean-up, which does not fail a deploy: the next one tries again.
-func postpone(console app.Console, what string, err error) {
+func postpone(console target.Console, what string, err error) {
 	if err != nil && !errors.Is(err, context.Canceled) {
 		console.Warn(fmt.Sprintf("%s is left for the next deploy: %v", what, err))
 	}

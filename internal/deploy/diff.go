@@ -7,24 +7,24 @@ import (
 	"slices"
 	"time"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/hook"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/prune"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/plan"
 	"github.com/shipit-k8s/shipit/internal/ship"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // Preview is what `up` would do.
 type Preview struct {
-	app.Where
+	target.Where
 	// Changed is true when `up` would record a release, prune, or send anything to a node.
 	Changed bool `json:"changed"`
 	// Release is the number that `up` would record, or 0 for none.
 	Release int              `json:"release"`
 	Cause   string           `json:"cause"`
-	Images  []app.Image      `json:"images"`
+	Images  []target.Image   `json:"images"`
 	Changes []PreviewChange  `json:"changes"`
 	Bytes   map[string]int64 `json:"bytes"` // by node
 	// Kept has left the manifests, and would not be pruned.
@@ -47,14 +47,14 @@ type PreviewChange struct {
 }
 
 // Diff builds, and works out what `up` would do. It writes nothing to the cluster, not even a lock.
-func Diff(ctx context.Context, opts app.Options, up UpOptions) (*Preview, error) {
+func Diff(ctx context.Context, opts target.Options, up UpOptions) (*Preview, error) {
 	if err := up.Check(); err != nil {
 		return nil, err
 	}
-	return withPreparedApp(ctx, opts, up, func(a *app.App) (*Preview, error) { return diffOnce(ctx, a, up) })
+	return withPreparedApp(ctx, opts, up, func(a *target.App) (*Preview, error) { return diffOnce(ctx, a, up) })
 }
 
-func diffOnce(ctx context.Context, a *app.App, opts UpOptions) (*Preview, error) {
+func diffOnce(ctx context.Context, a *target.App, opts UpOptions) (*Preview, error) {
 	run, err := newUpRun(ctx, a, opts, newClock(time.Now()), true)
 	if errors.Is(err, errNotMoved) {
 		return diffOnce(ctx, a.WithoutEnvironment(), opts)
@@ -88,7 +88,7 @@ func diffOnce(ctx context.Context, a *app.App, opts UpOptions) (*Preview, error)
 }
 
 func (r *upRun) preview(ctx context.Context, p plan.Plan, origin release.Origin) (*Preview, error) {
-	preview := &Preview{Where: r.session.Where(), Images: app.ImagesOf(p.Facts.Images), Changes: []PreviewChange{}, Kept: []plan.Explained{}, Hooks: []PreviewHook{}, Bytes: r.nodes.Bytes()}
+	preview := &Preview{Where: r.session.Where(), Images: target.ImagesOf(p.Facts.Images), Changes: []PreviewChange{}, Kept: []plan.Explained{}, Hooks: []PreviewHook{}, Bytes: r.nodes.Bytes()}
 	if p.Idle() {
 		preview.Changed = slices.ContainsFunc(slices.Collect(maps.Values(preview.Bytes)), func(bytes int64) bool { return bytes > 0 })
 		if history := p.Facts.History; p.Prunes() && history.Current() == history.Last() && pruningUnfinished(history.Last()) {

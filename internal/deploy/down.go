@@ -5,18 +5,18 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/hook"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/prune"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/plan"
 	"github.com/shipit-k8s/shipit/internal/project/chart"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // Removal is what `down` removes and keeps.
 type Removal struct {
-	app.Where
+	target.Where
 	Removed []manifest.Key `json:"removed"`
 	// Dependents are the volumes that Kubernetes or an operator deletes along with a removed object.
 	Dependents []plan.Explained `json:"dependents"`
@@ -25,11 +25,11 @@ type Removal struct {
 	Unknown  []string `json:"unknown"`
 	Releases int      `json:"releases"`
 	// Hooks are the Helm hooks that run, in their order.
-	Hooks []app.ListedHook `json:"hooks,omitempty"`
+	Hooks []target.ListedHook `json:"hooks,omitempty"`
 
 	Decisions plan.Decisions `json:"-"`
 	history   release.History
-	hooks     app.DeleteHooks
+	hooks     target.DeleteHooks
 }
 
 // DownOptions adjust a removal.
@@ -37,8 +37,8 @@ type DownOptions struct{ Volumes, NoHooks bool }
 
 // Down removes the app, once confirm has agreed. If confirm says that it showed the list to the user,
 // Down removes nothing unless that list still covers all that would go.
-func Down(ctx context.Context, opts app.Options, down DownOptions, confirm func(*Removal) (shown bool, err error)) (_ *Removal, err error) {
-	s, err := app.OpenRecords(ctx, opts)
+func Down(ctx context.Context, opts target.Options, down DownOptions, confirm func(*Removal) (shown bool, err error)) (_ *Removal, err error) {
+	s, err := target.OpenRecords(ctx, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -90,7 +90,7 @@ func Down(ctx context.Context, opts app.Options, down DownOptions, confirm func(
 }
 
 // keepGenerated stores the charts' passwords as they are now, since those are the ones that open the kept volumes.
-func keepGenerated(ctx context.Context, s *app.Session, decisions plan.Decisions) error {
+func keepGenerated(ctx context.Context, s *target.Session, decisions plan.Decisions) error {
 	if manifest.SetOf(decisions.Kept().Objects())[s.Owner.ChartSecret(manifest.GeneratedRole).Key] == nil {
 		return nil
 	}
@@ -101,7 +101,7 @@ func keepGenerated(ctx context.Context, s *app.Session, decisions plan.Decisions
 	return nil
 }
 
-func planRemoval(ctx context.Context, s *app.Session, down DownOptions) (*Removal, error) {
+func planRemoval(ctx context.Context, s *target.Session, down DownOptions) (*Removal, error) {
 	history, err := s.Records.History(ctx)
 	if err != nil {
 		return nil, err
@@ -121,7 +121,7 @@ func planRemoval(ctx context.Context, s *app.Session, down DownOptions) (*Remova
 	return removal, err
 }
 
-func removeObjects(ctx context.Context, s *app.Session, decisions plan.Decisions) error {
+func removeObjects(ctx context.Context, s *target.Session, decisions plan.Decisions) error {
 	pruner, deleted := prune.Pruner{Objects: s.Objects}, decisions.With(plan.Delete)
 	if err := pruner.DeleteInPhases(ctx, deleted, s.App.Config.Timeout); err != nil {
 		return err

@@ -5,12 +5,12 @@ import (
 	"errors"
 
 	"github.com/shipit-k8s/shipit/build"
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // removeReleases removes images, snapshots and records, the records last so that an interrupted `down` can be repeated.
-func removeReleases(ctx context.Context, s *app.Session, history release.History) error {
+func removeReleases(ctx context.Context, s *target.Session, history release.History) error {
 	a := s.App
 	store, err := build.OpenStore(a.Options.CacheDir)
 	if err != nil {

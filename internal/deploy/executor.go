@@ -4,12 +4,12 @@ import (
 	"context"
 	"time"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/cluster/rollout"
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/plan"
+	"github.com/shipit-k8s/shipit/internal/target"
 	"github.com/shipit-k8s/shipit/internal/ui/progress"
 )
 
@@ -37,7 +37,7 @@ type executor struct {
 	pruner   pruner
 	storage  storage
 
-	console app.Console
+	console target.Console
 	command func(words string) string
 	clock   *clock
 }

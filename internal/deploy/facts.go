@@ -7,13 +7,13 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/git"
 	"github.com/shipit-k8s/shipit/internal/plan"
 	"github.com/shipit-k8s/shipit/internal/project"
 	"github.com/shipit-k8s/shipit/internal/ship"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // facts renders the manifests with their tags.
@@ -28,7 +28,7 @@ func (r *upRun) facts(ctx context.Context, found survey, shipped []ship.Result) 
 		return facts, err
 	}
 	facts.Taken = rendered.Taken
-	if facts.Manifests, err = app.KeepLiveValues(ctx, rendered.Manifests, found.history, found.live); err != nil {
+	if facts.Manifests, err = target.KeepLiveValues(ctx, rendered.Manifests, found.history, found.live); err != nil {
 		return facts, err
 	}
 	// A build may have taken minutes, and a tag can end up in a generated name.
@@ -49,7 +49,7 @@ func (r *upRun) facts(ctx context.Context, found survey, shipped []ship.Result) 
 	return facts, r.selected.noteLeftOut(ctx, rendered.LeftOut, facts)
 }
 
-func (r *upRun) applyOptions(p plan.Plan, origin release.Origin, source sourceCheck, lock *app.Lock) (applyOptions, error) {
+func (r *upRun) applyOptions(p plan.Plan, origin release.Origin, source sourceCheck, lock *target.Lock) (applyOptions, error) {
 	opts := applyOptions{
 		holder: lock.Holder.ID, origin: origin, cause: plan.DeployCause(origin), keep: keepCount(r.app, p.Facts.History),
 		timeout: cmp.Or(r.opts.Timeout, r.app.Config.Timeout), onRollout: r.opts.OnRollout,

@@ -7,15 +7,15 @@ import (
 	"slices"
 
 	"github.com/shipit-k8s/shipit/build"
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/lock"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/ship"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // Filled is what `fill` did for one app.
 type Filled struct {
-	app.Where
+	target.Where
 	Images []FilledImage `json:"filledImages"`
 	// Bytes is what each node was sent.
 	Bytes map[string]int64 `json:"bytes"`
@@ -33,8 +33,8 @@ type FilledImage struct {
 
 // Fill gives the nodes the images that they lack, for every app that the options select. It records
 // no release. An app that cannot be repaired stops no other: there are results along with the error.
-func Fill(ctx context.Context, opts app.Options) ([]Filled, error) {
-	sessions, err := app.OpenDeployed(ctx, opts)
+func Fill(ctx context.Context, opts target.Options) ([]Filled, error) {
+	sessions, err := target.OpenDeployed(ctx, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -93,7 +93,7 @@ type filler struct {
 	warned      map[string]bool
 }
 
-func (f *filler) listNodes(ctx context.Context, s *app.Session) (ship.NodeList, error) {
+func (f *filler) listNodes(ctx context.Context, s *target.Session) (ship.NodeList, error) {
 	if f.nodes == nil {
 		nodes, err := s.App.ListNodes(ctx, s.Cluster)
 		if err != nil {

@@ -10,19 +10,19 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/node/fleet"
 	"github.com/shipit-k8s/shipit/internal/node/mirrorname"
 	"github.com/shipit-k8s/shipit/internal/ship"
+	"github.com/shipit-k8s/shipit/internal/target"
 	"github.com/shipit-k8s/shipit/internal/ui/progress"
 )
 
 // appFill is one app's part of `fill`.
 type appFill struct {
 	*filler
-	session *app.Session
+	session *target.Session
 	result  Filled
 	// visited keeps an image that several releases have from being looked for twice.
 	visited map[FilledImage]bool
@@ -30,7 +30,7 @@ type appFill struct {
 	finished bool
 }
 
-func newAppFill(f *filler, s *app.Session) *appFill {
+func newAppFill(f *filler, s *target.Session) *appFill {
 	return &appFill{filler: f, session: s, visited: map[FilledImage]bool{}, result: Filled{
 		Where: s.Where(), Images: []FilledImage{}, Bytes: map[string]int64{}, Errors: []string{}, Warnings: []string{},
 	}}
@@ -217,7 +217,7 @@ func (a *appFill) advise(t transfer, group imageGroup, earlier bool) error {
 	if earlier {
 		return fmt.Errorf("a rollback of %s to release %d may fail: %w", a.session.Owner, group.record.Number, t.err)
 	}
-	up := app.Options{Environment: a.session.Owner.Environment}.Command("up")
+	up := target.Options{Environment: a.session.Owner.Environment}.Command("up")
 	if _, ok := errors.AsType[*ship.PlatformError](t.err); ok {
 		return fmt.Errorf("%w\n  `%s` in the app's folder builds for it", t.err, up)
 	}

@@ -10,12 +10,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/shipit-k8s/shipit/build"
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/node/fleet"
 	"github.com/shipit-k8s/shipit/internal/ship"
+	"github.com/shipit-k8s/shipit/internal/target"
 	"github.com/shipit-k8s/shipit/internal/ui"
 )
 
@@ -26,7 +26,7 @@ var (
 )
 
 // move gives an app that was deployed with no environment to the default one.
-type move struct{ from, to *app.Session }
+type move struct{ from, to *target.Session }
 
 // move returns errMoved if there was an app to move. Every step can be repeated, and
 // the old records go last, so the next `up` finishes a move that was interrupted.
@@ -61,7 +61,7 @@ func (r *upRun) move(ctx context.Context) error {
 }
 
 // findMove leaves alone an app with no environment that is not the same as the default one, and says so.
-func findMove(ctx context.Context, s *app.Session, draft []*manifest.Object) (m move, needed bool, err error) {
+func findMove(ctx context.Context, s *target.Session, draft []*manifest.Object) (m move, needed bool, err error) {
 	if !s.App.Config.IsDefault {
 		return m, false, nil
 	}

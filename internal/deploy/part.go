@@ -8,12 +8,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/plan"
 	"github.com/shipit-k8s/shipit/internal/project"
 	"github.com/shipit-k8s/shipit/internal/ship"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // errBaseReplaced means that the release which has the rest of the app is no longer the current one.
@@ -22,12 +22,12 @@ var errBaseReplaced = errors.New("another deploy has made a release meanwhile")
 // selection is what one deploy takes from the working tree: all of it, or with --only a part.
 type selection struct {
 	tree    *project.Tree
-	session *app.Session
+	session *target.Session
 	part    *plan.Part // nil for all of it
 }
 
 // newSelection reads the current release if there are names. It is given the draft of the whole working tree.
-func newSelection(ctx context.Context, s *app.Session, tree *project.Tree, draft []*manifest.Object, names []string) (selection, error) {
+func newSelection(ctx context.Context, s *target.Session, tree *project.Tree, draft []*manifest.Object, names []string) (selection, error) {
 	sel := selection{tree: tree, session: s}
 	if len(names) == 0 {
 		return sel, nil
@@ -48,7 +48,7 @@ func newSelection(ctx context.Context, s *app.Session, tree *project.Tree, draft
 		return sel, err
 	}
 	if sel.part, err = plan.SelectPart(names, draft, tree.DraftRefs(), base, recorded); err != nil {
-		return sel, app.Usage(err)
+		return sel, target.Usage(err)
 	}
 	return sel, nil
 }
@@ -138,7 +138,7 @@ func (s selection) secretNames() []string {
 }
 
 // secrets makes the Secrets of `secrets:`. Those that a part does not read keep their live values.
-func (s selection) secrets(ctx context.Context, live manifest.Set, taken map[manifest.Key]bool) ([]*manifest.Object, []app.KeptSecret, error) {
+func (s selection) secrets(ctx context.Context, live manifest.Set, taken map[manifest.Key]bool) ([]*manifest.Object, []target.KeptSecret, error) {
 	local, kept, err := s.session.App.Secrets(ctx, s.session.Owner.Namespace, live, true)
 	if err != nil || s.part == nil {
 		return local, kept, err

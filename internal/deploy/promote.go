@@ -10,12 +10,12 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/git"
 	"github.com/shipit-k8s/shipit/internal/plan"
 	"github.com/shipit-k8s/shipit/internal/ship"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // unnamedEnvironment is what --from calls an app that is deployed with no environment.
@@ -28,7 +28,7 @@ func parseFrom(from string) (environment string, number int, err error) {
 		number, err = strconv.Atoi(digits)
 	}
 	if environment == "" || err != nil || numbered && number < 1 {
-		return "", 0, app.Usage(fmt.Errorf("--from %q names no release\n  give an environment, as in --from dev, or one of its releases, as in --from dev:4", from))
+		return "", 0, target.Usage(fmt.Errorf("--from %q names no release\n  give an environment, as in --from dev, or one of its releases, as in --from dev:4", from))
 	}
 	return environment, number, nil
 }
@@ -38,7 +38,7 @@ func (o UpOptions) checkFrom() error {
 		return nil
 	}
 	if o.Rebuild {
-		return app.Usage(errors.New("--from builds nothing, so it cannot be used with --rebuild"))
+		return target.Usage(errors.New("--from builds nothing, so it cannot be used with --rebuild"))
 	}
 	_, _, err := parseFrom(o.From)
 	return err
@@ -48,13 +48,13 @@ func (o UpOptions) checkFrom() error {
 type promotion struct {
 	source *environment
 	record *release.Record
-	to     *app.App
+	to     *target.App
 	force  bool
 }
 
 // findPromotion returns nil without --from. It takes no lock of the source: an image that is removed
 // there meanwhile fails the upload, which comes before any change.
-func findPromotion(ctx context.Context, a *app.App, opts UpOptions) (*promotion, error) {
+func findPromotion(ctx context.Context, a *target.App, opts UpOptions) (*promotion, error) {
 	if opts.From == "" {
 		return nil, nil
 	}

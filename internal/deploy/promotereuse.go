@@ -10,9 +10,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/project/sops"
 	"github.com/shipit-k8s/shipit/internal/ship"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // otherClusterTimeout is how long a build waits to hear what another cluster has.
@@ -22,8 +22,8 @@ const otherClusterTimeout = 2 * time.Second
 // be built, asks the user nothing, and passes over an environment that it cannot read.
 type otherEnvironments struct {
 	ctx  context.Context
-	own  *app.App
-	apps func() []*app.App
+	own  *target.App
+	apps func() []*target.App
 	// near are on this cluster, and far on others.
 	near, far func() []*environment
 
@@ -31,7 +31,7 @@ type otherEnvironments struct {
 	opened []*environment
 }
 
-func newOtherEnvironments(ctx context.Context, own *app.App) *otherEnvironments {
+func newOtherEnvironments(ctx context.Context, own *target.App) *otherEnvironments {
 	o := &otherEnvironments{ctx: sops.Skip(ctx), own: own}
 	o.apps = sync.OnceValue(o.resolve)
 	o.near = sync.OnceValue(func() []*environment { return o.readAll(true) })
@@ -79,13 +79,13 @@ func (o *otherEnvironments) yieldImages(e *environment, name string, yield func(
 
 // sameSecrets reports whether an image and its bases get their build secrets from the same places
 // in two environments. The hash of the inputs leaves those out.
-func sameSecrets(a, b *app.App, name string) bool {
+func sameSecrets(a, b *target.App, name string) bool {
 	ours, theirs := a.Config.Images[name], b.Config.Images[name]
 	return maps.Equal(ours.Secrets, theirs.Secrets) && slices.Equal(ours.SSH, theirs.SSH) &&
 		!slices.ContainsFunc(slices.Collect(maps.Values(ours.ImageContexts)), func(base string) bool { return !sameSecrets(a, b, base) })
 }
 
-func (o *otherEnvironments) resolve() (apps []*app.App) {
+func (o *otherEnvironments) resolve() (apps []*target.App) {
 	file := o.own.Project.File
 	names := file.Environments()
 	if file.DefaultEnvironment() == "" {
@@ -127,7 +127,7 @@ func (o *otherEnvironments) readAll(near bool) []*environment {
 	return found
 }
 
-func (o *otherEnvironments) read(other *app.App) (*environment, error) {
+func (o *otherEnvironments) read(other *target.App) (*environment, error) {
 	cluster, err := other.Cluster()
 	if err != nil {
 		return nil, err

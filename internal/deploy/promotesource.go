@@ -10,24 +10,24 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/node/fleet"
 	"github.com/shipit-k8s/shipit/internal/node/placement"
 	"github.com/shipit-k8s/shipit/internal/ship"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // environment is another environment of the app, as a source of images. It is only read.
 type environment struct {
-	session *app.Session
+	session *target.Session
 	history release.History
 	// remote says that it is on another cluster.
 	remote bool
 	fleet  *fleet.Fleet
 }
 
-func readEnvironment(ctx context.Context, own, other *app.App) (*environment, error) {
+func readEnvironment(ctx context.Context, own, other *target.App) (*environment, error) {
 	s, err := other.Locate(ctx)
 	if err != nil {
 		return nil, err
@@ -42,7 +42,7 @@ func readEnvironment(ctx context.Context, own, other *app.App) (*environment, er
 	return &environment{session: s, history: history, remote: !sameCluster(own, other), fleet: s.NewFleet()}, nil
 }
 
-func sameCluster(a, b *app.App) bool {
+func sameCluster(a, b *target.App) bool {
 	first, firstErr := a.Cluster()
 	second, secondErr := b.Cluster()
 	return firstErr == nil && secondErr == nil && first.Config.Host == second.Config.Host

@@ -7,7 +7,6 @@ import (
 	"sync"
 
 	"github.com/shipit-k8s/shipit/build"
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/hook"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/prune"
@@ -17,12 +16,13 @@ import (
 	"github.com/shipit-k8s/shipit/internal/plan"
 	"github.com/shipit-k8s/shipit/internal/project/chart"
 	"github.com/shipit-k8s/shipit/internal/ship"
+	"github.com/shipit-k8s/shipit/internal/target"
 	"github.com/shipit-k8s/shipit/internal/ui/progress"
 )
 
 // releaser connects the executor to the real cluster, nodes and local store. It is the executor's storage.
 type releaser struct {
-	session  *app.Session
+	session  *target.Session
 	clock    *clock
 	nodeList ship.NodeList
 	fleet    *fleet.Fleet

@@ -3,16 +3,16 @@ package deploy
 import (
 	"time"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/cluster/rollout"
 	"github.com/shipit-k8s/shipit/internal/plan"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // Result is what came of `up` or `rollback`.
 type Result struct {
-	app.Where
+	target.Where
 	Release int `json:"release"`
 	// Changed is false when the release was live already, and no new one was recorded.
 	Changed   bool             `json:"changed"`
@@ -20,7 +20,7 @@ type Result struct {
 	Commit    string           `json:"commit"`
 	Dirty     bool             `json:"dirty"`
 	Cause     string           `json:"cause"`
-	Images    []app.Image      `json:"images"`
+	Images    []target.Image   `json:"images"`
 	Changes   []release.Change `json:"changes"`
 	Workloads []rollout.Result `json:"workloads"`
 	Addresses []string         `json:"addresses"`
@@ -47,10 +47,10 @@ func (r releaser) result(p plan.Plan, done outcome) *Result {
 	record := done.record
 	result := &Result{
 		Where: r.session.Where(), Release: record.Number, Changed: done.changed, Status: done.status,
-		Commit: record.Commit, Dirty: record.Dirty, Cause: record.Cause, Images: app.ImagesOf(p.Facts.Images),
+		Commit: record.Commit, Dirty: record.Dirty, Cause: record.Cause, Images: target.ImagesOf(p.Facts.Images),
 		Changes: []release.Change{}, Taken: p.Facts.Taken, Only: record.Only, HooksSkipped: record.HooksSkipped,
-		Objects: done.objects, Addresses: app.Addresses(done.objects, r.nodeList),
-		Seconds: app.Seconds(time.Since(r.clock.start)), Phases: r.clock.phases,
+		Objects: done.objects, Addresses: target.Addresses(done.objects, r.nodeList),
+		Seconds: target.Seconds(time.Since(r.clock.start)), Phases: r.clock.phases,
 	}
 	result.Workloads, result.CustomResources = rollout.Split(done.workloads)
 	if done.changed {

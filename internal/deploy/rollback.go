@@ -10,12 +10,12 @@ import (
 	"time"
 
 	"github.com/shipit-k8s/shipit/build"
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/node/fleet"
 	"github.com/shipit-k8s/shipit/internal/plan"
 	"github.com/shipit-k8s/shipit/internal/ship"
+	"github.com/shipit-k8s/shipit/internal/target"
 	"github.com/shipit-k8s/shipit/internal/ui/progress"
 )
 
@@ -27,11 +27,11 @@ type RollbackOptions struct {
 }
 
 // Rollback makes an earlier release live again, as a new one. It needs no builder and no source.
-func Rollback(ctx context.Context, opts app.Options, rollback RollbackOptions) (result *Result, err error) {
+func Rollback(ctx context.Context, opts target.Options, rollback RollbackOptions) (result *Result, err error) {
 	if err := plan.CheckMessage(rollback.Message); err != nil {
-		return nil, app.Usage(err)
+		return nil, target.Usage(err)
 	}
-	s, err := app.OpenRecords(ctx, opts)
+	s, err := target.OpenRecords(ctx, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -48,18 +48,18 @@ func Rollback(ctx context.Context, opts app.Options, rollback RollbackOptions) (
 	defer (&closers{lock.Release, nodes.Close}).close()
 	defer func() { err = rootCause(ctx, err) }()
 	clock.lap("lock")
-	history, target, err := findTarget(ctx, s, rollback.Number)
+	history, wanted, err := findTarget(ctx, s, rollback.Number)
 	if err != nil {
 		return nil, err
 	}
-	result, err = rollbackRun{session: s, lock: lock, fleet: nodes, clock: clock, opts: rollback}.restore(ctx, history, target)
+	result, err = rollbackRun{session: s, lock: lock, fleet: nodes, clock: clock, opts: rollback}.restore(ctx, history, wanted)
 	if err == nil && !result.Changed && rollback.Number == 0 {
-		opts.Console.Warn(fmt.Sprintf("release %d is the same as what runs; to go further back, name a release\n%s", target.Number, choices(history)))
+		opts.Console.Warn(fmt.Sprintf("release %d is the same as what runs; to go further back, name a release\n%s", wanted.Number, choices(history)))
 	}
 	return result, err
 }
 
-func findTarget(ctx context.Context, s *app.Session, number int) (history release.History, target *release.Record, err error) {
+func findTarget(ctx context.Context, s *target.Session, number int) (history release.History, wanted *release.Record, err error) {
 	if history, err = s.Records.History(ctx); err != nil {
 		return nil, nil, err
 	}
@@ -67,22 +67,22 @@ func findTarget(ctx context.Context, s *app.Session, number int) (history releas
 	if current == nil {
 		return nil, nil, fmt.Errorf("%s has no release to go back to", s.Owner)
 	}
-	target = history.Find(number)
+	wanted = history.Find(number)
 	if number == 0 {
-		target = history.HealthyBefore(current.Number)
+		wanted = history.HealthyBefore(current.Number)
 	}
 	var problem string
 	switch {
-	case target == nil && number == 0:
+	case wanted == nil && number == 0:
 		problem = fmt.Sprintf("release %d is the current one, and none before it was healthy", current.Number)
-	case target == nil:
+	case wanted == nil:
 		problem = fmt.Sprintf("there is no release %d", number)
-	case target.Parts == 0:
-		problem = fmt.Sprintf("release %d is no longer kept", target.Number)
-	case !target.Applied:
-		problem = fmt.Sprintf("release %d was never applied, and its pre hooks have not passed", target.Number)
+	case wanted.Parts == 0:
+		problem = fmt.Sprintf("release %d is no longer kept", wanted.Number)
+	case !wanted.Applied:
+		problem = fmt.Sprintf("release %d was never applied, and its pre hooks have not passed", wanted.Number)
 	default:
-		return history, target, nil
+		return history, wanted, nil
 	}
 	return nil, nil, errors.New(problem + "\n  " + choices(history))
 }
@@ -99,17 +99,17 @@ func choices(history release.History) string {
 
 // rollbackRun is what restoring a release depends on, for `rollback` and `up --atomic`.
 type rollbackRun struct {
-	session   *app.Session
-	lock      *app.Lock
+	session   *target.Session
+	lock      *target.Lock
 	fleet     *fleet.Fleet
 	clock     *clock
 	opts      RollbackOptions
 	onRollout func(progress.Workload)
 }
 
-func (r rollbackRun) restore(ctx context.Context, history release.History, target *release.Record) (*Result, error) {
+func (r rollbackRun) restore(ctx context.Context, history release.History, wanted *release.Record) (*Result, error) {
 	s, a := r.session, r.session.App
-	facts, err := s.FactsOf(ctx, history, target)
+	facts, err := s.FactsOf(ctx, history, wanted)
 	if err != nil {
 		return nil, err
 	}
@@ -119,15 +119,15 @@ func (r rollbackRun) restore(ctx context.Context, history release.History, targe
 	for _, key := range unscaled {
 		a.Console.Warn(fmt.Sprintf("%s keeps its replicas: with whenScaled: Delete, fewer would delete volumes", key))
 	}
-	_, missing := s.LiveSecrets(target.Secrets, facts.Live)
+	_, missing := s.LiveSecrets(wanted.Secrets, facts.Live)
 	for _, name := range missing {
 		a.Console.Warn(fmt.Sprintf("secret/%s is gone, and no release holds its values: `%s` makes it again", name, a.Options.Command("up")))
 	}
-	nodeList, err := s.ListNodesFor(ctx, target.Images)
+	nodeList, err := s.ListNodesFor(ctx, wanted.Images)
 	if err != nil {
 		return nil, err
 	}
-	nodeList, targets, err := s.PlaceImports(ctx, nodeList, facts.Manifests, ship.Refs(ship.Imported(target.Images)), cmp.Or(r.opts.Timeout, a.Config.Timeout))
+	nodeList, targets, err := s.PlaceImports(ctx, nodeList, facts.Manifests, ship.Refs(ship.Imported(wanted.Images)), cmp.Or(r.opts.Timeout, a.Config.Timeout))
 	if err != nil {
 		return nil, err
 	}
@@ -140,27 +140,27 @@ func (r rollbackRun) restore(ctx context.Context, history release.History, targe
 	defer nodes.Close()
 	releaser := releaser{session: s, clock: r.clock, nodeList: nodeList, fleet: r.fleet, nodes: nodes, store: store}
 
-	if err := r.restoreImages(ctx, releaser, target, targets, facts); err != nil {
-		return nil, fmt.Errorf("release %d cannot be restored, and nothing was changed: %w", target.Number, err)
+	if err := r.restoreImages(ctx, releaser, wanted, targets, facts); err != nil {
+		return nil, fmt.Errorf("release %d cannot be restored, and nothing was changed: %w", wanted.Number, err)
 	}
 	p, err := checkedPlan(ctx, s, facts, nil, r.clock)
 	if err != nil {
 		return nil, err
 	}
-	result, _, err := releaser.release(ctx, p, r.applyOptions(ctx, history, target))
+	result, _, err := releaser.release(ctx, p, r.applyOptions(ctx, history, wanted))
 	return result, err
 }
 
 // restoreImages gives every node, or the registry, the images under the names that they had.
-func (r rollbackRun) restoreImages(ctx context.Context, with releaser, target *release.Record, targets map[string]ship.Targets, facts plan.Facts) error {
+func (r rollbackRun) restoreImages(ctx context.Context, with releaser, wanted *release.Record, targets map[string]ship.Targets, facts plan.Facts) error {
 	s, console := r.session, r.session.App.Console
 	header := progress.Header{
 		App: s.Owner.App, Environment: s.Owner.Environment, Context: s.Cluster.Context, Nodes: len(with.nodes.Names()),
-		Commit: target.Short(), Dirty: target.Dirty, Subject: fmt.Sprintf("back to release %d: %s", target.Number, target.Message),
+		Commit: wanted.Short(), Dirty: wanted.Dirty, Subject: fmt.Sprintf("back to release %d: %s", wanted.Number, wanted.Message),
 		Workloads: workloadNames(facts.Manifests),
 	}
 	var requests []ship.Request
-	for _, image := range target.Images {
+	for _, image := range wanted.Images {
 		request := ship.Request{Name: image.Name, To: with.nodes, Targets: targets[image.Name], Restore: &image}
 		request.Running, _ = plan.Running(image.Name, facts.History, facts.Live)
 		if image.Pushed {
@@ -177,41 +177,41 @@ func (r rollbackRun) restoreImages(ctx context.Context, with releaser, target *r
 	return err
 }
 
-func (r rollbackRun) applyOptions(ctx context.Context, history release.History, target *release.Record) applyOptions {
+func (r rollbackRun) applyOptions(ctx context.Context, history release.History, wanted *release.Record) applyOptions {
 	a, holder := r.session.App, r.lock.Holder
-	origin := target.Origin
-	origin.Message, origin.Author = cmp.Or(r.opts.Message, target.Message), holder.User+"@"+holder.Host
+	origin := wanted.Origin
+	origin.Message, origin.Author = cmp.Or(r.opts.Message, wanted.Message), holder.User+"@"+holder.Host
 	if state, err := a.Project.Repo.State(ctx); err == nil { // a rollback does not depend on git
 		origin.Author = state.Author
 	}
 	return applyOptions{
-		holder: holder.ID, origin: origin, cause: plan.RollbackCause(origin, target.Number), rollbackOf: target.Number,
+		holder: holder.ID, origin: origin, cause: plan.RollbackCause(origin, wanted.Number), rollbackOf: wanted.Number,
 		keep: keepCount(a, history), timeout: cmp.Or(r.opts.Timeout, a.Config.Timeout), onRollout: r.onRollout,
 	}
 }
 
 // undo is --atomic: after a failure, the last healthy release comes back. It returns the result and
 // the error of the failed deploy, with what was done about it.
-func (r *upRun) undo(ctx context.Context, result Result, stopped Stopped, history release.History, lock *app.Lock) (*Result, error) {
+func (r *upRun) undo(ctx context.Context, result Result, stopped Stopped, history release.History, lock *target.Lock) (*Result, error) {
 	if !stopped.Applied {
 		return &result, &stopped
 	}
-	target := history.HealthyBefore(stopped.Release)
-	if target == nil || target.Parts == 0 {
+	wanted := history.HealthyBefore(stopped.Release)
+	if wanted == nil || wanted.Parts == 0 {
 		stopped.Undone = "and stays applied: there is no healthy release to go back to"
 		return &result, &stopped
 	}
 	restored, err := rollbackRun{
 		session: r.session, lock: lock, fleet: r.fleet, clock: r.clock, opts: RollbackOptions{Timeout: r.opts.Timeout}, onRollout: r.opts.OnRollout,
-	}.restore(ctx, history, target)
+	}.restore(ctx, history, wanted)
 	switch {
 	case err == nil:
 		result.UndoneBy = restored.Release
-		stopped.Undone = fmt.Sprintf("so release %d is live again, as release %d", target.Number, restored.Release)
+		stopped.Undone = fmt.Sprintf("so release %d is live again, as release %d", wanted.Number, restored.Release)
 	case ctx.Err() != nil:
-		stopped.Undone = fmt.Sprintf("and going back was interrupted\n  `%s` finishes that", stopped.rollback(target.Number))
+		stopped.Undone = fmt.Sprintf("and going back was interrupted\n  `%s` finishes that", stopped.rollback(wanted.Number))
 	default:
-		stopped.Err = errors.Join(stopped.Err, fmt.Errorf("going back to release %d: %w", target.Number, err))
+		stopped.Err = errors.Join(stopped.Err, fmt.Errorf("going back to release %d: %w", wanted.Number, err))
 		stopped.Undone = "and so did going back\n  `shipit status` shows what runs now"
 	}
 	return &result, &stopped

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"strconv"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/cluster/lock"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // Stopped is a deploy that was recorded, and then failed or was interrupted.
@@ -26,10 +26,10 @@ type Stopped struct {
 	// HookPod is the pod of a hook that is still running, if there is one.
 	HookPod string
 
-	opts app.Options
+	opts target.Options
 }
 
-func newStopped(err error, done outcome, hookPod string, opts app.Options) *Stopped {
+func newStopped(err error, done outcome, hookPod string, opts target.Options) *Stopped {
 	r := done.record
 	stopped := &Stopped{Err: err, Release: r.Number, RollbackOf: r.RollbackOf, Applied: r.Applied, HookPod: hookPod, opts: opts}
 	if previous := done.history.HealthyBefore(r.Number); previous != nil {

@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/hook"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
@@ -16,6 +15,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/git"
 	"github.com/shipit-k8s/shipit/internal/plan"
 	"github.com/shipit-k8s/shipit/internal/project"
+	"github.com/shipit-k8s/shipit/internal/target"
 	"github.com/shipit-k8s/shipit/internal/ui/progress"
 )
 
@@ -76,12 +76,12 @@ func (r *upRun) readCluster(ctx context.Context) (history release.History, draft
 		live, err = r.session.ReadLive(ctx, history, draft, r.selected.secretNames())
 	}
 	if err == nil {
-		draft, err = app.KeepLiveValues(ctx, draft, history, live)
+		draft, err = target.KeepLiveValues(ctx, draft, history, live)
 	}
 	return history, draft, live, err
 }
 
-func (r *upRun) checkDraft(ctx context.Context, found survey, secrets []*manifest.Object, kept []app.KeptSecret, noNamespace bool) error {
+func (r *upRun) checkDraft(ctx context.Context, found survey, secrets []*manifest.Object, kept []target.KeptSecret, noNamespace bool) error {
 	r.app.MaskSecrets(slices.AppendSeq(slices.Clone(found.draft), maps.Values(found.live)))
 	r.app.WarnOfUnexpandedSecrets(ctx)
 	for _, secret := range kept {
@@ -100,7 +100,7 @@ func (r *upRun) checkDraft(ctx context.Context, found survey, secrets []*manifes
 	}
 	pods, hooks := hook.Pods{Client: r.session.Objects, Wanted: p.Wanted()}, r.app.Config.Hooks
 	if err := pods.Check(slices.DeleteFunc(slices.Concat(hooks.Pre, hooks.Post), func(h config.Hook) bool { return leavesOut(facts, h) })); err != nil {
-		return app.Usage(err)
+		return target.Usage(err)
 	}
 	if err := cmp.Or(plan.CheckMessage(found.origin.Message), r.selected.checkShared(facts)); err != nil {
 		return err

@@ -8,11 +8,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/podstream"
 	"github.com/shipit-k8s/shipit/internal/cluster/rollout"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // replacingSyncedPods calls wait, and replaces the pods that `dev` has changed: first those that serve
@@ -32,8 +32,8 @@ func (w clusterRollouts) replacingSyncedPods(ctx context.Context, objects []*man
 	}
 	left, err := w.session.SyncedPods(ctx, objects)
 	if unlisted == nil { // a `dev` that still runs marks the new pods too
-		left = slices.DeleteFunc(left, func(pod app.SyncedPod) bool {
-			return !slices.ContainsFunc(synced, func(earlier app.SyncedPod) bool { return earlier.UID == pod.UID })
+		left = slices.DeleteFunc(left, func(pod target.SyncedPod) bool {
+			return !slices.ContainsFunc(synced, func(earlier target.SyncedPod) bool { return earlier.UID == pod.UID })
 		})
 	}
 	for i := 0; i < len(left) && err == nil; i++ {
@@ -44,7 +44,7 @@ func (w clusterRollouts) replacingSyncedPods(ctx context.Context, objects []*man
 	return results, err
 }
 
-func (w clusterRollouts) deleteSynced(ctx context.Context, pod app.SyncedPod) error {
+func (w clusterRollouts) deleteSynced(ctx context.Context, pod target.SyncedPod) error {
 	if err := kube.Fence(ctx); err != nil {
 		return err
 	}

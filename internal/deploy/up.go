@@ -8,9 +8,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/plan"
 	"github.com/shipit-k8s/shipit/internal/ship"
+	"github.com/shipit-k8s/shipit/internal/target"
 	"github.com/shipit-k8s/shipit/internal/ui/progress"
 )
 
@@ -35,31 +35,31 @@ type UpOptions struct {
 // Check refuses options that no deploy could succeed with.
 func (o UpOptions) Check() error {
 	if err := plan.CheckMessage(o.Message); err != nil {
-		return app.Usage(err)
+		return target.Usage(err)
 	}
 	if o.Only != nil && len(o.Only) == 0 { // as from an unset variable, which must not deploy everything
-		return app.Usage(errors.New("--only names nothing\n  give images or workloads, as in --only web,worker"))
+		return target.Usage(errors.New("--only names nothing\n  give images or workloads, as in --only web,worker"))
 	}
 	return o.checkFrom()
 }
 
 // Up builds, imports, applies and waits. It may return a Result along with an error.
-func Up(ctx context.Context, opts app.Options, up UpOptions) (*Result, error) {
+func Up(ctx context.Context, opts target.Options, up UpOptions) (*Result, error) {
 	if err := up.Check(); err != nil {
 		return nil, err
 	}
 	started := time.Now()
-	return withPreparedApp(ctx, opts, up, func(a *app.App) (*Result, error) { return UpOnce(ctx, a, up, started) })
+	return withPreparedApp(ctx, opts, up, func(a *target.App) (*Result, error) { return UpOnce(ctx, a, up, started) })
 }
 
 // UpOnce is one attempt at Up, after the prepare hooks. started is when the command began.
-func UpOnce(ctx context.Context, a *app.App, opts UpOptions, started time.Time) (*Result, error) {
+func UpOnce(ctx context.Context, a *target.App, opts UpOptions, started time.Time) (*Result, error) {
 	for overtaken := false; ; {
 		result, err := runPipeline(ctx, a, opts, started)
 		switch {
 		case errors.Is(err, errMoved):
 			continue
-		case errors.Is(err, app.ErrOvertaken) && !overtaken:
+		case errors.Is(err, target.ErrOvertaken) && !overtaken:
 			overtaken = true
 		case !errors.Is(err, errBaseReplaced):
 			return result, err
@@ -68,7 +68,7 @@ func UpOnce(ctx context.Context, a *app.App, opts UpOptions, started time.Time) 
 	}
 }
 
-func runPipeline(ctx context.Context, a *app.App, opts UpOptions, started time.Time) (result *Result, err error) {
+func runPipeline(ctx context.Context, a *target.App, opts UpOptions, started time.Time) (result *Result, err error) {
 	var resources closers
 	defer resources.close()
 	run, err := newUpRun(ctx, a, opts, newClock(started), false) // render, place, start to connect
@@ -133,12 +133,12 @@ func runPipeline(ctx context.Context, a *app.App, opts UpOptions, started time.T
 }
 
 // withPreparedApp runs the prepare hooks and then do, for a command that needs the cluster.
-func withPreparedApp[T any](ctx context.Context, opts app.Options, up UpOptions, do func(*app.App) (*T, error)) (*T, error) {
-	retry := app.RetryOnSourceChange[T]
+func withPreparedApp[T any](ctx context.Context, opts target.Options, up UpOptions, do func(*target.App) (*T, error)) (*T, error) {
+	retry := target.RetryOnSourceChange[T]
 	if up.From != "" {
-		retry = app.RetryPromotion[T]
+		retry = target.RetryPromotion[T]
 	}
-	return retry(ctx, opts, func(a *app.App, prepared bool) (*T, error) {
+	return retry(ctx, opts, func(a *target.App, prepared bool) (*T, error) {
 		_, err := a.Cluster()
 		if err == nil && !prepared {
 			err = a.Prepare(ctx)

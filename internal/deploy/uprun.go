@@ -6,18 +6,18 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/node/fleet"
 	"github.com/shipit-k8s/shipit/internal/project"
 	"github.com/shipit-k8s/shipit/internal/ship"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // upRun is what the steps of one `up` or `diff` depend on. Every field is set from the start, and
 // none changes: each step returns what it finds.
 type upRun struct {
-	app     *app.App
-	session *app.Session
+	app     *target.App
+	session *target.Session
 	opts    UpOptions
 	dryRun  bool
 	clock   *clock
@@ -40,7 +40,7 @@ type upRun struct {
 }
 
 // newUpRun does all that needs no lock.
-func newUpRun(ctx context.Context, a *app.App, opts UpOptions, clock *clock, dryRun bool) (*upRun, error) {
+func newUpRun(ctx context.Context, a *target.App, opts UpOptions, clock *clock, dryRun bool) (*upRun, error) {
 	cluster, err := a.Cluster()
 	if err != nil {
 		return nil, err
@@ -105,14 +105,14 @@ func newUpRun(ctx context.Context, a *app.App, opts UpOptions, clock *clock, dry
 	return run, nil
 }
 
-func renderDraft(ctx context.Context, a *app.App, opts UpOptions) (*project.Tree, []*manifest.Object, error) {
+func renderDraft(ctx context.Context, a *target.App, opts UpOptions) (*project.Tree, []*manifest.Object, error) {
 	tree, err := a.ReadTree(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
 	if opts.Write {
 		if err := tree.Manifests.CheckWrite(tree.Images, a.Config.Mirror || a.Config.Registry != ""); err != nil {
-			return nil, nil, app.Usage(err)
+			return nil, nil, target.Usage(err)
 		}
 	}
 	if flag, stated := a.Options.Namespace, tree.Manifests.Namespace(); flag != "" && stated != "" && stated != flag {

@@ -6,16 +6,16 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/rollout"
 	"github.com/shipit-k8s/shipit/internal/plan"
 	"github.com/shipit-k8s/shipit/internal/ship"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // clusterRollouts waits for the workloads and custom resources of one plan.
 type clusterRollouts struct {
-	session *app.Session
+	session *target.Session
 	nodes   *ship.Nodes
 	facts   plan.Facts
 	opts    applyOptions
@@ -30,7 +30,7 @@ type checkedVersion struct {
 	generation int64
 }
 
-func newClusterRollouts(s *app.Session, nodes *ship.Nodes, p plan.Plan, opts applyOptions) clusterRollouts {
+func newClusterRollouts(s *target.Session, nodes *ship.Nodes, p plan.Plan, opts applyOptions) clusterRollouts {
 	return clusterRollouts{session: s, nodes: nodes, facts: p.Facts, opts: opts, newPods: p.WithNewPods(), pending: p.ChangedResources(), checked: map[manifest.Key]checkedVersion{}}
 }
 
@@ -48,8 +48,8 @@ func (w clusterRollouts) Wait(ctx context.Context, objects []*manifest.Object) (
 	}
 	s.MaskForeignSecrets(ctx, w.facts)
 	results, err := w.replacingSyncedPods(ctx, objects, func() ([]rollout.Result, error) {
-		return rollout.Wait(ctx, s.Cluster.Config, s.Cluster.HTTP, append(app.RolloutTargets(objects, w.facts.Manifests, changed), resources...), rollout.Options{
-			Timeout: w.opts.timeout, Settle: s.App.Config.Settle, Built: app.BuiltDigests(w.facts.Images),
+		return rollout.Wait(ctx, s.Cluster.Config, s.Cluster.HTTP, append(target.RolloutTargets(objects, w.facts.Manifests, changed), resources...), rollout.Options{
+			Timeout: w.opts.timeout, Settle: s.App.Config.Settle, Built: target.BuiltDigests(w.facts.Images),
 			Report: s.App.Console, OnChange: w.opts.onRollout, DeletePods: true, Exited: w.nodes.Exited, HasImage: w.nodes.HasImage,
 		})
 	})

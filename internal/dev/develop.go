@@ -11,12 +11,12 @@ import (
 	"sync/atomic"
 
 	"github.com/shipit-k8s/shipit/build"
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/deploy"
 	"github.com/shipit-k8s/shipit/internal/dev/filesync"
 	"github.com/shipit-k8s/shipit/internal/dev/forward"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // DevEvents are called as `dev` goes along.
@@ -33,7 +33,7 @@ type DevEvents struct {
 
 // Develop is Watch with forwarded ports and file sync. When ctx ends after a sync, it deploys the
 // working tree, and returns the outcome of that.
-func Develop(ctx context.Context, opts app.Options, up deploy.UpOptions, events DevEvents) (*deploy.Result, error) {
+func Develop(ctx context.Context, opts target.Options, up deploy.UpOptions, events DevEvents) (*deploy.Result, error) {
 	w, err := newWatcher(ctx, opts, up)
 	if err != nil {
 		return nil, err
@@ -60,7 +60,7 @@ func Develop(ctx context.Context, opts app.Options, up deploy.UpOptions, events 
 }
 
 // checkUnprotected refuses `protect`, under which only commits are to run.
-func checkUnprotected(opts app.Options, c *config.Config) error {
+func checkUnprotected(opts target.Options, c *config.Config) error {
 	if !c.Protect {
 		return nil
 	}
@@ -84,11 +84,11 @@ type development struct {
 	synced bool
 
 	// session and objects are those of the last deploy that got as far as a release.
-	session *app.Session
+	session *target.Session
 	objects []*manifest.Object
 }
 
-func (d *development) start(ctx context.Context, a *app.App, result *deploy.Result, failure error) {
+func (d *development) start(ctx context.Context, a *target.App, result *deploy.Result, failure error) {
 	if result != nil {
 		session, err := a.SessionIn(result.Namespace)
 		if err != nil {

@@ -14,9 +14,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/remotecommand"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/podstream"
 	"github.com/shipit-k8s/shipit/internal/inspect"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // defaultShell prefers bash, for its line editing.
@@ -32,14 +32,14 @@ type ExecOptions struct {
 
 // Exec runs a command in a pod of a workload, and returns its exit status. The command gets a
 // terminal if Stdin and Stdout are one.
-func Exec(ctx context.Context, s *app.Session, opts ExecOptions) (int, error) {
+func Exec(ctx context.Context, s *target.Session, opts ExecOptions) (int, error) {
 	pod, err := choosePod(ctx, s, opts.Workload)
 	if err != nil {
 		return 0, err
 	}
 	container, err := podstream.ChooseContainer(slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers), pod.Annotations, opts.Container)
 	if err != nil {
-		return 0, app.Usage(fmt.Errorf("pod %s %w", pod.Name, err))
+		return 0, target.Usage(fmt.Errorf("pod %s %w", pod.Name, err))
 	}
 	s.App.Console.Pause()() // writes what has been said, before the terminal's mode changes
 	streams := remotecommand.StreamOptions{Stdin: opts.Stdin, Stderr: opts.Stderr}
@@ -74,7 +74,7 @@ func Exec(ctx context.Context, s *app.Session, opts ExecOptions) (int, error) {
 	return status, nil
 }
 
-func choosePod(ctx context.Context, s *app.Session, workload string) (*corev1.Pod, error) {
+func choosePod(ctx context.Context, s *target.Session, workload string) (*corev1.Pod, error) {
 	refs, err := inspect.Workloads(ctx, s)
 	if err != nil {
 		return nil, err

@@ -6,9 +6,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/rollout"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 const healthInterval = 2 * time.Second
@@ -22,9 +22,9 @@ type Workload struct {
 }
 
 // followHealth calls changed with the workloads that keep running, at first and after each change.
-func followHealth(ctx context.Context, s *app.Session, objects []*manifest.Object, changed func([]Workload)) (stop func()) {
-	objects = slices.DeleteFunc(slices.Clone(objects), func(o *manifest.Object) bool { return !app.ReplacesPods(o) })
-	targets := app.RolloutTargets(objects, objects, nil)
+func followHealth(ctx context.Context, s *target.Session, objects []*manifest.Object, changed func([]Workload)) (stop func()) {
+	objects = slices.DeleteFunc(slices.Clone(objects), func(o *manifest.Object) bool { return !target.ReplacesPods(o) })
+	targets := target.RolloutTargets(objects, objects, nil)
 	ctx, cancel := context.WithCancel(ctx)
 	var checking sync.WaitGroup
 	checking.Go(func() {

@@ -6,17 +6,17 @@ import (
 	"sync"
 	"time"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/logs"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/inspect"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // podLogs has a function that ends each running stream, by cluster, workload and selector. A stream outlasts
 // deploys, so that no line is lost or repeated between two.
 type podLogs map[string]func()
 
-func (running podLogs) follow(ctx context.Context, a *app.App, objects []*manifest.Object, since time.Time) {
+func (running podLogs) follow(ctx context.Context, a *target.App, objects []*manifest.Object, since time.Time) {
 	cluster, err := a.Cluster()
 	if err != nil {
 		return // then nothing was deployed

@@ -5,8 +5,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/dev/watch"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // hookRun is a run of the prepare hooks that no deploy has followed yet.
@@ -16,7 +16,7 @@ type hookRun struct {
 }
 
 // runHooks runs the prepare hooks, and notes what a person may have saved meanwhile.
-func (w *watcher) runHooks(ctx context.Context, a *app.App, edited bool) hookRun {
+func (w *watcher) runHooks(ctx context.Context, a *target.App, edited bool) hookRun {
 	before := w.scanner.last
 	err := a.Prepare(ctx)
 	after := w.scanner.scan(ctx)
@@ -27,7 +27,7 @@ func (w *watcher) runHooks(ctx context.Context, a *app.App, edited bool) hookRun
 
 // prepareDeploy runs the prepare hooks ahead of a deploy, so that what they write is part of its view.
 // They do not run again for the files that they have just seen.
-func (w *watcher) prepareDeploy(ctx context.Context, a *app.App, edited bool) error {
+func (w *watcher) prepareDeploy(ctx context.Context, a *target.App, edited bool) error {
 	run := w.hooksRan
 	w.hooksRan = (hookRun{})
 	if len(a.Config.Hooks.Prepare) == 0 {
@@ -47,7 +47,7 @@ func (w *watcher) prepareSync(ctx context.Context, changed []string, edited bool
 	if len(w.scanner.config.Hooks.Prepare) == 0 {
 		return changed, nil
 	}
-	a, err := app.Open(ctx, w.opts)
+	a, err := target.Open(ctx, w.opts)
 	if err != nil {
 		return nil, err
 	}

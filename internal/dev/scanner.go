@@ -12,11 +12,11 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"github.com/shipit-k8s/shipit/build"
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/dev/watch"
 	"github.com/shipit-k8s/shipit/internal/project"
 	"github.com/shipit-k8s/shipit/internal/ship"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // errorFact names, in a view, the reason why deploy.yaml or the manifests cannot be read.
@@ -24,7 +24,7 @@ const errorFact = ""
 
 // scanner makes views of all that a deploy reads, and keeps the notifier on the folders that hold it.
 type scanner struct {
-	opts     app.Options
+	opts     target.Options
 	notifier *watch.Notifier
 	files    watch.Files
 
@@ -54,7 +54,7 @@ type watchedImage struct {
 	deployed *build.Inputs
 }
 
-func newScanner(opts app.Options, p *project.Project) *scanner {
+func newScanner(opts target.Options, p *project.Project) *scanner {
 	return &scanner{
 		opts: opts, project: p, config: p.Config, notifier: watch.NewNotifier(opts.Console.Warn),
 		rendered: map[string]string{}, images: map[string]watchedImage{}, read: map[string]bool{},
@@ -149,7 +149,7 @@ func (s *scanner) reread(ctx context.Context) {
 		return
 	}
 	s.stamps = stamps
-	a, err := app.Open(ctx, s.opts)
+	a, err := target.Open(ctx, s.opts)
 	s.err = err
 	if err != nil {
 		return

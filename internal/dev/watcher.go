@@ -9,10 +9,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/deploy"
 	"github.com/shipit-k8s/shipit/internal/dev/watch"
 	"github.com/shipit-k8s/shipit/internal/project"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 const (
@@ -44,7 +44,7 @@ type Events struct {
 
 // watcher deploys whenever its view differs from the one that the last deploy began with.
 type watcher struct {
-	opts    app.Options
+	opts    target.Options
 	scanner *scanner
 	authors watch.Authors
 
@@ -58,7 +58,7 @@ type watcher struct {
 
 // betweenDeploys is what happens from the end of one deploy to the start of the next.
 type betweenDeploys interface {
-	start(ctx context.Context, a *app.App, result *deploy.Result, failure error)
+	start(ctx context.Context, a *target.App, result *deploy.Result, failure error)
 	// sync may deal with what has changed, so that it takes no deploy. edited says that a person has saved.
 	sync(ctx context.Context, names []string, edited bool) (done bool, reason error)
 	stop()
@@ -66,12 +66,12 @@ type betweenDeploys interface {
 
 type onlyWatch struct{}
 
-func (onlyWatch) start(context.Context, *app.App, *deploy.Result, error) {}
-func (onlyWatch) sync(context.Context, []string, bool) (bool, error)     { return false, nil }
-func (onlyWatch) stop()                                                  {}
+func (onlyWatch) start(context.Context, *target.App, *deploy.Result, error) {}
+func (onlyWatch) sync(context.Context, []string, bool) (bool, error)        { return false, nil }
+func (onlyWatch) stop()                                                     {}
 
 // Watch deploys, and again after each change, until ctx ends. It shows the pods' logs meanwhile.
-func Watch(ctx context.Context, opts app.Options, up deploy.UpOptions, events Events) error {
+func Watch(ctx context.Context, opts target.Options, up deploy.UpOptions, events Events) error {
 	w, err := newWatcher(ctx, opts, up)
 	if err != nil {
 		return err
@@ -80,16 +80,16 @@ func Watch(ctx context.Context, opts app.Options, up deploy.UpOptions, events Ev
 	return w.run(ctx, up, events, onlyWatch{})
 }
 
-func newWatcher(ctx context.Context, opts app.Options, up deploy.UpOptions) (*watcher, error) {
+func newWatcher(ctx context.Context, opts target.Options, up deploy.UpOptions) (*watcher, error) {
 	if err := up.Check(); err != nil {
 		return nil, err
 	}
-	a, err := app.Open(ctx, opts)
+	a, err := target.Open(ctx, opts)
 	if err != nil {
 		return nil, err
 	}
 	opts.File = a.Config.File // while an editor has it renamed, no other is to be found in its place
-	opts.Connections = &app.Connections{}
+	opts.Connections = &target.Connections{}
 	return &watcher{opts: opts, scanner: newScanner(opts, a.Project)}, nil
 }
 
@@ -154,10 +154,10 @@ func (w *watcher) ignoreUnselected(ctx context.Context, result *deploy.Result) {
 }
 
 // deploy is one `up`. edited says that it was certainly caused by a person's save.
-func (w *watcher) deploy(ctx context.Context, up deploy.UpOptions, edited bool) (last *app.App, result *deploy.Result, err error) {
+func (w *watcher) deploy(ctx context.Context, up deploy.UpOptions, edited bool) (last *target.App, result *deploy.Result, err error) {
 	w.deployed, w.duringDeploy = w.scanner.acceptLast(), nil // any later change has left an event
 	started := time.Now()
-	result, err = app.RetryOnSourceChange(ctx, w.opts, func(a *app.App, prepared bool) (*deploy.Result, error) {
+	result, err = target.RetryOnSourceChange(ctx, w.opts, func(a *target.App, prepared bool) (*deploy.Result, error) {
 		if last != nil { // this attempt includes what changed during the last one
 			w.authors.Edited(w.duringDeploy)
 			w.deployed, w.duringDeploy = w.scanner.scanForDeploy(ctx), nil

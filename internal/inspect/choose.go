@@ -6,13 +6,13 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // Deployed lists the objects of the current release.
-func Deployed(ctx context.Context, s *app.Session) (refs []manifest.Ref, err error) {
+func Deployed(ctx context.Context, s *target.Session) (refs []manifest.Ref, err error) {
 	history, err := s.Records.History(ctx)
 	if err != nil {
 		return nil, err
@@ -20,7 +20,7 @@ func Deployed(ctx context.Context, s *app.Session) (refs []manifest.Ref, err err
 	return objectsOf(s, history)
 }
 
-func objectsOf(s *app.Session, history release.History) (refs []manifest.Ref, err error) {
+func objectsOf(s *target.Session, history release.History) (refs []manifest.Ref, err error) {
 	if len(history) == 0 {
 		return nil, fmt.Errorf("%s is not deployed in namespace %s\n  `%s` does that", s.Owner.App, s.Owner.Namespace, s.App.Options.Command("up"))
 	}
@@ -36,7 +36,7 @@ func objectsOf(s *app.Session, history release.History) (refs []manifest.Ref, er
 }
 
 // Choose finds api, deployment/api or deploy/api among refs. what says in an error what they are.
-func Choose(s *app.Session, refs []manifest.Ref, what, wanted string) (chosen []manifest.Ref, err error) {
+func Choose(s *target.Session, refs []manifest.Ref, what, wanted string) (chosen []manifest.Ref, err error) {
 	full := manifest.LongName(wanted)
 	var names []string
 	for _, ref := range refs {
@@ -52,11 +52,11 @@ func Choose(s *app.Session, refs []manifest.Ref, what, wanted string) (chosen []
 	if file := s.App.Project.File; file != nil && slices.Contains(file.Environments(), wanted) {
 		advice = "for the environment of that name, use -e " + wanted
 	}
-	return nil, app.Usage(fmt.Errorf("%s has no %s %q\n  %s", s.Owner.App, what, wanted, advice))
+	return nil, target.Usage(fmt.Errorf("%s has no %s %q\n  %s", s.Owner.App, what, wanted, advice))
 }
 
 // ChooseOne is Choose for a command that cannot take several.
-func ChooseOne(s *app.Session, refs []manifest.Ref, what, wanted string) (manifest.Ref, error) {
+func ChooseOne(s *target.Session, refs []manifest.Ref, what, wanted string) (manifest.Ref, error) {
 	chosen, err := Choose(s, refs, what, wanted)
 	if err != nil {
 		return manifest.Ref{}, err
@@ -66,7 +66,7 @@ func ChooseOne(s *app.Session, refs []manifest.Ref, what, wanted string) (manife
 		for _, ref := range chosen {
 			names = append(names, ref.String()+" in "+ref.Namespace)
 		}
-		return manifest.Ref{}, app.Usage(fmt.Errorf("%q could be %s\n  give its kind too, as in %s", wanted, strings.Join(names, " or "), chosen[0]))
+		return manifest.Ref{}, target.Usage(fmt.Errorf("%q could be %s\n  give its kind too, as in %s", wanted, strings.Join(names, " or "), chosen[0]))
 	}
 	return chosen[0], nil
 }

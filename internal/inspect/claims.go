@@ -10,8 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // ClaimStatus is a PersistentVolumeClaim that the app declares or mounts.
@@ -23,7 +23,7 @@ type ClaimStatus struct {
 	Detail  string `json:"detail,omitempty"`
 }
 
-func readClaims(ctx context.Context, s *app.Session, live, workloads []*manifest.Object) (claims []ClaimStatus, unchecked []string) {
+func readClaims(ctx context.Context, s *target.Session, live, workloads []*manifest.Object) (claims []ClaimStatus, unchecked []string) {
 	known, mustExist := manifest.SetOf(live), claimsOf(workloads)
 	for key := range known {
 		if key.Is(manifest.Claim) {
@@ -80,7 +80,7 @@ func claimsOf(workloads []*manifest.Object) map[manifest.Key]bool {
 	return keys
 }
 
-func claimStatus(ctx context.Context, s *app.Session, claim *manifest.Object) ClaimStatus {
+func claimStatus(ctx context.Context, s *target.Session, claim *manifest.Object) ClaimStatus {
 	c := ClaimStatus{Key: manifest.KeyOf(claim)}
 	c.Phase, _, _ = unstructured.NestedString(claim.Object, "status", "phase")
 	volume, _, _ := unstructured.NestedString(claim.Object, "spec", "volumeName")
@@ -99,7 +99,7 @@ func claimStatus(ctx context.Context, s *app.Session, claim *manifest.Object) Cl
 	return c
 }
 
-func awaitsFirstPod(ctx context.Context, s *app.Session, claim *manifest.Object) bool {
+func awaitsFirstPod(ctx context.Context, s *target.Session, claim *manifest.Object) bool {
 	name, _, _ := unstructured.NestedString(claim.Object, "spec", "storageClassName")
 	if name == "" || claim.GetAnnotations()["volume.kubernetes.io/selected-node"] != "" {
 		return false

@@ -17,13 +17,13 @@ import (
 	"k8s.io/apimachinery/pkg/version"
 
 	"github.com/shipit-k8s/shipit/build"
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/project"
 	"github.com/shipit-k8s/shipit/internal/ship"
 	"github.com/shipit-k8s/shipit/internal/ship/builderpod"
+	"github.com/shipit-k8s/shipit/internal/target"
 	"github.com/shipit-k8s/shipit/internal/ui"
 )
 
@@ -60,17 +60,17 @@ const answerTimeout = 15 * time.Second
 
 // doctor holds what the checks so far have found to work. Each field is nil if its check failed.
 type doctor struct {
-	app     *app.App
+	app     *target.App
 	tree    *project.Tree
 	draft   []*manifest.Object
-	session *app.Session
+	session *target.Session
 
 	checkup Checkup
 	found   func(Finding)
 }
 
 // Doctor checks all that `up` needs, and goes on after a failure. found is called with each finding in turn.
-func Doctor(ctx context.Context, opts app.Options, found func(Finding)) (*Checkup, error) {
+func Doctor(ctx context.Context, opts target.Options, found func(Finding)) (*Checkup, error) {
 	d := &doctor{found: found, checkup: Checkup{OK: true}}
 	if err := d.checkFile(ctx, opts); err != nil {
 		return nil, err
@@ -107,8 +107,8 @@ func failed(check string, err error, otherwise string) Finding {
 }
 
 // checkFile falls back on the defaults, with which most of the rest can still be checked.
-func (d *doctor) checkFile(ctx context.Context, opts app.Options) (err error) {
-	if d.app, err = app.Open(ctx, opts); err == nil {
+func (d *doctor) checkFile(ctx context.Context, opts target.Options) (err error) {
+	if d.app, err = target.Open(ctx, opts); err == nil {
 		d.app.MaskProject(ctx)
 		detail := "app " + d.app.Config.Name
 		if d.app.Config.Environment != "" {
@@ -119,9 +119,9 @@ func (d *doctor) checkFile(ctx context.Context, opts app.Options) (err error) {
 	}
 	_, d.checkup.Invalid = errors.AsType[*config.Error](err)
 	finding := failed("deploy.yaml", err, "correct the file; the checks below use the defaults")
-	if d.app, err = app.OpenWithoutBuild(ctx, opts); err != nil {
+	if d.app, err = target.OpenWithoutBuild(ctx, opts); err != nil {
 		defaults, _ := project.WithoutFile(ctx, "", "") // no check below uses git
-		d.app = app.New(opts, defaults)
+		d.app = target.New(opts, defaults)
 	}
 	d.add(ctx, finding)
 	return ctx.Err()
@@ -156,7 +156,7 @@ func (d *doctor) checkOverlay(ctx context.Context) {
 	d.tree = p
 	d.app.MaskSecrets(d.draft)
 	d.app.MaskLocalSecrets(ctx, d.draft)
-	if err := app.CheckCiphertext(ctx, d.draft); err != nil {
+	if err := target.CheckCiphertext(ctx, d.draft); err != nil {
 		d.add(ctx, failed("overlay", err, ""))
 		return
 	}
@@ -221,7 +221,7 @@ func (d *doctor) checkCluster(ctx context.Context) {
 }
 
 func (d *doctor) checkSecrets(ctx context.Context) {
-	if noKey := app.FirstWithoutKey(ctx, d.draft); noKey != nil {
+	if noKey := target.FirstWithoutKey(ctx, d.draft); noKey != nil {
 		d.add(ctx, Finding{Check: "secrets", Status: Warned, Detail: noKey.Cause() + ", so `up` works only if the live Secrets are whole", Fix: noKey.Advice()})
 	}
 	if len(d.app.Config.Secrets) == 0 {

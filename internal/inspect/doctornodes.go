@@ -14,7 +14,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/config"
@@ -22,6 +21,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/node/placement"
 	"github.com/shipit-k8s/shipit/internal/node/transport"
 	"github.com/shipit-k8s/shipit/internal/ship"
+	"github.com/shipit-k8s/shipit/internal/target"
 	"github.com/shipit-k8s/shipit/internal/ui/bytesize"
 )
 
@@ -172,7 +172,7 @@ func diskFinding(report fleet.Report) Finding {
 // removeHelperNamespace undoes what trying `via: pod` made, unless a deploy has come to use it. It
 // waits, since no helper can start in a namespace that is being deleted.
 func (d *doctor) removeHelperNamespace(ctx context.Context) {
-	last, cancel := app.Afterwards(ctx)
+	last, cancel := target.Afterwards(ctx)
 	defer cancel()
 	jobs, err := d.session.Objects.List(last, manifest.Job.WithVersion("v1"), transport.HelperNamespace, "")
 	if err != nil || len(jobs) > 0 || d.session.Cluster.Core.Namespaces().Delete(last, transport.HelperNamespace, metav1.DeleteOptions{}) != nil {

@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/rollout"
 	"github.com/shipit-k8s/shipit/internal/plan"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // Health is how a release's objects are doing now.
@@ -45,14 +45,14 @@ func newHealth() Health {
 	}
 }
 
-func readHealth(ctx context.Context, s *app.Session, facts plan.Facts) (Health, error) {
+func readHealth(ctx context.Context, s *target.Session, facts plan.Facts) (Health, error) {
 	h, live := newHealth(), facts.LiveManifests()
 	resources, err := s.ResourceTargets(ctx, live, facts.Manifests, nil, nil)
 	if err != nil {
 		return h, err
 	}
-	targets := app.RolloutTargets(live, facts.Manifests, nil)
-	results, err := rollout.Check(ctx, s.Cluster.Config, s.Cluster.HTTP, slices.Concat(targets, resources), rollout.Options{Built: app.BuiltDigests(facts.Images)})
+	targets := target.RolloutTargets(live, facts.Manifests, nil)
+	results, err := rollout.Check(ctx, s.Cluster.Config, s.Cluster.HTTP, slices.Concat(targets, resources), rollout.Options{Built: target.BuiltDigests(facts.Images)})
 	if err != nil {
 		return h, err
 	}

@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/lock"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/git"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // Release is a record as commands show it. It leaves out the hashes, which are of secrets too.
@@ -30,7 +30,7 @@ type Release struct {
 	Current    bool             `json:"current"`
 	Kept       bool             `json:"kept"` // it can be rolled back to
 	Snapshot   string           `json:"snapshot,omitempty"`
-	Images     []app.Image      `json:"images"`
+	Images     []target.Image   `json:"images"`
 	Changes    []release.Change `json:"changes"`
 
 	// Promoted says where the images came from. Commit is then that of the manifests.
@@ -45,13 +45,13 @@ type Release struct {
 func (r Release) Short() string { return release.Origin{Commit: r.Commit}.Short() }
 
 // History lists the releases, oldest first.
-func History(ctx context.Context, s *app.Session) ([]Release, error) {
+func History(ctx context.Context, s *target.Session) ([]Release, error) {
 	releases, _, err := readHistory(ctx, s)
 	return releases, err
 }
 
 // readHistory returns each record both as it is shown and as it is stored.
-func readHistory(ctx context.Context, s *app.Session) (releases []Release, history release.History, err error) {
+func readHistory(ctx context.Context, s *target.Session) (releases []Release, history release.History, err error) {
 	// The lock is read on both sides, since a deploy may begin or end in between.
 	before, _, _ := lockHolder(ctx, s)
 	if history, err = s.Records.History(ctx); err != nil {
@@ -64,10 +64,10 @@ func readHistory(ctx context.Context, s *app.Session) (releases []Release, histo
 			Cause: r.Cause, RollbackOf: r.RollbackOf, Status: r.Status, Error: r.Error, Snapshot: r.Snapshot,
 			Current: r == history.Current(), Kept: r.Parts > 0 && r.Applied,
 			Promoted: r.Promoted, Only: r.Only, Base: r.Base, HooksSkipped: r.HooksSkipped,
-			Images: app.ImagesOf(r.Images), Changes: append([]release.Change{}, r.Changes...),
+			Images: target.ImagesOf(r.Images), Changes: append([]release.Change{}, r.Changes...),
 		}
 		if !r.Finished.IsZero() {
-			shown.Seconds = app.Seconds(r.Finished.Sub(r.Started))
+			shown.Seconds = target.Seconds(r.Finished.Sub(r.Started))
 		}
 		// A deploy that was killed could not say so.
 		if r.Status == release.Deploying && before.ID != r.Holder {
@@ -80,7 +80,7 @@ func readHistory(ctx context.Context, s *app.Session) (releases []Release, histo
 	return releases, history, nil
 }
 
-func lockHolder(ctx context.Context, s *app.Session) (lock.Holder, bool, error) {
+func lockHolder(ctx context.Context, s *target.Session) (lock.Holder, bool, error) {
 	holder, held, err := lock.Peek(ctx, s.Cluster.Leases, s.Owner)
 	if !held {
 		holder = lock.Holder{}
@@ -89,7 +89,7 @@ func lockHolder(ctx context.Context, s *app.Session) (lock.Holder, bool, error) 
 }
 
 // FindRelease finds one release.
-func FindRelease(ctx context.Context, s *app.Session, number int) (Release, error) {
+func FindRelease(ctx context.Context, s *target.Session, number int) (Release, error) {
 	releases, err := History(ctx, s)
 	if err != nil {
 		return Release{}, err
@@ -103,7 +103,7 @@ func FindRelease(ctx context.Context, s *app.Session, number int) (Release, erro
 }
 
 // Patch is the uncommitted changes that a release was made from; empty for a clean one.
-func Patch(ctx context.Context, s *app.Session, r Release) ([]byte, error) {
+func Patch(ctx context.Context, s *target.Session, r Release) ([]byte, error) {
 	if !r.Dirty {
 		return nil, nil
 	}

@@ -10,16 +10,16 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/node/fleet"
 	"github.com/shipit-k8s/shipit/internal/plan"
 	"github.com/shipit-k8s/shipit/internal/ship"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // missingImages lists what the nodes lack of the current release's images, and of earlier ones that
 // still run. A node that cannot be asked is in the error, and hides nothing of the others.
-func missingImages(ctx context.Context, s *app.Session, connections *fleet.Fleet, all ship.NodeList, facts plan.Facts) ([]MissingImage, error) {
+func missingImages(ctx context.Context, s *target.Session, connections *fleet.Fleet, all ship.NodeList, facts plan.Facts) ([]MissingImage, error) {
 	imported := ship.Imported(facts.Images)
 	placed := all.Place(facts.Manifests, ship.Refs(imported))
 	inUse, err := s.EarlierImagesInUse(ctx, facts.History, all)

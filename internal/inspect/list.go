@@ -6,15 +6,15 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/node/fleet"
 	"github.com/shipit-k8s/shipit/internal/ship"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // Listed is one environment of one app, as `list` shows it.
 type Listed struct {
-	app.Where
+	target.Where
 	// Release is the one that was applied last, else the newest. It is nil if the records cannot be read.
 	Release *Release `json:"release"`
 	// Healthy is true if the release was applied, it has no problem now, and its objects could all be checked.
@@ -28,8 +28,8 @@ type Listed struct {
 }
 
 // List describes every app that the options select. One that cannot be read is listed with the reason.
-func List(ctx context.Context, opts app.Options) ([]Listed, error) {
-	sessions, err := app.OpenDeployed(ctx, opts)
+func List(ctx context.Context, opts target.Options) ([]Listed, error) {
+	sessions, err := target.OpenDeployed(ctx, opts)
 	apps := make([]Listed, len(sessions))
 	if len(sessions) == 0 {
 		return apps, err
@@ -37,7 +37,7 @@ func List(ctx context.Context, opts app.Options) ([]Listed, error) {
 	first := sessions[0] // all have the same settings, and looking at an image takes no owner
 	l := lister{fleet: first.NewFleet(), nodes: sync.OnceValues(func() (ship.NodeList, error) { return first.App.ListNodes(ctx, first.Cluster) })}
 	defer l.fleet.Close()
-	return apps, kube.Each(ctx, sessions, func(ctx context.Context, i int, s *app.Session) error {
+	return apps, kube.Each(ctx, sessions, func(ctx context.Context, i int, s *target.Session) error {
 		apps[i] = l.read(ctx, s)
 		return ctx.Err()
 	})
@@ -48,7 +48,7 @@ type lister struct {
 	nodes func() (ship.NodeList, error)
 }
 
-func (l lister) read(ctx context.Context, s *app.Session) Listed {
+func (l lister) read(ctx context.Context, s *target.Session) Listed {
 	listed := Listed{Where: s.Where(), Problems: []Problem{}, Missing: []MissingImage{}, Unknown: []string{}}
 	failed := func(what string, err error) bool {
 		if err != nil {

@@ -10,15 +10,15 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/cluster/logs"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // Workloads lists what the current release has that runs pods.
-func Workloads(ctx context.Context, s *app.Session) ([]manifest.Ref, error) {
+func Workloads(ctx context.Context, s *target.Session) ([]manifest.Ref, error) {
 	history, err := s.Records.History(ctx)
 	if err != nil {
 		return nil, err
@@ -26,7 +26,7 @@ func Workloads(ctx context.Context, s *app.Session) ([]manifest.Ref, error) {
 	return workloadsOf(s, history)
 }
 
-func workloadsOf(s *app.Session, history release.History) ([]manifest.Ref, error) {
+func workloadsOf(s *target.Session, history release.History) ([]manifest.Ref, error) {
 	refs, err := objectsOf(s, history)
 	return slices.DeleteFunc(refs, func(ref manifest.Ref) bool { return !ref.RunsPods() }), err
 }
@@ -38,7 +38,7 @@ func recent(history release.History) []*release.Record {
 
 // Logs passes on the lines of some workloads' pods or, with none, of all. It has the console mask the
 // values of their Secrets first.
-func Logs(ctx context.Context, s *app.Session, workloads []string, opts logs.Options, line func(source, text string)) error {
+func Logs(ctx context.Context, s *target.Session, workloads []string, opts logs.Options, line func(source, text string)) error {
 	history, err := s.Records.History(ctx)
 	if err != nil {
 		return err
@@ -89,7 +89,7 @@ func Logs(ctx context.Context, s *app.Session, workloads []string, opts logs.Opt
 }
 
 // maskLiveSecrets covers the app's own Secrets and those that its pods read, as far as they can be read.
-func maskLiveSecrets(ctx context.Context, s *app.Session, history release.History, workloads []*manifest.Object) {
+func maskLiveSecrets(ctx context.Context, s *target.Session, history release.History, workloads []*manifest.Object) {
 	wanted := map[manifest.Key]bool{}
 	for _, record := range recent(history) {
 		for _, ref := range record.Inventory() {

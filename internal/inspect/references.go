@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/plan"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // MissingConfig is a Secret or ConfigMap, or some keys of one, without which pods cannot start.
@@ -30,7 +30,7 @@ func (m MissingConfig) Detail() string {
 }
 
 // findMissingConfig looks for what the workloads need among the known objects, and then in the cluster.
-func findMissingConfig(ctx context.Context, s *app.Session, workloads []*manifest.Object, known manifest.Set) (missing []MissingConfig, unchecked []string) {
+func findMissingConfig(ctx context.Context, s *target.Session, workloads []*manifest.Object, known manifest.Set) (missing []MissingConfig, unchecked []string) {
 	uses := map[manifest.Key]map[string][]string{} // the keys that each workload needs of each object
 	for _, o := range workloads {
 		for _, use := range manifest.ConfigUses(&manifest.Template(o).Spec) {

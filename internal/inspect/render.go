@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/git"
@@ -16,10 +15,11 @@ import (
 	"github.com/shipit-k8s/shipit/internal/project"
 	"github.com/shipit-k8s/shipit/internal/project/sops"
 	"github.com/shipit-k8s/shipit/internal/ship"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // Render previews the manifests. It needs no cluster and no builder, and runs no hook.
-func Render(ctx context.Context, a *app.App, showSecrets bool) ([]*manifest.Object, error) {
+func Render(ctx context.Context, a *target.App, showSecrets bool) ([]*manifest.Object, error) {
 	if !showSecrets {
 		ctx = sops.Preview(ctx)
 	}
@@ -39,10 +39,10 @@ func Render(ctx context.Context, a *app.App, showSecrets bool) ([]*manifest.Obje
 	if err != nil {
 		return nil, err
 	}
-	if noKey := app.FirstWithoutKey(ctx, objects); noKey != nil && showSecrets { // a placeholder must not pass for a value
+	if noKey := target.FirstWithoutKey(ctx, objects); noKey != nil && showSecrets { // a placeholder must not pass for a value
 		return nil, noKey
 	}
-	if err := app.CheckCiphertext(ctx, objects); err != nil {
+	if err := target.CheckCiphertext(ctx, objects); err != nil {
 		return nil, err
 	}
 	a.WarnOfUnexpandedSecrets(ctx)
@@ -51,7 +51,7 @@ func Render(ctx context.Context, a *app.App, showSecrets bool) ([]*manifest.Obje
 		if err != nil {
 			return nil, fmt.Errorf("secret %s: %w", name, err)
 		}
-		objects = append(objects, app.NewSecret(a.Namespace(tree.Manifests), name, a.Config.Secrets[name].Type, values))
+		objects = append(objects, target.NewSecret(a.Namespace(tree.Manifests), name, a.Config.Secrets[name].Type, values))
 	}
 	for i, object := range objects {
 		if a.Config.Registry == "" {
@@ -69,7 +69,7 @@ func Render(ctx context.Context, a *app.App, showSecrets bool) ([]*manifest.Obje
 }
 
 // renderedValues runs commands, and insists on values, only if they are to be shown.
-func renderedValues(ctx context.Context, a *app.App, name string, show bool) (map[string]string, error) {
+func renderedValues(ctx context.Context, a *target.App, name string, show bool) (map[string]string, error) {
 	values, err := a.SecretValues(ctx, name, show)
 	missing, ok := errors.AsType[*config.MissingKeysError](err)
 	if !ok || !missing.FileAbsent || show {
@@ -87,7 +87,7 @@ func renderedValues(ctx context.Context, a *app.App, name string, show bool) (ma
 }
 
 // provisionalRefs tags by the inputs, since the content is known only after a build.
-func provisionalRefs(ctx context.Context, a *app.App, tree *project.Tree, state git.State) (map[string]string, error) {
+func provisionalRefs(ctx context.Context, a *target.App, tree *project.Tree, state git.State) (map[string]string, error) {
 	builder, err := a.NewBuilder(tree, false)
 	if err != nil {
 		return nil, err

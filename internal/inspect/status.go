@@ -5,15 +5,15 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/plan"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // Status is what runs, against the current release and the working tree.
 type Status struct {
-	app.Where
+	target.Where
 	// Release is the one that was applied last; nil if there is none.
 	Release *Release `json:"release"`
 	// Unapplied is a later release whose pre hooks have not passed.
@@ -57,7 +57,7 @@ type TreeStatus struct {
 }
 
 // ReadStatus changes nothing, and builds nothing.
-func ReadStatus(ctx context.Context, s *app.Session) (*Status, error) {
+func ReadStatus(ctx context.Context, s *target.Session) (*Status, error) {
 	status := &Status{Where: s.Where(), Health: newHealth(), Drift: []Drift{}, Missing: []MissingImage{}, Synced: []manifest.Key{}, Addresses: []string{}, Unknown: []string{}}
 	releases, history, err := readHistory(ctx, s)
 	if err != nil {
@@ -95,7 +95,7 @@ func ReadStatus(ctx context.Context, s *app.Session) (*Status, error) {
 		status.Synced = append(status.Synced, manifest.Key{Kind: manifest.Pod.Kind, Namespace: pod.Namespace, Name: pod.Name})
 	}
 	nodes, err := s.ListNodesFor(ctx, facts.Images)
-	status.Addresses = app.Addresses(facts.LiveManifests(), nodes)
+	status.Addresses = target.Addresses(facts.LiveManifests(), nodes)
 	if err == nil {
 		fleet := s.NewFleet()
 		defer fleet.Close()
@@ -109,7 +109,7 @@ func ReadStatus(ctx context.Context, s *app.Session) (*Status, error) {
 	return status, ctx.Err()
 }
 
-func drift(ctx context.Context, s *app.Session, current *release.Record, facts plan.Facts) ([]Drift, error) {
+func drift(ctx context.Context, s *target.Session, current *release.Record, facts plan.Facts) ([]Drift, error) {
 	found := []Drift{}
 	changes, err := s.Drift(ctx, facts)
 	if err != nil {

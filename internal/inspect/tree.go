@@ -5,16 +5,16 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/plan"
 	"github.com/shipit-k8s/shipit/internal/project"
 	"github.com/shipit-k8s/shipit/internal/ship"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // treeStatus compares the working tree with the current release.
-func treeStatus(ctx context.Context, s *app.Session, current *release.Record, facts plan.Facts) (*TreeStatus, error) {
+func treeStatus(ctx context.Context, s *target.Session, current *release.Record, facts plan.Facts) (*TreeStatus, error) {
 	defer s.App.MaskLocalSecrets(ctx, facts.Manifests) // an error may quote what is decrypted here
 	tree, err := s.App.ReadTree(ctx)
 	if err != nil {
@@ -35,7 +35,7 @@ func treeStatus(ctx context.Context, s *app.Session, current *release.Record, fa
 }
 
 // changedImages names the images whose inputs are not, or not known to be, those of a release.
-func changedImages(ctx context.Context, a *app.App, tree *project.Tree, record *release.Record) ([]string, error) {
+func changedImages(ctx context.Context, a *target.App, tree *project.Tree, record *release.Record) ([]string, error) {
 	builder, err := a.NewBuilder(tree, false)
 	if err != nil {
 		return nil, err
@@ -59,7 +59,7 @@ func changedImages(ctx context.Context, a *app.App, tree *project.Tree, record *
 	return changed, nil
 }
 
-func changedObjects(ctx context.Context, s *app.Session, tree *project.Tree, released plan.Facts) ([]manifest.Key, error) {
+func changedObjects(ctx context.Context, s *target.Session, tree *project.Tree, released plan.Facts) ([]manifest.Key, error) {
 	refs := tree.DraftRefs()
 	for _, image := range released.Images {
 		if _, used := refs[image.Name]; used {
@@ -71,7 +71,7 @@ func changedObjects(ctx context.Context, s *app.Session, tree *project.Tree, rel
 		objects, err = s.Objects.Normalize(ctx, objects)
 	}
 	if err == nil {
-		objects, err = app.KeepLiveValues(ctx, objects, released.History, released.Live)
+		objects, err = target.KeepLiveValues(ctx, objects, released.History, released.Live)
 	}
 	if err != nil {
 		return nil, err

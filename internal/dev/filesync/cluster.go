@@ -16,13 +16,13 @@ import (
 	"k8s.io/client-go/tools/remotecommand"
 
 	"github.com/shipit-k8s/shipit/importer"
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/listwatch"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/podstream"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/node/fleet"
 	"github.com/shipit-k8s/shipit/internal/ship"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // scriptWrites bounds the files of one script, which travels in a URL.
@@ -52,13 +52,13 @@ type access struct {
 }
 
 type liveCluster struct {
-	session *app.Session
+	session *target.Session
 	nodes   ship.NodeList
 	fleet   *fleet.Fleet
 	caches  map[string]*listwatch.Cache[*corev1.Pod] // by namespace
 }
 
-func openCluster(ctx context.Context, session *app.Session, images []*image) (_ *liveCluster, err error) {
+func openCluster(ctx context.Context, session *target.Session, images []*image) (_ *liveCluster, err error) {
 	l := &liveCluster{session: session, caches: map[string]*listwatch.Cache[*corev1.Pod]{}}
 	var built []release.Image
 	for _, i := range images {

@@ -15,11 +15,11 @@ import (
 	"time"
 
 	"github.com/shipit-k8s/shipit/build"
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/listwatch"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/config"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 const (
@@ -86,7 +86,7 @@ type Syncer struct {
 }
 
 // Start follows the pods of the workloads among objects, until Close. report is called for each sync.
-func Start(ctx context.Context, session *app.Session, given []Image, objects []*manifest.Object, report func(Report)) (*Syncer, error) {
+func Start(ctx context.Context, session *target.Session, given []Image, objects []*manifest.Object, report func(Report)) (*Syncer, error) {
 	var images []*image
 	for _, one := range given {
 		images = append(images, newImage(one, objects, session.App.Options.CacheDir))
@@ -118,7 +118,7 @@ func newImage(given Image, objects []*manifest.Object, cacheDir string) *image {
 	stored := storedImage{cacheDir, given.Built}
 	i := &image{Image: given, owners: &owners{stored.readFile, map[string]string{}}, files: map[string]*file{}, list: stored.listings}
 	for _, object := range objects {
-		if !app.ReplacesPods(object) {
+		if !target.ReplacesPods(object) {
 			continue
 		}
 		for _, c := range lasting(&manifest.Template(object).Spec) {

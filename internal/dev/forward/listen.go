@@ -11,9 +11,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // Address is a port that is being forwarded.
@@ -38,7 +38,7 @@ type listener struct {
 
 // Set opens the ports that are new and closes those that are gone. The others stay open, with their
 // connections. A port that cannot be opened does not keep the rest from it.
-func (l *Listeners) Set(ctx context.Context, s *app.Session, ports []Port) (addresses []Address, err error) {
+func (l *Listeners) Set(ctx context.Context, s *target.Session, ports []Port) (addresses []Address, err error) {
 	if l.cluster != s.Cluster { // deploy.yaml names another context now
 		l.Close()
 		l.cluster = s.Cluster

@@ -12,8 +12,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/podstream"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // errNotListening means that nothing reached a program, so that trying again is safe.
@@ -35,7 +35,7 @@ type podConn interface {
 }
 
 // backendsOf lists the ready pods of a port's target, newest first.
-func backendsOf(ctx context.Context, s *app.Session, port Port) (backends []backend, err error) {
+func backendsOf(ctx context.Context, s *target.Session, port Port) (backends []backend, err error) {
 	target, err := s.Objects.Get(ctx, port.Target)
 	if err != nil || target == nil {
 		return nil, cmp.Or(err, errors.New("it does not exist"))

@@ -16,10 +16,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
 
-	"github.com/shipit-k8s/shipit/internal/app"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/inspect"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // Port is one port of a Service or a workload, and the local one that was asked for.
@@ -38,7 +38,7 @@ type offer struct {
 }
 
 // Resolve finds the wanted ports among the app's objects. With nil, it takes those of all Services that select pods.
-func Resolve(ctx context.Context, s *app.Session, refs []manifest.Ref, wanted []config.Port) (ports []Port, err error) {
+func Resolve(ctx context.Context, s *target.Session, refs []manifest.Ref, wanted []config.Port) (ports []Port, err error) {
 	refs = slices.DeleteFunc(slices.Clone(refs), func(ref manifest.Ref) bool { return !ref.Is(manifest.Service) && !ref.RunsPods() })
 	services := slices.DeleteFunc(slices.Clone(refs), func(ref manifest.Ref) bool { return !ref.Is(manifest.Service) })
 	if wanted == nil {
@@ -66,7 +66,7 @@ func Resolve(ctx context.Context, s *app.Session, refs []manifest.Ref, wanted []
 		}
 		chosen, err := choose(ref, offers(object), want)
 		if err != nil {
-			return nil, app.Usage(err)
+			return nil, target.Usage(err)
 		}
 		ports = append(ports, chosen...)
 	}

@@ -14,7 +14,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/shipit-k8s/shipit/internal/app"
+	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 const (
@@ -40,7 +40,7 @@ type relay struct {
 	silent   map[string]time.Time // when each pod last failed to be reached
 }
 
-func newRelay(s *app.Session, port Port) *relay {
+func newRelay(s *target.Session, port Port) *relay {
 	return &relay{
 		backends: func(ctx context.Context) ([]backend, error) { return backendsOf(ctx, s, port) },
 		say:      func(err error) { s.App.Console.Warn(fmt.Sprintf("forwarding to %s: %v", port.Target, err)) },

@@ -1,4 +1,4 @@
-package app
+package target
 
 import "github.com/shipit-k8s/shipit/internal/node/fleet"
 

@@ -1,6 +1,6 @@
-// Package app opens one environment of an app, on disk and in the cluster. It has what the commands
-// in deploy, inspect and dev share, and keeps no state of a run.
-package app
+// Package target works out what a command acts on: which deploy.yaml and environment, which cluster, and which
+// namespace has the app's records.
+package target
 
 import (
 	"cmp"
