@@ -1,9 +1,12 @@
 package e2e
 
 import (
+	"encoding/json"
 	"strings"
 	"syscall"
 	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/shipit-k8s/shipit/e2e/internal/harness"
 	"github.com/shipit-k8s/shipit/internal/testkit/labtest"
@@ -84,7 +87,7 @@ func TestAppMovesToTheDefaultEnvironment(t *testing.T) {
 
 	app.Configure("defaultEnvironment: home")
 	harness.Equal(t, "history before the move", app.History(), history)
-	app.Must("diff").Says("would move it to home").Prints("nothing would change")
+	app.Must("diff").Says("will assign it to the environment home").Prints("nothing would change")
 	app.Up().Says("has moved to home").Prints("nothing changed: release 2")
 	app.Up("home").Prints("nothing changed: release 2").Omits("moved")
 	harness.Equal(t, "pods", app.PodIDs("api"), pods)
@@ -99,6 +102,42 @@ func TestAppMovesToTheDefaultEnvironment(t *testing.T) {
 	for _, node := range harness.Nodes {
 		harness.Equal(t, "images on "+node, app.NodeImages(node), nil)
 	}
+}
+
+func TestRefusedDeployMovesNothing(t *testing.T) {
+	t.Parallel()
+	app := settingsApp(t)
+	app.Up()
+	app.Configure("defaultEnvironment: home\nenvironments: {home: }")
+	named := func() string {
+		return app.Kubectl("get", "secrets,configmaps", "-l", "shipit-k8s.github.io/environment=home", "-o", "name")
+	}
+	app.With("PROTECT=true").Run("up").Exits(1).Says("nothing was changed").Omits("has moved")
+	harness.Equal(t, "what has the environment after protect's refusal", named(), "")
+	app.Replace("k8s/settings.yaml", "VERSION", "not a key")
+	app.Run("up").Exits(1).Says("the cluster refuses configmap/settings")
+	harness.Equal(t, "what has the environment after the cluster's refusal", named(), "")
+}
+
+func TestDownFinishesAnInterruptedMove(t *testing.T) {
+	t.Parallel()
+	app := settingsApp(t)
+	app.Up()
+	app.Configure("defaultEnvironment: home\nenvironments: {home: }")
+	// This is what a move leaves when it is killed after copying the records, and before relabelling the objects.
+	for name := range strings.FieldsSeq(app.Kubectl("get", "secrets", "-l", "shipit-k8s.github.io/role", "-o", "jsonpath={..metadata.name}")) {
+		secret := app.Secret(name)
+		secret.Labels["shipit-k8s.github.io/environment"] = "home"
+		secret.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"}
+		secret.ObjectMeta = metav1.ObjectMeta{Name: name + ".home", Labels: secret.Labels}
+		copied, err := json.Marshal(secret)
+		harness.Check(t, err)
+		app.Apply(string(copied))
+	}
+	app.Must("status").Says("move of {{app}} to the environment home was interrupted")
+	app.Run("diff").Exits(1).Says("was interrupted", "`shipit up` finishes it")
+	app.Must("down", "--yes").Says("has moved to home")
+	harness.Equal(t, "what down left", app.Kubectl("get", "secrets,configmaps", "-o", "name"), "configmap/kube-root-ca.crt")
 }
 
 func TestSoakMoveKeepsPasswordsJobsAndVolumes(t *testing.T) {

@@ -21,7 +21,7 @@ type Built struct {
 
 // Build builds the images into the local store.
 func Build(ctx context.Context, opts target.Options, rebuild bool) (*Built, error) {
-	return target.RetryOnSourceChange(ctx, opts, func(a *target.App, prepared bool) (*Built, error) {
+	return WithRestarts(ctx, opts, UpOptions{}, func(a *target.App, prepared bool) (*Built, error) {
 		if !prepared {
 			if err := a.Prepare(ctx); err != nil {
 				return nil, err

@@ -2,7 +2,6 @@ package deploy
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -51,27 +50,33 @@ func Diff(ctx context.Context, opts target.Options, up UpOptions) (*Preview, err
 	if err := up.Check(); err != nil {
 		return nil, err
 	}
+	up.preview = true
 	return withPreparedApp(ctx, opts, up, func(a *target.App) (*Preview, error) { return diffOnce(ctx, a, up) })
 }
 
 func diffOnce(ctx context.Context, a *target.App, opts UpOptions) (*Preview, error) {
-	run, err := newUpRun(ctx, a, opts, newClock(time.Now()), true)
-	if errors.Is(err, errNotMoved) {
-		return diffOnce(ctx, a.WithoutEnvironment(), opts)
+	clock := newClock(time.Now())
+	rendered, err := render(ctx, a, opts, clock)
+	if err != nil {
+		return nil, err
 	}
+	m, err := findMove(ctx, rendered.session, rendered.draft)
+	if err != nil {
+		return nil, err
+	}
+	if m != nil {
+		return m.preview(ctx, opts)
+	}
+	run, err := newUpRun(ctx, rendered, opts, clock, true)
 	if err != nil {
 		return nil, err
 	}
 	defer run.close()
-	found, err := run.survey(ctx, false)
+	staged, err := run.stage(ctx, false)
 	if err != nil {
 		return nil, err
 	}
-	images, err := run.shipImages(ctx, found, run.sourceCheck(ctx, found.state), func() error { return nil })
-	if err != nil {
-		return nil, err
-	}
-	facts, err := run.facts(ctx, found, images)
+	facts, err := run.facts(ctx, staged)
 	if err != nil {
 		return nil, err
 	}
@@ -84,7 +89,7 @@ func diffOnce(ctx context.Context, a *target.App, opts UpOptions) (*Preview, err
 	}
 	run.noteManifestSecrets(p)
 	postpone(a.Console, "trimming the local store", run.builder.Store().Keep(ctx, a.LastBuild(), ship.Descriptors(facts.Images)))
-	return run.preview(ctx, p, found.origin)
+	return run.preview(ctx, p, staged.found.origin)
 }
 
 func (r *upRun) preview(ctx context.Context, p plan.Plan, origin release.Origin) (*Preview, error) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/hook"
+	"github.com/shipit-k8s/shipit/internal/cluster/lock"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/prune"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
@@ -37,8 +38,8 @@ type DownOptions struct{ Volumes, NoHooks bool }
 
 // Down removes the app, once confirm has agreed. If confirm says that it showed the list to the user,
 // Down removes nothing unless that list still covers all that would go.
-func Down(ctx context.Context, opts target.Options, down DownOptions, confirm func(*Removal) (shown bool, err error)) (_ *Removal, err error) {
-	s, err := target.OpenRecords(ctx, opts)
+func Down(ctx context.Context, opts target.Options, down DownOptions, confirm func(*Removal) (shown bool, err error)) (*Removal, error) {
+	s, err := openToChange(ctx, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -53,12 +54,16 @@ func Down(ctx context.Context, opts target.Options, down DownOptions, confirm fu
 	if err != nil {
 		return nil, err
 	}
-	ctx, lock, err := s.Lock(ctx, "down")
-	if err != nil {
-		return nil, err
+	removeListed := func(ctx context.Context) (*Removal, error) { return remove(ctx, s, down, listed, shown) }
+	removal, err := withLock(ctx, s, lock.Self("down"), removeListed)
+	if errors.Is(err, lock.ErrNoNamespace) { // a PersistentVolume outlives the namespace, in which no deploy can be running
+		return removeListed(ctx)
 	}
-	defer lock.Release()
-	defer func() { err = rootCause(ctx, err) }()
+	return removal, err
+}
+
+// remove lists the app's objects again, now that the lock is held, and deletes them.
+func remove(ctx context.Context, s *target.Session, down DownOptions, listed *Removal, shown bool) (*Removal, error) {
 	removal, err := planRemoval(ctx, s, down)
 	if err != nil {
 		return nil, err

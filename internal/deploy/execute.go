@@ -18,7 +18,6 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/cluster/rollout"
 	"github.com/shipit-k8s/shipit/internal/plan"
-	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // outcome is the result of executing a plan.
@@ -210,7 +209,7 @@ func (e executor) finish(ctx context.Context, p plan.Plan, applied outcome, fail
 	if ctx.Err() != nil { // also while pruning, which the next deploy must then finish
 		r.Status, failure = release.Interrupted, ctx.Err()
 	}
-	saving, cancel := target.Afterwards(ctx)
+	saving, cancel := kube.Afterwards(ctx)
 	defer cancel()
 	unsaved := e.records.Save(saving, r)
 	if away, ok := errors.AsType[*kube.UnreachableError](unsaved); ok && ctx.Err() == nil {

@@ -16,8 +16,13 @@ import (
 	"github.com/shipit-k8s/shipit/internal/target"
 )
 
-// facts renders the manifests with their tags.
-func (r *upRun) facts(ctx context.Context, found survey, shipped []ship.Result) (plan.Facts, error) {
+// facts tags the images, and renders the manifests with those tags.
+func (r *upRun) facts(ctx context.Context, staged staged) (plan.Facts, error) {
+	found := staged.found
+	shipped, err := r.tag(ctx, staged.uploaded)
+	if err != nil {
+		return plan.Facts{}, err
+	}
 	facts := plan.Facts{
 		Owner: r.session.Owner, History: found.history, Live: found.live, Images: ship.Images(shipped), Releases: r.tree.Manifests.Releases(),
 		RetryFailedJobs: true, RunHelmHooks: true, SkipHelmHooks: r.opts.SkipHooks, Protected: &found.protected,
@@ -49,9 +54,10 @@ func (r *upRun) facts(ctx context.Context, found survey, shipped []ship.Result) 
 	return facts, r.selected.noteLeftOut(ctx, rendered.LeftOut, facts)
 }
 
-func (r *upRun) applyOptions(p plan.Plan, origin release.Origin, source sourceCheck, lock *target.Lock) (applyOptions, error) {
+func (r *upRun) applyOptions(p plan.Plan, staged staged) (applyOptions, error) {
+	origin, source := staged.found.origin, staged.source
 	opts := applyOptions{
-		holder: lock.Holder.ID, origin: origin, cause: plan.DeployCause(origin), keep: keepCount(r.app, p.Facts.History),
+		holder: r.holder.ID, origin: origin, cause: plan.DeployCause(origin), keep: keepCount(r.app, p.Facts.History),
 		timeout: cmp.Or(r.opts.Timeout, r.app.Config.Timeout), onRollout: r.opts.OnRollout,
 	}
 	if p.Idle() {

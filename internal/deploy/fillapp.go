@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
+	"github.com/shipit-k8s/shipit/internal/cluster/lock"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/node/fleet"
 	"github.com/shipit-k8s/shipit/internal/node/mirrorname"
@@ -44,7 +45,7 @@ func (a *appFill) fill(ctx context.Context, earlier bool) {
 	}
 }
 
-func (a *appFill) underLock(ctx context.Context, earlier bool) (err error) {
+func (a *appFill) underLock(ctx context.Context, earlier bool) error {
 	s := a.session
 	history, err := s.Records.History(ctx)
 	if err != nil || !hasImported(history) {
@@ -55,14 +56,13 @@ func (a *appFill) underLock(ctx context.Context, earlier bool) (err error) {
 		return err
 	}
 	// Without the lock, a deploy's clean-up could pass before an image arrives, and leave it for ever.
-	ctx, held, err := s.Lock(ctx, "fill")
-	if err != nil {
-		return err
-	}
-	connections := s.NewFleet()
-	defer (&closers{held.Release, connections.Close}).close()
-	defer func() { err = rootCause(ctx, err) }()
-	history, err = s.Records.History(ctx)
+	return hold(ctx, s, lock.Self("fill"), func(ctx context.Context) error { return a.restoreAll(ctx, all, earlier) })
+}
+
+func (a *appFill) restoreAll(ctx context.Context, all ship.NodeList, earlier bool) error {
+	connections := a.session.NewFleet()
+	defer connections.Close()
+	history, err := a.session.Records.History(ctx)
 	if err != nil || len(history) == 0 {
 		return err
 	}

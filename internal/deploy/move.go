@@ -11,6 +11,7 @@ import (
 
 	"github.com/shipit-k8s/shipit/build"
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
+	"github.com/shipit-k8s/shipit/internal/cluster/lock"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/node/fleet"
@@ -19,88 +20,96 @@ import (
 	"github.com/shipit-k8s/shipit/internal/ui"
 )
 
-// Both mean that the manifests were rendered for an owner that lacked the records and generated values.
-var (
-	errMoved    = errors.New("the app has moved")
-	errNotMoved = errors.New("the app has yet to move")
-)
-
-// move gives an app that was deployed with no environment to the default one.
-type move struct{ from, to *target.Session }
-
-// move returns errMoved if there was an app to move. Every step can be repeated, and
-// the old records go last, so the next `up` finishes a move that was interrupted.
-func (r *upRun) move(ctx context.Context) error {
-	s := r.session
-	m, needed, err := findMove(ctx, s, r.draft)
-	if err != nil || !needed {
-		return err
-	}
-	if r.dryRun {
-		s.App.Console.Note(fmt.Sprintf("%s was deployed with no environment, and `up` would move it to %s", s.Owner.App, s.Owner.Environment))
-		return errNotMoved
-	}
-	ctx, newLock, err := m.to.Lock(ctx, "up")
-	if err != nil {
-		return err
-	}
-	defer newLock.Release()
-	ctx, oldLock, err := m.from.Lock(ctx, "up")
-	if err != nil {
-		return err
-	}
-	defer oldLock.Release()
-	history, err := m.from.Records.History(ctx)
-	if err == nil && len(history) > 0 {
-		err = m.run(ctx, history)
-	}
-	if err != nil {
-		return fmt.Errorf("moving %s to the environment %s: %w", s.Owner.App, s.Owner.Environment, rootCause(ctx, err))
-	}
-	return errMoved
+// move assigns an app that was deployed with no environment to one. Every step can be repeated, and the old records go
+// last, so a move that was interrupted can be finished.
+type move struct {
+	from, to *target.Session
+	// begun says that an earlier command has copied records already.
+	begun bool
 }
 
-// findMove leaves alone an app with no environment that is not the same as the default one, and says so.
-func findMove(ctx context.Context, s *target.Session, draft []*manifest.Object) (m move, needed bool, err error) {
+// findMove returns nil unless the app has to move to its default environment. It leaves alone an app with no
+// environment that is not the same app, and says so.
+func findMove(ctx context.Context, s *target.Session, draft []*manifest.Object) (*move, error) {
 	if !s.App.Config.IsDefault {
-		return m, false, nil
+		return nil, nil
 	}
-	m.to = s
-	if m.from, err = s.App.WithoutEnvironment().SessionIn(s.Owner.Namespace); err != nil {
-		return m, false, err
-	}
-	old, err := m.from.Records.History(ctx)
+	from := s.InEnvironment("")
+	old, err := from.Records.History(ctx)
 	if err != nil || len(old) == 0 {
-		return m, false, err
+		return nil, err
 	}
 	history, err := s.Records.History(ctx)
 	if err == nil {
 		draft, err = s.Objects.Normalize(ctx, draft)
 	}
 	if err != nil {
-		return m, false, err
+		return nil, err
 	}
-	if sameApp(old, history, manifest.SetOf(draft)) {
-		return m, true, nil
+	if history.SharesRelease(old) {
+		return &move{from: from, to: s, begun: true}, nil
+	}
+	wanted := manifest.SetOf(draft)
+	inCommon := func(ref manifest.Ref) bool { return !ref.Shared() && wanted[ref.Key] != nil }
+	if len(history) == 0 && slices.ContainsFunc(old.Last().Inventory(), inCommon) {
+		return &move{from: from, to: s}, nil
 	}
 	s.App.Console.Warn(fmt.Sprintf("%s is also deployed in namespace %s with no environment, and stays: it has other objects or its own history\n"+
 		"  to remove it, run this in a folder with no deploy.yaml: shipit down --app %[1]s -n %[2]s", s.Owner.App, s.Owner.Namespace))
-	return m, false, nil
+	return nil, nil
 }
 
-// sameApp is true of an interrupted move too, after which both histories have a release.
-func sameApp(old, history release.History, wanted manifest.Set) bool {
-	if len(history) > 0 {
-		return slices.ContainsFunc(old, func(r *release.Record) bool {
-			copied := history.Find(r.Number)
-			return copied != nil && copied.Started.Equal(r.Started)
-		})
+// openToChange opens the app for a command that changes it and goes by its records. It first finishes a move that was
+// interrupted, since until then neither name has all of the app's objects.
+func openToChange(ctx context.Context, opts target.Options) (*target.Session, error) {
+	s, err := target.OpenRecords(ctx, opts)
+	if err != nil {
+		return nil, err
 	}
-	return slices.ContainsFunc(old.Last().Inventory(), func(ref manifest.Ref) bool { return !ref.Shared() && wanted[ref.Key] != nil })
+	environment, err := s.Records.UnfinishedMove(ctx)
+	if err != nil || environment == "" {
+		return s, rootCause(err)
+	}
+	m := move{from: s.InEnvironment(""), to: s.InEnvironment(environment), begun: true}
+	return m.to, m.run(ctx)
 }
 
-func (m move) run(ctx context.Context, history release.History) error {
-	to := m.to.Owner
+// checkAndRun moves the app once the deploy has passed its checks, which it does under the name that the app has now.
+func (m move) checkAndRun(ctx context.Context, opts UpOptions) error {
+	if !m.begun {
+		if _, err := diffOnce(ctx, m.from.App, opts); err != nil {
+			return err
+		}
+	}
+	return m.run(ctx)
+}
+
+// preview is `diff` for an app that has yet to move.
+func (m move) preview(ctx context.Context, opts UpOptions) (*Preview, error) {
+	owner := m.to.Owner
+	if m.begun {
+		return nil, fmt.Errorf("the move of %s to the environment %s was interrupted\n  `%s` finishes it",
+			owner.App, owner.Environment, m.to.App.Options.Command("up"))
+	}
+	m.to.App.Console.Note(fmt.Sprintf("%s was deployed with no environment; `up` will assign it to the environment %s", owner.App, owner.Environment))
+	return diffOnce(ctx, m.from.App, opts)
+}
+
+// run holds the locks of both names.
+func (m move) run(ctx context.Context) error {
+	holder := lock.Self("up")
+	err := hold(ctx, m.to, holder, func(ctx context.Context) error { return hold(ctx, m.from, holder, m.handOver) })
+	if err != nil {
+		return fmt.Errorf("moving %s to the environment %s: %w", m.to.Owner.App, m.to.Owner.Environment, err)
+	}
+	return nil
+}
+
+func (m move) handOver(ctx context.Context) error {
+	history, err := m.from.Records.History(ctx)
+	if err != nil || len(history) == 0 { // another command may have moved the app while this one waited for the lock
+		return err
+	}
 	if err := m.from.Records.CopyTo(ctx, m.to.Records); err != nil {
 		return err
 	}
@@ -114,6 +123,7 @@ func (m move) run(ctx context.Context, history release.History) error {
 	if err := m.from.Records.DeleteAll(ctx); err != nil {
 		return err
 	}
+	to := m.to.Owner
 	m.to.App.Console.Note(fmt.Sprintf("%s was deployed with no environment, and has moved to %s with its history", to.App, to.Environment))
 	return nil
 }
@@ -143,7 +153,7 @@ func (m move) moveImages(ctx context.Context, history release.History) {
 		return
 	}
 	newOwner, oldOwner := m.to.NewFleet(), m.from.NewFleet()
-	defer (&closers{newOwner.Close, oldOwner.Close}).close()
+	defer closeAll(newOwner.Close, oldOwner.Close)
 	_ = kube.Each(ctx, nodes.Items, func(ctx context.Context, _ int, node *corev1.Node) error {
 		if !slices.Contains(names, node.Name) {
 			return nil
@@ -155,7 +165,7 @@ func (m move) moveImages(ctx context.Context, history release.History) {
 		if err != nil {
 			warn(node.Name, err)
 		}
-		return nil // one node's error leaves the others to do
+		return nil // one node's error must not stop the others
 	})
 }
 

@@ -2,7 +2,6 @@ package deploy
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -15,9 +14,6 @@ import (
 	"github.com/shipit-k8s/shipit/internal/ship"
 	"github.com/shipit-k8s/shipit/internal/target"
 )
-
-// errBaseReplaced means that the release which has the rest of the app is no longer the current one.
-var errBaseReplaced = errors.New("another deploy has made a release meanwhile")
 
 // selection is what one deploy takes from the working tree: all of it, or with --only a part.
 type selection struct {

@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 
+	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/plan"
-	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // runPreHooks runs Helm's pre hooks and then deploy.yaml's, and returns what is left of the plan.
@@ -44,7 +44,7 @@ func (e executor) afterEarly(ctx context.Context, p plan.Plan, early plan.Early,
 		}
 		defer func() {
 			if err != nil {
-				undoing, cancel := target.Afterwards(ctx)
+				undoing, cancel := kube.Afterwards(ctx)
 				defer cancel()
 				err = errors.Join(err, remove(undoing))
 			}

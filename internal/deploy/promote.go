@@ -241,20 +241,3 @@ func (r *upRun) treeState(ctx context.Context) (git.State, error) {
 	}
 	return r.builder.State(ctx, r.targets)
 }
-
-// ship carries out the requests, with other environments' images where it can or must.
-func (r *upRun) ship(ctx context.Context, shipper ship.Shipper, requests []ship.Request) ([]ship.Result, error) {
-	if r.promotion == nil {
-		others := newOtherEnvironments(ctx, r.app)
-		defer others.close()
-		shipper.Offers = others.offers
-		return shipper.Ship(ctx, requests)
-	}
-	defer r.promotion.source.close()
-	requests, err := r.promotion.offer(ctx, requests, shipper.State)
-	if err != nil {
-		return nil, err
-	}
-	results, err := shipper.Ship(ctx, requests)
-	return results, r.promotion.explain(err)
-}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/shipit-k8s/shipit/build"
+	"github.com/shipit-k8s/shipit/internal/cluster/lock"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/node/fleet"
@@ -27,11 +28,11 @@ type RollbackOptions struct {
 }
 
 // Rollback makes an earlier release live again, as a new one. It needs no builder and no source.
-func Rollback(ctx context.Context, opts target.Options, rollback RollbackOptions) (result *Result, err error) {
+func Rollback(ctx context.Context, opts target.Options, rollback RollbackOptions) (*Result, error) {
 	if err := plan.CheckMessage(rollback.Message); err != nil {
 		return nil, target.Usage(err)
 	}
-	s, err := target.OpenRecords(ctx, opts)
+	s, err := openToChange(ctx, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -40,23 +41,20 @@ func Rollback(ctx context.Context, opts target.Options, rollback RollbackOptions
 	if _, _, err := findTarget(ctx, s, rollback.Number); err != nil {
 		return nil, err
 	}
-	ctx, lock, err := s.Lock(ctx, "rollback")
-	if err != nil {
-		return nil, err
-	}
-	nodes := s.NewFleet()
-	defer (&closers{lock.Release, nodes.Close}).close()
-	defer func() { err = rootCause(ctx, err) }()
-	clock.lap("lock")
-	history, wanted, err := findTarget(ctx, s, rollback.Number)
-	if err != nil {
-		return nil, err
-	}
-	result, err = rollbackRun{session: s, lock: lock, fleet: nodes, clock: clock, opts: rollback}.restore(ctx, history, wanted)
-	if err == nil && !result.Changed && rollback.Number == 0 {
-		opts.Console.Warn(fmt.Sprintf("release %d is the same as what runs; to go further back, name a release\n%s", wanted.Number, choices(history)))
-	}
-	return result, err
+	run := rollbackRun{session: s, holder: lock.Self("rollback"), fleet: s.NewFleet(), clock: clock, opts: rollback}
+	defer run.fleet.Close()
+	return withLock(ctx, s, run.holder, func(ctx context.Context) (*Result, error) {
+		clock.lap("lock")
+		history, wanted, err := findTarget(ctx, s, rollback.Number)
+		if err != nil {
+			return nil, err
+		}
+		result, err := run.restore(ctx, history, wanted)
+		if err == nil && !result.Changed && rollback.Number == 0 {
+			opts.Console.Warn(fmt.Sprintf("release %d is the same as what runs; to go further back, name a release\n%s", wanted.Number, choices(history)))
+		}
+		return result, err
+	})
 }
 
 func findTarget(ctx context.Context, s *target.Session, number int) (history release.History, wanted *release.Record, err error) {
@@ -100,7 +98,7 @@ func choices(history release.History) string {
 // rollbackRun is what restoring a release depends on, for `rollback` and `up --atomic`.
 type rollbackRun struct {
 	session   *target.Session
-	lock      *target.Lock
+	holder    lock.Holder
 	fleet     *fleet.Fleet
 	clock     *clock
 	opts      RollbackOptions
@@ -178,7 +176,7 @@ func (r rollbackRun) restoreImages(ctx context.Context, with releaser, wanted *r
 }
 
 func (r rollbackRun) applyOptions(ctx context.Context, history release.History, wanted *release.Record) applyOptions {
-	a, holder := r.session.App, r.lock.Holder
+	a, holder := r.session.App, r.holder
 	origin := wanted.Origin
 	origin.Message, origin.Author = cmp.Or(r.opts.Message, wanted.Message), holder.User+"@"+holder.Host
 	if state, err := a.Project.Repo.State(ctx); err == nil { // a rollback does not depend on git
@@ -192,7 +190,7 @@ func (r rollbackRun) applyOptions(ctx context.Context, history release.History, 
 
 // undo is --atomic: after a failure, the last healthy release comes back. It returns the result and
 // the error of the failed deploy, with what was done about it.
-func (r *upRun) undo(ctx context.Context, result Result, stopped Stopped, history release.History, lock *target.Lock) (*Result, error) {
+func (r *upRun) undo(ctx context.Context, result Result, stopped Stopped, history release.History) (*Result, error) {
 	if !stopped.Applied {
 		return &result, &stopped
 	}
@@ -202,7 +200,7 @@ func (r *upRun) undo(ctx context.Context, result Result, stopped Stopped, histor
 		return &result, &stopped
 	}
 	restored, err := rollbackRun{
-		session: r.session, lock: lock, fleet: r.fleet, clock: r.clock, opts: RollbackOptions{Timeout: r.opts.Timeout}, onRollout: r.opts.OnRollout,
+		session: r.session, holder: r.holder, fleet: r.fleet, clock: r.clock, opts: RollbackOptions{Timeout: r.opts.Timeout}, onRollout: r.opts.OnRollout,
 	}.restore(ctx, history, wanted)
 	switch {
 	case err == nil:

@@ -34,8 +34,8 @@ func (r *upRun) sourceCheck(ctx context.Context, state git.State) sourceCheck {
 	})}
 }
 
-// shipImages gets every image built, uploaded and tagged. It calls takeLock before the first tag, or else at the end.
-func (r *upRun) shipImages(ctx context.Context, found survey, source sourceCheck, takeLock func() error) ([]ship.Result, error) {
+// upload reuses, promotes or builds each image, and sends it to its destination.
+func (r *upRun) upload(ctx context.Context, found survey, source sourceCheck) (ship.Uploaded, error) {
 	var to ship.Destination = r.nodes
 	if c := r.app.Config; c.Registry != "" {
 		to = ship.NewRegistry(ship.RegistryOptions{
@@ -47,23 +47,32 @@ func (r *upRun) shipImages(ctx context.Context, found survey, source sourceCheck
 		running, _ := plan.Running(name, found.history, found.live)
 		requests = append(requests, ship.Request{Name: name, To: to, Targets: r.targets[name], Running: running})
 	}
-	defer r.clock.lap("tag")
-	shipped, err := r.ship(ctx, ship.Shipper{
+	defer r.clock.lap("build and import")
+	shipper := ship.Shipper{
 		Report: r.app.Console, Source: r.builder, State: found.state, History: found.history,
 		Rebuild: r.opts.Rebuild, ConnectFirst: r.app.Options.Passwords != nil,
 		DuringBuild: func() { _, _ = source.snapshot() }, // unchanged reports its error
-		Uploaded:    func() { r.clock.lap("build and import") },
-		BeforeTag: func() error {
-			if err := source.unchanged(); err != nil {
-				return err
-			}
-			return takeLock()
-		},
-	}, requests)
-	if err != nil {
-		return nil, err
+		BeforeTag:   source.unchanged,
 	}
-	return shipped, takeLock()
+	if r.promotion == nil {
+		shipper.Offers = r.others.offers
+		return shipper.Upload(ctx, requests)
+	}
+	requests, err := r.promotion.offer(ctx, requests, found.state)
+	if err != nil {
+		return ship.Uploaded{}, err
+	}
+	uploaded, err := shipper.Upload(ctx, requests)
+	return uploaded, r.promotion.explain(err)
+}
+
+func (r *upRun) tag(ctx context.Context, uploaded ship.Uploaded) ([]ship.Result, error) {
+	defer r.clock.lap("tag")
+	shipped, err := uploaded.Tag(ctx)
+	if r.promotion != nil {
+		err = r.promotion.explain(err)
+	}
+	return shipped, err
 }
 
 // restoreKept asks for the images that --only leaves out, as the current release has them.

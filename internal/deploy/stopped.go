@@ -1,13 +1,11 @@
 package deploy
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"strconv"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
-	"github.com/shipit-k8s/shipit/internal/cluster/lock"
 	"github.com/shipit-k8s/shipit/internal/target"
 )
 
@@ -73,11 +71,8 @@ func (e *Stopped) State(interrupted bool) string {
 	return fmt.Sprintf("release %d failed before it changed anything that was running", e.Release)
 }
 
-// rootCause gives a lost lock or API server as the cause of whatever failed because of it.
-func rootCause(ctx context.Context, err error) error {
-	if err != nil && (errors.Is(err, lock.ErrLost) || errors.Is(context.Cause(ctx), lock.ErrLost)) {
-		return lock.ErrLost
-	}
+// rootCause gives an API server that cannot be reached as the cause of whatever failed because of it.
+func rootCause(err error) error {
 	if _, recorded := errors.AsType[*Stopped](err); !recorded {
 		if unreachable, ok := errors.AsType[*kube.UnreachableError](err); ok {
 			return unreachable

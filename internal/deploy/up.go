@@ -3,11 +3,13 @@
 package deploy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
 
+	"github.com/shipit-k8s/shipit/internal/cluster/lock"
 	"github.com/shipit-k8s/shipit/internal/plan"
 	"github.com/shipit-k8s/shipit/internal/ship"
 	"github.com/shipit-k8s/shipit/internal/target"
@@ -30,6 +32,9 @@ type UpOptions struct {
 	Force bool
 	// OnRollout, if set, is called with each change in the state of a workload that is being waited for.
 	OnRollout func(progress.Workload)
+
+	// preview is set for `diff`, which warns of what protect would refuse.
+	preview bool
 }
 
 // Check refuses options that no deploy could succeed with.
@@ -54,98 +59,89 @@ func Up(ctx context.Context, opts target.Options, up UpOptions) (*Result, error)
 
 // UpOnce is one attempt at Up, after the prepare hooks. started is when the command began.
 func UpOnce(ctx context.Context, a *target.App, opts UpOptions, started time.Time) (*Result, error) {
-	for overtaken := false; ; {
-		result, err := runPipeline(ctx, a, opts, started)
-		switch {
-		case errors.Is(err, errMoved):
-			continue
-		case errors.Is(err, target.ErrOvertaken) && !overtaken:
-			overtaken = true
-		case !errors.Is(err, errBaseReplaced):
-			return result, err
+	clock := newClock(started)
+	rendered, err := render(ctx, a, opts, clock)
+	if err != nil {
+		return nil, err
+	}
+	m, err := findMove(ctx, rendered.session, rendered.draft)
+	if err != nil {
+		return nil, rootCause(err)
+	}
+	if m != nil {
+		return nil, cmp.Or(m.checkAndRun(ctx, opts), error(errMoved))
+	}
+	run, err := newUpRun(ctx, rendered, opts, clock, false)
+	if err != nil {
+		return nil, err
+	}
+	defer run.close()
+	result, err := withLock(ctx, run.session, run.holder, func(ctx context.Context) (*Result, error) {
+		clock.lap("lock")
+		staged, err := run.stage(ctx, false)
+		if err != nil {
+			return nil, err
 		}
-		a.Console.Note(err.Error() + ": starting over")
-	}
-}
-
-func runPipeline(ctx context.Context, a *target.App, opts UpOptions, started time.Time) (result *Result, err error) {
-	var resources closers
-	defer resources.close()
-	run, err := newUpRun(ctx, a, opts, newClock(started), false) // render, place, start to connect
-	if err != nil {
-		return nil, err
-	}
-	resources.add(run.close)
-	ctx, lock, err := run.session.Lock(ctx, "up")
-	if err != nil {
-		return nil, err
-	}
-	resources.add(lock.Release)
-	defer func() {
-		err = rootCause(ctx, err)
-		if result == nil {
-			err = lock.Unrecorded(err)
-		}
-	}()
-	run.clock.lap("lock")
-
-	found, err := run.survey(ctx, lock.Pending()) // records, live objects, inputs, git
-	if err != nil {
-		return nil, err
-	}
-	source := run.sourceCheck(ctx, found.state)
-	images, err := run.shipImages(ctx, found, source, lock.Take) // build, upload, create a missing namespace, tag
-	if err != nil {
-		return nil, err
-	}
-	facts, err := run.facts(ctx, found, images) // render with the tags
-	if err != nil {
-		return nil, err
-	}
-	p, err := checkedPlan(ctx, run.session, facts, facts.Hooks.Running(plan.Pre).Hooks(), run.clock) // dry run
-	if err != nil {
-		return nil, err
-	}
-	apply, err := run.applyOptions(p, found.origin, source, lock)
-	if err != nil {
-		return nil, err
-	}
-	if err := run.tree.Manifests.SaveGenerated(ctx); err != nil {
-		return nil, err
-	}
-	run.noteManifestSecrets(p)
-	result, history, err := run.releaser().release(ctx, p, apply) // record, hooks, apply, wait, prune
-	if result != nil {
-		result.Selected = run.selected.images()
-	}
-	if stopped, ok := errors.AsType[*Stopped](err); ok && opts.Atomic && ctx.Err() == nil {
-		return run.undo(ctx, *result, *stopped, history, lock)
-	}
-	if err == nil && facts.Taken == nil { // a part has not deployed all that the charts gave
-		postpone(a.Console, "storing the charts' output", run.tree.Manifests.SaveRenders(ctx))
-	}
-	if err == nil && opts.Write {
-		if err := run.tree.Manifests.Write(ship.Refs(facts.Images)); err != nil {
-			return result, fmt.Errorf("the deploy succeeded, but --write did not: %w", err)
-		}
+		return run.release(ctx, staged)
+	})
+	if errors.Is(err, lock.ErrNoNamespace) {
+		clock.lap("lock")
+		return run.deployToNewNamespace(ctx)
 	}
 	return result, err
 }
 
-// withPreparedApp runs the prepare hooks and then do, for a command that needs the cluster.
-func withPreparedApp[T any](ctx context.Context, opts target.Options, up UpOptions, do func(*target.App) (*T, error)) (*T, error) {
-	retry := target.RetryOnSourceChange[T]
-	if up.From != "" {
-		retry = target.RetryPromotion[T]
+// staged is a deploy whose images have reached their destination, and have no tag yet.
+type staged struct {
+	found    survey
+	source   sourceCheck
+	uploaded ship.Uploaded
+}
+
+// stage reads the records and the working tree, checks the manifests, and builds and uploads the images. It changes
+// no object and no tag.
+func (r *upRun) stage(ctx context.Context, noNamespace bool) (staged, error) {
+	found, err := r.survey(ctx, noNamespace)
+	if err != nil {
+		return staged{}, err
 	}
-	return retry(ctx, opts, func(a *target.App, prepared bool) (*T, error) {
-		_, err := a.Cluster()
-		if err == nil && !prepared {
-			err = a.Prepare(ctx)
+	source := r.sourceCheck(ctx, found.state)
+	uploaded, err := r.upload(ctx, found, source)
+	return staged{found, source, uploaded}, err
+}
+
+// release tags the images, makes and checks the plan, and carries it out. The caller holds the lock.
+func (r *upRun) release(ctx context.Context, staged staged) (*Result, error) {
+	facts, err := r.facts(ctx, staged)
+	if err != nil {
+		return nil, err
+	}
+	p, err := checkedPlan(ctx, r.session, facts, facts.Hooks.Running(plan.Pre).Hooks(), r.clock)
+	if err != nil {
+		return nil, err
+	}
+	apply, err := r.applyOptions(p, staged)
+	if err != nil {
+		return nil, err
+	}
+	if err := r.tree.Manifests.SaveGenerated(ctx); err != nil {
+		return nil, err
+	}
+	r.noteManifestSecrets(p)
+	result, history, err := r.releaser().release(ctx, p, apply)
+	if result != nil {
+		result.Selected = r.selected.images()
+	}
+	if stopped, ok := errors.AsType[*Stopped](err); ok && r.opts.Atomic && ctx.Err() == nil {
+		return r.undo(ctx, *result, *stopped, history)
+	}
+	if err == nil && facts.Taken == nil { // --only has not deployed all that the charts rendered
+		postpone(r.app.Console, "storing the charts' output", r.tree.Manifests.SaveRenders(ctx))
+	}
+	if err == nil && r.opts.Write {
+		if err := r.tree.Manifests.Write(ship.Refs(facts.Images)); err != nil {
+			return result, fmt.Errorf("the deploy succeeded, but --write did not: %w", err)
 		}
-		if err != nil {
-			return nil, err
-		}
-		return do(a)
-	})
+	}
+	return result, err
 }

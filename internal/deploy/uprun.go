@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"sync"
 
+	"golang.org/x/sync/errgroup"
+
+	"github.com/shipit-k8s/shipit/internal/cluster/lock"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/node/fleet"
 	"github.com/shipit-k8s/shipit/internal/project"
@@ -21,6 +24,7 @@ type upRun struct {
 	opts    UpOptions
 	dryRun  bool
 	clock   *clock
+	holder  lock.Holder
 
 	tree     *project.Tree
 	selected selection
@@ -31,6 +35,7 @@ type upRun struct {
 
 	// promotion is nil without --from.
 	promotion *promotion
+	others    *otherEnvironments
 
 	builder  *ship.Builder
 	nodeList ship.NodeList
@@ -39,29 +44,45 @@ type upRun struct {
 	nodes    *ship.Nodes // with a registry, it has no targets
 }
 
-// newUpRun does all that needs no lock.
-func newUpRun(ctx context.Context, a *target.App, opts UpOptions, clock *clock, dryRun bool) (*upRun, error) {
+// rendered is the working tree's manifests before their tags are known, and the place in the cluster that they select.
+type rendered struct {
+	session *target.Session
+	tree    *project.Tree
+	draft   []*manifest.Object
+	// nodes were listed during the render. nodesErr matters only to an app that has images.
+	nodes    ship.NodeList
+	nodesErr error
+}
+
+func render(ctx context.Context, a *target.App, opts UpOptions, clock *clock) (rendered, error) {
 	cluster, err := a.Cluster()
 	if err != nil {
-		return nil, err
+		return rendered{}, err
 	}
-	run := &upRun{app: a, opts: opts, dryRun: dryRun, clock: clock}
-	var listing sync.WaitGroup
-	var listErr error
-	listCtx, stopListing := context.WithCancel(ctx)
-	defer listing.Wait()
-	defer stopListing()
-	listing.Go(func() { run.nodeList, listErr = a.ListNodes(listCtx, cluster) })
-
-	if run.tree, run.draft, err = renderDraft(ctx, a, opts); err != nil {
-		return nil, err
+	var r rendered
+	group, listing := errgroup.WithContext(ctx)
+	group.Go(func() error {
+		r.nodes, r.nodesErr = a.ListNodes(listing, cluster)
+		return nil
+	})
+	group.Go(func() (err error) {
+		r.tree, r.draft, err = renderDraft(ctx, a, opts)
+		return err
+	})
+	if err := group.Wait(); err != nil {
+		return r, err
 	}
 	clock.lap("render")
-	if run.session, err = a.Session(run.tree.Manifests); err != nil {
-		return nil, err
-	}
-	if err := run.move(ctx); err != nil {
-		return nil, err
+	r.session, err = a.Session(r.tree.Manifests)
+	return r, err
+}
+
+// newUpRun finds the nodes that each image must reach, and starts to connect to them. It changes nothing.
+func newUpRun(ctx context.Context, from rendered, opts UpOptions, clock *clock, dryRun bool) (_ *upRun, err error) {
+	a := from.session.App
+	run := &upRun{
+		app: a, session: from.session, opts: opts, dryRun: dryRun, clock: clock, holder: lock.Self("up"),
+		tree: from.tree, draft: from.draft, nodeList: from.nodes, others: newOtherEnvironments(ctx, a),
 	}
 	if run.promotion, err = findPromotion(ctx, a, opts); err != nil {
 		return nil, err
@@ -77,9 +98,8 @@ func newUpRun(ctx context.Context, a *target.App, opts UpOptions, clock *clock, 
 		run.draft, run.taken = merged.Manifests, merged.Taken
 	}
 	placed, refs := run.selected.placed(run.draft)
-	listing.Wait()
-	if listErr != nil && len(run.tree.Images) > 0 {
-		return nil, listErr
+	if from.nodesErr != nil && len(run.tree.Images) > 0 {
+		return nil, from.nodesErr
 	}
 	var imports map[string]ship.Targets
 	if a.Config.Registry != "" {
@@ -133,22 +153,22 @@ func renderDraft(ctx context.Context, a *target.App, opts UpOptions) (*project.T
 
 func (r *upRun) close() {
 	r.nodes.Close()
-	(&closers{r.fleet.Close, r.builder.Close}).close()
+	open := []func(){r.fleet.Close, r.builder.Close, r.others.close}
+	if r.promotion != nil {
+		open = append(open, r.promotion.source.close)
+	}
+	closeAll(open...)
 }
 
 func (r *upRun) releaser() releaser {
 	return releaser{session: r.session, clock: r.clock, nodeList: r.nodeList, fleet: r.fleet, nodes: r.nodes, store: r.builder.Store()}
 }
 
-// closers are closed at the same time, since each waits for another machine.
-type closers []func()
-
-func (c *closers) add(f func()) { *c = append(*c, f) }
-
-func (c *closers) close() {
+// closeAll calls the functions at the same time, since each waits for another machine.
+func closeAll(closers ...func()) {
 	var closing sync.WaitGroup
-	for _, f := range *c {
-		closing.Go(f)
+	for _, closer := range closers {
+		closing.Go(closer)
 	}
 	closing.Wait()
 }

@@ -157,7 +157,7 @@ func (w *watcher) ignoreUnselected(ctx context.Context, result *deploy.Result) {
 func (w *watcher) deploy(ctx context.Context, up deploy.UpOptions, edited bool) (last *target.App, result *deploy.Result, err error) {
 	w.deployed, w.duringDeploy = w.scanner.acceptLast(), nil // any later change has left an event
 	started := time.Now()
-	result, err = target.RetryOnSourceChange(ctx, w.opts, func(a *target.App, prepared bool) (*deploy.Result, error) {
+	result, err = deploy.WithRestarts(ctx, w.opts, up, func(a *target.App, prepared bool) (*deploy.Result, error) {
 		if last != nil { // this attempt includes what changed during the last one
 			w.authors.Edited(w.duringDeploy)
 			w.deployed, w.duringDeploy = w.scanner.scanForDeploy(ctx), nil

@@ -11,11 +11,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/shipit-k8s/shipit/importer"
+	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/node/fleet"
 	"github.com/shipit-k8s/shipit/internal/node/mirrorname"
 	"github.com/shipit-k8s/shipit/internal/node/placement"
 	"github.com/shipit-k8s/shipit/internal/ship"
-	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 const (
@@ -66,7 +66,7 @@ func (d *doctor) checkMirror(ctx context.Context, connections *fleet.Fleet, node
 			findings[node.Name] = sharingFinding(node, seen[i], works)
 		}
 	}
-	last, cancel := target.Afterwards(ctx)
+	last, cancel := kube.Afterwards(ctx)
 	defer cancel()
 	for name, err := range ship.RetainOn(last, connections, probed, nil) {
 		d.app.Console.Warn(fmt.Sprintf("a test image of a few kB may stay on %s until the next `shipit doctor`: %v", name, err))

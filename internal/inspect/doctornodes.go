@@ -21,7 +21,6 @@ import (
 	"github.com/shipit-k8s/shipit/internal/node/placement"
 	"github.com/shipit-k8s/shipit/internal/node/transport"
 	"github.com/shipit-k8s/shipit/internal/ship"
-	"github.com/shipit-k8s/shipit/internal/target"
 	"github.com/shipit-k8s/shipit/internal/ui/bytesize"
 )
 
@@ -172,7 +171,7 @@ func diskFinding(report fleet.Report) Finding {
 // removeHelperNamespace undoes what trying `via: pod` made, unless a deploy has come to use it. It
 // waits, since no helper can start in a namespace that is being deleted.
 func (d *doctor) removeHelperNamespace(ctx context.Context) {
-	last, cancel := target.Afterwards(ctx)
+	last, cancel := kube.Afterwards(ctx)
 	defer cancel()
 	jobs, err := d.session.Objects.List(last, manifest.Job.WithVersion("v1"), transport.HelperNamespace, "")
 	if err != nil || len(jobs) > 0 || d.session.Cluster.Core.Namespaces().Delete(last, transport.HelperNamespace, metav1.DeleteOptions{}) != nil {

@@ -66,6 +66,10 @@ func ReadStatus(ctx context.Context, s *target.Session) (*Status, error) {
 	if holder, held, _ := lockHolder(ctx, s); held { // a reader may not be allowed to see the lock
 		status.Deploying = holder.String()
 	}
+	if environment, _ := s.Records.UnfinishedMove(ctx); environment != "" { // the history has been read, so this can be too
+		s.App.Console.Warn(fmt.Sprintf("the move of %s to the environment %s was interrupted\n"+
+			"  the next `up`, `rollback` or `down` finishes it", s.Owner.App, environment))
+	}
 	current := history.Current()
 	if history.Last() != current {
 		status.Unapplied = &releases[len(releases)-1]

@@ -84,26 +84,39 @@ type Shipper struct {
 	ConnectFirst bool
 	// DuringBuild, if set, runs once beside the builds, if there are any.
 	DuringBuild func()
-	// Uploaded, if set, is called between the last upload and the first tag.
-	Uploaded func()
 	// BeforeTag, if set, must pass before an image gets a new tag, since a tag is never moved.
 	BeforeTag func() error
 }
 
-// Ship returns a result for each request, in their order. All that it starts has ended when it returns.
+// Ship uploads and tags the images, and returns a result for each request, in their order.
 func (s Shipper) Ship(ctx context.Context, requests []Request) ([]Result, error) {
-	uploaded, err := s.uploadAll(ctx, requests)
+	uploaded, err := s.Upload(ctx, requests)
 	if err != nil {
 		return nil, err
 	}
-	if s.Uploaded != nil {
-		s.Uploaded()
-	}
-	results := slices.Clone(uploaded)
-	err = kube.Each(ctx, requests, func(ctx context.Context, i int, r Request) (err error) {
-		r.content = uploaded[i].content
-		if results[i].Image, err = s.tag(ctx, r, uploaded[i].Image); err == nil {
-			s.Report.Image(finalReport(r, results[i]))
+	return uploaded.Tag(ctx)
+}
+
+// Uploaded is images whose content has reached their destinations, and that have no tag there yet.
+type Uploaded struct {
+	shipper  Shipper
+	requests []Request
+	results  []Result
+}
+
+// Upload is the first half of Ship. All that it starts has ended when it returns.
+func (s Shipper) Upload(ctx context.Context, requests []Request) (Uploaded, error) {
+	results, err := s.uploadAll(ctx, requests)
+	return Uploaded{s, requests, results}, err
+}
+
+// Tag is the second half of Ship.
+func (u Uploaded) Tag(ctx context.Context) ([]Result, error) {
+	results := slices.Clone(u.results)
+	err := kube.Each(ctx, u.requests, func(ctx context.Context, i int, r Request) (err error) {
+		r.content = results[i].content
+		if results[i].Image, err = u.shipper.tag(ctx, r, results[i].Image); err == nil {
+			u.shipper.Report.Image(finalReport(r, results[i]))
 		}
 		return err
 	})

@@ -4,11 +4,9 @@ package target
 
 import (
 	"cmp"
-	"context"
 	"regexp"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/config"
@@ -105,11 +103,4 @@ func (a *App) Namespace(manifests project.Manifests) string {
 		return cluster.Namespace
 	}
 	return "default"
-}
-
-// Afterwards is a context for the last writes of a command, which Ctrl-C ends only after a few seconds.
-func Afterwards(ctx context.Context) (context.Context, func()) {
-	last, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	stop := context.AfterFunc(ctx, func() { time.AfterFunc(3*time.Second, cancel) })
-	return last, func() { stop(); cancel() }
 }

@@ -15,15 +15,17 @@ import (
 	"github.com/shipit-k8s/shipit/internal/project"
 )
 
-// WithoutEnvironment is the app with the default environment's settings, as it was deployed before that had a name.
-func (a *App) WithoutEnvironment() *App {
-	unnamed, p, c := *a, *a.Project, *a.Config
-	c.Environment, c.IsDefault, p.Config = "", false, &c
-	unnamed.Project, unnamed.Config = &p, &c
-	return &unnamed
+// InEnvironment is the app in the same namespace and with the same settings, under another environment's name.
+func (s *Session) InEnvironment(name string) *Session {
+	other, p, c := *s.App, *s.App.Project, *s.App.Config
+	c.Environment, c.IsDefault = name, false
+	p.Config = &c
+	other.Project, other.Config = &p, &c
+	return other.newSession(s.Cluster, manifest.Owner{App: s.Owner.App, Environment: name, Namespace: s.Owner.Namespace})
 }
 
-// locate finds the app's records. Those of the default environment have none in their name until `up` has moved them.
+// locate finds the app's records. Those of the default environment have no environment in their name until `up` has
+// moved them.
 func (a *App) locate(ctx context.Context) (*Session, error) {
 	s, err := a.locateNamed(ctx)
 	if err != nil || !a.Config.IsDefault || a.Options.Environment != "" {
@@ -32,10 +34,7 @@ func (a *App) locate(ctx context.Context) (*Session, error) {
 	if history, err := s.Records.History(ctx); err != nil || len(history) > 0 {
 		return s, nil //nolint:nilerr // the command's own read reports it
 	}
-	unnamed, err := a.WithoutEnvironment().SessionIn(s.Owner.Namespace)
-	if err != nil {
-		return nil, err
-	}
+	unnamed := s.InEnvironment("")
 	if history, err := unnamed.Records.History(ctx); err != nil || len(history) == 0 {
 		return s, err
 	}

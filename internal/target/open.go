@@ -4,15 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/project"
 )
-
-// buildAttempts bounds how often a command starts over because files changed under it.
-const buildAttempts = 3
 
 // Path is the deploy.yaml that the options select.
 func (o Options) Path() (string, error) {
@@ -32,6 +28,11 @@ func Open(ctx context.Context, opts Options) (*App, error) { return open(ctx, op
 // OpenWithoutBuild reads deploy.yaml for a command that builds nothing, and so needs no build argument to be set.
 func OpenWithoutBuild(ctx context.Context, opts Options) (*App, error) {
 	return open(ctx, opts, project.OpenWithoutBuild)
+}
+
+// OpenForPromotion reads deploy.yaml for a deploy that takes its images from another environment.
+func OpenForPromotion(ctx context.Context, opts Options) (*App, error) {
+	return open(ctx, opts, project.OpenForPromotion)
 }
 
 type reader func(context.Context, project.Options) (*project.Project, error)
@@ -63,36 +64,4 @@ func OpenRecords(ctx context.Context, opts Options) (*Session, error) {
 		return nil, err
 	}
 	return a.locate(ctx)
-}
-
-// RetryOnSourceChange opens the app and calls do, and starts over if the source changes during the
-// build. do is told when the prepare hooks need not run again.
-func RetryOnSourceChange[T any](ctx context.Context, opts Options, do func(a *App, prepared bool) (*T, error)) (*T, error) {
-	return retry(ctx, opts, project.Open, do)
-}
-
-// RetryPromotion is RetryOnSourceChange for a deploy that needs none of a build's variables.
-func RetryPromotion[T any](ctx context.Context, opts Options, do func(a *App, prepared bool) (*T, error)) (*T, error) {
-	return retry(ctx, opts, project.OpenForPromotion, do)
-}
-
-func retry[T any](ctx context.Context, opts Options, read reader, do func(a *App, prepared bool) (*T, error)) (*T, error) {
-	prepared := false
-	for attempt := 1; ; attempt++ {
-		a, err := open(ctx, opts, read)
-		if err != nil {
-			return nil, err
-		}
-		result, err := do(a, prepared)
-		changed, ok := errors.AsType[*project.ChangedError](err)
-		if !ok {
-			return result, err
-		}
-		if attempt == buildAttempts {
-			return nil, fmt.Errorf("%w, in each of %d tries\n  stop what keeps writing there, or list it in .dockerignore", err, attempt)
-		}
-		// Running the hooks again would let simultaneous deploys from one folder keep touching each other's files.
-		prepared = changed.Reverted
-		opts.Console.Note(err.Error() + ": starting over")
-	}
 }

@@ -41,11 +41,15 @@ func (a *App) sessionOf(owner manifest.Owner) (*Session, error) {
 	if err != nil {
 		return nil, err
 	}
+	return a.newSession(cluster, owner), nil
+}
+
+func (a *App) newSession(cluster *kube.Cluster, owner manifest.Owner) *Session {
 	return &Session{
 		App: a, Cluster: cluster, Owner: owner,
 		Objects: apply.Client{Cluster: cluster, Owner: owner},
 		Records: release.NewStore(cluster.Core, owner),
-	}, nil
+	}
 }
 
 // Scope tells this owner's snapshots and cached images from those of the same app on other clusters.

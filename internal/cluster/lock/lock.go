@@ -17,6 +17,7 @@ import (
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 )
 
@@ -32,13 +33,13 @@ const (
 // ErrLost means that another deploy has taken the lock.
 var ErrLost = errors.New("another deploy took the lock while this one was stalled, so this one has stopped\n  `shipit status` shows what runs now")
 
-// Lock is a held lock.
-type Lock struct {
+// heldLock is a Lease that this process has, and keeps renewing.
+type heldLock struct {
 	leases coordinationclient.LeaseInterface
 	holder Holder
 	stop   context.CancelFunc
 	done   chan struct{}
-	lost   chan struct{}
+	lost   chan struct{} // closed when the lock is found to belong to another deploy
 
 	mu      sync.Mutex
 	lease   *coordinationv1.Lease // nil once lost
@@ -47,10 +48,10 @@ type Lock struct {
 
 func leaseName(owner manifest.Owner) string { return "shipit." + owner.Name() }
 
-// Acquire waits for the lock, and calls waiting once for each holder that it waits for.
+// acquire waits for the lock, and calls waiting once for each holder that it waits for.
 // When the namespace is missing, the error is the API server's "not found".
-func Acquire(ctx context.Context, client coordinationclient.LeasesGetter, owner manifest.Owner, holder Holder, waiting func(Holder)) (*Lock, error) {
-	l := &Lock{leases: client.Leases(owner.Namespace), holder: holder, done: make(chan struct{}), lost: make(chan struct{})}
+func acquire(ctx context.Context, client coordinationclient.LeasesGetter, owner manifest.Owner, holder Holder, waiting func(Holder)) (*heldLock, error) {
+	l := &heldLock{leases: client.Leases(owner.Namespace), holder: holder, done: make(chan struct{}), lost: make(chan struct{})}
 	// The Lease's own times come from another machine's clock, so its age is measured here.
 	var seen *coordinationv1.Lease
 	var seenAt time.Time
@@ -85,7 +86,7 @@ func Acquire(ctx context.Context, client coordinationclient.LeasesGetter, owner 
 	}
 }
 
-func (l *Lock) try(ctx context.Context, owner manifest.Owner, free func(*coordinationv1.Lease) bool) (bool, error) {
+func (l *heldLock) try(ctx context.Context, owner manifest.Owner, free func(*coordinationv1.Lease) bool) (bool, error) {
 	start := time.Now()
 	wanted := &coordinationv1.Lease{
 		ObjectMeta: metav1.ObjectMeta{
@@ -101,7 +102,7 @@ func (l *Lock) try(ctx context.Context, owner manifest.Owner, free func(*coordin
 		},
 	}
 	// A Ctrl-C must not leave it unknown whether the lock was taken.
-	writing, cancel := outlast(ctx, time.Second)
+	writing, cancel := kube.Outlast(ctx, time.Second)
 	defer cancel()
 	lease, err := l.leases.Create(writing, wanted, metav1.CreateOptions{})
 	if apierrors.IsAlreadyExists(err) {
@@ -123,14 +124,7 @@ func (l *Lock) try(ctx context.Context, owner manifest.Owner, free func(*coordin
 	return true, nil
 }
 
-// outlast returns a context that ends a little after its parent.
-func outlast(parent context.Context, by time.Duration) (context.Context, func()) {
-	ctx, cancel := context.WithCancel(context.WithoutCancel(parent))
-	stop := context.AfterFunc(parent, func() { time.AfterFunc(by, cancel) })
-	return ctx, func() { stop(); cancel() }
-}
-
-func (l *Lock) keepRenewing(ctx context.Context) {
+func (l *heldLock) keepRenewing(ctx context.Context) {
 	defer close(l.done)
 	for {
 		select {
@@ -147,10 +141,10 @@ func (l *Lock) keepRenewing(ctx context.Context) {
 	}
 }
 
-// Check returns nil only if the lock is still held. It asks the server when the last renewal is too old to tell.
-func (l *Lock) Check(ctx context.Context) error { return l.renewIfOlder(ctx, trust) }
+// check returns nil only if the lock is still held. It asks the server when the last renewal is too old to tell.
+func (l *heldLock) check(ctx context.Context) error { return l.renewIfOlder(ctx, trust) }
 
-func (l *Lock) renewIfOlder(ctx context.Context, age time.Duration) error {
+func (l *heldLock) renewIfOlder(ctx context.Context, age time.Duration) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.lease == nil {
@@ -175,7 +169,7 @@ func (l *Lock) renewIfOlder(ctx context.Context, age time.Duration) error {
 	return fmt.Errorf("renewing the lock: %w", err)
 }
 
-func (l *Lock) renew(ctx context.Context) error {
+func (l *heldLock) renew(ctx context.Context) error {
 	// Read first: a renewal whose answer was lost has moved the version on.
 	lease, err := l.leases.Get(ctx, l.lease.Name, metav1.GetOptions{})
 	if err != nil {
@@ -192,11 +186,8 @@ func (l *Lock) renew(ctx context.Context) error {
 	return err
 }
 
-// Lost is closed when the lock is found to be someone else's.
-func (l *Lock) Lost() <-chan struct{} { return l.lost }
-
-// Release gives the lock up. If that fails the lock expires by itself, so there is no error to act on.
-func (l *Lock) Release(ctx context.Context) {
+// release gives the lock up. If that fails the lock expires by itself, so there is no error to act on.
+func (l *heldLock) release(ctx context.Context) {
 	l.stop()
 	<-l.done
 	l.mu.Lock()

@@ -87,9 +87,9 @@ func (l *link) Delete(_ context.Context, _ string, opts metav1.DeleteOptions) er
 	return err
 }
 
-func take(t *testing.T, from *link, holder Holder) *Lock {
+func take(t *testing.T, from *link, holder Holder) *heldLock {
 	t.Helper()
-	held, err := Acquire(t.Context(), from, shop, holder, func(Holder) {})
+	held, err := acquire(t.Context(), from, shop, holder, func(Holder) {})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -104,7 +104,7 @@ func TestHoldersTakeTurnsHoweverLongTheyHold(t *testing.T) {
 		for i := range 5 {
 			all.Go(func() {
 				named := map[string]int{}
-				held, err := Acquire(t.Context(), &link{server: s}, shop, Holder{ID: strconv.Itoa(i)}, func(other Holder) {
+				held, err := acquire(t.Context(), &link{server: s}, shop, Holder{ID: strconv.Itoa(i)}, func(other Holder) {
 					named[other.ID]++
 					if named[other.ID] > 1 {
 						t.Errorf("holder %s was named twice", other)
@@ -114,13 +114,13 @@ func TestHoldersTakeTurnsHoweverLongTheyHold(t *testing.T) {
 					t.Error(err)
 					return
 				}
-				defer held.Release(t.Context())
+				defer held.release(t.Context())
 				defer inside.Add(-1)
 				if inside.Add(1) > 1 {
 					t.Error("two hold the lock")
 				}
 				time.Sleep(time.Minute)
-				if err := held.Check(t.Context()); err != nil {
+				if err := held.check(t.Context()); err != nil {
 					t.Error(err)
 				}
 			})
@@ -140,20 +140,20 @@ func TestSilentHolderLosesTheLockWithin15Seconds(t *testing.T) {
 		away.cut.Store(true)
 		silent := time.Now()
 		second := take(t, here, Holder{ID: "second"})
-		defer second.Release(t.Context())
+		defer second.release(t.Context())
 		if waited := time.Since(silent); waited > 15*time.Second {
 			t.Errorf("the waiter waited %s", waited)
 		}
-		if first.Check(t.Context()) == nil {
+		if first.check(t.Context()) == nil {
 			t.Error("a holder that cannot reach the server still trusts its lock")
 		}
 
 		away.cut.Store(false)
-		<-first.Lost()
-		if err := first.Check(t.Context()); !errors.Is(err, ErrLost) {
+		<-first.lost
+		if err := first.check(t.Context()); !errors.Is(err, ErrLost) {
 			t.Errorf("got %v", err)
 		}
-		first.Release(t.Context())
+		first.release(t.Context())
 		if holder, held, err := Peek(t.Context(), here, shop); err != nil || !held || holder.ID != "second" {
 			t.Errorf("after the loser's release the holder is %v, %t, %v", holder, held, err)
 		}
@@ -164,12 +164,12 @@ func TestOutageThatNobodyUsedLosesNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		from := &link{server: &server{}}
 		held := take(t, from, Holder{ID: "only"})
-		defer held.Release(t.Context())
+		defer held.release(t.Context())
 		from.cut.Store(true)
 		time.Sleep(time.Minute + time.Second)
 		from.cut.Store(false)
 		from.repeat.Store(true)
-		if err := held.Check(t.Context()); err != nil {
+		if err := held.check(t.Context()); err != nil {
 			t.Error(err)
 		}
 	})
@@ -185,10 +185,10 @@ func TestHolderThatDiedHereIsNotWaitedFor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := &server{}
 		away := &link{server: s}
-		defer take(t, away, dead).Release(t.Context())
+		defer take(t, away, dead).release(t.Context())
 		away.cut.Store(true)
 		died := time.Now()
-		take(t, &link{server: s}, Self("up")).Release(t.Context())
+		take(t, &link{server: s}, Self("up")).release(t.Context())
 		if waited := time.Since(died); waited > 0 {
 			t.Errorf("waited %s", waited)
 		}

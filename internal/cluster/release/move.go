@@ -19,11 +19,13 @@ import (
 // CopyTo gives another owner in the same namespace the records, their manifests and what the charts have
 // stored. What that owner has already stays as it is.
 func (s *Store) CopyTo(ctx context.Context, to *Store) error {
-	secrets, err := s.stored(ctx)
+	parts, records, err := s.stored(ctx)
 	if err != nil {
 		return err
 	}
-	for _, secret := range secrets {
+	// The records go last, so that a copied one is whole. The newest is first, so that it is the current one from then on.
+	slices.Reverse(records)
+	for _, secret := range slices.Concat(parts, records) {
 		labels := maps.Clone(secret.Labels)
 		labels[manifest.EnvironmentLabel] = to.owner.Environment
 		name := strings.TrimSuffix(secret.Name, s.owner.Name()) + to.owner.Name()
@@ -35,13 +37,13 @@ func (s *Store) CopyTo(ctx context.Context, to *Store) error {
 	return nil
 }
 
-// DeleteAll deletes what CopyTo copies.
+// DeleteAll deletes what CopyTo copies, the newest record last.
 func (s *Store) DeleteAll(ctx context.Context) error {
-	secrets, err := s.stored(ctx)
+	parts, records, err := s.stored(ctx)
 	if err != nil {
 		return err
 	}
-	for _, secret := range secrets {
+	for _, secret := range slices.Concat(parts, records) {
 		if err := s.remove(ctx, secret.Name); err != nil {
 			return err
 		}
@@ -49,19 +51,55 @@ func (s *Store) DeleteAll(ctx context.Context) error {
 	return nil
 }
 
-// stored has the records last, oldest first. A copy of a record is then whole, and the newest is the last to be deleted.
-func (s *Store) stored(ctx context.Context) (secrets []corev1.Secret, err error) {
+// stored returns the owner's records, oldest first, and its other Secrets.
+func (s *Store) stored(ctx context.Context) (parts, records []corev1.Secret, err error) {
 	for _, role := range []string{manifest.GeneratedRole, manifest.RendersRole, manifestsRole, recordRole} {
 		list, err := s.secrets.List(ctx, metav1.ListOptions{LabelSelector: s.owner.Selector(role)})
 		if err != nil {
-			return nil, fmt.Errorf("reading the releases: %w", err)
+			return nil, nil, fmt.Errorf("reading the releases: %w", err)
 		}
-		number := func(secret corev1.Secret) int {
-			n, _ := strconv.Atoi(secret.Labels[manifest.ReleaseLabel]) // the charts' Secrets have none
-			return n
+		if role == recordRole {
+			records = list.Items
+		} else {
+			parts = append(parts, list.Items...)
 		}
-		slices.SortFunc(list.Items, func(a, b corev1.Secret) int { return cmp.Compare(number(a), number(b)) })
-		secrets = append(secrets, list.Items...)
 	}
-	return secrets, nil
+	number := func(secret corev1.Secret) int {
+		n, _ := strconv.Atoi(secret.Labels[manifest.ReleaseLabel]) // shipit wrote the label
+		return n
+	}
+	slices.SortFunc(records, func(a, b corev1.Secret) int { return cmp.Compare(number(a), number(b)) })
+	return parts, records, nil
+}
+
+// SharesRelease reports whether one history has a copy of a record of the other.
+func (h History) SharesRelease(other History) bool {
+	return slices.ContainsFunc(other, func(r *Record) bool {
+		copied := h.Find(r.Number)
+		return copied != nil && copied.Started.Equal(r.Started)
+	})
+}
+
+// UnfinishedMove returns the environment to which the app was being moved when that was interrupted, or "". The store's
+// owner is either end of the move. Only during a move do two owners have the same record.
+func (s *Store) UnfinishedMove(ctx context.Context) (environment string, err error) {
+	all, err := owners(ctx, s.secrets, manifest.AppLabel+"="+s.owner.App+",")
+	unnamed := manifest.Owner{App: s.owner.App, Namespace: s.owner.Namespace}
+	if err != nil || len(all) < 2 || !slices.Contains(all, unnamed) {
+		return "", err
+	}
+	old, err := (&Store{s.secrets, unnamed}).History(ctx)
+	if err != nil {
+		return "", err
+	}
+	for _, owner := range all {
+		if owner == unnamed || s.owner != unnamed && s.owner != owner {
+			continue
+		}
+		history, err := (&Store{s.secrets, owner}).History(ctx)
+		if err != nil || history.SharesRelease(old) {
+			return owner.Environment, err
+		}
+	}
+	return "", nil
 }
