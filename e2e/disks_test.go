@@ -44,8 +44,8 @@ func TestDisruptNewNodeWithASmallDisk(t *testing.T) {
 	app.NoLeftovers()
 }
 
-func TestSoakLocalStoreFullCorruptAndDeleted(t *testing.T) {
-	labtest.Soak(t)
+func TestDisruptLocalStoreFullCorruptAndDeleted(t *testing.T) {
+	labtest.Disruptive(t)
 	app := harness.Sample(t, "api")
 	app.Graceful("api")
 	app.Exec("mount", "-t", "tmpfs", "-o", "size=256k", "none", app.Cache)

@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"github.com/shipit-k8s/shipit/e2e/internal/harness"
-	"github.com/shipit-k8s/shipit/internal/testkit/labtest"
 )
 
 // hookedChart is an app whose manifests are the chart "shop", under kustomize's helmCharts.
@@ -290,8 +289,8 @@ func TestDiffHidesDecryptedValuesInHelmHooks(t *testing.T) {
 	owner.Must("diff").Prints("pre-install hook", "db://***").Omits("correct-horse")
 }
 
-func TestSoakUpgradeOfAnAppWithHelmHooks(t *testing.T) {
-	labtest.Soak(t)
+func TestUpgradeOfAnAppWithHelmHooks(t *testing.T) {
+	t.Parallel()
 	c := newHookedChart(t)
 	upgradeWithHelmHooks(t, c, c.Released(harness.ReleasedCommits(t)[0]))
 }

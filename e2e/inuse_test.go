@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	"github.com/shipit-k8s/shipit/e2e/internal/harness"
-	"github.com/shipit-k8s/shipit/internal/testkit/labtest"
 )
 
 // pinnedOn lists the nodes that have an image, pinned.
@@ -21,8 +20,8 @@ func otherNode(node string) string {
 	return harness.Nodes[1-slices.Index(harness.Nodes, node)]
 }
 
-func TestSoakImageOfAPodThatStillServesIsKept(t *testing.T) {
-	labtest.Soak(t)
+func TestImageOfAPodThatStillServesIsKept(t *testing.T) {
+	t.Parallel()
 	app := harness.Sample(t, "api")
 	app.Configure("keep: 1\nhooks: {post: [{run: 'test -z \"$BREAK\"'}]}")
 	app.Container("api", "readinessProbe: {httpGet: {path: /index.html, port: 8080}, periodSeconds: 1}")
@@ -49,8 +48,8 @@ func TestSoakImageOfAPodThatStillServesIsKept(t *testing.T) {
 	harness.Equal(t, "nodes with it once it has been replaced", pinnedOn(t, serving), []string{})
 }
 
-func TestSoakImagesOfWhatWasNotUpdatedAreKept(t *testing.T) {
-	labtest.Soak(t)
+func TestImagesOfWhatWasNotUpdatedAreKept(t *testing.T) {
+	t.Parallel()
 	app := harness.Sample(t, "api", "web")
 	app.Configure("keep: 1\nhooks: {post: [{run: 'test -z \"$BREAK\"'}]}")
 	app.Replace(apiYAML, "kind: Deployment", "kind: StatefulSet")

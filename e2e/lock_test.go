@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/shipit-k8s/shipit/e2e/internal/harness"
-	"github.com/shipit-k8s/shipit/internal/testkit/labtest"
 )
 
 func TestSimultaneousDeploysTakeTurns(t *testing.T) {
@@ -126,8 +125,8 @@ func TestInterruptedRolloutConverges(t *testing.T) {
 	harness.Equal(t, "releases", releaseStatuses(app), "healthy interrupted interrupted healthy")
 }
 
-func TestSoakInterruptedRollbackSaysHowToFinish(t *testing.T) {
-	labtest.Soak(t)
+func TestInterruptedRollbackSaysHowToFinish(t *testing.T) {
+	t.Parallel()
 	app, box := harness.Sample(t, "api"), newMailbox(t)
 	box.mount(app, "api")
 	startWith(app, "api", box.waitWhile("hold", busybox+" sleep"))

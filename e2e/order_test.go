@@ -112,8 +112,8 @@ func TestHookGetsWhatItRefersTo(t *testing.T) {
 	harness.Equal(t, "the other resource exists afterwards", app.Exists(unrelated), true)
 }
 
-func TestSoakServiceFollowsARenamedWorkloadOnceItIsReady(t *testing.T) {
-	labtest.Soak(t)
+func TestDisruptServiceFollowsARenamedWorkloadOnceItIsReady(t *testing.T) {
+	labtest.Disruptive(t)
 	app, box := harness.Sample(t, "api"), newMailbox(t)
 	app.Graceful("api")
 	box.mount(app, "api")

@@ -82,8 +82,8 @@ func policyManifest(t *testing.T, app *harness.App, group, resource, expression 
   spec: {policyName: {{app}}, validationActions: [Deny]}}`, group, resource, expression)
 }
 
-func TestSoakBrokenDatabaseIsRepairedBeforeTheHook(t *testing.T) {
-	labtest.Soak(t)
+func TestBrokenDatabaseIsRepairedBeforeTheHook(t *testing.T) {
+	t.Parallel()
 	app := harness.Sample(t, "api")
 	app.Replace(apiYAML, "replicas: 1", "replicas: 0")
 	app.AddManifest("db", `{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: db}, spec: {selector: {matchLabels: {app: db}},
@@ -104,8 +104,8 @@ func TestSoakBrokenDatabaseIsRepairedBeforeTheHook(t *testing.T) {
 	app.Up().Prints("nothing changed")
 }
 
-func TestSoakOwnWebhookThatIsDownBlocksNoRepair(t *testing.T) {
-	labtest.Soak(t)
+func TestDisruptOwnWebhookThatIsDownBlocksNoRepair(t *testing.T) {
+	labtest.Disruptive(t)
 	app := harness.Sample(t, "api")
 	address, ca := serveWebhook(t, app, func(request *admissionv1.AdmissionRequest) string {
 		if request.Name == "probe" {

@@ -6,13 +6,15 @@ import (
 	"testing"
 
 	"github.com/shipit-k8s/shipit/e2e/internal/harness"
-	"github.com/shipit-k8s/shipit/internal/testkit/labtest"
 )
 
-func TestSoakUpgradeFromEachRelease(t *testing.T) {
-	labtest.Soak(t)
+func TestUpgradeFromEachRelease(t *testing.T) {
+	t.Parallel()
 	for _, commit := range harness.ReleasedCommits(t) {
-		t.Run(commit, func(t *testing.T) { upgradeFrom(t, commit) })
+		t.Run(commit, func(t *testing.T) {
+			t.Parallel()
+			upgradeFrom(t, commit)
+		})
 	}
 }
 

@@ -33,7 +33,6 @@ func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)
 
 func main() {
 	build.ServeEmbedded()
-	deferCollection()
 	ui.Silence()
 	c := &cli{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
 	ctx := interruptible(&c.childHasTerminal)

@@ -23,7 +23,7 @@ func ReleasedCommits(t testing.TB) (commits []string) {
 	return commits
 }
 
-// Released is the same app, run with the binary of a released commit. e2e/soak compiles those.
+// Released is the same app, run with the binary of a released commit. e2e/test compiles those.
 func (a *App) Released(commit string) *App {
 	a.t.Helper()
 	binary := filepath.Join(os.Getenv("LAB_TOOLS"), "release-"+commit, "shipit")

@@ -14,7 +14,6 @@ import (
 	"github.com/shipit-k8s/shipit/importer/internal/assembler"
 	"github.com/shipit-k8s/shipit/importer/internal/assembler/sources"
 	"github.com/shipit-k8s/shipit/importer/internal/patch"
-	"github.com/shipit-k8s/shipit/internal/testkit/labtest"
 )
 
 const regenerate = "run `go generate ./importer/internal/assembler`"
@@ -61,8 +60,8 @@ func TestProgramsAreUpToDate(t *testing.T) {
 	}
 }
 
-func TestSoakProgramsAreWhatTheSourcesCompileTo(t *testing.T) {
-	labtest.Soak(t)
+// The committed programs run as root on users' nodes, so their bytes must follow from the sources.
+func TestProgramsAreWhatTheSourcesCompileTo(t *testing.T) {
 	dir := t.TempDir()
 	if out, err := exec.Command("go", "run", "./generate", dir).CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
