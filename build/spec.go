@@ -9,7 +9,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -21,6 +20,7 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/shipit-k8s/shipit/build/internal/inputs"
+	"github.com/shipit-k8s/shipit/internal/files/textfile"
 )
 
 // Spec describes one image.
@@ -110,18 +110,7 @@ func (j *job) readDockerfile() (err error) {
 	return err
 }
 
-func readSmall(path string) ([]byte, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = f.Close() }()
-	data, err := io.ReadAll(io.LimitReader(f, maxDockerfile+1))
-	if len(data) > maxDockerfile {
-		return nil, fmt.Errorf("%s is larger than %d MiB", path, maxDockerfile>>20)
-	}
-	return data, err
-}
+func readSmall(path string) ([]byte, error) { return textfile.ReadBytes(path, maxDockerfile) }
 
 // ignored returns the patterns that apply to a context, and the file that they come from.
 func (j *job) ignored(context string) (patterns []string, file string, err error) {

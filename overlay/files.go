@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/filesys"
 
 	"github.com/shipit-k8s/shipit/internal/files/realpath"
+	"github.com/shipit-k8s/shipit/internal/files/textfile"
 )
 
 var disk = filesys.MakeFsOnDisk()
@@ -75,7 +76,7 @@ func (c *fileCache) read(path string) ([]byte, error) {
 	if content, known := c.content[path]; known {
 		return content, nil
 	}
-	content, err := disk.ReadFile(path)
+	content, err := textfile.ReadYAML(path)
 	if err == nil {
 		c.content[path] = content
 	}

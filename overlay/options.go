@@ -2,10 +2,11 @@ package overlay
 
 import (
 	"context"
-	"os"
 	"regexp"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/shipit-k8s/shipit/internal/files/textfile"
 )
 
 // Options adjust LoadWith. With none, it renders as kubectl does.
@@ -48,6 +49,6 @@ func StatedNamespace(path string) string {
 	if err != nil || root.file == "" {
 		return ""
 	}
-	content, _ := os.ReadFile(root.file) // Load reports it
+	content, _ := textfile.ReadYAML(root.file) // Load reports it
 	return namespaceOf(content, nil)
 }

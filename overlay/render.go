@@ -17,6 +17,8 @@ import (
 	"sigs.k8s.io/kustomize/api/types"
 	"sigs.k8s.io/kustomize/kyaml/filesys"
 	"sigs.k8s.io/kustomize/kyaml/openapi"
+
+	"github.com/shipit-k8s/shipit/internal/files/textfile"
 )
 
 // renderLock is held while kustomize runs.
@@ -173,6 +175,9 @@ func (r *render) ReadFile(path string) ([]byte, error) {
 		}
 	}
 	content, err := r.files.read(path)
+	if _, refused := errors.AsType[*textfile.Error](err); refused {
+		return nil, r.failOnSecret(err)
+	}
 	dir, isKustomization := r.files.kustomizations[path]
 	if err == nil {
 		err = r.checkHelmGenerator(path, content)

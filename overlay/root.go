@@ -102,7 +102,7 @@ func isManifest(path string) bool {
 	if strings.HasPrefix(filepath.Base(path), ".") || !slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(path)) {
 		return false
 	}
-	content, err := os.ReadFile(path)
+	content, err := textfile.ReadBytes(path, textfile.MaxSize)
 	if err != nil {
 		return true
 	}

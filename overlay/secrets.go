@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/kustomize/api/konfig"
 
 	"github.com/shipit-k8s/shipit/internal/files/realpath"
+	"github.com/shipit-k8s/shipit/internal/files/textfile"
 )
 
 // Secrets are found in the text, which works for inline patches and damaged files too.
@@ -43,7 +44,7 @@ func MayBeSecretFile(top, path string) bool {
 	if !slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(path)) {
 		return false
 	}
-	content, err := os.ReadFile(path)
+	content, err := textfile.ReadBytes(path, textfile.MaxSize)
 	return err != nil || holdsSecret(decoded(content))
 }
 

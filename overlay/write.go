@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"os"
 	"path"
 	"slices"
 	"strings"
@@ -13,6 +12,7 @@ import (
 	"sigs.k8s.io/kustomize/api/types"
 
 	"github.com/shipit-k8s/shipit/internal/files/replace"
+	"github.com/shipit-k8s/shipit/internal/files/textfile"
 	"github.com/shipit-k8s/shipit/internal/node/mirrorname"
 )
 
@@ -45,7 +45,7 @@ func (o *Overlay) write(refs map[string]string) error {
 			return fmt.Errorf("%s would not be recognised as %s: it needs a digest, and the same last part", target, o.spellings[name][0])
 		}
 	}
-	before, err := os.ReadFile(o.root.file) // the user may have edited it since Load
+	before, err := textfile.ReadYAML(o.root.file) // the user may have edited it since Load
 	if err != nil {
 		return err
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"strings"
 	"unicode/utf8"
 
@@ -27,16 +26,12 @@ type secretFile struct {
 }
 
 func readSecretFile(ctx context.Context, path string) (file secretFile, err error) {
-	f, err := os.Open(path)
-	if err != nil {
-		if errors.Is(err, fs.ErrNotExist) {
-			return file, err
-		}
-		return file, readError(path, err)
-	}
-	defer func() { _ = f.Close() }()
 	const encryptedSize = 4 * MaxSecretSize // ciphertext is longer
-	if file.content, err = io.ReadAll(io.LimitReader(f, encryptedSize)); err != nil {
+	file.content, err = textfile.ReadBytes(path, encryptedSize)
+	if errors.Is(err, fs.ErrNotExist) {
+		return file, err
+	}
+	if err != nil {
 		return file, readError(path, err)
 	}
 	if file.encrypted = sops.Recognize(path, file.content); file.encrypted != nil {

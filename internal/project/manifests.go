@@ -12,6 +12,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/files/realpath"
+	"github.com/shipit-k8s/shipit/internal/files/textfile"
 	"github.com/shipit-k8s/shipit/overlay"
 )
 
@@ -79,7 +80,7 @@ func readWithoutTags(c *config.Config) map[string][]byte {
 	for _, source := range c.Overlays {
 		for _, name := range konfig.RecognizedKustomizationFileNames() {
 			path := realpath.Resolve(filepath.Join(folderOf(source), name))
-			if content, err := os.ReadFile(path); err == nil {
+			if content, err := textfile.ReadYAML(path); err == nil {
 				files[path] = overlay.NeutralForm(content, imageNames(c))
 			}
 		}

@@ -4,9 +4,9 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"os"
 
 	"github.com/shipit-k8s/shipit/build"
+	"github.com/shipit-k8s/shipit/internal/files/textfile"
 	"github.com/shipit-k8s/shipit/internal/project/sops"
 )
 
@@ -14,10 +14,7 @@ import (
 func (b *Builder) decryptSecrets(ctx context.Context, secrets map[string]build.Secret) (map[string]build.Secret, error) {
 	decrypted := maps.Clone(secrets)
 	for id, secret := range secrets {
-		if info, err := os.Stat(secret.File); err != nil || !info.Mode().IsRegular() { // reading would drain a pipe
-			continue
-		}
-		content, _ := os.ReadFile(secret.File) // the build reports that
+		content, _ := textfile.ReadBytes(secret.File, textfile.MaxSize) // BuildKit reads a pipe, and reports other errors
 		file := sops.Recognize(secret.File, content)
 		if file == nil {
 			continue

@@ -1,20 +1,25 @@
-// Package textfile reads text files as editors on any system save them.
+// Package textfile reads the files that users write, within limits.
 package textfile
 
 import (
 	"bytes"
-	"encoding/binary"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
-	"strings"
-	"unicode/utf16"
-	"unicode/utf8"
+	"syscall"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
-// Error is a fault in a file's content. It never quotes that content.
+// MaxSize is the limit for a manifest, a values file and any other file that has no limit of its own.
+const MaxSize = 32 << 20
+
+// Error says why a file is refused. It never quotes the file's content.
 type Error struct {
-	Line int // 0 when the fault is the whole file's
+	Line int // 0 when the error is about the whole file
 	Msg  string
 }
 
@@ -25,58 +30,56 @@ func (e *Error) Error() string {
 	return fmt.Sprintf("line %d: %s", e.Line, e.Msg)
 }
 
-// Read returns the decoded text of a file. It reads no further than limit bytes, and refuses a longer file.
+// Decode returns the text of UTF-8, or of UTF-16 that starts with a byte-order mark. Line ends stay as they are.
+func Decode(data []byte) (string, error) {
+	text, _, err := transform.Bytes(unicode.BOMOverride(encoding.UTF8Validator), data)
+	if err != nil {
+		return "", &Error{Line: 1 + bytes.Count(text, []byte("\n")), Msg: "this line is not UTF-8 text\n  save the file as UTF-8"}
+	}
+	return string(text), nil
+}
+
+// Read is ReadBytes followed by Decode.
 func Read(path string, limit int) (string, error) {
-	f, err := os.Open(path)
+	data, err := ReadBytes(path, limit)
 	if err != nil {
 		return "", err
-	}
-	defer func() { _ = f.Close() }()
-	data, err := io.ReadAll(io.LimitReader(f, int64(limit)+1))
-	if err != nil {
-		return "", err
-	}
-	if len(data) > limit {
-		return "", &Error{Msg: fmt.Sprintf("the file is larger than the limit of %d KiB", limit>>10)}
 	}
 	return Decode(data)
 }
 
-var lineEnds = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n")
-
-// Decode turns UTF-8 or UTF-16, with or without a byte-order mark, into UTF-8 whose lines end in \n.
-func Decode(data []byte) (string, error) {
-	text := string(data)
-	if order := utf16Order(data); order != nil {
-		if len(data)%2 != 0 {
-			return "", &Error{Msg: "the file starts as UTF-16 but does not end as such\n  save it as UTF-8"}
-		}
-		units := make([]uint16, len(data)/2)
-		for i := range units {
-			units[i] = order.Uint16(data[2*i:])
-		}
-		text = string(utf16.Decode(units))
+// ReadBytes is os.ReadFile for a regular file of at most limit bytes. It refuses a larger file, a named pipe,
+// a device or a socket without opening it, with an *fs.PathError that wraps an *Error.
+func ReadBytes(path string, limit int) ([]byte, error) {
+	refuse := func(err error) ([]byte, error) { return nil, &fs.PathError{Op: "read", Path: path, Err: err} }
+	tooLarge := &Error{Msg: "the file is larger than the limit of " + size(limit)}
+	info, err := os.Stat(path)
+	switch {
+	case err != nil:
+		return nil, err
+	case info.IsDir():
+		return refuse(syscall.EISDIR)
+	case !info.Mode().IsRegular():
+		return refuse(&Error{Msg: "this is a named pipe, a device or a socket\n  put the content in a regular file"})
+	case info.Size() > int64(limit):
+		return refuse(tooLarge)
 	}
-	text = lineEnds.Replace(strings.TrimLeft(text, "\ufeff"))
-	number := 0
-	for line := range strings.Lines(text) {
-		number++
-		if !utf8.ValidString(line) || strings.ContainsRune(line, 0) {
-			return "", &Error{Line: number, Msg: "this line is not UTF-8 text\n  save the file as UTF-8"}
-		}
+	// The file may have been replaced by a pipe, or have grown, since the check.
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
 	}
-	return text, nil
+	defer func() { _ = file.Close() }()
+	data, err := io.ReadAll(io.LimitReader(file, int64(limit)+1))
+	if len(data) > limit {
+		return refuse(tooLarge)
+	}
+	return data, err
 }
 
-// utf16Order returns nil for anything but UTF-16. Without a byte-order mark, it goes by the zero byte of an ASCII first character.
-func utf16Order(data []byte) binary.ByteOrder {
-	switch {
-	case len(data) < 2:
-		return nil
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}), data[0] != 0 && data[1] == 0:
-		return binary.LittleEndian
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}), data[0] == 0 && data[1] != 0:
-		return binary.BigEndian
+func size(bytes int) string {
+	if bytes%(1<<20) == 0 {
+		return fmt.Sprintf("%d MiB", bytes>>20)
 	}
-	return nil
+	return fmt.Sprintf("%d KiB", bytes>>10)
 }

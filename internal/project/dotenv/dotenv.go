@@ -21,6 +21,7 @@ var (
 	assignment = regexp.MustCompile(`^(?:export[ \t]+)?([A-Za-z0-9_.-]+)[ \t]*=`)
 	reference  = regexp.MustCompile(`^\$\{(\w+)\}`)
 	comment    = regexp.MustCompile(`[ \t]#`)
+	lineEnds   = strings.NewReplacer("\r\n", "\n", "\r", "\n") // also inside quotes, so that git's autocrlf changes no value
 	escapes    = map[byte]byte{'n': '\n', 'r': '\r', 't': '\t', '"': '"', '\\': '\\', '$': '$'}
 )
 
@@ -46,7 +47,7 @@ func Parse(text string) (File, error) { return parse(text, false) }
 func ParseDecrypted(text string) (File, error) { return parse(text, true) }
 
 func parse(text string, fromSOPS bool) (File, error) {
-	p := parser{rest: text, line: 1, fromSOPS: fromSOPS, values: map[string]string{}, lines: map[string]int{}, warned: map[string]string{}}
+	p := parser{rest: lineEnds.Replace(text), line: 1, fromSOPS: fromSOPS, values: map[string]string{}, lines: map[string]int{}, warned: map[string]string{}}
 	for p.rest != "" {
 		start := p.line
 		if msg := p.statement(); msg != "" {
@@ -73,7 +74,7 @@ type parser struct {
 // statement consumes one line, or several for a quoted value, and says what is wrong with it.
 func (p *parser) statement() (fault string) {
 	start := p.line
-	p.rest = strings.TrimLeft(p.rest, blanks+"\ufeff") // joining files leaves their byte-order marks inside
+	p.rest = strings.TrimLeft(p.rest, blanks)
 	match := assignment.FindStringSubmatch(p.rest)
 	if match == nil {
 		line := strings.TrimRight(p.takeLine(), blanks)

@@ -53,13 +53,11 @@ type File struct {
 // Recognize returns nil for content that SOPS has not encrypted. It goes by the content: a name
 // says little, since sops stores a file whose extension it does not know, such as .env.prod, as JSON.
 func Recognize(path string, content []byte) *File {
-	if !bytes.Contains(content, []byte("ENC[")) && !bytes.Contains(content, []byte("E\x00N\x00C\x00[")) {
-		return nil
-	}
 	text, err := textfile.Decode(content)
-	if err != nil {
+	if err != nil || !HasCiphertext(text) {
 		return nil
 	}
+	text = strings.ReplaceAll(text, "\r\n", "\n") // git may have converted the line ends, which sops does not expect
 	f := &File{Path: path, text: text}
 	var fields map[string]json.RawMessage
 	switch {

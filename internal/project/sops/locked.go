@@ -4,12 +4,13 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"fmt"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/shipit-k8s/shipit/internal/files/textfile"
 )
 
 // This file has what can be told of an encrypted file without its key.
@@ -114,11 +115,7 @@ var selective = regexp.MustCompile(`(?m)(^sops_|[\s"])(encrypted_suffix|(un)?enc
 // IsEncrypted reports whether a file on disk is encrypted, and so gives nothing away. One to which
 // somebody has added a value or a document in plain text is not.
 func IsEncrypted(path string) bool {
-	const limit = 16 << 20
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() > limit {
-		return false
-	}
-	content, err := os.ReadFile(path)
+	content, err := textfile.ReadBytes(path, textfile.MaxSize)
 	f := Recognize(path, content)
 	return err == nil && f != nil && !f.hasPlainValues()
 }

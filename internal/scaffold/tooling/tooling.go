@@ -157,10 +157,8 @@ func ReadText(path string) string {
 
 func readText(path string) (string, error) {
 	const maxSize = 4 << 20
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() { // opening a pipe would block
-		return "", cmp.Or(err, os.ErrInvalid)
-	}
-	return textfile.Read(path, maxSize)
+	text, err := textfile.Read(path, maxSize)
+	return strings.ReplaceAll(text, "\r\n", "\n"), err
 }
 
 func (r reader) dir() string { return filepath.Dir(r.File) }
