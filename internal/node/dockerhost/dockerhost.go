@@ -6,7 +6,6 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -17,58 +16,75 @@ import (
 	"strings"
 	"time"
 
+	"github.com/containerd/errdefs"
 	"github.com/docker/cli/cli/config"
 	"github.com/docker/cli/cli/connhelper"
-	"github.com/opencontainers/go-digest"
+	dockercontext "github.com/docker/cli/cli/context"
+	"github.com/docker/cli/cli/context/store"
 )
+
+// endpointName is the name of the engine's endpoint in a Docker context.
+const endpointName = "docker"
 
 // Endpoint is where an engine listens.
 type Endpoint struct {
-	host       string
-	certs      string // a folder that may hold ca.pem, cert.pem and key.pem; "" for no TLS
-	skipVerify bool
+	dockercontext.EndpointMetaBase
+	certs *dockercontext.TLSData // nil for a connection without TLS
 }
 
-func (e Endpoint) String() string { return e.host }
+func (e Endpoint) String() string { return e.Host }
 
-// Find chooses as the docker command does: $DOCKER_HOST, $DOCKER_CONTEXT, the current
-// context, the usual socket.
+// Find chooses as the docker command does: $DOCKER_HOST, $DOCKER_CONTEXT, the current context, the usual socket.
 func Find() (Endpoint, error) {
 	if host := os.Getenv("DOCKER_HOST"); host != "" {
-		e := Endpoint{host: host}
-		if verify := os.Getenv("DOCKER_TLS_VERIFY") != ""; verify || os.Getenv("DOCKER_TLS") != "" {
-			e.certs, e.skipVerify = cmp.Or(os.Getenv("DOCKER_CERT_PATH"), config.Dir()), !verify
-		}
-		return e, nil
+		return fromEnvironment(host)
 	}
 	name := cmp.Or(os.Getenv("DOCKER_CONTEXT"), config.LoadDefaultConfigFile(io.Discard).CurrentContext, "default")
 	if name == "default" {
-		return Endpoint{host: "unix:///var/run/docker.sock"}, nil
+		return Endpoint{EndpointMetaBase: dockercontext.EndpointMetaBase{Host: "unix:///var/run/docker.sock"}}, nil
 	}
-	id := digest.FromString(name).Encoded()
-	var meta struct {
-		Endpoints struct {
-			Docker struct {
-				Host          string
-				SkipTLSVerify bool
-			}
-		}
-	}
-	data, err := os.ReadFile(filepath.Join(config.ContextStoreDir(), "meta", id, "meta.json"))
-	if errors.Is(err, fs.ErrNotExist) {
+	endpoint, err := fromContext(name)
+	if errdefs.IsNotFound(err) {
 		return Endpoint{}, fmt.Errorf("there is no Docker context %q", name)
-	}
-	if err == nil {
-		err = json.Unmarshal(data, &meta)
 	}
 	if err != nil {
 		return Endpoint{}, fmt.Errorf("reading the Docker context %q: %w", name, err)
 	}
-	e := Endpoint{host: meta.Endpoints.Docker.Host, skipVerify: meta.Endpoints.Docker.SkipTLSVerify}
-	certs := filepath.Join(config.ContextStoreDir(), "tls", id, "docker")
-	if _, err := os.Stat(certs); err == nil || e.skipVerify {
-		e.certs = certs
+	return endpoint, nil
+}
+
+func fromContext(name string) (e Endpoint, err error) {
+	endpointType := store.EndpointTypeGetter(endpointName, func() any { return &dockercontext.EndpointMetaBase{} })
+	contexts := store.New(config.ContextStoreDir(), store.NewConfig(nil, endpointType))
+	metadata, err := contexts.GetMetadata(name)
+	if err != nil {
+		return e, err
 	}
+	e.EndpointMetaBase, _ = metadata.Endpoints[endpointName].(dockercontext.EndpointMetaBase)
+	e.certs, err = dockercontext.LoadTLSData(contexts, name, endpointName)
+	if e.certs == nil && e.SkipTLSVerify {
+		e.certs = &dockercontext.TLSData{}
+	}
+	return e, err
+}
+
+func fromEnvironment(host string) (e Endpoint, err error) {
+	e.Host, e.SkipTLSVerify = host, os.Getenv("DOCKER_TLS_VERIFY") == ""
+	if e.SkipTLSVerify && os.Getenv("DOCKER_TLS") == "" {
+		return e, nil
+	}
+	existing := func(name string) string {
+		path := filepath.Join(cmp.Or(os.Getenv("DOCKER_CERT_PATH"), config.Dir()), name)
+		if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+			return ""
+		}
+		return path
+	}
+	certs, err := dockercontext.TLSDataFromFiles(existing("ca.pem"), existing("cert.pem"), existing("key.pem"))
+	if err != nil {
+		return e, fmt.Errorf("reading the certificates for %s: %w", host, err)
+	}
+	e.certs = cmp.Or(certs, &dockercontext.TLSData{})
 	return e, nil
 }
 
@@ -80,22 +96,22 @@ func (e Endpoint) DialHTTP2(ctx context.Context) (net.Conn, error) { return e.di
 
 func (e Endpoint) dial(ctx context.Context, protocols ...string) (net.Conn, error) {
 	plain := &net.Dialer{Timeout: 10 * time.Second}
-	scheme, address, found := strings.Cut(e.host, "://")
+	scheme, address, found := strings.Cut(e.Host, "://")
 	if !found {
-		scheme, address = "tcp", e.host
+		scheme, address = "tcp", e.Host
 	}
 	switch scheme {
 	case "unix":
 		return plain.DialContext(ctx, "unix", address)
 	case "ssh":
-		helper, err := connhelper.GetConnectionHelper(e.host)
+		helper, err := connhelper.GetConnectionHelper(e.Host)
 		if err != nil {
 			return nil, err
 		}
 		return helper.Dialer(ctx, "tcp", "docker")
 	case "tcp":
 		address = strings.TrimSuffix(address, "/")
-		if e.certs == "" {
+		if e.certs == nil {
 			return plain.DialContext(ctx, "tcp", withPort(address, "2375"))
 		}
 		security, err := e.tls()
@@ -116,16 +132,17 @@ func withPort(address, port string) string {
 }
 
 func (e Endpoint) tls() (*tls.Config, error) {
-	security := &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: e.skipVerify}
-	if pem, err := os.ReadFile(filepath.Join(e.certs, "ca.pem")); err == nil {
+	security := &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: e.SkipTLSVerify}
+	if e.certs.CA != nil {
 		security.RootCAs = x509.NewCertPool()
-		security.RootCAs.AppendCertsFromPEM(pem)
+		security.RootCAs.AppendCertsFromPEM(e.certs.CA)
 	}
-	pair, err := tls.LoadX509KeyPair(filepath.Join(e.certs, "cert.pem"), filepath.Join(e.certs, "key.pem"))
-	if err == nil {
+	if e.certs.Cert != nil && e.certs.Key != nil {
+		pair, err := tls.X509KeyPair(e.certs.Cert, e.certs.Key)
+		if err != nil {
+			return nil, fmt.Errorf("reading the client certificate for %s: %w", e.Host, err)
+		}
 		security.Certificates = []tls.Certificate{pair}
-	} else if !errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("reading the certificate in %s: %w", e.certs, err)
 	}
 	return security, nil
 }
