@@ -52,12 +52,32 @@ func (r *render) explain(err error) error {
 	if dir != r.root.dir {
 		msg = "in " + dir + ": " + msg
 	}
-	advice := "`kubectl kustomize` on that folder shows the same error"
-	if r.root.file == "" {
-		advice = "each document needs apiVersion, kind and metadata.name"
-	}
 	msg = strings.ReplaceAll(strings.TrimSpace(msg), "\n", "\n  ")
-	return errors.New("rendering " + r.root.dir + ": " + msg + "\n  " + advice)
+	if advice := r.advise(err.Error()); advice != "" {
+		msg += "\n  " + advice
+	}
+	return errors.New("rendering " + r.root.dir + ": " + msg)
+}
+
+var (
+	syntaxError = regexp.MustCompile(`yaml: (line \d+: |did not find |found |could not find |mapping (keys|values) |block sequence )`)
+	repeatedKey = regexp.MustCompile(`mapping key "[^"]*" already defined|key "[^"]*" already set`)
+	notAnObject = regexp.MustCompile(`missing (Resource metadata|kind|apiVersion|metadata\.name)`)
+)
+
+// advise goes by the text of kustomize's error, which has no type. It is "" for a cause that it does not know.
+func (r *render) advise(msg string) string {
+	switch {
+	case repeatedKey.MatchString(msg):
+		return "keep one of the two keys, or put a line with --- between two objects"
+	case syntaxError.MatchString(msg):
+		return "that is a YAML syntax error: check the indentation, tabs, quotes and brackets at that place and just above it"
+	case notAnObject.MatchString(msg):
+		return "each document needs apiVersion, kind and metadata.name"
+	case r.root.file != "":
+		return "`kubectl kustomize` on that folder shows the same error"
+	}
+	return ""
 }
 
 // redact hides secret words one by one, since a message may quote a value in part or escaped.
