@@ -56,8 +56,8 @@ func (c Client) AwaitJobs(ctx context.Context, changes []plan.Change, timeout ti
 			return err == nil && !busy, err
 		})
 		if ctx.Err() == nil && wait.Interrupted(err) {
-			return fmt.Errorf("%s has changed, but its last run has not finished after %s\n  wait for it, or delete it: kubectl -n %s delete %s",
-				change.Key, timeout, change.Namespace, change.Key)
+			return fmt.Errorf("%s has changed, but its last run has not finished after %s\n  "+
+				"wait for it, or stop that run midway: %s", change.Key, timeout, c.Cluster.Kubectl(change.Namespace, "delete "+change.Key.String()))
 		}
 		if err != nil {
 			return err

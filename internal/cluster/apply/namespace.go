@@ -77,5 +77,12 @@ func (c Client) validate(ctx context.Context, change plan.Change) error {
 	if !invalid || strings.Contains(err.Error(), "admission webhook") || strings.Contains(err.Error(), "already allocated") {
 		return nil
 	}
-	return refusal(change, err)
+	return c.refusal(change, err)
+}
+
+// NamespaceTerminating reports whether the owner's namespace is being deleted, or is gone. It is false if that cannot
+// be told, as for a user who may not read namespaces.
+func (c Client) NamespaceTerminating(ctx context.Context) bool {
+	namespace, err := c.Cluster.Core.Namespaces().Get(ctx, c.Owner.Namespace, metav1.GetOptions{})
+	return apierrors.IsNotFound(err) || (err == nil && namespace.DeletionTimestamp != nil)
 }

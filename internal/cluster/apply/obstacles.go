@@ -40,9 +40,9 @@ func (c Client) judgeRefusals(ctx context.Context, p plan.Plan, failures []error
 			changes[i].Unchecked, changes[i].Obstacle = true, obstacle
 		case err == nil:
 		case p.RefusalAdvice(err.Error()) != "":
-			refused = append(refused, fmt.Errorf("%w\n  %s", refusal(change, err), p.RefusalAdvice(err.Error())))
+			refused = append(refused, fmt.Errorf("%w\n  %s", c.refusal(change, err), p.RefusalAdvice(err.Error())))
 		default:
-			refused = append(refused, refusal(change, err))
+			refused = append(refused, c.refusal(change, err))
 		}
 	}
 	return changes, errors.Join(refused...)

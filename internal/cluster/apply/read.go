@@ -22,6 +22,8 @@ import (
 type Client struct {
 	Cluster *kube.Cluster
 	Owner   manifest.Owner
+	// Warn, if set, shows the API server's warnings about the objects that are applied.
+	Warn func(string)
 }
 
 func (c Client) resource(ctx context.Context, ref manifest.Ref) (dynamic.ResourceInterface, error) {

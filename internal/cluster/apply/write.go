@@ -89,7 +89,7 @@ func (c Client) writeOnce(ctx context.Context, change plan.Change, cause string)
 		return nil, fmt.Errorf("applying %s: %w", change.Key, err)
 	}
 	if written, err = c.send(ctx, change.Request(cause), nil); err != nil {
-		return nil, refusal(change, err)
+		return nil, c.refusal(change, err)
 	}
 	return written, nil
 }
@@ -113,7 +113,7 @@ func (c Client) refresh(ctx context.Context, change plan.Change) (_ plan.Change,
 
 func (c Client) send(ctx context.Context, request *manifest.Object, dryRun []string) (*manifest.Object, error) {
 	ref := manifest.RefOf(request)
-	resource, err := c.resource(ctx, ref)
+	resource, err := c.Cluster.ResourceWithWarnings(ctx, ref.GroupVersionKind(), ref.Namespace, ref.Key.String(), c.warn)
 	if err != nil {
 		return nil, err
 	}
@@ -131,4 +131,10 @@ func (c Client) send(ctx context.Context, request *manifest.Object, dryRun []str
 		options.FieldManager += "-" + c.Owner.ID()
 	}
 	return resource.Patch(ctx, ref.Name, types.ApplyPatchType, body, options)
+}
+
+func (c Client) warn(text string) {
+	if c.Warn != nil {
+		c.Warn(text)
+	}
 }

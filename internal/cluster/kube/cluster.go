@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"k8s.io/client-go/dynamic"
@@ -38,6 +39,7 @@ type Cluster struct {
 	rules      *clientcmd.ClientConfigLoadingRules
 	kubeconfig clientcmdapi.Config
 	kinds      kindCache
+	warnings   sync.Map // has each of the API server's warnings that was shown
 }
 
 // Connect reads the kubeconfig as kubectl does. It sends no request. Empty arguments mean the defaults.
@@ -58,7 +60,7 @@ func Connect(kubeconfig, contextName string) (*Cluster, error) {
 	}
 	c.Config.QPS = -1 // the default limit adds most of a second to a small deploy; Parallel bounds the load
 	c.Config.UserAgent = "shipit"
-	c.Config.WarningHandler = rest.NoWarnings{}
+	c.Config.WarningHandler = rest.NoWarnings{} // only those about the app's objects are shown: see ResourceWithWarnings
 	c.Config.Dial = (&net.Dialer{Timeout: 10 * time.Second, KeepAlive: 15 * time.Second}).DialContext
 	if err := c.makeClients(); err != nil {
 		return nil, fmt.Errorf("context %q: %w", contextName, err)

@@ -81,14 +81,20 @@ func (c *Cluster) Kind(ctx context.Context, gvk schema.GroupVersionKind) (Kind, 
 
 // Resource is the client for objects of a kind in a namespace.
 func (c *Cluster) Resource(ctx context.Context, gvk schema.GroupVersionKind, namespace string) (dynamic.ResourceInterface, error) {
+	return c.resourceOf(ctx, c.Dynamic, gvk, namespace)
+}
+
+func (c *Cluster) resourceOf(
+	ctx context.Context, client dynamic.Interface, gvk schema.GroupVersionKind, namespace string,
+) (dynamic.ResourceInterface, error) {
 	kind, err := c.Kind(ctx, gvk)
 	if err != nil {
 		return nil, err
 	}
 	if !kind.Namespaced {
-		return c.Dynamic.Resource(kind.Resource), nil
+		return client.Resource(kind.Resource), nil
 	}
-	return c.Dynamic.Resource(kind.Resource).Namespace(namespace), nil
+	return client.Resource(kind.Resource).Namespace(namespace), nil
 }
 
 // AnyVersion finds a version in which a kind is served, for an object whose own version has been retired.
