@@ -32,6 +32,9 @@ var (
 	// ErrUnavailable is wrapped when neither the source nor the node has a blob that is needed, or
 	// the image has nothing for the node's platform.
 	ErrUnavailable = nodeimage.ErrUnavailable
+	// ErrIncomplete is wrapped when Stage has made an image ready to start, but neither the source nor
+	// the node has the blob of a layer that the node had already unpacked.
+	ErrIncomplete = nodeimage.ErrIncomplete
 	// ErrCorrupt is wrapped when a blob from the source fails its digest.
 	ErrCorrupt = nodeimage.ErrCorrupt
 	// ErrTagTaken is wrapped when the node has the name for another image.

@@ -67,8 +67,8 @@ func connect(t *testing.T, m *nodetest.Machine, opts importer.Options) counted {
 
 func (c counted) wantUsable(t *testing.T, ref string, image nodetest.Image) {
 	t.Helper()
-	if id, usable, err := c.Lookup(t.Context(), ref); id != image.Config.Digest || !usable || err != nil {
-		t.Fatalf("Lookup(%s) = %s, %t, %v", ref, id, usable, err)
+	if found, err := c.Lookup(t.Context(), ref); found.ID != image.Config.Digest || !found.Usable || err != nil {
+		t.Fatalf("Lookup(%s) = %+v, %v", ref, found, err)
 	}
 }
 
@@ -171,6 +171,7 @@ func TestContainerdRestartsMidImport(t *testing.T) {
 		old := store.Image(t, base)
 		must(t, node.Tag(t.Context(), "app:old", old.Descriptor, store))
 		m.Ctr("content", "rm", base.Digest.String())
+		must(t, os.Remove(store.Path(base.Descriptor)))
 
 		image := store.Image(t, base, big)
 		restart := sync.OnceFunc(m.RestartContainerd)
@@ -186,7 +187,7 @@ func TestSoakContainerdStaysDown(t *testing.T) {
 	m := nodetest.NewNode(t, "1.6")
 	node := connect(t, m, importer.Options{Owner: "a"})
 	m.SignalContainerd("main", "KILL")
-	_, _, err := node.Lookup(t.Context(), "app:1")
+	_, err := node.Lookup(t.Context(), "app:1")
 	if err == nil || !strings.Contains(err.Error(), "not back within 15s") || !strings.Contains(err.Error(), "connection refused") {
 		t.Fatalf("got %v", err)
 	}
@@ -224,11 +225,12 @@ func TestPreloadedLayerIsSentOnce(t *testing.T) {
 
 	upper, fresh := store.Random(t, 100), store.Random(t, 100)
 	must(t, node.Tag(t.Context(), "app:2", store.Image(t, layer, upper).Descriptor, store))
+	node.Finish(t.Context())
 	m.Ctr("content", "rm", upper.Digest.String())
 	for _, c := range []struct {
 		layer nodetest.Layer
 		want  int64
-	}{{upper, 0}, {fresh, fresh.Size}} {
+	}{{layer, 0}, {upper, upper.Size}, {fresh, fresh.Size}} {
 		if sent, err := node.Preload(t.Context(), c.layer.Descriptor, store); sent != c.want || err != nil {
 			t.Errorf("Preload = %d, %v; want %d", sent, err, c.want)
 		}
@@ -246,7 +248,7 @@ func TestOwnersRaceForOneName(t *testing.T) {
 					if err := node.Tag(t.Context(), "app:1", image.Descriptor, store); err != nil {
 						return err
 					}
-					if id, _, err := node.Lookup(t.Context(), "app:1"); id == "" {
+					if found, err := node.Lookup(t.Context(), "app:1"); found.ID == "" {
 						return fmt.Errorf("%s lost its image to another owner (%v)", owner, err)
 					}
 					if _, err := node.Retain(t.Context(), nil); err != nil {

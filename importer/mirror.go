@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -17,7 +16,6 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/distribution/reference"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
-	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -36,7 +34,7 @@ var (
 const labelSource = "containerd.io/distribution.source."
 
 // ForMirror marks an image that other nodes are to pull from this one under ref, through a mirror
-// such as Spegel. A mirror serves only blobs, so Stage then stores those of unpacked layers too.
+// such as Spegel. Stage then labels each blob with that source, as a pull would.
 func ForMirror(image ocispec.Descriptor, ref string) (ocispec.Descriptor, error) {
 	named, err := reference.ParseNormalizedNamed(ref)
 	if err != nil {
@@ -51,81 +49,6 @@ func sourceLabels(image ocispec.Descriptor) map[string]string {
 	labels := maps.Clone(image.Annotations)
 	maps.DeleteFunc(labels, func(key, _ string) bool { return !strings.HasPrefix(key, labelSource) })
 	return labels
-}
-
-func blobsOf(img nodeimage.Image) []ocispec.Descriptor {
-	blobs := []ocispec.Descriptor{img.Manifest, img.Config}
-	for _, layer := range img.Layers {
-		if !slices.ContainsFunc(blobs, func(b ocispec.Descriptor) bool { return b.Digest == layer.Blob.Digest }) {
-			blobs = append(blobs, layer.Blob)
-		}
-	}
-	return blobs
-}
-
-func absentBlobs(ctx context.Context, c *client, img nodeimage.Image) (absent missingParts, err error) {
-	blobs := blobsOf(img)
-	stored := make([]bool, len(blobs))
-	var g errgroup.Group
-	for i, blob := range blobs {
-		g.Go(func() (err error) { stored[i], err = hasBlob(ctx, c, blob.Digest); return err })
-	}
-	err = g.Wait()
-	for i, blob := range blobs {
-		if !stored[i] {
-			absent.blobs = append(absent.blobs, blob)
-		}
-	}
-	return absent, err
-}
-
-// MissingBlobs returns how many bytes of an image the node could not serve to another. It changes nothing.
-func (n *Node) MissingBlobs(ctx context.Context, image ocispec.Descriptor, from content.Provider) (bytes int64, err error) {
-	img, err := n.resolve(ctx, image, from)
-	if err != nil {
-		return 0, err
-	}
-	err = n.link.do(ctx, func(c *client) error {
-		absent, err := absentBlobs(ctx, c, img)
-		bytes = absent.bytes()
-		return err
-	})
-	return bytes, err
-}
-
-// storeForMirror stores every blob of an image that ForMirror has marked. Each is labelled as it is
-// committed, since some versions of Spegel announce only a blob that has its source at that moment.
-func (n *Node) storeForMirror(ctx context.Context, c *client, image ocispec.Descriptor, img nodeimage.Image, from content.Provider, m *meter) error {
-	labels := sourceLabels(image)
-	if len(labels) == 0 {
-		return nil
-	}
-	absent, err := absentBlobs(ctx, c, img)
-	if err != nil {
-		return err
-	}
-	toUnpack, err := n.survey(ctx, c, img)
-	if err != nil {
-		return err
-	}
-	l, done, err := n.reserve(ctx, c, from, missingParts{blobs: absent.blobs, layers: toUnpack.layers})
-	if err != nil {
-		return err
-	}
-	defer done()
-	n.hold.track(true, img.Manifest.Digest)
-	m.expect(absent.blobs)
-	g, ctx := errgroup.WithContext(ctx)
-	for _, blob := range blobsOf(img) {
-		g.Go(func() error {
-			return n.put(ctx, c, l, upload{blob: blob, from: from, labels: labels, missing: absent.includes(blob), meter: m})
-		})
-	}
-	err = g.Wait()
-	// Staging has labels of its own for these two.
-	l.blobs.Delete(img.Manifest.Digest)
-	l.blobs.Delete(img.Config.Digest)
-	return err
 }
 
 // TagForMirror is Tag for a name that nodes of every platform resolve, as if this one had pulled it.
@@ -193,10 +116,14 @@ func (n *Node) Pull(ctx context.Context, ref string, image ocispec.Descriptor, f
 	if err != nil {
 		return err
 	}
-	if id, _, err := n.Lookup(ctx, ref); err != nil {
+	pulled, err := n.Lookup(ctx, ref)
+	if err != nil {
 		return err
-	} else if id != img.Config.Digest {
-		return fmt.Errorf("%w: %s is %s\n  remove that name from each node that has it, with `crictl rmi`", ErrPulledOther, ref, id)
+	}
+	if pulled.ID != img.Config.Digest {
+		// `crictl rmi` would also remove the image's other names, which no registry can give back.
+		return fmt.Errorf("%w: %s is %s\n  remove that name from each node that has it: ctr -n %s images rm %s",
+			ErrPulledOther, ref, pulled.ID, nodeimage.Namespace, name)
 	}
 	return n.Adopt(ctx, ref)
 }

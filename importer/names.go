@@ -18,51 +18,70 @@ import (
 	"github.com/shipit-k8s/shipit/internal/node/nodeimage"
 )
 
-// Lookup returns the digest of the configuration of the image with this name, or "" if the node has
-// no such name, and whether the kubelet can start it.
-func (n *Node) Lookup(ctx context.Context, ref string) (id digest.Digest, usable bool, err error) {
+// Found is what a node has under an image's name. It is zero if the node has no such name.
+type Found struct {
+	// ID is the digest of the image's configuration.
+	ID digest.Digest
+	// Target is the manifest or index that the name points to. Images with one ID can have different
+	// manifests, if their layers were compressed differently.
+	Target ocispec.Descriptor
+	// Usable says that the kubelet can start the image.
+	Usable bool
+}
+
+// Lookup returns what the node has under a name.
+func (n *Node) Lookup(ctx context.Context, ref string) (image Found, err error) {
 	name, err := nodeimage.Name(ref)
 	if err != nil {
-		return "", false, err
+		return Found{}, err
 	}
 	err = n.link.do(ctx, func(c *client) (err error) {
-		var seen *cri.ImageStatusResponse
-		var g errgroup.Group
-		g.Go(func() (err error) {
-			seen, err = c.criImages.ImageStatus(ctx, &cri.ImageStatusRequest{Image: &cri.ImageSpec{Image: name}, Verbose: true})
-			return err
-		})
-		store := records{n, c}
-		record, err := store.Get(ctx, name)
-		if errCRI := g.Wait(); errCRI != nil {
-			return errCRI
-		}
-		if errdefs.IsNotFound(err) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		if id, err = nodeimage.Config(ctx, store, record); err != nil {
-			// The name is taken, by something that cannot run here.
-			id = record.Target.Digest
-			return c.broken()
-		}
-		if seen.GetImage().GetId() != id.String() {
-			return nil
-		}
-		var details struct{ ChainID digest.Digest }
-		usable = json.Unmarshal([]byte(seen.Info["info"]), &details) != nil || details.ChainID == ""
-		if !usable {
-			usable, err = n.hasSnapshot(ctx, c, details.ChainID)
-		}
+		image, err = n.lookup(ctx, c, name)
 		return err
 	})
-	return id, usable, err
+	return image, err
+}
+
+func (n *Node) lookup(ctx context.Context, c *client, name string) (Found, error) {
+	var seen *cri.ImageStatusResponse
+	var g errgroup.Group
+	g.Go(func() (err error) {
+		seen, err = c.criImages.ImageStatus(ctx, &cri.ImageStatusRequest{Image: &cri.ImageSpec{Image: name}, Verbose: true})
+		return err
+	})
+	store := records{n, c}
+	record, err := store.Get(ctx, name)
+	if err := g.Wait(); err != nil {
+		return Found{}, err
+	}
+	if errdefs.IsNotFound(err) {
+		return Found{}, nil
+	}
+	if err != nil {
+		return Found{}, err
+	}
+	id, err := nodeimage.Config(ctx, store, record)
+	if err != nil {
+		// The name is taken, by something that cannot run here.
+		return Found{ID: record.Target.Digest, Target: record.Target}, c.broken()
+	}
+	image := Found{ID: id, Target: record.Target}
+	if seen.GetImage().GetId() != id.String() {
+		return image, nil
+	}
+	var details struct{ ChainID digest.Digest }
+	if json.Unmarshal([]byte(seen.Info["info"]), &details) != nil || details.ChainID == "" {
+		image.Usable = true
+		return image, nil
+	}
+	image.Usable, err = n.hasSnapshot(ctx, c, details.ChainID)
+	return image, err
 }
 
 // Tag names an image, pins it against the kubelet's garbage collection, marks it as the owner's,
-// and returns once CRI reports it. It stages the image first if need be. A name that exists with
-// the same configuration is shared, and one with another is never moved.
+// and returns once CRI reports it. It stages the image first if need be, and names even an
+// incomplete one. A name that exists with the same configuration is shared, and one with another
+// is never moved.
 func (n *Node) Tag(ctx context.Context, ref string, image ocispec.Descriptor, from content.Provider) error {
 	return n.tag(ctx, ref, image, from, nil)
 }
@@ -85,7 +104,7 @@ func (n *Node) tag(ctx context.Context, ref string, image ocispec.Descriptor, fr
 			return err
 		}
 		if _, staged := l.staged.Load(img.Manifest.Digest); !staged {
-			if err := n.stage(ctx, c, img, from, &meter{}); err != nil {
+			if err := n.stage(ctx, c, img, nil, from, &meter{}); err != nil && !errors.Is(err, ErrIncomplete) {
 				return err
 			}
 		}

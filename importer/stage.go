@@ -4,8 +4,9 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"slices"
+	"maps"
 	"strconv"
+	"sync"
 
 	contentapi "github.com/containerd/containerd/api/services/content/v1"
 	diffapi "github.com/containerd/containerd/api/services/diff/v1"
@@ -27,16 +28,16 @@ func (n *Node) Missing(ctx context.Context, image ocispec.Descriptor, from conte
 		return 0, err
 	}
 	err = n.link.do(ctx, func(c *client) error {
-		missingParts, err := n.survey(ctx, c, img)
-		bytes = missingParts.bytes()
+		missing, err := n.survey(ctx, c, img)
+		bytes = missing.Bytes()
 		return err
 	})
 	return bytes, err
 }
 
 // Stage makes an image ready on the node without naming it. The image is a manifest, or an index
-// of which only the node's platform is taken. Stage sends no blob that the node has, nor a layer
-// that it has unpacked, and unpacks each layer as soon as it is there. It resumes what an earlier
+// of which only the node's platform is taken. Stage sends every blob that the node lacks, also
+// that of a layer which it has unpacked, and unpacks each layer as soon as it is there. It resumes what an earlier
 // import by the same owner left unfinished.
 //
 // Progress may be nil. Its total shrinks when a concurrent call sends a blob that the two share.
@@ -50,10 +51,7 @@ func (n *Node) Stage(ctx context.Context, image ocispec.Descriptor, from content
 	defer n.hold.using.RUnlock()
 	m := &meter{report: progress}
 	return n.link.do(ctx, func(c *client) error {
-		if err := n.storeForMirror(ctx, c, image, img, from, m); err != nil {
-			return err
-		}
-		return n.stage(ctx, c, img, from, m)
+		return n.stage(ctx, c, img, sourceLabels(image), from, m)
 	})
 }
 
@@ -61,53 +59,35 @@ func (n *Node) resolve(ctx context.Context, image ocispec.Descriptor, from conte
 	return nodeimage.Resolve(ctx, nodeimage.Either{First: from, Second: n.Content()}, image, n.opts.Platform)
 }
 
-// missingParts is what a node does not have of an image.
-type missingParts struct {
-	base   digest.Digest     // the highest snapshot that it has, if any
-	layers []nodeimage.Layer // those above it
-	blobs  []ocispec.Descriptor
-}
-
-func (l missingParts) bytes() (total int64) {
-	for _, blob := range l.blobs {
-		total += blob.Size
-	}
-	return total
-}
-
-func (l missingParts) includes(blob ocispec.Descriptor) bool {
-	return slices.ContainsFunc(l.blobs, func(b ocispec.Descriptor) bool { return b.Digest == blob.Digest })
-}
-
-// survey asks about everything at once, to spend one round trip.
-func (n *Node) survey(ctx context.Context, c *client, img nodeimage.Image) (missingParts, error) {
-	blobs := []ocispec.Descriptor{img.Manifest, img.Config}
-	unpacked := make([]bool, len(img.Layers))
+// survey asks about every blob and snapshot at once, to spend one round trip.
+func (n *Node) survey(ctx context.Context, c *client, img nodeimage.Image) (nodeimage.Gap, error) {
+	var blobs, snapshots sync.Map // has each digest that the node has
 	var g errgroup.Group
-	for i, layer := range img.Layers {
-		blobs = append(blobs, layer.Blob)
-		g.Go(func() (err error) { unpacked[i], err = n.hasSnapshot(ctx, c, layer.ChainID); return err })
+	ask := func(present *sync.Map, id digest.Digest, has func(context.Context, *client, digest.Digest) (bool, error)) {
+		g.Go(func() error {
+			found, err := has(ctx, c, id)
+			if found {
+				present.Store(id, true)
+			}
+			return err
+		})
 	}
-	stored := make([]bool, len(blobs))
-	for i, blob := range blobs {
-		g.Go(func() (err error) { stored[i], err = hasBlob(ctx, c, blob.Digest); return err })
+	for _, blob := range img.Blobs() {
+		ask(&blobs, blob.Digest, hasBlob)
+	}
+	for _, layer := range img.Layers {
+		ask(&snapshots, layer.ChainID, n.hasSnapshot)
 	}
 	if err := g.Wait(); err != nil {
-		return missingParts{}, err
+		return nodeimage.Gap{}, err
 	}
-	l := missingParts{layers: img.Layers}
-	for i, layer := range img.Layers {
-		if unpacked[i] {
-			l.base, l.layers = layer.ChainID, img.Layers[i+1:]
+	in := func(present *sync.Map) func(digest.Digest) bool {
+		return func(id digest.Digest) bool {
+			_, found := present.Load(id)
+			return found
 		}
 	}
-	for i, blob := range blobs {
-		needed := i < 2 || i >= len(blobs)-len(l.layers)
-		if needed && !stored[i] && !l.includes(blob) {
-			l.blobs = append(l.blobs, blob)
-		}
-	}
-	return l, nil
+	return img.Gap(in(&blobs), in(&snapshots)), nil
 }
 
 func hasBlob(ctx context.Context, c *client, d digest.Digest) (bool, error) {
@@ -136,8 +116,8 @@ func (n *Node) holdSnapshot(ctx context.Context, c *client, l *lease, chainID di
 }
 
 // reserve claims room on the disk until done is called, and returns the lease to store under.
-func (n *Node) reserve(ctx context.Context, c *client, from content.Provider, missing missingParts) (l *lease, done func(), err error) {
-	if done, err = n.disk.Admit(ctx, from, missing.blobs, missing.layers); err != nil {
+func (n *Node) reserve(ctx context.Context, c *client, from content.Provider, missing nodeimage.Gap) (l *lease, done func(), err error) {
+	if done, err = n.disk.Admit(ctx, from, missing.Blobs, missing.Layers); err != nil {
 		return nil, nil, err
 	}
 	if l, err = n.lease(ctx, c); err != nil {
@@ -147,60 +127,85 @@ func (n *Node) reserve(ctx context.Context, c *client, from content.Provider, mi
 	return l, done, nil
 }
 
-func (n *Node) stage(ctx context.Context, c *client, img nodeimage.Image, from content.Provider, m *meter) error {
+// stage gives every blob the labels in shared, which are empty unless a mirror is to serve the image.
+func (n *Node) stage(
+	ctx context.Context, c *client, img nodeimage.Image, shared map[string]string, from content.Provider, m *meter,
+) error {
 	missing, err := n.survey(ctx, c, img)
 	if err != nil {
 		return err
 	}
-	for _, blob := range missing.blobs {
-		r, err := nodeimage.Open(ctx, from, blob)
-		if err != nil {
-			return err
-		}
-		_ = r.Close()
+	if missing, err = missing.Obtainable(ctx, from); err != nil {
+		return err
 	}
 	l, done, err := n.reserve(ctx, c, from, missing)
 	if err != nil {
 		return err
 	}
 	defer done()
-	if missing.base != "" {
-		if held, err := n.holdSnapshot(ctx, c, l, missing.base); err != nil {
+	if missing.Base != "" {
+		held, err := n.holdSnapshot(ctx, c, l, missing.Base)
+		if err != nil {
 			return err
-		} else if !held {
-			return n.stage(ctx, c, img, from, m) // collected since the survey
+		}
+		if !held { // containerd has collected it since the survey
+			return n.stage(ctx, c, img, shared, from, m)
 		}
 	}
 	n.hold.track(true, img.Manifest.Digest)
-	m.expect(missing.blobs)
+	m.expect(missing.Blobs)
 
 	g, ctx := errgroup.WithContext(ctx)
-	put := func(blob ocispec.Descriptor, labels map[string]string) error {
-		return n.put(ctx, c, l, upload{blob: blob, from: from, labels: labels, missing: missing.includes(blob), meter: m})
+	// A blob gets its labels as it is committed, since some versions of Spegel announce only a blob that has its
+	// source label at that moment.
+	put := func(blob ocispec.Descriptor, own map[string]string) error {
+		labels := map[string]string{}
+		maps.Copy(labels, shared)
+		maps.Copy(labels, own)
+		return n.put(ctx, c, l, upload{blob: blob, from: from, labels: labels, missing: missing.Lacks(blob), meter: m})
 	}
 	labels := manifestLabels(img)
 	if n.needsAssembler(img, from) {
 		program := n.assembler()
 		labels[labelKeepAssembler] = program.blob.Digest.String()
 		g.Go(func() error {
-			_ = n.putPart(ctx, c, l, upload{blob: program.blob, from: program.from, meter: m}) // the image does not need it
+			// The image runs without the program, so a failure to send it is no error.
+			_ = n.putPart(ctx, c, l, upload{blob: program.blob, from: program.from, meter: m})
 			return nil
 		})
 	}
 	g.Go(func() error { return put(img.Manifest, labels) })
 	g.Go(func() error { return put(img.Config, n.configLabels(img)) })
-	arrived := make([]chan struct{}, len(missing.layers))
+	for _, layer := range img.Layers[:len(img.Layers)-len(missing.Layers)] {
+		relabel := len(shared) > 0 && len(missing.Unavailable) == 0
+		if missing.Lacks(layer.Blob) || relabel {
+			g.Go(func() error { return put(layer.Blob, nil) })
+		}
+	}
+	n.sendAndUnpack(ctx, g, c, l, missing, func(blob ocispec.Descriptor) error { return put(blob, nil) })
+	if err := g.Wait(); err != nil {
+		return err
+	}
+	l.staged.Store(img.Manifest.Digest, true)
+	return missing.Incomplete()
+}
+
+// sendAndUnpack starts the work in g. It sends the lowest layers first, two at a time, so that unpacking overlaps
+// with sending.
+func (n *Node) sendAndUnpack(
+	ctx context.Context, g *errgroup.Group, c *client, l *lease, missing nodeimage.Gap, send func(ocispec.Descriptor) error,
+) {
+	arrived := make([]chan struct{}, len(missing.Layers))
 	for i := range arrived {
 		arrived[i] = make(chan struct{})
 	}
 	g.Go(func() error {
-		// Lowest first and two at a time, so that unpacking overlaps with sending.
 		window := make(chan struct{}, 2)
-		for i, layer := range missing.layers {
+		for i, layer := range missing.Layers {
 			window <- struct{}{}
 			g.Go(func() error {
 				defer func() { <-window }()
-				err := put(layer.Blob, nil)
+				err := send(layer.Blob)
 				if err == nil {
 					close(arrived[i])
 				}
@@ -210,8 +215,8 @@ func (n *Node) stage(ctx context.Context, c *client, img nodeimage.Image, from c
 		return nil
 	})
 	g.Go(func() error {
-		parent := missing.base
-		for i, layer := range missing.layers {
+		parent := missing.Base
+		for i, layer := range missing.Layers {
 			select {
 			case <-arrived[i]:
 			case <-ctx.Done():
@@ -224,11 +229,6 @@ func (n *Node) stage(ctx context.Context, c *client, img nodeimage.Image, from c
 		}
 		return nil
 	})
-	if err := g.Wait(); err != nil {
-		return err
-	}
-	l.staged.Store(img.Manifest.Digest, true)
-	return nil
 }
 
 // manifestLabels tell the garbage collector what a manifest refers to.

@@ -85,6 +85,8 @@ func appLabel(w target.Where) string {
 
 func healthOf(a inspect.Listed) string {
 	switch r := a.Release; {
+	case a.Terminating:
+		return "terminating"
 	case r == nil:
 		return "unknown"
 	case !r.Current:
@@ -111,6 +113,9 @@ func missingOf(a inspect.Listed) string {
 	}
 	for _, node := range nodes {
 		parts = append(parts, fmt.Sprintf("%d on %s", counts[node], node))
+	}
+	if a.Terminating {
+		return "-"
 	}
 	if !a.ImagesChecked {
 		parts = append(parts, "not fully checked")

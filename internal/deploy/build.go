@@ -69,7 +69,7 @@ func targetsIfKnown(ctx context.Context, a *target.App, tree *project.Tree) map[
 	}
 	asking, cancel := context.WithTimeout(ctx, listNodesTimeout)
 	defer cancel()
-	nodes, err := a.ListNodes(asking, cluster)
+	nodes, err := a.Nodes(cluster).List(asking)
 	if err != nil {
 		a.Console.Warn("the cluster's nodes are unknown, so the images are built for the builder's own platform")
 		return nil

@@ -46,7 +46,7 @@ func Down(ctx context.Context, opts target.Options, down DownOptions, confirm fu
 	listed, err := planRemoval(ctx, s, down)
 	if err != nil || len(listed.Removed)+listed.Releases == 0 {
 		if err == nil && !listed.Decisions.Partial() {
-			s.RemoveUnrecordedImages(ctx)
+			removeUnrecordedImages(ctx, s)
 		}
 		return listed, err
 	}

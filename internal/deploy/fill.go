@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/shipit-k8s/shipit/build"
 	"github.com/shipit-k8s/shipit/internal/cluster/lock"
@@ -90,12 +91,14 @@ type filler struct {
 	nodes *ship.NodeList // nil until an app needs them
 	// unreachable has each node's error, so that it is waited for only once.
 	unreachable map[string]error
-	warned      map[string]bool
+
+	warning sync.Mutex // held to add a warning, which nodes do side by side
+	warned  map[string]bool
 }
 
 func (f *filler) listNodes(ctx context.Context, s *target.Session) (ship.NodeList, error) {
 	if f.nodes == nil {
-		nodes, err := s.App.ListNodes(ctx, s.Cluster)
+		nodes, err := s.Nodes().List(ctx)
 		if err != nil {
 			return nodes, err
 		}
@@ -140,11 +143,11 @@ func (a *appFill) liveGroups(ctx context.Context, history release.History, nodes
 		group, err := a.groupOf(ctx, current, nodes)
 		groups, failure = append(groups, group), err
 	}
-	inUse, err := a.session.EarlierImagesInUse(ctx, history, nodes)
+	inUse, err := ship.EarlierImagesInUse(ctx, a.session.Objects, history, nodes)
 	if err != nil {
 		return groups, errors.Join(failure, fmt.Errorf("looking for earlier images that still run: %w", err))
 	}
-	for _, r := range inUse.Requests(nil) {
+	for _, r := range inUse.Requests() {
 		record := history.Newest(func(record *release.Record) bool { return hasImage(record, *r.Restore) })
 		groups = append(groups, imageGroup{record, fmt.Sprintf("release %d, which still runs: %s", record.Number, record.Message), []ship.Request{r}})
 	}

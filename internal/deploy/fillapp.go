@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/cluster/lock"
@@ -40,7 +41,21 @@ func newAppFill(f *filler, s *target.Session) *appFill {
 // fill restores what runs or, with earlier, the other kept releases. Only the first can fail the command.
 func (a *appFill) fill(ctx context.Context, earlier bool) {
 	a.finished = true
-	if err := a.underLock(ctx, earlier); err != nil && ctx.Err() == nil {
+	terminating := a.session.Objects.NamespaceTerminating(ctx)
+	var err error
+	if !terminating {
+		err = a.underLock(ctx, earlier)
+	}
+	if ctx.Err() != nil {
+		return
+	}
+	if err != nil { // the deletion may have begun meanwhile
+		terminating = apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) || a.session.Objects.NamespaceTerminating(ctx)
+	}
+	if terminating {
+		a.finished = true
+		a.warn(fmt.Sprintf("%s is skipped: namespace %s is being deleted", a.session.Owner.App, a.session.Owner.Namespace))
+	} else if err != nil {
 		a.report(err, earlier)
 	}
 }
@@ -124,7 +139,7 @@ type transfer struct {
 func (a *appFill) restore(ctx context.Context, connections *fleet.Fleet, all ship.NodeList, group imageGroup, earlier bool) (spares []string) {
 	console, reachable := a.session.App.Console, all
 	reachable.Items = slices.DeleteFunc(slices.Clone(all.Items), func(node *corev1.Node) bool { return a.unreachable[node.Name] != nil })
-	nodes := ship.ConnectNodes(ctx, ship.NodesOptions{Fleet: connections, All: reachable, Store: a.store, Report: console})
+	nodes := ship.ConnectNodes(ctx, ship.NodesOptions{Fleet: connections, All: reachable, Store: a.store, Report: fillReporter{console, a}})
 	defer nodes.Close()
 	planned := a.unvisited(ctx, nodes, group)
 	if header := a.header(group, slices.Concat(planned...)); len(header.Images) > 0 {
@@ -164,7 +179,8 @@ func (a *appFill) unvisited(ctx context.Context, nodes *ship.Nodes, group imageG
 		}
 		_ = kube.Each(ctx, planned[i], func(ctx context.Context, j int, t transfer) error {
 			if t.err == nil {
-				planned[i][j].lacked, planned[i][j].err = nodes.Absent(ctx, *t.image, t.node)
+				whole, err := nodes.Whole(ctx, r, t.node)
+				planned[i][j].lacked, planned[i][j].err = err == nil && !whole, err
 			}
 			return nil
 		})
@@ -183,13 +199,12 @@ func fillImage(ctx context.Context, nodes *ship.Nodes, r ship.Request, planned [
 			tried, r.Targets.Nodes = append(tried, t), append(r.Targets.Nodes, t.node)
 		}
 	}
-	for i, err := range nodes.Fill(ctx, r) {
+	for i, err := range nodes.DestinationOf(*r.Restore).Fill(ctx, r) {
 		t := tried[i]
 		t.err = err
-		if err == nil && t.lacked { // a node may have been left to pull a mirrored image
-			var absent bool
-			absent, t.err = nodes.Absent(ctx, *t.image, t.node)
-			t.lacked = !absent
+		if err == nil && t.lacked {
+			// The node may have been left to pull a mirrored image later, or a blob may have been unavailable.
+			t.lacked, t.err = nodes.Whole(ctx, r, t.node)
 		}
 		done = append(done, t)
 	}
@@ -242,6 +257,8 @@ func (a *appFill) report(err error, harmless bool) {
 
 // warn prints each text once, however many apps it is true of.
 func (a *appFill) warn(text string) {
+	a.warning.Lock()
+	defer a.warning.Unlock()
 	if !slices.Contains(a.result.Warnings, text) {
 		a.result.Warnings = append(a.result.Warnings, text)
 	}
@@ -250,3 +267,11 @@ func (a *appFill) warn(text string) {
 		a.session.App.Console.Warn(text)
 	}
 }
+
+// fillReporter adds the warnings of an import to the app's result.
+type fillReporter struct {
+	progress.Reporter
+	app *appFill
+}
+
+func (r fillReporter) Warn(text string) { r.app.warn(text) }

@@ -147,7 +147,7 @@ func (m move) moveImages(ctx context.Context, history release.History) {
 			m.to.App.Console.Warn(fmt.Sprintf("the images that are on %s now will stay there for good: %s", where, cause))
 		}
 	}
-	nodes, err := m.to.App.ListNodes(ctx, m.to.Cluster)
+	nodes, err := m.to.Nodes().List(ctx)
 	if err != nil {
 		warn("the nodes", err)
 		return
@@ -175,8 +175,8 @@ func claimImages(ctx context.Context, connections *fleet.Fleet, node *corev1.Nod
 		return err
 	}
 	for _, ref := range refs {
-		id, _, err := reached.Lookup(ctx, ref)
-		if err == nil && id != "" {
+		found, err := reached.Lookup(ctx, ref)
+		if err == nil && found.ID != "" {
 			err = reached.Claim(ctx, ref)
 		}
 		if err != nil {

@@ -72,7 +72,7 @@ func (e *environment) offer(ctx context.Context, record *release.Record, image r
 
 // nodesWith lists the nodes that were given an image. Those that are NotReady come last: their containerd may still answer.
 func (e *environment) nodesWith(ctx context.Context, image release.Image) ([]*corev1.Node, error) {
-	all, err := e.session.App.ListNodes(ctx, e.session.Cluster)
+	all, err := e.session.Nodes().List(ctx)
 	var ready, notReady []*corev1.Node
 	for _, node := range all.Items {
 		given := e.history.Newest(func(r *release.Record) bool {

@@ -58,14 +58,18 @@ func (r releaser) release(ctx context.Context, p plan.Plan, opts applyOptions) (
 func (r releaser) Nodes() []string { return r.nodes.Names() }
 
 func (r releaser) FillInUse(ctx context.Context, history release.History) ([]release.Image, error) {
-	inUse, err := r.session.EarlierImagesInUse(ctx, history, r.nodeList)
+	inUse, err := ship.EarlierImagesInUse(ctx, r.session.Objects, history, r.nodeList)
 	if err != nil || len(inUse.Images) == 0 {
 		return nil, err
 	}
 	r.fleet.StopPrompts()
 	nodes := ship.ConnectNodes(ctx, ship.NodesOptions{Fleet: r.fleet, All: r.nodeList, Targets: inUse.Targets, Store: r.store, Report: progress.Discard{}})
 	defer nodes.Close()
-	_, err = ship.Shipper{Report: progress.Discard{}}.Ship(ctx, inUse.Requests(nodes))
+	requests := inUse.Requests()
+	for i, request := range requests {
+		requests[i].To = nodes.DestinationOf(*request.Restore)
+	}
+	_, err = ship.Shipper{Report: progress.Discard{}}.Ship(ctx, requests)
 	postpone(r.session.App.Console, "giving the nodes the earlier images that still run", err)
 	return inUse.Images, nil
 }

@@ -121,11 +121,11 @@ func (r rollbackRun) restore(ctx context.Context, history release.History, wante
 	for _, name := range missing {
 		a.Console.Warn(fmt.Sprintf("secret/%s is gone, and no release holds its values: `%s` makes it again", name, a.Options.Command("up")))
 	}
-	nodeList, err := s.ListNodesFor(ctx, wanted.Images)
+	nodeList, err := s.Nodes().ListFor(ctx, wanted.Images)
 	if err != nil {
 		return nil, err
 	}
-	nodeList, targets, err := s.PlaceImports(ctx, nodeList, facts.Manifests, ship.Refs(ship.Imported(wanted.Images)), cmp.Or(r.opts.Timeout, a.Config.Timeout))
+	nodeList, targets, err := s.Nodes().PlaceImports(ctx, nodeList, facts.Manifests, ship.Refs(ship.Imported(wanted.Images)), cmp.Or(r.opts.Timeout, a.Config.Timeout))
 	if err != nil {
 		return nil, err
 	}
@@ -159,7 +159,7 @@ func (r rollbackRun) restoreImages(ctx context.Context, with releaser, wanted *r
 	}
 	var requests []ship.Request
 	for _, image := range wanted.Images {
-		request := ship.Request{Name: image.Name, To: with.nodes, Targets: targets[image.Name], Restore: &image}
+		request := ship.Request{Name: image.Name, To: with.nodes.DestinationOf(image), Targets: targets[image.Name], Restore: &image}
 		request.Running, _ = plan.Running(image.Name, facts.History, facts.Live)
 		if image.Pushed {
 			request.To = ship.NewRegistry(ship.RegistryOptions{PlainHTTP: image.PlainHTTP, Store: with.store, Report: console})

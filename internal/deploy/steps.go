@@ -37,6 +37,9 @@ func (r *upRun) sourceCheck(ctx context.Context, state git.State) sourceCheck {
 // upload reuses, promotes or builds each image, and sends it to its destination.
 func (r *upRun) upload(ctx context.Context, found survey, source sourceCheck) (ship.Uploaded, error) {
 	var to ship.Destination = r.nodes
+	if r.app.Config.Mirror {
+		to = r.nodes.Mirror()
+	}
 	if c := r.app.Config; c.Registry != "" {
 		to = ship.NewRegistry(ship.RegistryOptions{
 			Address: c.Registry, PlainHTTP: c.RegistryInsecure, Store: r.builder.Store(), Report: r.app.Console, DryRun: r.dryRun,
@@ -78,7 +81,7 @@ func (r *upRun) tag(ctx context.Context, uploaded ship.Uploaded) ([]ship.Result,
 // restoreKept asks for the images that --only leaves out, as the current release has them.
 func (r *upRun) restoreKept() (requests []ship.Request) {
 	for _, image := range r.selected.kept() {
-		request := ship.Request{Name: image.Name, To: r.nodes, Targets: r.targets[image.Name], Running: image, Restore: &image}
+		request := ship.Request{Name: image.Name, To: r.nodes.DestinationOf(image), Targets: r.targets[image.Name], Running: image, Restore: &image}
 		if image.Pushed {
 			request.To = ship.NewRegistry(ship.RegistryOptions{PlainHTTP: image.PlainHTTP, Store: r.builder.Store(), Report: r.app.Console, DryRun: r.dryRun})
 		}

@@ -62,7 +62,7 @@ func render(ctx context.Context, a *target.App, opts UpOptions, clock *clock) (r
 	var r rendered
 	group, listing := errgroup.WithContext(ctx)
 	group.Go(func() error {
-		r.nodes, r.nodesErr = a.ListNodes(listing, cluster)
+		r.nodes, r.nodesErr = a.Nodes(cluster).List(listing)
 		return nil
 	})
 	group.Go(func() (err error) {
@@ -109,7 +109,7 @@ func newUpRun(ctx context.Context, from rendered, opts UpOptions, clock *clock, 
 		if dryRun {
 			timeout = 0
 		}
-		if run.nodeList, imports, err = run.session.PlaceImports(ctx, run.nodeList, placed, refs, timeout); err != nil {
+		if run.nodeList, imports, err = run.session.Nodes().PlaceImports(ctx, run.nodeList, placed, refs, timeout); err != nil {
 			return nil, err
 		}
 		run.targets = imports
@@ -120,7 +120,6 @@ func newUpRun(ctx context.Context, from rendered, opts UpOptions, clock *clock, 
 	run.fleet = run.session.NewFleet()
 	run.nodes = ship.ConnectNodes(ctx, ship.NodesOptions{
 		Fleet: run.fleet, All: run.nodeList, Targets: imports, Store: run.builder.Store(), Report: a.Console, DryRun: dryRun,
-		Mirror: a.Config.Mirror,
 	})
 	return run, nil
 }

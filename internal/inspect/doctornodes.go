@@ -50,7 +50,7 @@ func (d *doctor) checkNodes(ctx context.Context) {
 	if d.usesHelperPods() && d.lacksNamespace(ctx, transport.HelperNamespace) {
 		defer d.removeHelperNamespace(ctx)
 	}
-	nodes, err := d.app.ListNodes(ctx, d.session.Cluster)
+	nodes, err := d.session.Nodes().List(ctx)
 	if err == nil && len(nodes.Items) == 0 && !nodes.Assumed {
 		err = errors.New("the cluster has no nodes\n  join one")
 	}
@@ -58,7 +58,10 @@ func (d *doctor) checkNodes(ctx context.Context) {
 		d.add(ctx, failed("nodes", err, "check that the cluster is up"))
 	}
 	needed := d.neededNodes(ctx, nodes)
-	connections := d.session.NewProbeFleet()
+	// The test images of the mirror check have their own owner, so that removing them leaves the app's images alone.
+	prober := d.session.Owner
+	prober.App += "/doctor"
+	connections := d.session.Nodes().Connect(prober)
 	defer connections.Close()
 	findings := make([][]Finding, len(nodes.Items))
 	_ = kube.Each(ctx, nodes.Items, func(ctx context.Context, i int, node *corev1.Node) error {

@@ -22,7 +22,7 @@ import (
 func missingImages(ctx context.Context, s *target.Session, connections *fleet.Fleet, all ship.NodeList, facts plan.Facts) ([]MissingImage, error) {
 	imported := ship.Imported(facts.Images)
 	placed := all.Place(facts.Manifests, ship.Refs(imported))
-	inUse, err := s.EarlierImagesInUse(ctx, facts.History, all)
+	inUse, err := ship.EarlierImagesInUse(ctx, s.Objects, facts.History, all)
 	unchecked := []error{err}
 	for _, name := range placed.NotReady {
 		unchecked = append(unchecked, fmt.Errorf("%s is NotReady", name))
@@ -30,7 +30,7 @@ func missingImages(ctx context.Context, s *target.Session, connections *fleet.Fl
 	for _, err := range placed.Unschedulable {
 		unchecked = append(unchecked, err)
 	}
-	requests := inUse.Requests(nil)
+	requests := inUse.Requests()
 	for _, image := range imported {
 		requests = append(requests, ship.Request{Name: image.Name, Targets: placed.Targets[image.Name], Restore: &image})
 	}
@@ -44,7 +44,7 @@ func missingImages(ctx context.Context, s *target.Session, connections *fleet.Fl
 				continue
 			}
 			var lacks bool
-			lacks, failures[i] = nodes.Lacks(ctx, r, node)
+			lacks, failures[i] = nodes.DestinationOf(*r.Restore).Lacks(ctx, r, node)
 			if lacks {
 				mu.Lock()
 				missing = append(missing, MissingImage{node.Name, r.Restore.Ref})

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
+	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/node/fleet"
 	"github.com/shipit-k8s/shipit/internal/ship"
 	"github.com/shipit-k8s/shipit/internal/target"
@@ -18,9 +19,11 @@ type Listed struct {
 	// Release is the one that was applied last, else the newest. It is nil if the records cannot be read.
 	Release *Release `json:"release"`
 	// Healthy is true if the release was applied, it has no problem now, and its objects could all be checked.
-	Healthy  bool           `json:"healthy"`
-	Problems []Problem      `json:"problems"`
-	Missing  []MissingImage `json:"missingImages"`
+	Healthy bool `json:"healthy"`
+	// Terminating says that the app's namespace is being deleted. Nothing else is checked then.
+	Terminating bool           `json:"terminating"`
+	Problems    []Problem      `json:"problems"`
+	Missing     []MissingImage `json:"missingImages"`
 	// ImagesChecked is false if a node may lack more than Missing has.
 	ImagesChecked bool `json:"imagesChecked"`
 	// Unknown lists what could not be checked, each with the reason.
@@ -35,7 +38,7 @@ func List(ctx context.Context, opts target.Options) ([]Listed, error) {
 		return apps, err
 	}
 	first := sessions[0] // all have the same settings, and looking at an image takes no owner
-	l := lister{fleet: first.NewFleet(), nodes: sync.OnceValues(func() (ship.NodeList, error) { return first.App.ListNodes(ctx, first.Cluster) })}
+	l := lister{fleet: first.NewFleet(), nodes: sync.OnceValues(func() (ship.NodeList, error) { return first.Nodes().List(ctx) })}
 	defer l.fleet.Close()
 	return apps, kube.Each(ctx, sessions, func(ctx context.Context, i int, s *target.Session) error {
 		apps[i] = l.read(ctx, s)
@@ -56,6 +59,10 @@ func (l lister) read(ctx context.Context, s *target.Session) Listed {
 		}
 		return err != nil
 	}
+	if s.Objects.NamespaceTerminating(ctx) {
+		namespace := manifest.Key{Kind: manifest.Namespace.Kind, Name: s.Owner.Namespace}
+		listed.Terminating, listed.Problems = true, []Problem{{namespace, "it is being deleted"}}
+	}
 	releases, history, err := readHistory(ctx, s)
 	if failed("the releases", err) || len(history) == 0 {
 		return listed
@@ -66,6 +73,9 @@ func (l lister) read(ctx context.Context, s *target.Session) Listed {
 		return listed
 	}
 	listed.Release = &releases[slices.Index(history, current)]
+	if listed.Terminating {
+		return listed
+	}
 	facts, err := s.FactsOf(ctx, history, current)
 	if failed("the release's objects", err) {
 		return listed

@@ -98,7 +98,7 @@ func ReadStatus(ctx context.Context, s *target.Session) (*Status, error) {
 	for _, pod := range synced {
 		status.Synced = append(status.Synced, manifest.Key{Kind: manifest.Pod.Kind, Namespace: pod.Namespace, Name: pod.Name})
 	}
-	nodes, err := s.ListNodesFor(ctx, facts.Images)
+	nodes, err := s.Nodes().ListFor(ctx, facts.Images)
 	status.Addresses = target.Addresses(facts.LiveManifests(), nodes)
 	if err == nil {
 		fleet := s.NewFleet()

@@ -8,7 +8,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 )
 
-// Destination is where the kubelets get images from: the nodes' own containerd, or a registry.
+// Destination is where the kubelets get images from: the nodes' own containerd, a mirror among them, or a registry.
 // Its methods are called concurrently.
 type Destination interface {
 	// Upload sends what is missing of an image's content, and gives it no name.
@@ -25,10 +25,9 @@ type Destination interface {
 type Streamer interface {
 	// Connected waits for the connections.
 	Connected(ctx context.Context) error
-	// Prepare and UploadLayer only save time. What fails in them fails again in Upload, which reports it.
+	// Prepare and UploadLayer only save time, so they return no error: Upload meets the same fault and reports it.
 	Prepare(ctx context.Context, r Request)
-	// building ends with the build. An upload that has not begun by then may be left to Upload.
-	UploadLayer(ctx, building context.Context, r Request, layer ocispec.Descriptor)
+	UploadLayer(ctx context.Context, r Request, layer ocispec.Descriptor)
 }
 
 func connected(ctx context.Context, to Destination) error {

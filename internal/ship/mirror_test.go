@@ -23,8 +23,8 @@ func TestDeployGoesOnOnlyWithoutANodeThatMayPull(t *testing.T) {
 	} {
 		node := &corev1.Node{}
 		node.Name, node.Status.NodeInfo.ContainerRuntimeVersion = "node", c.runtime
-		n := &Nodes{needed: nodesByName([]*corev1.Node{node}), mirror: newMirrorState()}
-		if err := n.drop(t.Context(), node, c.err); (err == nil) != c.goesOn {
+		mirror := newNodes(NodesOptions{Targets: map[string]Targets{"api": {Nodes: []*corev1.Node{node}}}}).Mirror()
+		if err := mirror.skipIfHarmless(t.Context(), node, c.err); (err == nil) != c.goesOn {
 			t.Errorf("%s: got %v, and the deploy is to go on: %t", c.name, err, c.goesOn)
 		}
 	}

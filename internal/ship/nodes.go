@@ -4,20 +4,18 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
 
-	"github.com/opencontainers/go-digest"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/shipit-k8s/shipit/build"
+	"github.com/shipit-k8s/shipit/importer"
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/node/fleet"
-	"github.com/shipit-k8s/shipit/internal/node/placement"
+	"github.com/shipit-k8s/shipit/internal/node/mirrorname"
 	"github.com/shipit-k8s/shipit/internal/ui/progress"
 )
 
@@ -31,11 +29,9 @@ type NodesOptions struct {
 	Report  progress.Reporter
 	// DryRun counts the bytes that an upload would send, and changes nothing.
 	DryRun bool
-	// Mirror names new images so that the nodes share them. A restored image goes by the name that it has.
-	Mirror bool
 }
 
-// Nodes is the destination that keeps images in the nodes' own containerd.
+// Nodes is one run's connections to the nodes, and the destination that sends each image to every node that needs it.
 type Nodes struct {
 	opts   NodesOptions
 	needed map[string]*corev1.Node
@@ -44,31 +40,24 @@ type Nodes struct {
 	connected      chan struct{}
 	unreachable    map[string]error // set before connected is closed
 
-	lookups memo[nodeImage, lookup]
-	mirror  *mirrorState
+	lookups memo[nodeImage, importer.Found]
 	deltas  *deltas
+	mirror  *Mirror
 
 	mu    sync.Mutex
 	bytes map[nodeImage]int64
+	// spares were given a copy of an image, although no pod of the app can be scheduled on them.
+	spares map[string]*corev1.Node
+	// skipped has the error of each node that the run goes on without.
+	skipped map[string]error
+	warned  map[string]bool
 }
 
 type nodeImage struct{ node, image string }
 
-type lookup struct {
-	id     digest.Digest
-	usable bool
-}
-
 // ConnectNodes starts to connect to the targets. Close must be called before the fleet is closed.
 func ConnectNodes(ctx context.Context, opts NodesOptions) *Nodes {
-	n := &Nodes{opts: opts, needed: map[string]*corev1.Node{}, connected: make(chan struct{}), bytes: map[nodeImage]int64{}}
-	n.mirror = newMirrorState()
-	n.deltas = newDeltas(opts)
-	for _, targets := range opts.Targets {
-		for _, node := range targets.Nodes {
-			n.needed[node.Name] = node
-		}
-	}
+	n := newNodes(opts)
 	ctx, n.stopConnecting = context.WithCancel(ctx)
 	go func() {
 		defer close(n.connected)
@@ -77,11 +66,43 @@ func ConnectNodes(ctx context.Context, opts NodesOptions) *Nodes {
 	return n
 }
 
-// Close ends the connecting, if that is still going on.
+func newNodes(opts NodesOptions) *Nodes {
+	n := &Nodes{
+		opts: opts, needed: map[string]*corev1.Node{}, connected: make(chan struct{}), deltas: newDeltas(opts),
+		bytes: map[nodeImage]int64{}, spares: map[string]*corev1.Node{}, skipped: map[string]error{}, warned: map[string]bool{},
+	}
+	n.mirror = &Mirror{nodes: n, holders: map[upload][]*corev1.Node{}}
+	for _, targets := range opts.Targets {
+		maps.Copy(n.needed, nodesByName(targets.Nodes))
+	}
+	return n
+}
+
+// Close stops any connection attempts that are still going on, and frees the deltas.
 func (n *Nodes) Close() {
 	n.stopConnecting()
 	<-n.connected
 	n.deltas.close()
+}
+
+// Mirror is the destination that uses the same connections, and has most nodes pull each image from the others.
+func (n *Nodes) Mirror() *Mirror { return n.mirror }
+
+// NodeDestination is a destination that keeps images on the nodes: Nodes or Mirror.
+type NodeDestination interface {
+	Destination
+	// Lacks reports whether one node could not start the image that a request restores.
+	Lacks(ctx context.Context, r Request, node *corev1.Node) (bool, error)
+	// Fill restores a request's image, and returns an error or nil for each of the request's nodes.
+	Fill(ctx context.Context, r Request) []error
+}
+
+// DestinationOf is where a recorded image is restored to. Its name says whether it was deployed with a mirror.
+func (n *Nodes) DestinationOf(image release.Image) NodeDestination {
+	if mirrorname.Is(image.Ref) {
+		return n.mirror
+	}
+	return n
 }
 
 func (n *Nodes) connect(ctx context.Context) map[string]error {
@@ -89,7 +110,7 @@ func (n *Nodes) connect(ctx context.Context) map[string]error {
 	failures := make([]error, len(names))
 	_ = kube.Each(ctx, names, func(ctx context.Context, i int, name string) error {
 		_, failures[i] = n.opts.Fleet.Reach(ctx, n.needed[name])
-		return nil
+		return nil // one node's failure must not cancel the others
 	})
 	unreachable := map[string]error{}
 	for i, name := range names {
@@ -109,15 +130,19 @@ func (n *Nodes) awaitConnections(ctx context.Context) error {
 	}
 }
 
-// Connected implements Streamer. Its error names every node that cannot be reached, but for those
-// that can pull from a mirror.
+// Connected implements Streamer. Its error names every node that cannot be reached.
 func (n *Nodes) Connected(ctx context.Context) error {
+	return n.connectedTo(ctx, func(*corev1.Node) bool { return true })
+}
+
+// connectedTo waits for the connections, and returns the errors of the required nodes.
+func (n *Nodes) connectedTo(ctx context.Context, required func(*corev1.Node) bool) error {
 	if err := n.awaitConnections(ctx); err != nil {
 		return err
 	}
 	var failures []error
 	for _, name := range slices.Sorted(maps.Keys(n.unreachable)) {
-		if !n.opts.Mirror || !fleet.MayShare(n.needed[name]) {
+		if required(n.needed[name]) {
 			failures = append(failures, n.unreachable[name])
 		}
 	}
@@ -128,46 +153,49 @@ func (n *Nodes) Connected(ctx context.Context) error {
 func (n *Nodes) Names() []string { return slices.Sorted(maps.Keys(n.withSpares())) }
 
 func (n *Nodes) withSpares() map[string]*corev1.Node {
-	nodes := locked(n.mirror, func() map[string]*corev1.Node { return maps.Clone(n.mirror.spares) })
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	nodes := maps.Clone(n.spares)
 	maps.Copy(nodes, n.needed)
 	return nodes
 }
 
-// eachNode goes on after one node's error, and returns all the errors.
-func (n *Nodes) eachNode(ctx context.Context, nodes map[string]*corev1.Node, do func(*fleet.Node) error) error {
-	failures := make([]error, len(nodes))
-	_ = kube.Each(ctx, slices.Sorted(maps.Keys(nodes)), func(ctx context.Context, i int, name string) error {
-		reached, err := n.opts.Fleet.Reach(ctx, nodes[name])
-		if err == nil {
-			err = do(reached)
-		}
-		failures[i] = err
-		return nil
-	})
-	return errors.Join(failures...)
+// noteCopy remembers that a node was given an image, so that the release's record and the clean-up cover it.
+func (n *Nodes) noteCopy(node *corev1.Node) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.needed[node.Name] == nil {
+		n.spares[node.Name] = node
+	}
 }
 
-// eachTarget calls do for every node of a request, with the image for that node's platform.
-func (n *Nodes) eachTarget(ctx context.Context, r Request, image release.Image, do func(context.Context, *fleet.Node, release.Variant) error) error {
-	return kube.Each(ctx, r.Targets.Nodes, func(ctx context.Context, _ int, node *corev1.Node) error {
-		platform := platformName(placement.Platform(node))
-		variant, ok := image.Variants[platform]
-		if !ok {
-			return fmt.Errorf("%s was not built for %s, which %s needs: %w", r.Name, platform, node.Name, ErrUnavailable)
-		}
-		reached, err := n.opts.Fleet.Reach(ctx, node)
-		if err != nil {
-			return cmp.Or(n.Connected(ctx), err) // with the other nodes' errors
-		}
-		return do(ctx, reached, variant)
-	})
+func (n *Nodes) skip(node string, cause error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.skipped[node] = cause
 }
 
-func (n *Nodes) lookUp(ctx context.Context, node *fleet.Node, ref string) (lookup, error) {
-	return n.lookups.get(ctx, nodeImage{node.Name(), ref}, func() (l lookup, err error) {
-		l.id, l.usable, err = node.Lookup(ctx, ref)
-		return l, err
-	})
+// whySkipped is the error for which the run goes on without a node, or nil.
+func (n *Nodes) whySkipped(node string) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.skipped[node]
+}
+
+// warnOnce shows only the first warning about each subject.
+func (n *Nodes) warnOnce(subject, text string) {
+	n.mu.Lock()
+	first := !n.warned[subject]
+	n.warned[subject] = true
+	n.mu.Unlock()
+	if first {
+		n.opts.Report.Warn(text)
+	}
+}
+
+// lookUp asks a node about a name once in a run, so it does not see what the run has imported since.
+func (n *Nodes) lookUp(ctx context.Context, node *fleet.Node, ref string) (importer.Found, error) {
+	return n.lookups.get(ctx, nodeImage{node.Name(), ref}, func() (importer.Found, error) { return node.Lookup(ctx, ref) })
 }
 
 // has reports whether a node can start the variant under an image's name.
@@ -176,94 +204,40 @@ func (n *Nodes) has(ctx context.Context, node *fleet.Node, named release.Image, 
 		return false, nil
 	}
 	found, err := n.lookUp(ctx, node, named.Ref)
-	return found.usable && found.id == variant.ID, err
+	return found.Usable && found.ID == variant.ID, err
 }
 
-// Named implements Destination.
-func (n *Nodes) Named(image release.Image, tag string) release.Image {
-	image.Tag, image.Ref, image.Pushed, image.PlainHTTP = tag, image.Name+":"+tag, false, false
-	if n.opts.Mirror {
-		image.Ref = mirrorRef(image, tag)
+// reachNeeded returns errors.ErrUnsupported for a node that the run has no connection to.
+func (n *Nodes) reachNeeded(ctx context.Context, node string) (*fleet.Node, error) {
+	if n.needed[node] == nil || n.whySkipped(node) != nil {
+		return nil, errors.ErrUnsupported
 	}
-	return image
-}
-
-// Taken implements Destination.
-func (n *Nodes) Taken(ctx context.Context, r Request, image release.Image) (bool, error) {
-	if n.mirrors(image) { // its name has its digest
-		return false, nil
-	}
-	var taken atomic.Bool
-	err := n.eachTarget(ctx, r, image, func(ctx context.Context, node *fleet.Node, variant release.Variant) error {
-		found, err := n.lookUp(ctx, node, image.Ref)
-		if found.id != "" && found.id != variant.ID {
-			taken.Store(true)
-		}
-		return err
-	})
-	return taken.Load(), err
-}
-
-// Tag implements Destination.
-func (n *Nodes) Tag(ctx context.Context, r Request, image release.Image) error {
-	if n.opts.DryRun {
-		return nil
-	}
-	if n.mirrors(image) {
-		return n.tagAndPull(ctx, r, image)
-	}
-	return n.eachTarget(ctx, r, image, func(ctx context.Context, node *fleet.Node, variant release.Variant) error {
-		tagged, err := n.has(ctx, node, image, variant)
-		if err = errors.Join(err, kube.Fence(ctx)); err != nil {
-			return err
-		}
-		if tagged {
-			return node.Claim(ctx, image.Ref)
-		}
-		// Upload has skipped content that the node has under another name.
-		if renamed, _ := n.has(ctx, node, knownAs(r), variant); renamed {
-			if err := n.send(ctx, r, image, node, variant); err != nil {
-				return err
-			}
-		}
-		return node.Tag(ctx, image.Ref, variant.Manifest, n.sources(r, node))
-	})
-}
-
-// knownAs is the image under whose name the nodes may have the requested content already.
-func knownAs(r Request) release.Image {
-	if r.Restore != nil {
-		return *r.Restore
-	}
-	return r.Running
-}
-
-// Lacking names the nodes of a request that cannot start the image, nor pull it from another node.
-func (n *Nodes) Lacking(ctx context.Context, r Request, image release.Image) (names []string, err error) {
-	if n.mirrors(image) {
-		return n.lackingMirrored(ctx, r, image)
-	}
-	var mu sync.Mutex
-	err = n.eachTarget(ctx, r, image, func(ctx context.Context, node *fleet.Node, variant release.Variant) error {
-		has, err := n.has(ctx, node, image, variant)
-		if err == nil && !has {
-			mu.Lock()
-			defer mu.Unlock()
-			names = append(names, node.Name())
-		}
-		return err
-	})
-	return names, err
+	return n.opts.Fleet.Reach(ctx, n.needed[node])
 }
 
 // Exited asks a node's containerd whether a container has ended.
 func (n *Nodes) Exited(ctx context.Context, node, containerID string) (bool, error) {
-	if n.needed[node] == nil || n.failure(node) != nil {
-		return false, errors.ErrUnsupported
-	}
-	reached, err := n.opts.Fleet.Reach(ctx, n.needed[node])
+	reached, err := n.reachNeeded(ctx, node)
 	if err != nil {
 		return false, err
 	}
 	return reached.Exited(ctx, containerID)
+}
+
+// HasImage asks a node's containerd whether it offers the kubelet an image of that name.
+func (n *Nodes) HasImage(ctx context.Context, node, ref string) (bool, error) {
+	reached, err := n.reachNeeded(ctx, node)
+	if err != nil {
+		return false, err
+	}
+	found, err := reached.Lookup(ctx, ref)
+	return found.Usable, err
+}
+
+func nodesByName(nodes []*corev1.Node) map[string]*corev1.Node {
+	byName := map[string]*corev1.Node{}
+	for _, node := range nodes {
+		byName[node.Name] = node
+	}
+	return byName
 }

@@ -60,8 +60,8 @@ func lacksIndex(ctx context.Context, to Destination, image release.Image) bool {
 	switch to := to.(type) {
 	case Registry:
 		return !to.opts.Store.Holds(ctx, image.Target)
-	case *Nodes:
-		return !to.opts.Store.Holds(ctx, image.Target)
+	case *Mirror:
+		return !to.nodes.opts.Store.Holds(ctx, image.Target)
 	}
 	return true
 }

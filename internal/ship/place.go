@@ -1,10 +1,8 @@
 package ship
 
 import (
-	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -36,7 +34,7 @@ func (l NodeList) Ready() []*corev1.Node {
 // Targets is where one image goes.
 type Targets struct {
 	Nodes []*corev1.Node // those that are Ready
-	// Platforms include those of nodes that are not, so that filling one later takes no build.
+	// Platforms include those of the nodes that are NotReady, so that filling such a node later needs no build.
 	Platforms []ocispec.Platform
 }
 
@@ -49,75 +47,76 @@ type Placement struct {
 	Unschedulable []*UnschedulableError
 }
 
-// Place finds, for each image in refs, the nodes on which the objects that name it can be scheduled.
+// Place finds, for each image in refs, the nodes on which its pods can be scheduled.
 func (l NodeList) Place(objects []*manifest.Object, refs map[string]string) Placement {
 	placed := Placement{Targets: map[string]Targets{}}
-	fitting := map[string]map[*corev1.Node]bool{}
-	for _, ref := range refs {
-		fitting[ref] = map[*corev1.Node]bool{}
-	}
+	fitting := map[string][]*corev1.Node{} // by reference; an image that no field names has no entry
+	wanted := slices.Collect(maps.Values(refs))
 	for _, object := range objects {
 		var unschedulable *UnschedulableError
 		for _, use := range manifest.Images(object) {
-			if fitting[use.Ref] == nil {
+			if !slices.Contains(wanted, use.Ref) {
 				continue
 			}
-			fit := l.fitting(object, use.PodSpec())
+			spec := use.PodSpec()
+			fit := l.fitting(spec, manifest.KeyOf(object).Is(manifest.DaemonSet))
+			fitting[use.Ref] = append(fitting[use.Ref], fit...)
 			if !slices.ContainsFunc(fit, placement.Ready) && needsNode(object) {
-				unschedulable = &UnschedulableError{manifest.KeyOf(object), slices.Sorted(maps.Keys(nodesByName(fit)))}
-			}
-			for _, node := range fit {
-				fitting[use.Ref][node] = true
+				notReady := slices.Sorted(maps.Keys(nodesByName(fit)))
+				unschedulable = &UnschedulableError{Workload: manifest.KeyOf(object), NotReady: notReady, spec: spec, nodes: l.Items}
 			}
 		}
 		if unschedulable != nil {
 			placed.Unschedulable = append(placed.Unschedulable, unschedulable)
 		}
 	}
-	notReady := map[string]bool{}
 	for name, ref := range refs {
-		var targets Targets
-		for _, node := range l.Items {
-			fits := fitting[ref][node]
-			if fits || len(fitting[ref]) == 0 {
-				targets.Platforms = addPlatform(targets.Platforms, placement.Platform(node))
-			}
-			if fits && placement.Ready(node) {
-				targets.Nodes = append(targets.Nodes, node)
-			} else if fits {
-				notReady[node.Name] = true
+		fit, named := fitting[ref]
+		if !named || slices.ContainsFunc(objects, func(object *manifest.Object) bool { return passesOn(object, ref) }) {
+			fit = slices.Concat(fit, l.openToAll())
+		}
+		placed.Targets[name] = l.targets(fit)
+		for _, node := range fit {
+			if !placement.Ready(node) {
+				placed.NotReady = append(placed.NotReady, node.Name)
 			}
 		}
-		placed.Targets[name] = targets
 	}
-	placed.NotReady = slices.Sorted(maps.Keys(notReady))
+	placed.NotReady = slices.Compact(slices.Sorted(slices.Values(placed.NotReady)))
 	return placed
 }
 
-// fitting is every node when the pod spec is unknown, as with most custom resources.
-func (l NodeList) fitting(object *manifest.Object, spec *corev1.PodSpec) []*corev1.Node {
+// targets has the platforms of all the nodes for an image that fits none, so that it can still be built.
+func (l NodeList) targets(fit []*corev1.Node) (targets Targets) {
+	for _, node := range l.Items {
+		fits := slices.Contains(fit, node)
+		if fits || len(fit) == 0 {
+			targets.Platforms = addPlatform(targets.Platforms, placement.Platform(node))
+		}
+		if fits && placement.Ready(node) {
+			targets.Nodes = append(targets.Nodes, node)
+		}
+	}
+	return targets
+}
+
+// fitting is every node when the pod spec is nil, as it is for most custom resources.
+func (l NodeList) fitting(spec *corev1.PodSpec, daemonSet bool) []*corev1.Node {
 	return slices.DeleteFunc(slices.Clone(l.Items), func(node *corev1.Node) bool {
-		return spec != nil && !l.Assumed && !placement.Fits(spec, manifest.KeyOf(object).Is(manifest.DaemonSet), node)
+		return spec != nil && !l.Assumed && !placement.Fits(spec, daemonSet, node)
 	})
+}
+
+// openToAll are the nodes for an image whose pods the manifests do not describe: those that take a pod with no
+// tolerations. If every node is tainted, those pods must tolerate some taint, and could be on any node.
+func (l NodeList) openToAll() []*corev1.Node {
+	if open := l.fitting(&corev1.PodSpec{}, false); len(open) > 0 {
+		return open
+	}
+	return l.Items
 }
 
 func needsNode(object *manifest.Object) bool {
 	count, stated := manifest.Replicas(object)
 	return !manifest.KeyOf(object).Is(manifest.DaemonSet) && (!stated || count > 0)
-}
-
-// UnschedulableError is a workload that fits no Ready node.
-type UnschedulableError struct {
-	Workload manifest.Key
-	// NotReady names the nodes that it would fit if they were Ready.
-	NotReady []string
-}
-
-func (e *UnschedulableError) Error() string {
-	if len(e.NotReady) == 0 {
-		return fmt.Sprintf("%s cannot be scheduled: no node matches its nodeSelector, affinity and tolerations\n"+
-			"  compare them with the nodes' labels, taints and cordons: kubectl describe nodes", e.Workload)
-	}
-	return fmt.Sprintf("%s cannot be scheduled: it fits only %s, which is NotReady\n  bring that back, or let the workload run elsewhere",
-		e.Workload, strings.Join(e.NotReady, " and "))
 }

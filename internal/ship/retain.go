@@ -35,22 +35,25 @@ func (n *Nodes) Retain(ctx context.Context, kept, retired release.History) error
 		}
 	}
 	maps.DeleteFunc(visit, func(name string, _ *corev1.Node) bool {
-		return n.failure(name) != nil && !errors.Is(n.failure(name), fleet.ErrOnlyCtr)
+		cause := n.whySkipped(name)
+		return cause != nil && !errors.Is(cause, fleet.ErrOnlyCtr)
 	})
-	// Any other copy that a kubelet has pulled may be another environment's. It is not pinned, so the kubelet collects it.
+	// Adopt only the pulled copies of kept images. Any other pulled image may be another environment's, and since it
+	// is not pinned, the kubelet collects it.
 	mirrored := slices.DeleteFunc(slices.Clone(keep), func(ref string) bool { return !mirrorname.Is(ref) })
 	failures := RetainOn(ctx, n.opts.Fleet, slices.Collect(maps.Values(visit)), keep, mirrored...)
 	return errors.Join(slices.Collect(maps.Values(failures))...)
 }
 
-// RetainOn removes from some nodes all of the fleet's owner's images but those in keep. The images in
-// mirrored become the owner's where a kubelet has pulled them. It returns the error of each node that has one.
+// RetainOn removes the images of the fleet's owner from some nodes, except those in keep. Where a kubelet has pulled
+// one of the images in mirrored, that copy becomes the owner's. It returns the errors by node name.
 func RetainOn(ctx context.Context, connections *fleet.Fleet, nodes []*corev1.Node, keep []string, mirrored ...string) map[string]error {
 	var mu sync.Mutex
 	failures := map[string]error{}
 	_ = kube.Each(ctx, nodes, func(ctx context.Context, _ int, node *corev1.Node) error {
 		reached, err := connections.Reach(ctx, node)
-		if err = errors.Join(err, kube.Fence(ctx)); err == nil {
+		err = errors.Join(err, kube.Fence(ctx))
+		if err == nil {
 			err = adoptPulled(ctx, reached, mirrored)
 		}
 		if err == nil {
@@ -61,12 +64,13 @@ func RetainOn(ctx context.Context, connections *fleet.Fleet, nodes []*corev1.Nod
 			defer mu.Unlock()
 			failures[node.Name] = err
 		}
-		return nil // one node's error leaves the others to do
+		return nil // one node's failure must not cancel the others
 	})
 	return failures
 }
 
-// adoptPulled leaves the copies on a node that is reached through ctr to its kubelet: they are not pinned.
+// adoptPulled does nothing on a node that is reached through ctr. Its pulled copies stay unpinned, for the kubelet to
+// collect.
 func adoptPulled(ctx context.Context, node *fleet.Node, refs []string) error {
 	if direct, err := node.ForMirror(); err == nil && len(refs) > 0 {
 		return direct.AdoptPulled(ctx, refs)

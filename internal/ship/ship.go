@@ -134,10 +134,8 @@ func (s Shipper) uploadAll(ctx context.Context, requests []Request) ([]Result, e
 	})}
 	results := make([]Result, len(requests))
 	for i, r := range requests {
-		// A destination that cannot be reached ends the builds too. A mirrored image can do without some nodes.
-		if r.Restore == nil || !mirrorname.Is(r.Restore.Ref) {
-			group.Go(func() error { return connected(ctx, r.To) })
-		}
+		// A destination that cannot be reached ends the builds too.
+		group.Go(func() error { return connected(ctx, r.To) })
 		group.Go(func() (err error) {
 			results[i], err = u.obtain(ctx, r)
 			return err
@@ -219,18 +217,16 @@ func (u uploader) buildAndUpload(ctx context.Context, r Request) (Result, error)
 	if err != nil {
 		return Result{}, err
 	}
-	building, built := context.WithCancel(ctx)
 	onLayer := func(ocispec.Descriptor) {}
 	if streamer, ok := r.To.(Streamer); ok {
 		u.background.Go(func() { streamer.Prepare(ctx, r) })
 		onLayer = func(layer ocispec.Descriptor) {
-			u.background.Go(func() { streamer.UploadLayer(ctx, building, r, layer) })
+			u.background.Go(func() { streamer.UploadLayer(ctx, r, layer) })
 		}
 	}
 	began := time.Now()
 	report.Image(progress.Image{Name: r.Name, Stage: progress.Building})
 	image, err := source.Build(ctx, r.Name, r.Targets.Platforms, onLayer)
-	built()
 	if err != nil {
 		return Result{}, err
 	}

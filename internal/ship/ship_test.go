@@ -91,10 +91,10 @@ func (f *fake) Connected(context.Context) error { return f.connectErr }
 
 // Prepare and UploadLayer end only when they are cancelled, and then take a moment.
 func (f *fake) Prepare(ctx context.Context, r Request) {
-	f.UploadLayer(ctx, ctx, r, ocispec.Descriptor{})
+	f.UploadLayer(ctx, r, ocispec.Descriptor{})
 }
 
-func (f *fake) UploadLayer(ctx, _ context.Context, _ Request, _ ocispec.Descriptor) {
+func (f *fake) UploadLayer(ctx context.Context, _ Request, _ ocispec.Descriptor) {
 	f.pending.Add(1)
 	defer f.pending.Add(-1)
 	<-ctx.Done()

@@ -7,7 +7,9 @@ import (
 
 	"github.com/shipit-k8s/shipit/build"
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
+	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/node/fleet"
+	"github.com/shipit-k8s/shipit/internal/ship"
 )
 
 // builderPingTimeout is how long a kept builder has to answer before another is looked for.
@@ -91,3 +93,25 @@ func (c *Connections) swapBuilder(builder keptBuilder) (before keptBuilder) {
 	before, c.builder = c.builder, builder
 	return before
 }
+
+// Nodes finds and reaches a cluster's nodes as the flags and deploy.yaml say.
+func (a *App) Nodes(cluster *kube.Cluster) ship.Cluster {
+	connect := func(owner manifest.Owner) *fleet.Fleet {
+		opts := fleet.Options{
+			Via: a.Config.Via, SSHUser: a.Config.SSH.User, SSHPort: a.Config.SSH.Port, Nodes: map[string]fleet.Override{},
+			HelperImage: a.Config.HelperImage, REST: cluster.Config, HTTP: cluster.HTTP, CacheDir: a.Options.CacheDir,
+			Owner: owner.ID(), Pause: a.Console.Pause, Note: a.Console.Note, Passwords: a.Options.Passwords,
+		}
+		for name, node := range a.Config.Nodes {
+			opts.Nodes[name] = fleet.Override{SSH: node.SSH, Socket: node.Socket, Via: node.Via}
+		}
+		return a.Options.Connections.fleet(opts)
+	}
+	return ship.Cluster{API: cluster, Config: a.Config, Report: a.Console, Command: a.Options.Command, Connect: connect}
+}
+
+// Nodes finds and reaches the nodes of the session's cluster.
+func (s *Session) Nodes() ship.Cluster { return s.App.Nodes(s.Cluster) }
+
+// NewFleet connects to nodes on demand, to import images for this app.
+func (s *Session) NewFleet() *fleet.Fleet { return s.Nodes().Connect(s.Owner) }

@@ -9,16 +9,19 @@ import (
 	"github.com/shipit-k8s/shipit/internal/node/mirrorname"
 )
 
-// ImageUse is one field named image.
+// ImageUse is one field named image, or the reference of an image volume.
 type ImageUse struct {
 	Ref string
 
 	holder map[string]any
+	field  string         // the key in holder
 	pod    map[string]any // the pod spec around it, if there is one
 	path   []string
 }
 
-// Images finds every field named image, at any depth, since custom resources keep them anywhere.
+const volumeReference = "reference"
+
+// Images finds every image field at any depth, since custom resources keep them anywhere.
 func Images(o *Object) []ImageUse {
 	if o == nil || KeyOf(o).Is(ConfigMap, Secret, CRD) {
 		return nil
@@ -36,7 +39,10 @@ func Images(o *Object) []ImageUse {
 				pod = value
 			}
 			if ref, ok := value["image"].(string); ok {
-				uses = append(uses, ImageUse{ref, value, pod, slices.Clone(path)})
+				uses = append(uses, ImageUse{ref, value, "image", pod, slices.Clone(path)})
+			}
+			if ref, ok := value[volumeReference].(string); ok && len(path) > 0 && path[len(path)-1] == "image" {
+				uses = append(uses, ImageUse{ref, value, volumeReference, pod, slices.Clone(path)})
 			}
 			for name, field := range value {
 				if len(path) > 0 || (name != "status" && name != "metadata") {
@@ -67,7 +73,11 @@ func (u ImageUse) PodSpec() *corev1.PodSpec {
 // A mirrored image always gets IfNotPresent. A custom resource gets the field only where its schema is sure to have it.
 func ForbidPulls(o *Object, refs []string) {
 	for _, use := range Images(o) {
-		policy, present := use.holder["imagePullPolicy"]
+		policyField := "imagePullPolicy"
+		if use.field == volumeReference {
+			policyField = "pullPolicy"
+		}
+		policy, present := use.holder[policyField]
 		if !slices.Contains(refs, use.Ref) || policy == string(corev1.PullIfNotPresent) {
 			continue
 		}
@@ -75,16 +85,21 @@ func ForbidPulls(o *Object, refs []string) {
 		if mirrorname.Is(use.Ref) {
 			wanted = corev1.PullIfNotPresent
 		}
-		if present || use.inContainer(KeyOf(o)) {
-			use.holder["imagePullPolicy"] = string(wanted)
+		if present || use.inPodSpec(KeyOf(o)) {
+			use.holder[policyField] = string(wanted)
 		}
 	}
 }
 
-func (u ImageUse) inContainer(key Key) bool {
-	n := len(u.path)
-	if n < 2 || (u.path[n-1] != "containers" && u.path[n-1] != "initContainers") || u.path[n-2] != "spec" {
+// inPodSpec reports whether the field is in a container or an image volume of a real pod spec.
+func (u ImageUse) inPodSpec(key Key) bool {
+	path, lists := u.path, []string{"containers", "initContainers"}
+	if u.field == volumeReference {
+		path, lists = path[:len(path)-1], []string{"volumes"}
+	}
+	n := len(path)
+	if n < 2 || !slices.Contains(lists, path[n-1]) || path[n-2] != "spec" {
 		return false
 	}
-	return key.Is(Pod) || (n >= 3 && u.path[n-3] == "template")
+	return key.Is(Pod) || (n >= 3 && path[n-3] == "template")
 }

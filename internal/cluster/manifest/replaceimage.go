@@ -4,7 +4,7 @@ package manifest
 func ReplaceImage(o *Object, from, to string) {
 	for _, use := range Images(o) {
 		if use.Ref == from {
-			use.holder["image"] = to
+			use.holder[use.field] = to
 		}
 	}
 }

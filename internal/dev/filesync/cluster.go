@@ -72,7 +72,7 @@ func openCluster(ctx context.Context, session *target.Session, images []*image) 
 			}
 		}
 	}
-	if l.nodes, err = session.ListNodesFor(ctx, built); err != nil {
+	if l.nodes, err = session.Nodes().ListFor(ctx, built); err != nil {
 		return nil, err
 	}
 	l.fleet = session.NewFleet()

@@ -12,37 +12,41 @@ import (
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"github.com/shipit-k8s/shipit/importer"
 	"github.com/shipit-k8s/shipit/internal/node/nodeimage"
 )
 
 func (n *Node) owner() nodeimage.Owner { return nodeimage.Owner{ID: n.opts.Owner, Store: records{n}} }
 
-// Lookup returns the configuration digest that a name has, or "", and whether the kubelet can start it.
-func (n *Node) Lookup(ctx context.Context, ref string) (id digest.Digest, usable bool, err error) {
+// Lookup returns what the node has under a name.
+func (n *Node) Lookup(ctx context.Context, ref string) (importer.Found, error) {
 	name, err := nodeimage.Name(ref)
 	if err != nil {
-		return "", false, err
+		return importer.Found{}, err
 	}
 	record, err := records{n}.Get(ctx, name)
 	if errdefs.IsNotFound(err) {
-		return "", false, nil
+		return importer.Found{}, nil
 	} else if err != nil {
-		return "", false, err
+		return importer.Found{}, err
 	}
 	img, err := records{n}.image(ctx, record)
-	if errors.Is(err, nodeimage.ErrUnavailable) {
-		return record.Target.Digest, false, nil
+	if errors.Is(err, nodeimage.ErrUnavailable) { // the name is taken, by something that cannot run here
+		return importer.Found{ID: record.Target.Digest, Target: record.Target}, nil
 	} else if err != nil {
-		return "", false, err
+		return importer.Found{}, err
 	}
+	found := importer.Found{ID: img.Config.Digest, Target: img.Manifest}
 	if img.Top() != "" {
-		if _, err := n.run(ctx, "snapshots", "--snapshotter", n.runtime.Snapshotter, "info", img.Top().String()); errdefs.IsNotFound(err) {
-			return img.Config.Digest, false, nil
+		_, err := n.run(ctx, "snapshots", "--snapshotter", n.runtime.Snapshotter, "info", img.Top().String())
+		if errdefs.IsNotFound(err) {
+			return found, nil
 		} else if err != nil {
-			return "", false, err
+			return importer.Found{}, err
 		}
 	}
-	return img.Config.Digest, record.Labels[nodeimage.LabelManaged] != "", nil
+	found.Usable = record.Labels[nodeimage.LabelManaged] != ""
+	return found, nil
 }
 
 // Claim pins and marks an image that the node has.

@@ -31,29 +31,16 @@ func (n *Node) resolve(ctx context.Context, image ocispec.Descriptor, from conte
 	return nodeimage.Resolve(ctx, nodeimage.Either{First: from, Second: n.Content()}, image, n.opts.Platform)
 }
 
-// survey returns the blobs that must be sent, and the layers that must be unpacked.
-func (n *Node) survey(ctx context.Context, img nodeimage.Image) (blobs []ocispec.Descriptor, layers []nodeimage.Layer, err error) {
+// survey finds what the node lacks of an image.
+func (n *Node) survey(ctx context.Context, img nodeimage.Image) (nodeimage.Gap, error) {
 	snapshots, err := n.run(ctx, "snapshots", "--snapshotter", n.runtime.Snapshotter, "ls")
 	if err != nil {
-		return nil, nil, err
+		return nodeimage.Gap{}, err
 	}
-	layers = img.Layers
-	for i, layer := range img.Layers {
-		if strings.Contains(snapshots, "\n"+layer.ChainID.String()+" ") {
-			layers = img.Layers[i+1:]
-		}
-	}
-	needed := []ocispec.Descriptor{img.Manifest, img.Config}
-	for _, layer := range layers {
-		needed = append(needed, layer.Blob)
-	}
-	stored, err := n.stored(ctx, needed...)
-	for _, blob := range needed {
-		if !slices.Contains(stored, blob.Digest.String()) {
-			blobs, stored = append(blobs, blob), append(stored, blob.Digest.String())
-		}
-	}
-	return blobs, layers, err
+	stored, err := n.stored(ctx, img.Blobs()...)
+	hasBlob := func(blob digest.Digest) bool { return slices.Contains(stored, blob.String()) }
+	hasSnapshot := func(chainID digest.Digest) bool { return strings.Contains(snapshots, "\n"+chainID.String()+" ") }
+	return img.Gap(hasBlob, hasSnapshot), err
 }
 
 func (n *Node) stored(ctx context.Context, blobs ...ocispec.Descriptor) ([]string, error) {
@@ -65,21 +52,14 @@ func (n *Node) stored(ctx context.Context, blobs ...ocispec.Descriptor) ([]strin
 	return strings.Fields(out), err
 }
 
-func size(blobs []ocispec.Descriptor) (total int64) {
-	for _, blob := range blobs {
-		total += blob.Size
-	}
-	return total
-}
-
 // Missing returns how many bytes Stage would send.
 func (n *Node) Missing(ctx context.Context, image ocispec.Descriptor, from content.Provider) (int64, error) {
 	img, err := n.resolve(ctx, image, from)
 	if err != nil {
 		return 0, err
 	}
-	blobs, _, err := n.survey(ctx, img)
-	return size(blobs), err
+	missing, err := n.survey(ctx, img)
+	return missing.Bytes(), err
 }
 
 // Preload does nothing: a layer with no image would be collected at once.
@@ -99,33 +79,44 @@ func (n *Node) Stage(ctx context.Context, image ocispec.Descriptor, from content
 }
 
 func (n *Node) stage(ctx context.Context, img nodeimage.Image, from content.Provider, progress func(sent, total int64)) error {
-	blobs, layers, err := n.survey(ctx, img)
+	// ctr 2 resumes a blob, unchecked, from what an interrupted archive left. If that part was corrupt, the blob
+	// lands under another digest, and the next try starts from nothing. containerd may also collect a blob between
+	// the survey and the import. ctr reports both cases as a digest that is not found.
+	const tries = 3
+	for try := 1; ; try++ {
+		err := n.stageOnce(ctx, img, from, progress)
+		lostBlob := err != nil && strings.Contains(err.Error(), "content digest") && strings.Contains(err.Error(), "not found")
+		if !lostBlob || try == tries {
+			return err
+		}
+	}
+}
+
+func (n *Node) stageOnce(ctx context.Context, img nodeimage.Image, from content.Provider, progress func(sent, total int64)) error {
+	missing, err := n.survey(ctx, img)
 	if err != nil {
 		return err
 	}
-	done, err := n.disk.Admit(ctx, from, blobs, layers)
+	if missing, err = missing.Obtainable(ctx, from); err != nil {
+		return err
+	}
+	done, err := n.disk.Admit(ctx, from, missing.Blobs, missing.Layers)
 	if err != nil {
 		return err
 	}
 	defer done()
 	n.staged.Store(true)
-	err = n.importArchive(ctx, img, blobs, from, progress)
-	// ctr 2 resumes a blob from what a cut archive left, unchecked. If that was corrupt, the blob
-	// has now landed under another digest, and the next try starts from nothing. A blob that such an
-	// archive left whole may also have been collected since the survey.
-	for tries := 0; tries < 2 && err != nil && strings.Contains(err.Error(), "content digest") && strings.Contains(err.Error(), "not found"); tries++ {
-		if blobs, _, err = n.survey(ctx, img); err == nil {
-			err = n.importArchive(ctx, img, blobs, from, progress)
-		}
+	if err := n.importArchive(ctx, img, missing, from, progress); err != nil {
+		return err
 	}
-	return err
+	return missing.Incomplete()
 }
 
-func (n *Node) importArchive(ctx context.Context, img nodeimage.Image, blobs []ocispec.Descriptor, from content.Provider, progress func(sent, total int64)) error {
+func (n *Node) importArchive(ctx context.Context, img nodeimage.Image, missing nodeimage.Gap, from content.Provider, progress func(sent, total int64)) error {
 	r, w := io.Pipe()
 	written := make(chan error, 1)
 	go func() {
-		err := n.writeArchive(ctx, w, img, blobs, from, &counter{total: size(blobs), report: progress})
+		err := n.writeArchive(ctx, w, img, missing.Blobs, from, &counter{total: missing.Bytes(), report: progress})
 		written <- err
 		_ = w.CloseWithError(err)
 	}()
@@ -208,7 +199,7 @@ func (n *Node) Tag(ctx context.Context, ref string, image ocispec.Descriptor, fr
 	defer n.importing.Unlock()
 	staged := n.stagedName(img.Manifest.Digest)
 	if _, err := (records{n}).Get(ctx, staged); err != nil {
-		if err := n.stage(ctx, img, from, nil); err != nil {
+		if err := n.stage(ctx, img, from, nil); err != nil && !errors.Is(err, nodeimage.ErrIncomplete) {
 			return err
 		}
 	}

@@ -120,8 +120,8 @@ func TestViaPod(t *testing.T) {
 		nodetest.Eventually(t, "the image has gone", func() bool {
 			_, err := overSSH.Retain(ctx, nil)
 			must(t, err)
-			id, _, err := overSSH.Lookup(ctx, ref+":1")
-			return err == nil && id == ""
+			found, err := overSSH.Lookup(ctx, ref+":1")
+			return err == nil && found.ID == ""
 		})
 	})
 }

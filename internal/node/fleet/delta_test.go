@@ -27,7 +27,7 @@ func deltaSuite(t *testing.T, tg target) {
 
 	layer := store.Files(t, map[string][]byte{"app": slices.Insert(data, 1000, 'x')}, nil)
 	second := store.Image(t, layer)
-	ahead, err := n.Preload(t.Context(), t.Context(), layer.Descriptor, source)
+	ahead, err := n.Preload(t.Context(), layer.Descriptor, source)
 	must(t, err)
 	if sent := ahead + ship(t, n, app+":2", second.Descriptor, source); sent > 2000 {
 		t.Errorf("one more byte in a layer took %d", sent)

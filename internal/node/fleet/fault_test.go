@@ -15,6 +15,7 @@ import (
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
 
 	"github.com/shipit-k8s/shipit/internal/node/fleet"
 	"github.com/shipit-k8s/shipit/internal/node/transport"
@@ -30,6 +31,8 @@ type job struct {
 	Image                                                        ocispec.Descriptor
 	// HangAt is a number of bytes, after which the copy prints "hanging" and waits to be killed.
 	HangAt int64
+	// Server, if set, is the address of a stand-in for the API server.
+	Server string
 }
 
 func TestMain(m *testing.M) {
@@ -55,6 +58,9 @@ func runJob(text string) (err error) {
 		if opts.REST, err = restConfig(); err != nil {
 			return err
 		}
+	}
+	if j.Server != "" {
+		opts.REST = &rest.Config{Host: j.Server}
 	}
 	f := fleet.New(opts)
 	defer f.Close()

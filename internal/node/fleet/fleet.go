@@ -55,8 +55,6 @@ type Fleet struct {
 	pool     *Pool // nil if Close ends the connections
 	reaching chan struct{}
 	sending  chan struct{}
-	hashing  chan struct{}
-	diffIDs  sync.Map
 	terminal sync.Mutex // one question at a time
 
 	noPrompts atomic.Bool
@@ -80,7 +78,6 @@ func New(opts Options) *Fleet {
 		opts:     opts,
 		reaching: make(chan struct{}, maxReaching),
 		sending:  make(chan struct{}, maxSending),
-		hashing:  make(chan struct{}, 2),
 		entries:  map[string]*entry{},
 	}
 }

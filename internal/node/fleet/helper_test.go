@@ -32,8 +32,8 @@ func TestSoakHelperOnAnAwkwardHost(t *testing.T) {
 		pod.opts.Via, pod.opts.HelperImage, pod.opts.Nodes = "pod", ref, map[string]fleet.Override{"node1": {Socket: dir + socket}}
 		return pod
 	}
-	if _, usable, err := through("/open.sock").reach(t).Lookup(t.Context(), ref); err != nil || !usable {
-		t.Errorf("with a private mount: %t, %v", usable, err)
+	if found, err := through("/open.sock").reach(t).Lookup(t.Context(), ref); err != nil || !found.Usable {
+		t.Errorf("with a private mount: %t, %v", found.Usable, err)
 	}
 	// To the helper, SELinux's denial is the same error as this.
 	_, err := through("/closed.sock").tryReach(t)

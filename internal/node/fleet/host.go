@@ -13,6 +13,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/node/transport"
 )
 
@@ -106,7 +107,20 @@ func thisMachine() machine {
 	return m
 }
 
-// is needs several signs to agree, as none is enough: containers share a boot ID, cloned disks a
+// answersAt reports whether a host name or an address leads to this machine.
+func (m machine) answersAt(ctx context.Context, host string) bool {
+	if kube.IsThisMachine(host) || strings.EqualFold(host, m.hostname) {
+		return true
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	// A name that does not resolve may still be an alias in the user's ssh configuration.
+	addresses, _ := net.DefaultResolver.LookupIP(ctx, "ip", host)
+	return slices.ContainsFunc(addresses, func(ip net.IP) bool { return ip.IsLoopback() || slices.Contains(m.addresses, ip.String()) })
+}
+
+// is reports whether this machine is the node. Several signs have to agree, since each alone can mislead:
+// containers share a boot ID, cloned disks a
 // machine ID, and separate networks an address or a host name.
 func (m machine) is(node *corev1.Node) bool {
 	info := node.Status.NodeInfo

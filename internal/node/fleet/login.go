@@ -13,7 +13,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/node/transport"
 )
 
@@ -55,14 +54,15 @@ func (r *connector) listedNames() []string {
 	return names
 }
 
-// serverHost is the host of the kubeconfig's server, or "" if that cannot be shown to be the node.
-// Behind NAT or a VPN, it may be the only one of a node's addresses that this machine can reach.
-func (r *connector) serverHost() string {
+// serverHost is the host of the kubeconfig's server. Behind NAT or a VPN, that may be the only one of a node's
+// addresses that this machine can reach. It is "" if the node has no boot ID with which a login could confirm the
+// guess, or if the server is this machine, as when shipit runs on the control plane.
+func (r *connector) serverHost(ctx context.Context) string {
 	if r.fleet.opts.REST == nil || r.node.Status.NodeInfo.BootID == "" {
 		return ""
 	}
 	server, _, err := rest.DefaultServerUrlFor(r.fleet.opts.REST)
-	if err != nil || kube.IsThisMachine(server.Hostname()) {
+	if err != nil || thisMachine().answersAt(ctx, server.Hostname()) {
 		return ""
 	}
 	return server.Hostname()
@@ -97,7 +97,7 @@ func (r *connector) sshTargets(ctx context.Context) ([]transport.SSH, error) {
 			others = append(others, target)
 		}
 	}
-	if server := r.serverHost(); server != "" && !slices.Contains(names, server) {
+	if server := r.serverHost(ctx); server != "" && !slices.Contains(names, server) {
 		others = append(others, r.sshHost(transport.SSH{Host: server, User: opts.SSHUser, Port: opts.SSHPort}))
 	}
 	return append(first, others...), nil

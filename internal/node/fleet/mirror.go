@@ -40,12 +40,6 @@ func (n *Node) ForMirror() (MirrorNode, error) {
 	return MirrorNode{n, direct}, nil
 }
 
-// MissingBlobs returns how many bytes of an image the node could not serve.
-func (n MirrorNode) MissingBlobs(ctx context.Context, image ocispec.Descriptor, from content.Provider) (bytes int64, err error) {
-	bytes, err = n.direct.MissingBlobs(ctx, image, from)
-	return bytes, n.named(err)
-}
-
 // TagForMirror names, pins and marks an image.
 func (n MirrorNode) TagForMirror(ctx context.Context, ref string, target, image ocispec.Descriptor, from content.Provider) error {
 	return n.named(n.direct.TagForMirror(ctx, ref, target, image, from))

@@ -4,22 +4,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 
 	"github.com/containerd/containerd/v2/core/content"
 	"github.com/containerd/platforms"
-	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/shipit-k8s/shipit/importer"
-	"github.com/shipit-k8s/shipit/internal/node/nodeimage"
 	"github.com/shipit-k8s/shipit/internal/node/placement"
 )
 
 // The errors that a Node's methods wrap. Package importer describes them.
 var (
 	ErrUnavailable = importer.ErrUnavailable
+	ErrIncomplete  = importer.ErrIncomplete
 	ErrCorrupt     = importer.ErrCorrupt
 	ErrTagTaken    = importer.ErrTagTaken
 	ErrDiskFull    = importer.ErrDiskFull
@@ -29,7 +27,7 @@ var (
 type store interface {
 	Runtime() importer.Runtime
 	Pods(ctx context.Context) ([]string, error)
-	Lookup(ctx context.Context, ref string) (digest.Digest, bool, error)
+	Lookup(ctx context.Context, ref string) (importer.Found, error)
 	Missing(ctx context.Context, image ocispec.Descriptor, from content.Provider) (int64, error)
 	Preload(ctx context.Context, blob ocispec.Descriptor, from content.Provider) (int64, error)
 	Stage(ctx context.Context, image ocispec.Descriptor, from content.Provider, progress func(sent, total int64)) error
@@ -58,10 +56,10 @@ func (n *Node) named(err error) error {
 	return fmt.Errorf("%s: %w", n.Name(), err)
 }
 
-// Lookup returns the configuration digest that a name has, or "", and whether the kubelet can start it.
-func (n *Node) Lookup(ctx context.Context, ref string) (id digest.Digest, usable bool, err error) {
-	id, usable, err = n.store.Lookup(ctx, ref)
-	return id, usable, n.named(err)
+// Lookup returns what the node has under a name.
+func (n *Node) Lookup(ctx context.Context, ref string) (importer.Found, error) {
+	found, err := n.store.Lookup(ctx, ref)
+	return found, n.named(err)
 }
 
 // Missing returns how many bytes Stage would send.
@@ -70,18 +68,8 @@ func (n *Node) Missing(ctx context.Context, image ocispec.Descriptor, from conte
 	return bytes, n.named(err)
 }
 
-// Preload sends one layer ahead of Stage. It has to decompress the layer first, and gives up if building
-// ends meanwhile: Stage has the result in the image's configuration.
-func (n *Node) Preload(ctx, building context.Context, blob ocispec.Descriptor, from content.Provider) (sent int64, err error) {
-	if n.access.Ctr != nil {
-		return 0, nil
-	}
-	// Worked out here, once for all nodes.
-	diffID, err := n.connector.fleet.diffID(building, blob, from)
-	if err != nil {
-		return 0, err
-	}
-	blob.Annotations = map[string]string{nodeimage.AnnotationDiffID: diffID.String()}
+// Preload sends one layer ahead of Stage.
+func (n *Node) Preload(ctx context.Context, blob ocispec.Descriptor, from content.Provider) (sent int64, err error) {
 	leave, err := enter(ctx, n.connector.fleet.sending)
 	if err != nil {
 		return 0, err
@@ -89,23 +77,6 @@ func (n *Node) Preload(ctx, building context.Context, blob ocispec.Descriptor, f
 	defer leave()
 	sent, err = n.store.Preload(ctx, blob, from)
 	return sent, n.named(err)
-}
-
-// diffID decompresses two layers at a time at most, as each takes megabytes of memory.
-func (f *Fleet) diffID(ctx context.Context, layer ocispec.Descriptor, from content.Provider) (digest.Digest, error) {
-	compute, _ := f.diffIDs.LoadOrStore(layer.Digest, sync.OnceValues(func() (digest.Digest, error) {
-		leave, err := enter(ctx, f.hashing)
-		if err != nil {
-			return "", err
-		}
-		defer leave()
-		return nodeimage.DiffID(ctx, from, layer)
-	}))
-	id, err := compute.(func() (digest.Digest, error))()
-	if err != nil {
-		f.diffIDs.Delete(layer.Digest)
-	}
-	return id, err
 }
 
 // Stage sends and unpacks what the node lacks of an image.

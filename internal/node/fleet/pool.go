@@ -61,7 +61,6 @@ func (p *Pool) swap(owner string, f *Fleet) (before *Fleet) {
 // put forgets all that is true of one run only.
 func (p *Pool) put(f *Fleet) {
 	f.noPrompts.Store(false)
-	f.diffIDs.Clear()
 	f.eachEntry(func(e *entry) {
 		e.err, e.failedAt = nil, time.Time{}
 		e.kept = e.node != nil

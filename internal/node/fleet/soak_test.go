@@ -2,6 +2,9 @@ package fleet_test
 
 import (
 	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
 	"os/exec"
 	"slices"
 	"syscall"
@@ -89,7 +92,7 @@ func TestSoakFanOut(t *testing.T) {
 				if err != nil {
 					return err
 				}
-				if _, usable, err := n.Lookup(ctx, ref); usable || err != nil {
+				if found, err := n.Lookup(ctx, ref); found.Usable || err != nil {
 					return err
 				}
 				if err := n.Stage(ctx, image.Descriptor, store, nil); err != nil {
@@ -120,7 +123,14 @@ func TestSoakLargeImage(t *testing.T) {
 	labtest.Soak(t)
 	m, store := nodetest.NewNode(t, "2.4"), nodetest.NewStore(t)
 	tg, image := overSSH(t, m, "free"), store.Image(t, store.Random(t, 1<<30), store.Random(t, 1<<30))
-	cmd, start := tg.job(store, image).in(t, exec.Command(self(t))), time.Now()
+	// The node shares this machine's disk. With no kubelet to ask, the import would have to leave 15% of it free.
+	kubelet := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = io.WriteString(w, `{"kubeletconfig": {"evictionHard": {"imagefs.available": "1Mi"}}}`)
+	}))
+	defer kubelet.Close()
+	large := tg.job(store, image)
+	large.Server = kubelet.URL
+	cmd, start := large.in(t, exec.Command(self(t))), time.Now()
 	nodetest.Output(t, cmd)
 	peak := cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss >> 10
 	t.Logf("2 GiB in %v, peak memory %d MB", time.Since(start).Round(time.Second), peak)

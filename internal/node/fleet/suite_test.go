@@ -81,9 +81,9 @@ func ship(t *testing.T, n *fleet.Node, ref string, image ocispec.Descriptor, fro
 
 func wantImage(t *testing.T, n *fleet.Node, ref string, want digest.Digest) {
 	t.Helper()
-	id, usable, err := n.Lookup(t.Context(), ref)
-	if err != nil || id != want || usable != (want != "") {
-		t.Fatalf("Lookup(%s) = %q, %t, %v; want %q", ref, id, usable, err, want)
+	found, err := n.Lookup(t.Context(), ref)
+	if err != nil || found.ID != want || found.Usable != (want != "") {
+		t.Fatalf("Lookup(%s) = %+v, %v; want %q", ref, found, err, want)
 	}
 }
 
@@ -182,17 +182,33 @@ func suite(t *testing.T, tg target, connection string) {
 		t.Fatal("the blob came back changed")
 	}
 
-	t.Log("a layer that the node has only unpacked is not sent, or even read")
-	tg.ctr("content", "rm", base.Digest.String())
-	if sent, err := n.Preload(ctx, ctx, base.Descriptor, store); sent != 0 || err != nil {
-		t.Fatalf("Preload = %d, %v", sent, err)
+	t.Log("a layer that the node has only unpacked gets its blob back")
+	wantComplete := func(ref string, want bool) {
+		t.Helper()
+		row := tg.ctr("images", "check", "name==docker.io/"+ref)
+		if !strings.Contains(row, ref) || strings.Contains(row, "incomplete") == want {
+			t.Fatalf("want complete: %t, got:\n%s", want, row)
+		}
 	}
+	tg.ctr("content", "rm", base.Digest.String())
+	wantComplete(app+":a", false)
+	n = tg.reach(t) // a connection remembers which blobs it has sent
+	if sent := ship(t, n, app+":a", a.Descriptor, store); sent != base.Size {
+		t.Fatalf("sent %d bytes, want %d", sent, base.Size)
+	}
+	wantComplete(app+":a", true)
+
+	t.Log("if the source lacks that blob too, the image is incomplete, and can still start")
+	tg.ctr("content", "rm", base.Digest.String())
+	baseBlob, err := os.ReadFile(store.Path(base.Descriptor))
+	must(t, err)
 	must(t, os.Remove(store.Path(base.Descriptor)))
 	topC := store.Random(t, 100)
 	c := store.Image(t, base, topC)
-	if sent := ship(t, n, app+":c", c.Descriptor, store); sent != own(c, topC) {
-		t.Fatalf("sent %d bytes, want %d", sent, own(c, topC))
-	}
+	n = tg.reach(t)
+	wantIs(t, n.Stage(ctx, c.Descriptor, store, nil), fleet.ErrIncomplete)
+	must(t, n.Tag(ctx, app+":c", c.Descriptor, store))
+	must(t, os.WriteFile(store.Path(base.Descriptor), baseBlob, 0o600))
 	wantImage(t, n, app+":c", c.Config.Digest)
 
 	t.Log("a bad source is told from other failures, and can be repaired")

@@ -27,6 +27,7 @@ const Namespace = "k8s.io"
 // The errors that callers act on. Package importer documents them.
 var (
 	ErrUnavailable = errors.New("not available")
+	ErrIncomplete  = errors.New("the image is incomplete")
 	ErrCorrupt     = errors.New("does not match its digest")
 	ErrTagTaken    = errors.New("the name is taken by other content")
 	ErrDiskFull    = errors.New("not enough disk space")

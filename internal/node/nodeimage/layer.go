@@ -10,23 +10,10 @@ import (
 	"github.com/containerd/containerd/v2/core/content"
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
-	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
-// AnnotationDiffID is containerd's annotation for the digest of a layer's uncompressed form.
-const AnnotationDiffID = "containerd.io/uncompressed"
-
-// DiffID returns the digest of a layer's uncompressed form, from its annotation if it has one.
-func DiffID(ctx context.Context, from content.Provider, layer ocispec.Descriptor) (digest.Digest, error) {
-	if id := digest.Digest(layer.Annotations[AnnotationDiffID]); id.Validate() == nil {
-		return id, nil
-	}
-	digester := digest.SHA256.Digester()
-	_, err := decompress(ctx, digester.Hash(), from, layer)
-	return digester.Digest(), err
-}
-
+// decompress writes a layer's tar archive to w, and returns its size.
 func decompress(ctx context.Context, w io.Writer, from content.Provider, layer ocispec.Descriptor) (size int64, err error) {
 	source, err := Open(ctx, from, layer)
 	if err != nil {

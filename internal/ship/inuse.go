@@ -1,25 +1,27 @@
-package target
+package ship
 
 import (
 	"context"
 	"maps"
 	"slices"
 
+	"github.com/shipit-k8s/shipit/internal/cluster/apply"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/plan"
-	"github.com/shipit-k8s/shipit/internal/ship"
 )
 
 // InUse is the images of earlier releases that live pods still run, or that their replacements would.
 type InUse struct {
 	Images []release.Image
 	// Targets has the nodes on which those pods can be scheduled, by the image's reference.
-	Targets map[string]ship.Targets
+	Targets map[string]Targets
 }
 
-// EarlierImagesInUse asks the cluster what runs. After a failed rollout, that can be any release's image.
-func (s *Session) EarlierImagesInUse(ctx context.Context, history release.History, nodes ship.NodeList) (InUse, error) {
+// EarlierImagesInUse asks the cluster which images still run. After a failed rollout, they can be from any release.
+func EarlierImagesInUse(
+	ctx context.Context, objects apply.Client, history release.History, nodes NodeList,
+) (InUse, error) {
 	earlier := plan.EarlierImages(history)
 	if len(earlier) == 0 {
 		return InUse{}, nil
@@ -30,12 +32,12 @@ func (s *Session) EarlierImagesInUse(ctx context.Context, history release.Histor
 		})
 	}
 	last := history.Last()
-	running, err := s.Objects.Running(ctx, mayRunImages(last.Inventory()))
+	running, err := objects.Running(ctx, mayRunImages(last.Inventory()))
 	if err != nil {
 		return InUse{}, err
 	}
-	// What has left the manifests runs on until a healthy release prunes it.
-	unpruned, err := s.Objects.Read(ctx, mayRunImages(last.Leftovers))
+	// A workload that was removed from the manifests keeps running until a healthy release prunes it.
+	unpruned, err := objects.Read(ctx, mayRunImages(last.Leftovers))
 	if err != nil {
 		return InUse{}, err
 	}
@@ -47,10 +49,10 @@ func (s *Session) EarlierImagesInUse(ctx context.Context, history release.Histor
 	return InUse{images, nodes.Place(running, refs).Targets}, nil
 }
 
-// Requests restore the images to a destination.
-func (u InUse) Requests(to ship.Destination) (requests []ship.Request) {
+// Requests has a request to restore each image. They have no destination yet.
+func (u InUse) Requests() (requests []Request) {
 	for _, image := range u.Images {
-		requests = append(requests, ship.Request{Name: image.Name, To: to, Targets: u.Targets[image.Ref], Restore: &image})
+		requests = append(requests, Request{Name: image.Name, Targets: u.Targets[image.Ref], Restore: &image})
 	}
 	return requests
 }
