@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/opencontainers/go-digest"
+	"golang.org/x/sys/unix"
 
 	"github.com/shipit-k8s/shipit/build/internal/inputs"
 )
@@ -29,8 +30,24 @@ func (i *Inputs) Has(absPath string) bool {
 	return ok
 }
 
-// HasRepository reports whether the build takes a git repository.
-func (i *Inputs) HasRepository() bool { return len(i.repositories) > 0 }
+// Files lists the absolute paths of the files and links that the build reads, including the
+// Dockerfile and the ignore files. Their folders are not symbolic links.
+func (i *Inputs) Files() (paths []string) {
+	for _, file := range i.files {
+		if real, err := filepath.EvalSymlinks(file); err == nil {
+			paths = append(paths, real)
+		}
+	}
+	for _, t := range i.trees {
+		for _, e := range t.Entries {
+			if e.Mode&unix.S_IFMT != unix.S_IFDIR {
+				paths = append(paths, filepath.Join(t.realRoot, e.Path))
+			}
+		}
+	}
+	slices.Sort(paths)
+	return slices.Compact(paths)
+}
 
 // entries has what was hashed, by absolute path.
 func (i *Inputs) entries() map[string]inputs.Entry {

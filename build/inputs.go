@@ -26,9 +26,6 @@ type InputOptions struct {
 	Bases map[string]digest.Digest
 	// Replace has content to hash in place of a file's own, by absolute path.
 	Replace map[string][]byte
-	// PlainGit hashes the files in a .git like any others. It is for recognising an image whose
-	// hash was recorded that way.
-	PlainGit bool
 }
 
 // Inputs is what a build reads.
@@ -48,8 +45,10 @@ type Inputs struct {
 	dockerfile    string
 	dockerfileSum digest.Digest
 	omitted       map[string]inputs.Omitted // by context
+	ignoreFiles   map[string]string         // by context
 	repositories  []gitDir
 	layout        func() inputs.Layout
+	named         func() []string
 }
 
 type rootedTree struct {
@@ -119,13 +118,20 @@ func (s *Store) inputs(ctx context.Context, spec Spec, opts InputOptions) (*Inpu
 		func(src inputs.Source) bool { return j.folders[src.Context] == "" })
 
 	in := &Inputs{
-		Certain: analysis.Certain, omitted: map[string]inputs.Omitted{},
+		Certain: analysis.Certain, omitted: map[string]inputs.Omitted{}, ignoreFiles: map[string]string{},
 		dockerfile: filepath.Join(realpath.Resolve(filepath.Dir(j.Dockerfile)), filepath.Base(j.Dockerfile)), dockerfileSum: fp.Dockerfile,
 	}
 	in.layout = sync.OnceValue(func() inputs.Layout { return inputs.LayoutOf(j.recipe(sortedKeys(fp.Bases)), s.undeclaredReads(j)) })
 	in.addFiles(j.Dockerfile, j.Dockerfile+".dockerignore", j.ignoreFile)
+	in.named = sync.OnceValue(func() []string { return j.namedFiles(analysis.Named) })
+	omit := slices.Clone(j.Omit)
+	for _, path := range j.OmitUnlessNamed {
+		if !j.mentions(filepath.Base(path)) && !in.Names(path) {
+			omit = append(omit, path)
+		}
+	}
 	for name, dir := range j.folders {
-		in.omitted[name] = s.omitted(realpath.Resolve(dir), j.Omit)
+		in.omitted[name] = s.omitted(realpath.Resolve(dir), omit)
 	}
 	requests := make([]inputs.Request, len(fp.Sources))
 	for i, src := range fp.Sources {
@@ -140,6 +146,7 @@ func (s *Store) inputs(ctx context.Context, spec Spec, opts InputOptions) (*Inpu
 		return nil, err
 	}
 	for _, r := range in.repositories {
+		r.checkout.Omit(s.omitted(filepath.Dir(r.absolute), omit))
 		fp.Repositories = append(fp.Repositories, fmt.Sprintf("%q %q %s", r.context, r.path, r.checkout.Sum()))
 	}
 	for _, tree := range in.trees {
@@ -209,10 +216,11 @@ func (i *Inputs) request(j *job, context string, opts InputOptions) (req inputs.
 		return req, err
 	}
 	i.addFiles(ignoreFile)
+	i.ignoreFiles[context] = ignoreFile
 	if req.Root, err = filepath.EvalSymlinks(j.folders[context]); err != nil {
 		return req, err
 	}
-	req.Omit, req.AllPlain, req.Replace = i.omitted[context], opts.PlainGit, map[string][]byte{}
+	req.Omit, req.Replace = i.omitted[context], map[string][]byte{}
 	for path, data := range opts.Replace {
 		if rel, ok := below(req.Root, realpath.Resolve(path)); ok {
 			req.Replace[rel] = data

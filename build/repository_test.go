@@ -120,9 +120,7 @@ func TestGitFilesThatAreNoRepositoryAreOrdinaryFiles(t *testing.T) {
 		"a dangling one": app(t, copyAll, files{".git": "gitdir: /nonexistent"}),
 		"parts of one":   parts, "the submodule of an ignored one": ignored,
 	} {
-		plain, err := store.Inputs(t.Context(), spec, InputOptions{PlainGit: true})
-		must(t, err)
-		if hashed(t, store, spec).Hash != plain.Hash {
+		if len(hashed(t, store, spec).repositories) > 0 {
 			t.Errorf("%s is not hashed as files", name)
 		}
 	}

@@ -40,6 +40,8 @@ type Spec struct {
 	// Omit has absolute paths of files and folders that count as absent from every context, such as
 	// the caller's log file. The store's own folder always does.
 	Omit []string
+	// OmitUnlessNamed has absolute paths of files that count as absent unless the Dockerfile names them.
+	OmitUnlessNamed []string
 	// Inputs, if set, is what [Store.Inputs] has just returned for this Spec. It saves Build a scan.
 	Inputs *Inputs
 }

@@ -118,22 +118,28 @@ func TestSoakASourceThatKeepsChangingIsNamed(t *testing.T) {
 	app.Run("up").Exits(1).Says("error: server.log, which {{app}}/api is built from, changed during the build", ".dockerignore")
 }
 
-func TestCopyingASecretIntoAnImageGetsAWarning(t *testing.T) {
+func TestCopyingASecretIntoAnImageIsRefused(t *testing.T) {
 	t.Parallel()
 	app := copyAllApp(t)
 	app.Replace(apiYAML, "replicas: 1", "replicas: 0")
 	app.Append(harness.Kustomization, "secretGenerator: [{name: made, envs: [made.env]}]")
 	app.Replace("deploy.yaml", "    dockerfile:", "    secrets: {npm: {file: .npmrc}}\n    dockerfile:")
-	app.Configure("secrets: {keys: {envFile: .env}}\nenvironments: {prod: {secrets: {keys: {envFile: prod.env}, absent: {envFile: absent.env}}}}")
-	files := []string{".env", "prod.env", ".npmrc", "k8s/base/made.env"}
-	for _, file := range files {
+	app.Configure("secrets: {keys: {envFile: .env}, token: {keys: {T: {command: cat token.txt}}}}")
+	app.Configure("environments: {prod: {secrets: {keys: {envFile: prod.env}, absent: {envFile: absent.env}}}}")
+	for _, file := range []string{".env", "prod.env", ".npmrc", "k8s/base/made.env"} {
 		app.Write(file, "KEY=hunter2\n")
 	}
+	app.Write("token.txt", "the-token\n")
 	for _, command := range []string{"up", "build"} {
-		app.Must(command).Says("warning: {{app}}/api copies", ".dockerignore", "the Secret keys", "the build secret npm").Says(files...).Omits("absent.env")
+		app.Run(command).Exits(1).Omits("absent.env", "building").
+			Says("{{app}}/api copies .env, the file of the Secret keys: add the line .env to .dockerignore").
+			Says("prod.env", "the build secret npm", "name it in a COPY line")
 	}
-	app.Write(".dockerignore", "**/*.env\n.npmrc\n")
-	app.Up().Omits("warning")
+	app.Write(".dockerignore", "prod.env\n.npmrc\n")
+	app.Append("services/api/Dockerfile", "COPY .env /etc/")
+	app.Run("up").Exits(1).Says("copies token.txt").Omits("copies .env")
+	app.Append(".dockerignore", "token.txt")
+	app.Up().Says("warning: {{app}}/api copies secrets", "k8s/base/made.env")
 }
 
 func TestACorruptLayerOfABaseImageHeals(t *testing.T) {

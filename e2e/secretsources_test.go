@@ -55,15 +55,15 @@ hooks: {post: [{run: echo from-a-command}]}`)
 	app.Must("status").Omits("secret/tls")
 }
 
-func TestASecretsCommandPromptsAndItsFileIsNotForImages(t *testing.T) {
+func TestASecretsCommandPrompts(t *testing.T) {
 	t.Parallel()
 	app := harness.Sample(t, "api")
 	app.Replace(apiYAML, "replicas: 1", "replicas: 0")
-	app.Configure(`secrets: {keys: {keys: {A: {command: "printf 'Passphrase: ' >/dev/tty; read word </dev/tty; echo opened-$word"}, B: {file: services/api/src/b.txt}}}}`)
-	app.Write("services/api/src/b.txt", "password\n")
+	app.Configure(`secrets: {keys: {keys: {A: {command: "printf 'Passphrase: ' >/dev/tty; read word </dev/tty; echo opened-$word"}, B: {file: b.txt}}}}`)
+	app.Write("b.txt", "password\n")
 	up := app.OnTerminal().Start("up")
 	up.Await("Passphrase: ")
 	up.Type("sesame\n")
-	up.Wait().Exits(0).Prints("copies secrets", "b.txt ends in a line break")
+	up.Wait().Exits(0).Prints("b.txt ends in a line break")
 	harness.Equal(t, "the values", secretData(app, "keys"), map[string]string{"A": "opened-sesame", "B": "password\n"})
 }

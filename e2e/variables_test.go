@@ -8,28 +8,24 @@ import (
 
 func TestOtherEnvironmentsSecretsStayOutOfSnapshots(t *testing.T) {
 	t.Parallel()
-	for name, test := range map[string]struct{ prod, file, warning string }{
-		"a default beside an unset variable": {`{kubeContext: "${UNSET}", secrets: {s: {envFile: "${F:-prod.env}"}}}`, "prod.env", ""},
-		"an invalid value":                   {`{timeout: 300, secrets: {s: {envFile: prod.env}}}`, "prod.env", ""},
-		"an unknown dotenv file":             {`{secrets: {s: {envFile: "${UNSET}"}}}`, "live", "UNSET is not set"},
-		"an unknown build secret":            {`{images: {a: {secrets: {s: {file: "keys/${UNSET}"}}}}}`, "keys/npm", "UNSET is not set"},
-		"an overlay that does not render":    {`{overlay: prod}`, "prod/values", "do not render"},
-		"an unknown overlay":                 {`{overlay: "${UNSET}"}`, "prod/values", "UNSET is not set"},
+	for name, test := range map[string]struct{ prod, file, key string }{
+		"a default beside an unset variable": {`{kubeContext: "${UNSET}", secrets: {s: {envFile: "${F:-prod.env}"}}}`, "prod.env", "A"},
+		"an invalid value":                   {`{timeout: 300, secrets: {s: {envFile: prod.env}}}`, "prod.env", "A"},
+		"an unknown dotenv file":             {`{secrets: {s: {envFile: "${UNSET}"}}}`, "live", "PASSWORD"},
+		"an overlay that does not render":    {`{overlay: prod}`, "prod/values", "PASSWORD"},
+		"an overlay that renders":            {`{overlay: good}`, "good/values", "A"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			app := configOnlyApp(t)
 			app.Configure("environments: {prod: " + test.prod + "}")
 			app.Write("prod/kustomization.yaml", "resources: [absent.yaml]\nsecretGenerator: [{name: s, envs: [values]}]\n")
+			app.Write("good/kustomization.yaml", "secretGenerator: [{name: s, envs: [values]}]\n")
 			app.Commit("First")
-			app.Write(test.file, "PASSWORD=hunter2\n")
+			app.Write(test.file, test.key+"=hunter2\n")
 			app.Write("main.py", "import os\n\ndef main():\n    x = 1\n    print(x)\n")
 			writeConfigMap(app, "page", "edited")
-			if result := app.Up(); test.warning == "" {
-				result.Omits("warning")
-			} else {
-				result.Says("warning: the snapshot leaves out "+test.file+",", "prod", test.warning)
-			}
+			app.Up().Says("the snapshot leaves out", test.file).Omits("warning")
 			app.Must("show", "1", "--patch").Prints("edited", "main.py").Omits("hunter2")
 		})
 	}

@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"maps"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/project/sops"
 	"github.com/shipit-k8s/shipit/internal/ship"
 	"github.com/shipit-k8s/shipit/internal/target"
@@ -55,7 +55,7 @@ func (o *otherEnvironments) offers(name string, dirty bool) iter.Seq[ship.Offer]
 	return func(yield func(ship.Offer) bool) {
 		for _, group := range groups {
 			for _, e := range group() {
-				if sameSecrets(o.own, e.session.App, name) && !o.yieldImages(e, name, yield) {
+				if mayReuse(o.own.Config, e.session.App.Config, name) && !o.yieldImages(e, name, yield) {
 					return
 				}
 			}
@@ -77,12 +77,20 @@ func (o *otherEnvironments) yieldImages(e *environment, name string, yield func(
 	return true
 }
 
-// sameSecrets reports whether an image and its bases get their build secrets from the same places
-// in two environments. The hash of the inputs leaves those out.
-func sameSecrets(a, b *target.App, name string) bool {
-	ours, theirs := a.Config.Images[name], b.Config.Images[name]
-	return maps.Equal(ours.Secrets, theirs.Secrets) && slices.Equal(ours.SSH, theirs.SSH) &&
-		!slices.ContainsFunc(slices.Collect(maps.Values(ours.ImageContexts)), func(base string) bool { return !sameSecrets(a, b, base) })
+// mayReuse reports whether the hash of the inputs says enough about an image and its bases in two
+// environments. It leaves out the values of build secrets, which may differ even if they come from the
+// same variable, and it leaves out which ssh keys a build gets.
+func mayReuse(a, b *config.Config, name string) bool {
+	ours, theirs := a.Images[name], b.Images[name]
+	if len(ours.Secrets)+len(theirs.Secrets) > 0 || !slices.Equal(ours.SSH, theirs.SSH) {
+		return false
+	}
+	for _, base := range ours.ImageContexts {
+		if !mayReuse(a, b, base) {
+			return false
+		}
+	}
+	return true
 }
 
 func (o *otherEnvironments) resolve() (apps []*target.App) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/shipit-k8s/shipit/internal/git"
 	"github.com/shipit-k8s/shipit/internal/plan"
+	"github.com/shipit-k8s/shipit/internal/project"
 	"github.com/shipit-k8s/shipit/internal/ship"
 )
 
@@ -23,7 +24,8 @@ func (r *upRun) sourceCheck(ctx context.Context, state git.State) sourceCheck {
 		if r.dryRun {
 			return "", nil
 		}
-		return r.tree.Snapshot(ctx, state, r.app.Console.Warn)
+		known := project.KnownSecrets{Masked: r.app.Console.Masked, Objects: r.draft}
+		return r.tree.Snapshot(ctx, state, known, r.app.Console.Note)
 	})
 	return sourceCheck{snapshot, sync.OnceValue(func() error {
 		_, snapshotErr := snapshot()

@@ -2,7 +2,6 @@ package git
 
 import (
 	"context"
-	"fmt"
 	"path/filepath"
 	"strings"
 )
@@ -37,7 +36,7 @@ func (c *changes) collect(ctx context.Context, g git) (head, error) {
 	for _, record := range records {
 		fields := strings.SplitN(record, " ", statusFields[record[0]])
 		if len(fields) == 0 || len(fields) != statusFields[record[0]] {
-			return h, fmt.Errorf("git status in %s printed %q, which shipit cannot read", g.dir, record)
+			return h, unreadableOutput("status", g.dir, record)
 		}
 		last := fields[len(fields)-1]
 		switch {

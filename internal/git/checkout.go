@@ -33,6 +33,7 @@ type Checkout struct {
 
 	config  []setting
 	exclude []byte
+	omitted []string
 }
 
 // indexEntry is a tracked file, as HEAD has it. One that HEAD lacks has no id.
@@ -89,7 +90,7 @@ func (c *Checkout) locate(ctx context.Context, g git) error {
 	}
 	lines := strings.Split(out, "\n")
 	if len(lines) != 3 {
-		return fmt.Errorf("git rev-parse in %s printed %q, which shipit cannot read", g.dir, out)
+		return unreadableOutput("rev-parse", g.dir, out)
 	}
 	absolute := func(path string) string {
 		if !filepath.IsAbs(path) {
@@ -159,7 +160,7 @@ func (g git) trackedFiles(ctx context.Context, commit string) ([]indexEntry, err
 		info, path, _ := strings.Cut(record, "\t")
 		fields := strings.Fields(info) // status, mode, id, stage
 		if len(fields) != 4 {
-			return nil, fmt.Errorf("git ls-files in %s printed %q, which shipit cannot read", g.dir, record)
+			return nil, unreadableOutput("ls-files", g.dir, record)
 		}
 		entry, known := committed[path]
 		if !known {
@@ -185,9 +186,19 @@ func (c *Checkout) Sum() string {
 	return fmt.Sprintf("%x", h.Sum(nil))
 }
 
+// Omit names files, relative to the working tree, that a build does not get. In the export they are
+// marked skip-worktree, so that `git describe --dirty` does not take them for deleted.
+func (c *Checkout) Omit(paths []string) {
+	for _, e := range c.index {
+		if slices.Contains(paths, e.path) {
+			c.omitted = append(c.omitted, e.path)
+		}
+	}
+}
+
 // ExportKey changes whenever what Export writes does. Unlike Sum, it covers this clone's settings.
 func (c *Checkout) ExportKey() string {
-	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%s %q %q", c.Sum(), c.config, c.exclude)))
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%s %q %q %q", c.Sum(), c.config, c.exclude, c.omitted)))
 }
 
 // Dirs lists the folders that git writes to when the checkout changes. Some may not exist.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 )
 
 // Export fills an empty folder with a .git that holds the checkout and needs nothing outside itself.
@@ -91,7 +92,7 @@ func (c *Checkout) writeIndex(ctx context.Context, g git) error {
 	var entries, sparse []string
 	for _, e := range c.index {
 		entries = append(entries, fmt.Sprintf("%s %s\t%s", e.mode, cmp.Or(e.id, empty), e.path))
-		if e.sparse {
+		if e.sparse || slices.Contains(c.omitted, e.path) {
 			sparse = append(sparse, e.path)
 		}
 	}

@@ -31,6 +31,10 @@ func (e *gitError) Error() string {
 	return fmt.Sprintf("git %s in %s: %s", e.command, e.dir, strings.ReplaceAll(e.stderr, "\n", "\n  "))
 }
 
+func unreadableOutput(command, dir, output string) error {
+	return fmt.Errorf("git %s in %s printed %q, which shipit cannot read", command, dir, output)
+}
+
 // refused reports whether git ran and failed.
 func refused(err error) bool {
 	_, ok := errors.AsType[*gitError](err)

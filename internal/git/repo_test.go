@@ -72,6 +72,13 @@ func (f folder) path(name string) string { return filepath.Join(f.dir, name) }
 func (f folder) open() *Repo             { return must(Open(f.t.Context(), f.dir)) }
 func (f folder) state() State            { return must(f.open().State(f.t.Context())) }
 
+// stateWithoutIndex is for comparing with a literal.
+func (f folder) stateWithoutIndex() State {
+	state := f.state()
+	state.Index = Index{}
+	return state
+}
+
 func (f folder) git(args ...string) string {
 	f.t.Helper()
 	cmd := exec.Command("git", append([]string{"-c", "user.name=T", "-c", "user.email=t@example.com", "-c", "protocol.file.allow=always"}, args...)...)
@@ -134,7 +141,7 @@ func TestState(t *testing.T) {
 	f.git("config", "user.name", "Sämple")
 	f.git("config", "status.showUntrackedFiles", "no")
 	commit := f.git("rev-parse", "HEAD")
-	equal(t, f.state(), State{Commit: commit, Branch: "a/$(b)", Subject: subject, Author: "Sämple"})
+	equal(t, f.stateWithoutIndex(), State{Commit: commit, Branch: "a/$(b)", Subject: subject, Author: "Sämple"})
 	equal(t, f.state().Short(), commit[:7])
 
 	for _, name := range []string{"edited", "staged", "ignored", "new/-a \"b\"\nя"} {
@@ -163,7 +170,7 @@ func TestKindsOfCheckout(t *testing.T) {
 	worktree := newFolder(t)
 	origin.git("worktree", "add", "-q", "--detach", worktree.dir)
 	for f, branch := range map[folder]string{worktree: "", origin.clone("--depth=1"): "main", origin.clone("-c", "core.autocrlf=true"): "main"} {
-		state := f.state()
+		state := f.stateWithoutIndex()
 		equal(t, state, State{Commit: origin.git("rev-parse", "HEAD"), Branch: branch, Subject: "Second", Author: login()})
 		committed := must(f.open().Committed(t.Context(), state.Commit, f.path("a")))
 		equal(t, committed, must(os.ReadFile(f.path("a"))))
@@ -192,7 +199,7 @@ func TestNoCommit(t *testing.T) {
 	t.Parallel()
 	f := newRepo(t)
 	f.write("a", "a\n")
-	equal(t, f.state(), State{Branch: "main", Author: login(), Changed: []string{f.path("a")}})
+	equal(t, f.stateWithoutIndex(), State{Branch: "main", Author: login(), Changed: []string{f.path("a")}})
 	equal(t, f.state().Short(), "nogit")
 	equal(t, strings.Contains(f.patch(), "+++ b/a"), true)
 }

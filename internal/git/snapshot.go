@@ -33,20 +33,26 @@ func (r *Repo) Snapshot(ctx context.Context, state State, exclude []string, leav
 	if r.Root() == "" {
 		return "", nil
 	}
-	id, err := r.snapshot(ctx, state.Commit, exclude, leaveOut)
+	id, err := r.snapshot(ctx, state, exclude, leaveOut)
 	if err != nil {
 		return "", fmt.Errorf("saving a snapshot of the uncommitted changes: %w", err)
 	}
 	return id, nil
 }
 
-func (r *Repo) snapshot(ctx context.Context, parent string, exclude []string, leaveOut func(string) bool) (string, error) {
+func (r *Repo) snapshot(ctx context.Context, state State, exclude []string, leaveOut func(string) bool) (string, error) {
+	parent := state.Commit
 	if parent != "" && !objectID.MatchString(parent) {
 		return "", fmt.Errorf("%q is not a commit", parent)
 	}
 	found := newChanges()
 	if err := found.since(ctx, r.git, parent); err != nil {
 		return "", err
+	}
+	for _, path := range state.hiddenEdits {
+		if enclosingTree(filepath.Dir(path)) == r.Root() {
+			found.paths[path] = true
+		}
 	}
 	for _, path := range exclude {
 		link, _ := realpath.OfFolder(path) // cannot fail for an absolute path

@@ -18,6 +18,11 @@ type State struct {
 	// Changed is the files that are modified, staged, deleted or untracked, inside submodules too.
 	// The paths are absolute and sorted, and their folders are no symbolic links.
 	Changed []string
+	// Stale lists ignored files that were made from edits which were never committed. Git cannot tell,
+	// so it is for the caller to fill in.
+	Stale []string
+
+	Index
 }
 
 // Short returns the commit as it goes in a tag: 7 characters, or "nogit".
@@ -34,7 +39,10 @@ func (r *Repo) State(ctx context.Context) (State, error) {
 		return State{Author: login()}, nil
 	}
 	var author, described, subject string
+	var index Index
+	var indexErr error
 	var others sync.WaitGroup
+	others.Go(func() { index, indexErr = readIndex(ctx, r.git) })
 	others.Go(func() { author, _ = r.git.line(ctx, "config", "--get", "user.name") }) // fails when unset
 	others.Go(func() { described, subject, _ = r.git.describe(ctx, "HEAD") })         // fails with no commit
 	found := newChanges()
@@ -43,8 +51,11 @@ func (r *Repo) State(ctx context.Context) (State, error) {
 	if err == nil && head.commit != "" && head.commit != described {
 		_, subject, err = r.git.describe(ctx, head.commit)
 	}
-	if err != nil {
+	if err := cmp.Or(err, indexErr); err != nil {
 		return State{}, err
+	}
+	for _, path := range index.hiddenEdits {
+		found.paths[path] = true
 	}
 	return State{
 		Commit:  head.commit,
@@ -52,6 +63,7 @@ func (r *Repo) State(ctx context.Context) (State, error) {
 		Subject: subject,
 		Author:  cmp.Or(author, login()),
 		Changed: slices.Sorted(maps.Keys(found.paths)),
+		Index:   index,
 	}, nil
 }
 

@@ -108,7 +108,7 @@ func Patch(ctx context.Context, s *target.Session, r Release) ([]byte, error) {
 		return nil, nil
 	}
 	if r.Snapshot == "" {
-		return nil, fmt.Errorf("release %d was made outside a git repository, so it has no snapshot", r.Number)
+		return nil, fmt.Errorf("release %d has no snapshot: its uncommitted files were outside the git repository, or ignored by git", r.Number)
 	}
 	patch, err := s.App.Project.Repo.Patch(ctx, r.Snapshot)
 	switch {

@@ -98,8 +98,12 @@ func provisionalRefs(ctx context.Context, a *target.App, tree *project.Tree, sta
 		tag := state.Short()
 		if in, err := builder.Inputs(ctx, name, nil); err != nil {
 			a.Console.Warn(err.Error())
-		} else if dirty, _ := builder.Dirty(ctx, name, nil, state); dirty { // the inputs are hashed, so it cannot fail
-			tag = plan.DirtyTag(tag, in.Own.Hash)
+		} else if source, err := builder.Provenance(ctx, name, nil, state); err != nil {
+			return nil, err
+		} else if source.Dirty() {
+			tag = plan.DirtyTag(source.Short(), in.Own.Hash)
+		} else {
+			tag = source.Short()
 		}
 		refs[name] = ship.Repository(a.Config.Registry, name) + ":" + tag
 		if a.Config.Mirror {

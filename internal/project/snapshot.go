@@ -5,106 +5,101 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
-	"github.com/shipit-k8s/shipit/internal/config"
+	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
+	"github.com/shipit-k8s/shipit/internal/files/realpath"
 	"github.com/shipit-k8s/shipit/internal/git"
-	"github.com/shipit-k8s/shipit/internal/project/dotenv"
-	"github.com/shipit-k8s/shipit/internal/project/sops"
 )
 
-// Snapshot stores a dirty tree, without the inputs of any environment's Secrets. It returns "" for a
-// clean one. Where those inputs cannot be determined, it leaves out each file that may be one, and warns.
-func (t *Tree) Snapshot(ctx context.Context, state git.State, warn func(string)) (string, error) {
-	if !IsDirty(state) {
+// KnownSecrets is what a command knows of the secret values of its own environment.
+type KnownSecrets struct {
+	// Masked hides the values in a text.
+	Masked func(text string) string
+	// Objects are the rendered manifests.
+	Objects []*manifest.Object
+}
+
+// Snapshot stores the uncommitted changes of the project's repository, and returns "" if it has none.
+// A changed file that holds a secret stays as it was committed, and note is told its name.
+func (t *Tree) Snapshot(ctx context.Context, state git.State, known KnownSecrets, note func(string)) (string, error) {
+	inRepository := func(path string) bool { return realpath.Within(t.Project.Repo.Root(), path) }
+	if state.Commit != "" && !slices.ContainsFunc(state.Changed, inRepository) {
 		return "", nil
 	}
-	exclude := slices.Clone(t.Project.Own)
-	for _, file := range t.SecretFiles() {
-		exclude = append(exclude, file.Path)
-	}
-	unknown := t.unknownSecrets()
-	leftOut := make([][]string, len(unknown))
-	// This deploy reads these, and so it is known what they are.
-	harmless := append(t.Manifests.Files(), t.Project.Config.File)
-	id, err := t.Project.Repo.Snapshot(ctx, state, exclude, func(path string) bool {
-		if info, err := os.Stat(path); len(unknown) == 0 || err != nil || info.IsDir() || slices.Contains(harmless, path) || sops.IsEncrypted(path) {
-			return false
-		}
-		i := slices.IndexFunc(unknown, func(u unknownSecret) bool { return u.couldBe(path) })
-		if i >= 0 {
-			leftOut[i] = append(leftOut[i], path)
-		}
-		return i >= 0
+	declared := t.SecretFiles()
+	values := sync.OnceValue(func() []string {
+		return secretValuesOf(slices.Concat(known.Objects, t.otherObjects(ctx, state.Changed)))
 	})
-	for i, paths := range leftOut {
-		if len(paths) > 0 && err == nil {
-			warn(fmt.Sprintf("the snapshot leaves out %s, which may hold secrets of %s: %s", t.Project.List(paths), unknown[i].environment, unknown[i].reason))
+	var leftOut []string
+	id, err := t.Project.Repo.Snapshot(ctx, state, t.Project.Own, func(path string) bool {
+		real := realpath.Resolve(path)
+		secret := slices.ContainsFunc(declared, func(file SecretFile) bool { return file.Path == real })
+		if info, err := os.Lstat(path); !secret && err == nil && info.Mode().IsRegular() {
+			secret = t.holdsSecret(path, known.Masked, values())
 		}
+		if secret {
+			leftOut = append(leftOut, t.Project.Relative(path))
+		}
+		return secret
+	})
+	if err == nil && len(leftOut) > 0 {
+		note(fmt.Sprintf("the snapshot leaves out the files that hold secrets: %s", strings.Join(leftOut, ", ")))
 	}
 	return id, err
 }
 
-// SecretFiles lists the files that any environment is known to read a secret from, each once.
-// An encrypted file is no secret, and is not among them.
-func (t *Tree) SecretFiles() (files []config.SecretFile) {
-	all := append([]environment{{config: t.Project.Config, manifests: t.Manifests}}, t.others()...)
-	for _, e := range all {
-		files = append(files, e.config.SecretFiles()...)
-		if e.manifests != nil {
-			for _, path := range e.manifests.SecretFiles() {
-				files = append(files, config.SecretFile{Path: path, Use: "a Secret in the manifests"})
+// holdsSecret judges a file by its content. A file that cannot be read counts as secret.
+func (t *Tree) holdsSecret(path string, masked func(string) string, values []string) bool {
+	// deploy.yaml has keys such as PASSWORD, whose values only say where a secret comes from.
+	isSettings := isSettingsFile(path) && path != t.Project.Config.File
+	isRendered := slices.Contains(t.Manifests.Files(), path)
+	found, err := searchFile(path, func(text string) bool {
+		return masked(text) != text || privateKey.MatchString(text) || containsValue(text, values) ||
+			isSettings && statesCredential(text) || isSettings && isRendered && feedsValue(text, values)
+	})
+	return found || err != nil
+}
+
+// otherObjects renders the other environments. Charts take long to render, so they are left out
+// unless one of their files has changed.
+func (t *Tree) otherObjects(ctx context.Context, changed []string) (all []*manifest.Object) {
+	for _, other := range t.others() {
+		manifests := other.manifests
+		if other.chartsRead(changed) {
+			if withCharts, err := other.withCharts(); err == nil {
+				manifests = withCharts
 			}
 		}
-	}
-	// A variable may name another file today, and the default one still holds secrets.
-	for _, name := range append(t.Project.File.Environments(), "") {
-		defaults := t.Project.File.ResolvePartly(name, func(string) (string, bool) { return "", false })
-		files = append(files, defaults.Config.SecretFiles()...)
-	}
-	slices.SortStableFunc(files, func(a, b config.SecretFile) int { return strings.Compare(a.Path, b.Path) })
-	files = slices.CompactFunc(files, func(a, b config.SecretFile) bool { return a.Path == b.Path })
-	return slices.DeleteFunc(files, func(file config.SecretFile) bool { return sops.IsEncrypted(file.Path) })
-}
-
-// unknownSecret stands for files with another environment's secrets whose paths are not known.
-type unknownSecret struct {
-	environment, reason string
-	couldBe             func(path string) bool
-}
-
-func (t *Tree) unknownSecrets() (unknown []unknownSecret) {
-	for _, e := range t.others() {
-		name := "the environment " + e.config.Environment
-		if e.config.Environment == "" {
-			name = "the default environment"
-		}
-		for _, file := range e.unknownFiles {
-			unknown = append(unknown, unknownSecret{name, firstLine(file.Err), func(path string) bool {
-				return file.Matches(path) && (!file.Dotenv || dotenv.Resembles(path))
-			}})
-		}
-		for _, release := range slices.Sorted(maps.Keys(e.config.Charts)) {
-			unknown = append(unknown, unknownSecret{name, "its chart " + release + " may put them into a Secret", func(path string) bool {
-				return slices.Contains(e.config.Charts[release].Values, path) || e.chartsErr != nil && isYAML(path)
-			}})
-		}
-		if e.manifestsErr != nil {
-			unknown = append(unknown, unknownSecret{name, firstLine(e.manifestsErr), func(path string) bool {
-				return mayBeSecretFile(e.config, t.Project.Repo.Root(), path)
-			}})
+		if manifests != nil && manifests != t.Manifests {
+			objects, _ := manifests.Objects(ctx, nil) // that environment's own deploy reports the error
+			all = append(all, objects...)
 		}
 	}
-	return unknown
+	return all
 }
 
-func isYAML(path string) bool {
-	return slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(path))
+// secretValuesOf lists the values of the Secrets, except those that are part of an object's name.
+func secretValuesOf(objects []*manifest.Object) []string {
+	var values, names []string
+	for _, object := range objects {
+		values = append(values, manifest.SecretValues(object)...)
+		names = append(names, object.GetName(), object.GetNamespace())
+	}
+	allNames := strings.Join(names, "\n")
+	return slices.DeleteFunc(values, func(value string) bool { return strings.Contains(allNames, value) })
 }
 
-func firstLine(err error) string {
-	line, _, _ := strings.Cut(err.Error(), "\n")
-	return line
+// chartsRead reports whether one of the paths is a values file of a chart, or part of a local chart.
+func (e environment) chartsRead(paths []string) bool {
+	for chart := range maps.Values(e.config.Charts) {
+		if slices.ContainsFunc(paths, func(path string) bool {
+			return slices.Contains(chart.Values, path) || chart.Path != "" && realpath.Within(chart.Path, path)
+		}) {
+			return true
+		}
+	}
+	return false
 }

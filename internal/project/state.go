@@ -19,22 +19,27 @@ func (t *Tree) State(ctx context.Context) (git.State, error) {
 	if p.expanded != nil && (p.expanded.Commit != state.Commit || p.expanded.Branch != state.Branch) {
 		return state, &ChangedError{What: "the commit"}
 	}
+	state.Changed = t.withoutOwnWrites(ctx, p.Repo, state.Commit, state.Changed)
+	return state, nil
+}
+
+// withoutOwnWrites drops the files that differ from a commit only by what shipit has written.
+func (t *Tree) withoutOwnWrites(ctx context.Context, repo *git.Repo, commit string, changed []string) []string {
 	written := t.Manifests.WithoutTags()
-	state.Changed = slices.DeleteFunc(state.Changed, func(path string) bool {
-		if p.Owns(path) {
+	return slices.DeleteFunc(changed, func(path string) bool {
+		if t.Project.Owns(path) {
 			return true
 		}
 		onlyTagsDiffer := t.Manifests.OnlyTagsDiffer
 		if _, own := written[path]; !own {
 			onlyTagsDiffer = t.otherWriterOf(path)
 		}
-		if onlyTagsDiffer == nil || state.Commit == "" {
+		if onlyTagsDiffer == nil || commit == "" {
 			return false
 		}
-		committed, err := p.Repo.Committed(ctx, state.Commit, path)
+		committed, err := repo.Committed(ctx, commit, path)
 		return err == nil && onlyTagsDiffer(path, committed)
 	})
-	return state, nil
 }
 
 // otherWriterOf finds the manifests of another environment whose Write edits a file, and returns their OnlyTagsDiffer.
@@ -65,4 +70,6 @@ func (t *Tree) valuesWriterOf(path string) func(path string, other []byte) bool 
 }
 
 // IsDirty reports whether no commit describes the tree.
-func IsDirty(state git.State) bool { return state.Commit == "" || len(state.Changed) > 0 }
+func IsDirty(state git.State) bool {
+	return state.Commit == "" || len(state.Changed)+len(state.Stale) > 0
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -58,22 +59,40 @@ func (p *Project) hashPaths(ctx context.Context, paths []string) (string, error)
 	hash := digest.Canonical.Digester()
 	for _, path := range paths {
 		name, _ := filepath.Rel(p.Config.Dir, path) // both are absolute
-		root := realpath.Resolve(path)
-		files, err := p.filesBelow(ctx, root)
-		if err != nil {
+		if err := p.hashTree(ctx, hash.Hash(), name, realpath.Resolve(path), map[string]bool{}); err != nil {
 			return "", err
-		}
-		for _, file := range files {
-			sum, err := hashFile(filepath.Join(root, file))
-			if errors.Is(err, fs.ErrNotExist) { // git still tracks it, or it is a broken link
-				continue
-			} else if err != nil {
-				return "", err
-			}
-			_, _ = fmt.Fprintf(hash.Hash(), "%s\x00%s\x00", filepath.Join(name, file), sum) // a hash cannot fail
 		}
 	}
 	return hash.Digest().Encoded(), nil
+}
+
+// hashTree writes the name and the hash of each file below root. It follows links to folders, and
+// visits each folder once, so that a cycle of links ends.
+func (p *Project) hashTree(ctx context.Context, out io.Writer, name, root string, visited map[string]bool) error {
+	visited[root] = true
+	files, err := p.filesBelow(ctx, root)
+	if err != nil {
+		return err
+	}
+	for _, file := range files {
+		path := filepath.Join(root, file)
+		sum, err := hashFile(path)
+		if errors.Is(err, fs.ErrNotExist) { // the file is deleted and still tracked, or it is a broken link
+			continue
+		} else if err != nil {
+			return err
+		}
+		_, _ = fmt.Fprintf(out, "%s\x00%s\x00", filepath.Join(name, file), sum) // writing to a hash cannot fail
+		if info, err := os.Stat(path); err != nil || !info.IsDir() {
+			continue
+		}
+		if target := realpath.Resolve(path); !visited[target] {
+			if err := p.hashTree(ctx, out, filepath.Join(name, file), target, visited); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // filesBelow leaves out what git ignores, such as __pycache__, unless that is all of the folder.

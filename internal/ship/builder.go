@@ -19,7 +19,9 @@ import (
 // BuilderOptions adjust a Builder.
 type BuilderOptions struct {
 	// Mask keeps decrypted build secrets out of the output.
-	Mask     func(values ...string)
+	Mask func(values ...string)
+	// Masked hides the secret values that the command knows.
+	Masked   func(text string) string
 	CacheDir string
 	// Refresh looks for newer base images.
 	Refresh bool
@@ -40,6 +42,10 @@ type Builder struct {
 	connection memo[struct{}, *build.Builder]
 	hashed     memo[imageKey, *Inputs]
 	built      memo[imageKey, ocispec.Descriptor]
+	compared   memo[imageKey, project.Provenance]
+
+	comparing sync.Once
+	comparer  *project.Comparer
 
 	failed    atomic.Bool
 	repairing sync.Mutex
@@ -82,7 +88,7 @@ func (b *Builder) spec(name string, platforms []ocispec.Platform) build.Spec {
 	spec := build.Spec{
 		Name: name, Context: image.Context, Dockerfile: image.Dockerfile, Target: image.Target, Args: image.Args,
 		SSH: image.SSH, Contexts: image.Contexts, Platforms: platforms, Refresh: b.opts.Refresh, Secrets: map[string]build.Secret{},
-		Omit: b.tree.Project.Own,
+		Omit: b.tree.Project.Own, OmitUnlessNamed: []string{b.tree.Project.Config.File},
 	}
 	for id, secret := range image.Secrets {
 		spec.Secrets[id] = build.Secret{File: secret.File, Env: secret.Env}
@@ -106,9 +112,7 @@ func (b *Builder) buildOnce(ctx context.Context, name string, platforms []ocispe
 		if err != nil {
 			return ocispec.Descriptor{}, err
 		}
-		var warned sync.WaitGroup // beside the build, since it renders the other environments
-		defer warned.Wait()
-		warned.Go(func() { b.warnOfSecrets(in) })
+		b.warnOfSecrets(in)
 
 		repairs := b.repairs.Load()
 		target, err := b.buildOnBases(ctx, in, onLayer)

@@ -5,14 +5,12 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/shipit-k8s/shipit/build"
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
-	"github.com/shipit-k8s/shipit/internal/git"
 	"github.com/shipit-k8s/shipit/internal/project"
 )
 
@@ -68,64 +66,46 @@ func (b *Builder) Matches(ctx context.Context, name string, platforms []ocispec.
 	if in.Own.Hash == recorded {
 		return true, nil
 	}
-	// It fails if git is changing the files that it reads, and then does not match either.
-	earlier, _ := b.earlierHash(ctx, in)
-	return earlier == recorded, ctx.Err()
+	withConfig, err := b.hashWithConfig(ctx, in)
+	return withConfig == recorded, err
 }
 
-// earlierHash is the hash as the first release of shipit made it: of the files in a .git, and of the
-// tags that --write stored for other environments. With it, upgrading shipit rolls nothing.
-func (b *Builder) earlierHash(ctx context.Context, in *Inputs) (_ digest.Digest, err error) {
-	opts := build.InputOptions{Bases: map[string]digest.Digest{}, Replace: b.tree.Manifests.WithoutTags(), PlainGit: true}
+// hashWithConfig counts deploy.yaml as an input wherever a context has it. Stored releases have such
+// hashes, and building their images again would change the content and roll the pods.
+func (b *Builder) hashWithConfig(ctx context.Context, in *Inputs) (_ digest.Digest, err error) {
+	opts := build.InputOptions{Bases: map[string]digest.Digest{}, Replace: in.options.Replace}
 	for alias, base := range in.bases {
-		if opts.Bases[alias], err = b.earlierHash(ctx, base); err != nil {
+		if opts.Bases[alias], err = b.hashWithConfig(ctx, base); err != nil {
 			return "", err
 		}
 	}
-	differs := in.Own.HasRepository() || !maps.Equal(opts.Bases, in.options.Bases)
-	for path := range in.options.Replace {
-		_, replaced := opts.Replace[path]
-		differs = differs || !replaced && in.Own.Reads(path)
-	}
-	if !differs {
+	if !in.Own.Omits(b.tree.Project.Config.File) && maps.Equal(opts.Bases, in.options.Bases) {
 		return in.Own.Hash, nil
 	}
-	earlier, err := b.store.Inputs(ctx, in.Spec, opts)
+	spec := in.Spec
+	spec.OmitUnlessNamed = nil
+	withConfig, err := b.store.Inputs(ctx, spec, opts)
 	if err != nil {
 		return "", err
 	}
-	return earlier.Hash, nil
+	return withConfig.Hash, nil
 }
 
-// Dirty implements Source.
-func (b *Builder) Dirty(ctx context.Context, name string, platforms []ocispec.Platform, state git.State) (bool, error) {
-	in, err := b.Inputs(ctx, name, platforms)
-	return err == nil && (state.Commit == "" || slices.ContainsFunc(state.Changed, in.reads)), err
-}
-
-func (in *Inputs) anyBase(is func(*Inputs) bool) bool {
-	return slices.ContainsFunc(slices.Collect(maps.Values(in.bases)), is)
+// withBases lists an image, and then the images that it is built on.
+func (in *Inputs) withBases() []*Inputs {
+	all := []*Inputs{in}
+	for _, base := range in.bases {
+		all = append(all, base.withBases()...)
+	}
+	return all
 }
 
 func (in *Inputs) certain() bool {
-	return in.Own.Certain && !in.anyBase(func(base *Inputs) bool { return !base.certain() })
+	return !slices.ContainsFunc(in.withBases(), func(image *Inputs) bool { return !image.Own.Certain })
 }
 
 func (in *Inputs) reads(path string) bool {
-	return in.Own.Reads(path) || in.anyBase(func(base *Inputs) bool { return base.reads(path) })
-}
-
-// State hashes the inputs of the images, and then asks git. CheckUnchanged hashes them again after
-// the build: if they are the same both times, what git said is true of the images.
-func (b *Builder) State(ctx context.Context, targets map[string]Targets) (git.State, error) {
-	err := kube.Each(ctx, b.tree.Images, func(ctx context.Context, _ int, name string) error {
-		_, err := b.Inputs(ctx, name, targets[name].Platforms)
-		return err
-	})
-	if err != nil {
-		return git.State{}, err
-	}
-	return b.tree.State(ctx)
+	return slices.ContainsFunc(in.withBases(), func(image *Inputs) bool { return image.Own.Reads(path) })
 }
 
 // CheckUnchanged returns a project.ChangedError if an input has changed since it was hashed.
@@ -155,18 +135,4 @@ func (b *Builder) changed(in *Inputs, paths []string, reverted bool) error {
 		what = fmt.Sprintf("%s, which %s is built from,", b.tree.Project.List(paths), in.Spec.Name)
 	}
 	return &project.ChangedError{What: what, Reverted: reverted}
-}
-
-// warnOfSecrets names the files with secrets that a build copies.
-func (b *Builder) warnOfSecrets(in *Inputs) {
-	var copied []string
-	for _, file := range b.tree.SecretFiles() {
-		if in.Own.Has(file.Path) {
-			copied = append(copied, fmt.Sprintf("%s (for %s)", b.tree.Project.Relative(file.Path), file.Use))
-		}
-	}
-	if len(copied) > 0 {
-		b.opts.Report.Warn(fmt.Sprintf("%s copies secrets, which whoever has the image may be able to read: %s\n  list them in .dockerignore",
-			in.Spec.Name, strings.Join(copied, ", ")))
-	}
 }

@@ -100,11 +100,11 @@ func (u uploader) reuseOffered(ctx context.Context, r Request) (_ Result, found 
 	if hash, err := s.Source.Hash(ctx, r.Name, r.Targets.Platforms); err != nil || hash == "" {
 		return Result{}, false, err
 	}
-	dirty, err := s.Source.Dirty(ctx, r.Name, r.Targets.Platforms, s.State)
+	source, err := s.Source.Provenance(ctx, r.Name, r.Targets.Platforms, s.State)
 	if err != nil {
 		return Result{}, false, err
 	}
-	for offer := range s.Offers(r.Name, dirty) {
+	for offer := range s.Offers(r.Name, source.Dirty()) {
 		if !u.hasInputsOf(ctx, r, offer.Image) {
 			continue
 		}

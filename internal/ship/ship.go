@@ -23,6 +23,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/git"
 	"github.com/shipit-k8s/shipit/internal/node/mirrorname"
 	"github.com/shipit-k8s/shipit/internal/plan"
+	"github.com/shipit-k8s/shipit/internal/project"
 	"github.com/shipit-k8s/shipit/internal/ui/progress"
 )
 
@@ -60,8 +61,8 @@ type Source interface {
 	Hash(ctx context.Context, name string, platforms []ocispec.Platform) (digest.Digest, error)
 	// Matches reports whether the inputs are, for sure, those that a recorded hash was made from.
 	Matches(ctx context.Context, name string, platforms []ocispec.Platform, recorded digest.Digest) (bool, error)
-	// Dirty reports whether any of its inputs is uncommitted.
-	Dirty(ctx context.Context, name string, platforms []ocispec.Platform, state git.State) (bool, error)
+	// Provenance compares the inputs with the commits of the repositories that hold them.
+	Provenance(ctx context.Context, name string, platforms []ocispec.Platform, state git.State) (project.Provenance, error)
 	// Build calls onLayer as each layer arrives in the local store.
 	Build(ctx context.Context, name string, platforms []ocispec.Platform, onLayer func(ocispec.Descriptor)) (release.Image, error)
 	// Repair drops what is corrupt of the last build, so that the next Build makes it again.
@@ -164,8 +165,8 @@ func (u uploader) obtain(ctx context.Context, r Request) (Result, error) {
 		return Result{}, err
 	}
 	if reusable {
-		if err := r.To.Upload(ctx, r, r.Running); !errors.Is(err, ErrUnavailable) {
-			return Result{Image: r.Running}, err
+		if result, err := u.keepRunning(ctx, r); !errors.Is(err, ErrUnavailable) {
+			return result, err
 		}
 	}
 	if result, found, err := u.reuseOffered(ctx, r); found || err != nil {
@@ -185,6 +186,19 @@ func (u uploader) obtain(ctx context.Context, r Request) (Result, error) {
 		return u.buildAndUpload(ctx, r)
 	}
 	return result, err
+}
+
+// keepRunning uploads the running image. It gets the current hash, since Matches accepts a stored one in another form.
+func (u uploader) keepRunning(ctx context.Context, r Request) (Result, error) {
+	image := r.Running
+	wanted, err := hashedPlatforms(r, image)
+	if err != nil {
+		return Result{}, err
+	}
+	if image.Inputs, err = u.shipper.Source.Hash(ctx, r.Name, wanted); err != nil {
+		return Result{}, err
+	}
+	return Result{Image: image}, r.To.Upload(ctx, r, image)
 }
 
 func (u uploader) sameInputs(ctx context.Context, r Request) (bool, error) {

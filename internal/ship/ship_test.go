@@ -18,6 +18,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/git"
 	"github.com/shipit-k8s/shipit/internal/node/fleet"
+	"github.com/shipit-k8s/shipit/internal/project"
 	"github.com/shipit-k8s/shipit/internal/ui/progress"
 )
 
@@ -64,8 +65,8 @@ func (f *fake) Matches(_ context.Context, name string, _ []ocispec.Platform, rec
 	return imageOf(name, name).Inputs == recorded, nil
 }
 
-func (f *fake) Dirty(context.Context, string, []ocispec.Platform, git.State) (bool, error) {
-	return false, nil
+func (f *fake) Provenance(_ context.Context, _ string, _ []ocispec.Platform, state git.State) (project.Provenance, error) {
+	return project.Provenance{Commit: state.Commit}, nil
 }
 
 func (f *fake) Build(ctx context.Context, name string, _ []ocispec.Platform, onLayer func(ocispec.Descriptor)) (release.Image, error) {

@@ -34,12 +34,13 @@ func (s Shipper) tag(ctx context.Context, r Request, image release.Image) (relea
 	return image, fmt.Errorf("%s: every tag that it could have already names other content\n  make a commit, and deploy that", r.Name)
 }
 
-func (s Shipper) tags(ctx context.Context, r Request, image release.Image) (_ []string, err error) {
+func (s Shipper) tags(ctx context.Context, r Request, image release.Image) ([]string, error) {
 	if r.Promote != nil {
 		return promotedTags(r, image), nil
 	}
-	image.Dirty, err = s.Source.Dirty(ctx, r.Name, r.Targets.Platforms, s.State)
-	return plan.Tags(image, r.Running, s.State.Short()), err
+	source, err := s.Source.Provenance(ctx, r.Name, r.Targets.Platforms, s.State)
+	image.Dirty = source.Dirty()
+	return plan.Tags(image, r.Running, source.Short()), err
 }
 
 func (s Shipper) tryTag(ctx context.Context, r Request, image release.Image) error {

@@ -41,6 +41,7 @@ type Recipe struct {
 // Analysis is what a recipe reads.
 type Analysis struct {
 	Sources []Source // in a fixed order
+	Named   []Source // as the Dockerfile has them, including those that a whole context covers
 	Certain bool     // false if the image depends on more than these and its base images
 }
 
@@ -55,7 +56,7 @@ func ContextName(name string) string {
 // Analyze follows the stages that the target reaches. Where it cannot tell what is read, it counts the whole context.
 func Analyze(r Recipe) Analysis {
 	a := analyzeAll(r)
-	return Analysis{Sources: Tidy(a.sources), Certain: a.certain}
+	return Analysis{Sources: Tidy(a.sources), Named: a.sources, Certain: a.certain}
 }
 
 func analyzeAll(r Recipe) *analyzer {

@@ -22,9 +22,8 @@ type Request struct {
 	Source  Source
 	Replace map[string][]byte // content to hash in place of a file's, by path relative to Root
 	Omit    Omitted           `json:",omitempty"`
-	// Plain has each .git that is hashed as ordinary files, relative to Root. With AllPlain, all are.
-	Plain    []string `json:",omitempty"`
-	AllPlain bool     `json:",omitempty"`
+	// Plain has each .git that is hashed as ordinary files, relative to Root.
+	Plain []string `json:",omitempty"`
 }
 
 // Entry is one hashed file, link or folder.
@@ -137,7 +136,7 @@ func (s *Scanner) hash(ctx context.Context, req Request) (*Tree, error) {
 		return nil, err
 	}
 	selection.omit = req.Omit
-	name := Request{Root: req.Root, Ignore: req.Ignore, Source: req.Source, AllPlain: req.AllPlain}.key().Encoded()
+	name := Request{Root: req.Root, Ignore: req.Ignore, Source: req.Source}.key().Encoded()
 	before, _ := os.ReadFile(s.cache.Path(name))
 	w := &walker{
 		Tree: &Tree{Selection: selection, FolderModes: map[string]string{}}, request: req, began: time.Now(),

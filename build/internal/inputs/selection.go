@@ -115,12 +115,13 @@ func couldContain(dir, pattern string) bool {
 // Takes reports whether a path, relative to the folder, is read or would be if it existed.
 // The folders on the way to a source count, since moving one of them moves the source.
 func (s *Selection) Takes(rel string) bool {
-	if rel == "." {
-		return true
-	}
-	if s.omit.Has(rel) {
-		return false
-	}
+	return rel == "." || !s.omit.Has(rel) && s.matches(rel)
+}
+
+// Omits reports whether a path would be taken if it were not omitted.
+func (s *Selection) Omits(rel string) bool { return s.omit.Has(rel) && s.matches(rel) }
+
+func (s *Selection) matches(rel string) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var m match

@@ -117,7 +117,7 @@ func (w *walker) folder(ctx context.Context, rel string, m match) (found bool, e
 // noteRepository records a .git that is taken as a repository, and reports whether it is to be left
 // out of the hash. One whose objects are not taken, as with COPY .git/HEAD, is ordinary files.
 func (w *walker) noteRepository(rel string, entry fs.DirEntry) bool {
-	if w.request.AllPlain || slices.Contains(w.request.Plain, rel) || !w.Takes(rel+"/objects") {
+	if slices.Contains(w.request.Plain, rel) || !w.Takes(rel+"/objects") {
 		return false
 	}
 	if !entry.IsDir() && rel != ".git" {

@@ -1,0 +1,168 @@
+package project
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/shipit-k8s/shipit/internal/files/realpath"
+)
+
+// checkout is a committed project with the source file src/a, in which git ignores out.
+type checkout struct {
+	t          *testing.T
+	dir, cache string
+}
+
+func newCheckout(t *testing.T) checkout {
+	c := checkout{t, realpath.Resolve(t.TempDir()), t.TempDir()}
+	c.sh(`mkdir k8s src; echo a >src/a; echo out >.gitignore
+		echo '{apiVersion: v1, kind: ConfigMap, metadata: {name: c}}' >k8s/c.yaml
+		echo '{name: app, overlay: k8s, hooks: {pre: [{run: "true", when: src}]}}' >deploy.yaml
+		git init -q; git add -A; git commit -qm First`)
+	return c
+}
+
+// sh runs a script, in which `tick` waits for the file system's clock to advance.
+func (c checkout) sh(script string) {
+	c.t.Helper()
+	cmd := exec.Command("sh", "-ec", "tick() { sleep 0.02; }; tick; "+script+"\ntick")
+	cmd.Dir = c.dir
+	cmd.Env = append(os.Environ(), "GIT_CONFIG_GLOBAL="+os.DevNull, "GIT_AUTHOR_NAME=T", "GIT_AUTHOR_EMAIL=t@example.com",
+		"GIT_COMMITTER_NAME=T", "GIT_COMMITTER_EMAIL=t@example.com")
+	if out, err := cmd.CombinedOutput(); err != nil {
+		c.t.Fatalf("%s: %v\n%s", script, err, out)
+	}
+}
+
+func (c checkout) check(err error) {
+	c.t.Helper()
+	if err != nil {
+		c.t.Fatal(err)
+	}
+}
+
+func (c checkout) open() *Project {
+	p, err := Open(c.t.Context(), Options{Path: filepath.Join(c.dir, "deploy.yaml"), CacheDir: c.cache})
+	c.check(err)
+	return p
+}
+
+// verdict lists why one input is not the commit's.
+func (c checkout) verdict(input string) string {
+	ctx, path := c.t.Context(), filepath.Join(c.dir, input)
+	tree, err := c.open().Read(ctx, Target{})
+	c.check(err)
+	state, err := tree.State(ctx)
+	c.check(err)
+	found, err := tree.NewComparer(state).Compare(ctx, Inputs{
+		Dirs: []string{c.dir}, Files: []string{path}, Reads: func(other string) bool { return other == path },
+	})
+	c.check(err)
+	if len(found.Stale) > 0 {
+		return "stale"
+	}
+	return tree.Project.List(found.Uncommitted)
+}
+
+func TestProvenanceOfAnInput(t *testing.T) {
+	const edit = "echo b >src/a; tick; cp src/a out"
+	for name, test := range map[string]struct {
+		input string
+		steps []string // the input is judged after each
+		want  string
+	}{
+		"committed":                    {"src/a", []string{"echo b >README"}, ""},
+		"edited":                       {"src/a", []string{"echo b >src/a"}, "src/a"},
+		"assumed unchanged":            {"src/a", []string{"git update-index --assume-unchanged src/a"}, ""},
+		"edited behind git's back":     {"src/a", []string{"git update-index --skip-worktree src/a; echo b >src/a"}, "src/a"},
+		"outside a sparse checkout":    {"src/a", []string{"git sparse-checkout set k8s"}, "src/a"},
+		"compiled before an edit":      {"out", []string{"cp src/a out; tick; echo b >src/a"}, ""},
+		"compiled from an edit":        {"out", []string{edit}, "src/a"},
+		"whose edit was committed":     {"out", []string{edit, "git commit -qam Second"}, ""},
+		"whose edit was undone":        {"out", []string{edit, "git restore src"}, "stale"},
+		"compiled again":               {"out", []string{edit, "git restore src; tick; cp src/a out"}, ""},
+		"in an ignored repository":     {"out/src/a", []string{"git clone -q . out"}, ""},
+		"edited in such a repository":  {"out/src/a", []string{"git clone -q . out; echo b >out/src/a"}, "out/src/a"},
+		"outside any repository":       {"../loose", []string{"echo b >../loose"}, "../loose"},
+		"compiled in a new repository": {"out/out", []string{"git clone -q . out; cd out; " + edit}, "out/src/a"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c, got := newCheckout(t), ""
+			for _, step := range test.steps {
+				c.sh(step)
+				got = c.verdict(test.input)
+			}
+			if got != test.want {
+				t.Errorf("got %q, want %q", got, test.want)
+			}
+		})
+	}
+}
+
+func TestAnEditThatIsUndoneWhileTheHooksRunStillCounts(t *testing.T) {
+	c := newCheckout(t)
+	c.sh("echo b >src/a")
+	c.check(c.open().Generate(t.Context(), func() error {
+		c.sh("read=$(cat src/a); git restore src; tick; echo $read >out")
+		return nil
+	}))
+	if got := c.verdict("out"); got != "stale" {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestWhenFollowsLinkedFolders(t *testing.T) {
+	c := newCheckout(t)
+	c.sh("mkdir shared; echo 1 >shared/1.sql; ln -s ../shared src/shared; ln -s ../src shared/cycle")
+	sum := func() string {
+		sums, err := c.open().WhenSums(t.Context())
+		c.check(err)
+		return sums["src"]
+	}
+	before := sum()
+	c.sh("echo ignored >shared/out")
+	if sum() != before {
+		t.Error("an ignored file counts")
+	}
+	c.sh("echo 2 >shared/2.sql")
+	if sum() == before {
+		t.Error("a new file behind the link does not count")
+	}
+}
+
+func TestSecretsAreRecognisedByContent(t *testing.T) {
+	c := newCheckout(t)
+	tree, err := c.open().Read(t.Context(), Target{})
+	c.check(err)
+	masked := func(text string) string { return strings.ReplaceAll(text, "masked-value", "***") }
+	values := []string{"another-value", "db://user:in-a-url@host"}
+	for _, test := range []struct {
+		name, content string
+		secret        bool
+	}{
+		{"a.go", "x := \"masked-value\"", true},
+		{"utf16.txt", "\xff\xfe" + strings.Join(strings.Split("masked-value ", ""), "\x00") + "\x00", true},
+		{"large.bin", strings.Repeat("x", 4<<20-4) + "masked-value", true},
+		{"a.txt", "YW5vdGhlci12YWx1ZQ==", true},
+		{"key.json", `{"k": "-----BEGIN PRIVATE KEY-----\nAAAA"}`, true},
+		{"cert.pem", "-----BEGIN CERTIFICATE-----", false},
+		{"a.yaml", "auth:\n  adminPassword: hunter2", true},
+		{"a.yaml", "kind: Secret\ndata: {a: Yg==}", true},
+		{"a.yaml", "password: ENC[AES256_GCM,data:x]", false},
+		{"a.yaml", "automountServiceAccountToken: false\ntoken: ${{ secrets.T }}\npassword: \"\"", false},
+		{"a.py", "token = read()", false},
+	} {
+		path := filepath.Join(c.dir, test.name)
+		c.check(os.WriteFile(path, []byte(test.content), 0o644))
+		if got := tree.holdsSecret(path, masked, values); got != test.secret {
+			t.Errorf("%s with %.60q: got %v", test.name, test.content, got)
+		}
+	}
+	if !feedsValue("db: {login: in-a-url}", values) || feedsValue("in-a-url: other", values) {
+		t.Error("a chart's values are misjudged")
+	}
+}

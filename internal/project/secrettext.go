@@ -1,0 +1,113 @@
+package project
+
+import (
+	"encoding/base64"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// shortestSecretValue keeps a port or a "true" in a Secret from making most files secret.
+const shortestSecretValue = 6
+
+var (
+	// privateKey matches PEM, OpenSSH, PGP and PuTTY keys, also inside JSON, and age identities.
+	privateKey = regexp.MustCompile(`-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----|` +
+		`PuTTY-User-Key-File-\d|AGE-SECRET-KEY-[A-Z0-9-]{20}`)
+	// credentialSetting matches a setting that is named like a credential. Its first group is the value.
+	credentialSetting = regexp.MustCompile(`(?i)(?:password|passwd|[^a-z]pass|token|` +
+		`(?:api|secret|private|access)_?key|client_?secret)["']?[ \t]*[:=][ \t]*["']?([^\s"',}]+)`)
+	// notACredential matches a reference, a template, a nested value, SOPS ciphertext and a switch.
+	notACredential = regexp.MustCompile(`^([#{\[$*&<~]|ENC\[|(true|false|null)$)`)
+	secretManifest = regexp.MustCompile(`(?m)^kind:\s*["']?Secret["']?\s*$`)
+)
+
+// searchFile passes a file's text to found in overlapping parts, so that a large file needs little memory.
+func searchFile(path string, found func(text string) bool) (bool, error) {
+	const partSize, overlap = 4 << 20, 64 << 10
+	file, err := os.Open(path)
+	if err != nil {
+		return false, err
+	}
+	defer func() { _ = file.Close() }()
+	text := transform.NewReader(file, unicode.BOMOverride(transform.Nop))
+	for tail := ""; ; {
+		part, err := io.ReadAll(io.LimitReader(text, partSize))
+		if err != nil {
+			return false, err
+		}
+		if found(tail + string(part)) {
+			return true, nil
+		}
+		if len(part) < partSize {
+			return false, nil
+		}
+		tail = string(part[partSize-overlap:])
+	}
+}
+
+// containsValue reports whether a text has one of the values, as it is or in base64.
+func containsValue(text string, values []string) bool {
+	return slices.ContainsFunc(values, func(value string) bool {
+		trimmed := strings.TrimSpace(value)
+		return len(trimmed) >= shortestSecretValue &&
+			(strings.Contains(text, trimmed) || strings.Contains(text, base64.StdEncoding.EncodeToString([]byte(value))))
+	})
+}
+
+// isSettingsFile tells dotenv, YAML and JSON files from source code, where `token = x` is no secret.
+func isSettingsFile(path string) bool {
+	name := strings.ToLower(filepath.Base(path))
+	return strings.HasPrefix(name, ".env") ||
+		slices.Contains([]string{"", ".env", ".yaml", ".yml", ".json", ".properties", ".npmrc"}, filepath.Ext(name))
+}
+
+// statesCredential reports whether settings spell out a password or a token, or are a Secret in plain
+// text. That finds the secrets of environments which cannot be rendered on this machine.
+func statesCredential(text string) bool {
+	if strings.HasPrefix(text, "#!") || strings.Contains(text, "encryptedData:") { // a script, or a SealedSecret
+		return false
+	}
+	if secretManifest.MatchString(text) && !strings.Contains(text, "ENC[") {
+		return true
+	}
+	return slices.ContainsFunc(credentialSetting.FindAllStringSubmatch(text, -1), func(match []string) bool {
+		return !notACredential.MatchString(match[1])
+	})
+}
+
+// feedsValue reports whether a chart's values have a string that is part of a secret value, as a
+// password is part of a connection URL.
+func feedsValue(text string, values []string) bool {
+	var document map[string]yaml.Node
+	if err := yaml.Unmarshal([]byte(text), &document); err != nil {
+		return false
+	}
+	if _, isManifest := document["kind"]; isManifest {
+		return false
+	}
+	all := strings.Join(values, "\n")
+	var feeds func(node *yaml.Node) bool
+	feeds = func(node *yaml.Node) bool {
+		for i, child := range node.Content {
+			isKey := node.Kind == yaml.MappingNode && i%2 == 0
+			if !isKey && feeds(child) {
+				return true
+			}
+		}
+		return len(node.Value) >= shortestSecretValue && strings.Contains(all, node.Value)
+	}
+	for _, node := range document {
+		if feeds(&node) {
+			return true
+		}
+	}
+	return false
+}
