@@ -20,7 +20,7 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/yaml/merge2"
 
 	"github.com/shipit-k8s/shipit/internal/files/realpath"
-	"github.com/shipit-k8s/shipit/internal/project/sops"
+	"github.com/shipit-k8s/shipit/internal/secrets/sops"
 )
 
 // HelmChart is an entry of helmCharts, for Options.Helm.

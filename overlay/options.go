@@ -17,6 +17,9 @@ type Options struct {
 	Top string
 	// CacheDir is where remote bases are kept, if their ref is a commit or a tag such as v1.2.3.
 	CacheDir string
+	// Decrypt is given each file that kustomize reads, other than kustomizations. It returns what kustomize is to
+	// see, and the secret values in that, which errors then leave out. By default, SOPS files are decrypted with sops.
+	Decrypt func(ctx context.Context, path string, content []byte) (plain []byte, secrets []string, err error)
 	// Helm renders each entry of helmCharts in place of kustomize, and returns the local files that it
 	// read. It is called again for each further render, and must then give the same.
 	Helm func(ctx context.Context, chart HelmChart) (manifests []byte, files []string, err error)

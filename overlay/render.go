@@ -74,7 +74,7 @@ func (r *render) run(ctx context.Context) ([]*unstructured.Unstructured, error) 
 		if _, explained := errors.AsType[*repeatError](err); err != nil && !explained {
 			err = cmp.Or(r.chartErr, r.explain(err))
 		}
-		done <- cmp.Or(r.secretFault(objects, err), err)
+		done <- cmp.Or(r.secretFault(err), err)
 	}()
 	select {
 	case err := <-done:

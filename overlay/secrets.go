@@ -18,7 +18,7 @@ import (
 // Secrets are found in the text, which works for inline patches and damaged files too.
 var (
 	secretKind = regexp.MustCompile(`(?m)kind\\?["']?\s*:\s*\\?["']?Secret(Generator)?\\?["']?\s*($|[,}#]|\\n)`)
-	// secretDocument is a Secret for sure, and no reference to one, so it counts whatever its fields are called.
+	// secretDocument matches a Secret itself and never a reference to one, so its field names do not matter.
 	secretDocument = regexp.MustCompile(`(?mi)^kind\s*:\s*["']?Secret["']?\s*(#.*)?$`)
 	valuesField    = regexp.MustCompile(`(?i)(^|[\s{,"'])(data|stringData|literals)\\?["']?\s*:|/(data|stringData)\b`)
 )

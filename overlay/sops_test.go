@@ -25,7 +25,7 @@ func TestLoadDecryptsOrFails(t *testing.T) {
 	objects, err := o.Objects(t.Context(), nil)
 	check(t, err)
 	equal(t, o.Images(), []string{"private/app"})
-	equal(t, dataOf(objects[0]), []string{"hunter2"})
+	equal(t, objects[0].Object["data"], any(map[string]any{"TOKEN": "aHVudGVyMg=="}))
 
 	// A program that uses this package would deploy placeholders.
 	t.Setenv("SOPS_AGE_KEY_FILE", sopstest.NewKey(t).File)

@@ -49,16 +49,9 @@ func (r *render) pipeValues(chart types.HelmChart, globals *types.HelmGlobals, d
 	return chart, err
 }
 
-// decryptedValues needs the key but for a preview, since a template can do anything with a value.
 func (r *render) decryptedValues(dir, name string) (values []byte, encrypted bool, err error) {
 	file, encrypted := r.readEncrypted(dir, name)
-	switch {
-	case !encrypted || file.noKey == nil:
-		return file.Content, encrypted, nil
-	case !file.previewed:
-		return nil, true, file.noKey
-	}
-	return file.ValuesStandIn(), true, nil
+	return file.Content, encrypted, r.secretErr
 }
 
 // withInline merges as kustomize does.

@@ -29,6 +29,9 @@ func (c *cli) exec() *cobra.Command {
 		status, err := dev.Exec(ctx, session, dev.ExecOptions{
 			Workload: args[0], Container: container, Command: args[1:], Stdin: c.stdin, Stdout: c.stdout, Stderr: c.stderr,
 		})
+		if err != nil {
+			session.MaskReleases(ctx) // the error may quote the command, or the container runtime
+		}
 		if err != nil || status == 0 {
 			return err
 		}

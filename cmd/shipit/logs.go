@@ -84,7 +84,7 @@ func parseSince(text string) (time.Time, error) {
 
 func (c *cli) printLogLine(colors ui.Palette, source, text string) error {
 	if c.output != "json" {
-		_, err := fmt.Fprintln(c.stdout, colors.Cyan(ui.Text(source)+" |"), ui.EscapeCommands(c.console().Safe(text)))
+		_, err := fmt.Fprintln(c.stdout, colors.Cyan(ui.Text(source)+" |"), c.console().Foreign(text))
 		return err
 	}
 	return c.printJSONLine(struct {

@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shipit-k8s/shipit/internal/node/transport"
-	"github.com/shipit-k8s/shipit/internal/project/sops"
+	"github.com/shipit-k8s/shipit/internal/secrets"
 	"github.com/shipit-k8s/shipit/internal/target"
 	"github.com/shipit-k8s/shipit/internal/ui"
 )
@@ -81,12 +81,12 @@ func (c *cli) action(do func(ctx context.Context, args []string) error) func(*co
 			return fmt.Errorf("there is no output format %q\n  use text or json", c.output)
 		}
 		c.opts.Console, c.opts.CacheDir = c.console(), cacheDir()
-		c.opts.SecretCommands = &target.SecretCommands{}
+		c.opts.Secrets = secrets.NewReader(c.console())
 		if ui.Interactive() {
 			c.opts.Passwords = transport.NewPasswords(c.password)
 		}
 		c.started = true
-		return do(sops.NewContext(cmd.Context(), c.console()), args)
+		return do(cmd.Context(), args)
 	}
 }
 

@@ -38,7 +38,13 @@ func (c *cli) run() *cobra.Command {
 				stdin = nil
 			}
 			c.childHasTerminal.Store(local)
-			status, err := a.RunTask(ctx, name, args, stdin, c.stdout, c.stderr)
+			stdout := c.stdout
+			if !local {
+				log := c.console().LogWriter(c.stdout)
+				defer func() { _ = log.Close() }()
+				stdout = log
+			}
+			status, err := a.RunTask(ctx, name, args, stdin, stdout, c.stderr)
 			if err != nil || status == 0 {
 				return err
 			}

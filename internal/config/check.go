@@ -46,8 +46,8 @@ func fieldsOf(t reflect.Type) []field {
 	return fields
 }
 
-// check holds v against the spec type t. It rewrites short forms as long ones and drops x- keys,
-// so that merging and decoding meet one shape. path names v in errors.
+// check validates v against the spec type t. It rewrites short forms as long ones and drops x- keys,
+// so that merging and decoding need to handle only one form. path names v in errors.
 func check(v *value, t reflect.Type, path string) *Error {
 	if v.kind == null {
 		return nil
@@ -67,7 +67,7 @@ func check(v *value, t reflect.Type, path string) *Error {
 	v.whole = v.whole || t == secretKeyType || t == buildSecretType || t == taskType // their keys exclude each other
 	var kept []entry
 	for _, e := range v.entries {
-		// Among names that the user chooses, x-ray may be meant: there it takes an anchor to be skipped.
+		// Where the user chooses the names, x-ray may be a real one, so an x- key is skipped only if it has an anchor.
 		if strings.HasPrefix(e.key, "x-") && (t.Kind() == reflect.Struct || e.anchored) {
 			continue
 		}

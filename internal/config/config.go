@@ -49,7 +49,7 @@ type Config struct {
 	Secrets map[string]Secret
 	Hooks   Hooks
 	Tasks   map[string]Task
-	Ports   []Port // nil: those of the app's Services
+	Ports   []Port // nil means the ports of the app's Services
 }
 
 // Task is a local command (Run) or a one-off pod (From), never both.
@@ -107,21 +107,21 @@ type Hook struct {
 	WhenPaths  []string // relative to deploy.yaml's folder
 }
 
-// Error is a fault in deploy.yaml, or in a file that it names.
+// Error is a mistake in deploy.yaml, or in a file that it names.
 type Error struct {
 	File string
-	Line int // 0 when the fault is the whole file's
+	Line int // 0 when the error is about the whole file
 	Msg  string
 }
 
 func (e *Error) Error() string {
 	if e.Line == 0 {
-		return fmt.Sprintf("%s: %s", displayPath(e.File), e.Msg)
+		return fmt.Sprintf("%s: %s", DisplayPath(e.File), e.Msg)
 	}
-	return fmt.Sprintf("%s:%d: %s", displayPath(e.File), e.Line, e.Msg)
+	return fmt.Sprintf("%s:%d: %s", DisplayPath(e.File), e.Line, e.Msg)
 }
 
-// faultf makes an Error whose File is filled in on its way out of the package.
+// faultf makes an Error with no File. The exported function that returns the error fills that in.
 func faultf(line int, format string, args ...any) *Error {
 	return &Error{Line: line, Msg: fmt.Sprintf(format, args...)}
 }

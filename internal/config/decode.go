@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// decoder fills spec types from checked values. It goes on after a fault, and keeps the first.
+// decoder fills spec types from checked values. It continues after an error, and keeps the first one.
 type decoder struct {
 	expander *expander
 	unknown  []Unknown

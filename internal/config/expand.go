@@ -10,7 +10,7 @@ import (
 // expander replaces ${NAME}, ${NAME:-default}, ${NAME:?message} and $$, as Compose does.
 type expander struct {
 	lookup func(string) (string, bool)
-	size   int // of all that was looked up
+	size   int // the total size of the variables that were substituted
 }
 
 var (
@@ -59,7 +59,7 @@ func (x *expander) expand(s string, depth int) (string, error) {
 	}
 }
 
-// expandRest returns first with the suffix that the rest of its text gives it.
+// expandRest expands the text after an unset variable, and returns the error first with that as its suffix.
 func (x *expander) expandRest(first *unsetError, rest string, depth int) error {
 	whole := *first
 	expanded, err := x.expand(rest, depth)

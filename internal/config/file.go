@@ -33,7 +33,7 @@ func Find(dir string) (string, error) {
 			if !isManifest(path) {
 				return path, nil
 			}
-			manifest = fmt.Sprintf(" (%s is a Kubernetes manifest)", displayPath(path))
+			manifest = fmt.Sprintf(" (%s is a Kubernetes manifest)", DisplayPath(path))
 		}
 		if isRoot(dir) {
 			return "", fmt.Errorf("%w in %s or above it%s\n  `shipit init` writes one, and --file names one elsewhere", ErrNotFound, printable(start), manifest)
@@ -46,7 +46,7 @@ func isRoot(dir string) bool {
 	return err == nil || dir == filepath.Dir(dir)
 }
 
-// isManifest spots a Deployment in k8s/deploy.yaml, which must not hide the real file above it.
+// isManifest recognises a Kubernetes manifest named deploy.yaml, which must not hide shipit's file in a folder above.
 func isManifest(path string) bool {
 	text, err := textfile.Read(path, maxFileSize)
 	return err == nil && strings.Contains("\n"+text, "\napiVersion:") && strings.Contains("\n"+text, "\nkind:")
@@ -66,7 +66,7 @@ func Load(path string) (*File, error) {
 	}
 	text, err := textfile.Read(path, maxFileSize)
 	if err != nil {
-		return nil, readError(path, err)
+		return nil, FileError(path, err)
 	}
 	return load(path, text)
 }
@@ -99,7 +99,8 @@ func load(path, text string) (*File, error) {
 	return file, nil
 }
 
-func readError(path string, err error) error {
+// FileError turns a failure to read deploy.yaml, or a file that it names, into an *Error.
+func FileError(path string, err error) error {
 	if fault, ok := errors.AsType[*textfile.Error](err); ok {
 		return &Error{File: path, Line: fault.Line, Msg: fault.Msg}
 	}
@@ -145,8 +146,8 @@ func (f *File) environment(name string) (*value, *Error) {
 	return merged(f.root, overrides), nil
 }
 
-// displayPath shortens a path below the current folder.
-func displayPath(path string) string {
+// DisplayPath shortens a path below the current folder.
+func DisplayPath(path string) string {
 	if cwd, err := realpath.Of("."); err == nil {
 		if rel, err := filepath.Rel(cwd, path); err == nil && filepath.IsLocal(rel) {
 			path = rel

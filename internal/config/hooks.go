@@ -45,7 +45,7 @@ func (r *resolver) hookList(specs []hookSpec, images map[string]imageSpec) []Hoo
 	return hooks
 }
 
-// when takes a name under images as that image, and anything else as a path.
+// when reads a hook's `when` list. An item is an image if `images` has that name, and otherwise a path.
 func (r *resolver) when(entries paths, known map[string]imageSpec) (images, files []string) {
 	for _, t := range entries {
 		if _, isImage := known[t.Value]; isImage {

@@ -95,7 +95,7 @@ func (r *resolver) folder(t text) string {
 	return r.path(t)
 }
 
-// agent makes the paths of ID=PATH,PATH absolute.
+// agent makes the paths in an ssh entry, ID=PATH,PATH, absolute.
 func (r *resolver) agent(t text) string {
 	id, list, hasPaths := strings.Cut(t.Value, "=")
 	if id == "" || hasPaths && list == "" {

@@ -16,7 +16,7 @@ const formatVersion = 1
 // parse returns the one document of a file.
 func parse(text string) (*value, *Error) {
 	var root *yaml.Node
-	// The library knows the directive for YAML 1.1 alone, though it reads both.
+	// The library reads YAML 1.2, but rejects a %YAML directive for any version other than 1.1.
 	decoder := yaml.NewDecoder(strings.NewReader(yamlDirective.ReplaceAllString(text, "%YAML 1.1")))
 	for {
 		var document yaml.Node

@@ -10,8 +10,7 @@ import (
 
 // Partial is as much of an environment as can be resolved when some variables are not set.
 type Partial struct {
-	// Config has, for each unknown value, what it would have if that key were absent. For an
-	// environment that does not exist it is nil.
+	// Config treats each key whose value is unknown as absent. It is nil if the environment does not exist.
 	Config  *Config
 	Unknown []Unknown
 	// Fault is the first error among the values that are known, or nil.
@@ -83,7 +82,7 @@ type UnknownFile struct {
 	prefix, suffix string // of the absolute path
 }
 
-// UnknownSecretFiles lists what Config.SecretFiles lacks.
+// UnknownSecretFiles lists the secret files that Config.SecretFiles leaves out because their paths are unknown.
 func (p Partial) UnknownSecretFiles() (files []UnknownFile) {
 	for _, u := range p.Unknown {
 		section, last := u.Key[0], u.Key[len(u.Key)-1]
@@ -106,7 +105,7 @@ func (p Partial) UnknownSecretFiles() (files []UnknownFile) {
 	return files
 }
 
-// pathBounds turns the known ends of a path in deploy.yaml into those of the absolute path.
+// pathBounds turns the known prefix and suffix of a path in deploy.yaml into those of the absolute path.
 func pathBounds(dir, prefix, suffix string) (string, string) {
 	suffix = suffix[strings.LastIndexByte(suffix, '/')+1:] // a folder in it may be a link
 	if prefix == "" || prefix[0] == '~' {

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"errors"
 	"strings"
 	"testing"
 )
@@ -44,7 +43,7 @@ secrets:
 		t.Errorf("got %v", err)
 	}
 	for _, name := range []string{"file", "value"} {
-		if _, err := c.Secrets[name].Values(t.Context(), SecretSources{Lookup: testVariables}); !errors.Is(err, ErrUnknownSource) {
+		if err := c.Secrets[name].CheckKnown(); err == nil {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}

@@ -11,9 +11,9 @@ import (
 // Port is one port to forward.
 type Port struct {
 	Target string // a Service or a workload, as the user wrote it
-	Local  int    // 0: any that is free
-	Remote string // a number or a name; "" if the target's own ports are to decide
-	// Unknown is set if the port needs a variable that is not.
+	Local  int    // 0 means any free port
+	Remote string // a number or a name; "" to choose from the target's own ports
+	// Unknown is set if the port needs an unset variable.
 	Unknown *Error
 }
 
@@ -32,7 +32,7 @@ func ParsePort(target, text string) (Port, error) {
 	return port, nil
 }
 
-// portNumber is 0 if the text is not one.
+// portNumber returns 0 if the text is not a port number.
 func portNumber(text string) int {
 	if number, err := strconv.ParseUint(text, 10, 16); err == nil {
 		return int(number)
@@ -55,7 +55,7 @@ func (r *resolver) ports(specs map[string]paths) (ports []Port) {
 				continue
 			}
 			port, err := ParsePort(target, item.Value)
-			if !strings.Contains(item.Value, ":") && portNumber(item.Value) != 0 { // here a port alone is the local one
+			if !strings.Contains(item.Value, ":") && portNumber(item.Value) != 0 { // in deploy.yaml, a number by itself is the local port
 				port.Local, port.Remote = portNumber(item.Value), ""
 			}
 			if err != nil {

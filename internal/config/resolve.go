@@ -19,7 +19,7 @@ import (
 )
 
 // Resolve merges an environment ("" for the default one, else none) over the file, expands ${} with lookup, fills in
-// defaults and validates the result. It does not ask whether paths exist: a hook may yet make them.
+// defaults and validates the result. It does not ask whether paths exist: a hook may create them later.
 func (f *File) Resolve(env string, lookup func(name string) (string, bool)) (*Config, error) {
 	c, unknown, fault := f.resolve(env, lookup)
 	if len(unknown) > 0 {
@@ -31,7 +31,7 @@ func (f *File) Resolve(env string, lookup func(name string) (string, bool)) (*Co
 	return c, nil
 }
 
-// resolve gives as much as it can. The Config is nil only if there is no such environment.
+// resolve resolves every value that it can. The Config is nil only if there is no such environment.
 func (f *File) resolve(env string, lookup func(string) (string, bool)) (*Config, []Unknown, *Error) {
 	env = cmp.Or(env, f.DefaultEnvironment())
 	root, err := f.environment(env)
@@ -87,7 +87,7 @@ func (f *File) resolve(env string, lookup func(string) (string, bool)) (*Config,
 	return c, d.unknown, r.err
 }
 
-// resolver converts specs to settings and keeps the first fault.
+// resolver converts specs to settings and keeps the first error.
 type resolver struct {
 	dir    string
 	lookup func(string) (string, bool)
@@ -98,7 +98,7 @@ func (r *resolver) fail(line int, format string, args ...any) {
 	r.err = cmp.Or(r.err, faultf(line, format, args...))
 }
 
-// sorted makes the first fault the same one on every run.
+// sorted iterates over a map in key order, so that every run reports the same error first.
 func sorted[V any](m map[string]V) iter.Seq2[string, V] {
 	return func(yield func(string, V) bool) {
 		for _, key := range slices.Sorted(maps.Keys(m)) {
@@ -264,7 +264,7 @@ func (r *resolver) registry(t text) (registry string, insecure bool) {
 	return registry, insecure
 }
 
-// variables gives a name with no value the environment's, and leaves it out if that has none.
+// variables takes the value of a bare name from the environment, and leaves the name out if it is not set there.
 func (r *resolver) variables(specs variables) map[string]string {
 	values := map[string]string{}
 	for name, t := range sorted(specs) {

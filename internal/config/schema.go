@@ -35,7 +35,7 @@ func Schema() []byte {
 	}
 	out, err := json.MarshalIndent(root, "", "  ")
 	if err != nil {
-		panic(err) // the type holds nothing that JSON cannot
+		panic(err) // every field of the type can be encoded as JSON
 	}
 	return append(out, '\n')
 }

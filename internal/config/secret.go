@@ -2,7 +2,7 @@ package config
 
 import (
 	"cmp"
-	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -17,8 +17,13 @@ type Secret struct {
 	unknown *Error // in a Partial: why a file, the type or a fixed value is not known
 }
 
-// ErrUnknownSource means that a Secret's file or one of its fixed values needs a variable that is not set.
-var ErrUnknownSource = errors.New("its values are unknown")
+// CheckKnown returns an error if the Secret's type, a file's path or a fixed value needs a variable that is not set.
+func (s Secret) CheckKnown() error {
+	if s.unknown != nil {
+		return fmt.Errorf("its values are unknown: %w", s.unknown)
+	}
+	return nil
+}
 
 // SecretKey is the source of one key: the variable From, a File, a Command's output, or else Value itself.
 type SecretKey struct{ From, File, Command, Value string }

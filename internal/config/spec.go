@@ -28,7 +28,7 @@ type (
 	boolean  text
 	// variables is a mapping, or a list of NAME=value as in Compose.
 	variables map[string]text
-	// paths is a list, or its only item.
+	// paths is a list of paths, or a single path.
 	paths []text
 	// secretKeys is a mapping, or a list of names.
 	secretKeys map[string]secretKeySpec

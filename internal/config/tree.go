@@ -109,7 +109,7 @@ func (f *flattener) hasTag(n *yaml.Node) bool {
 	if n.Style&yaml.TaggedStyle != 0 {
 		return !strings.HasPrefix(n.Tag, "!!") || n.Tag == "!!binary"
 	}
-	// Column counts characters, so a line with others than ASCII before the value goes unchecked.
+	// Column counts characters, not bytes, so a line with non-ASCII text before the value is not checked.
 	return n.Kind == yaml.ScalarNode && n.Line <= len(f.lines) && n.Column <= len(f.lines[n.Line-1]) &&
 		strings.HasPrefix(f.lines[n.Line-1][n.Column-1:], "! ") && strings.HasSuffix(f.lines[n.Line-1][:n.Column-1], " ")
 }

@@ -115,11 +115,11 @@ func (r *upRun) preview(ctx context.Context, p plan.Plan, origin release.Origin)
 		if c.HasRevisions() && (c.Live == nil || len(c.Rolls) > 0) {
 			manifest.SetAnnotation(after, manifest.CauseAnnotation, preview.Cause)
 		}
-		before, after := r.app.HideDecrypted(ctx, p.Facts.Manifests, c.Live, after)
+		before, after := r.app.Secrets.HideDecrypted(p.Facts.Manifests, c.Live, after)
 		preview.add(release.Change{Key: c.Key, Action: string(c.Action), Rolls: c.Rolls}, before, after)
 	}
 	for _, h := range p.PreviewHooks() {
-		_, after := r.app.HideDecrypted(ctx, p.Facts.Manifests, nil, h.Edited)
+		_, after := r.app.Secrets.HideDecrypted(p.Facts.Manifests, nil, h.Edited)
 		preview.add(h.Change, nil, after)
 	}
 	for _, h := range slices.Concat(p.Facts.Hooks.Running(plan.Pre), p.Facts.Hooks.Running(plan.Post)) {
@@ -136,7 +136,7 @@ func (r *upRun) previewPruning(ctx context.Context, preview *Preview, history re
 	decisions, err := prune.Pruner{Objects: r.session.Objects}.Leftovers(ctx, history.Last().Leftovers, plan.Kept(history, keep))
 	for _, d := range decisions.With(plan.Delete) {
 		preview.Changed = true
-		before, _ := r.app.HideDecrypted(ctx, r.draft, d.Live, nil)
+		before, _ := r.app.Secrets.HideDecrypted(r.draft, d.Live, nil)
 		preview.add(release.Change{Key: d.Key, Action: string(plan.Prune)}, before, nil)
 	}
 	preview.Kept = decisions.ToReport(nil).Explain()

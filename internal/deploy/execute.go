@@ -92,6 +92,9 @@ func confirmed(record release.Record, p plan.Plan, opts applyOptions) release.Re
 		record.Matches = now.Commit
 	}
 	record.Protected = p.Protected()
+	if opts.rollbackOf == 0 {
+		record.Encrypted = opts.encrypted // a file may have been encrypted again with the same values
+	}
 	return record
 }
 
@@ -130,6 +133,7 @@ func (e executor) begin(ctx context.Context, p plan.Plan) (release.History, erro
 	}
 	e.noteIdleHooks(p)
 	r := p.Record()
+	r.Encrypted = e.opts.encrypted
 	r.Holder, r.Started, r.Origin, r.Cause, r.RollbackOf = e.opts.holder, time.Now().UTC(), e.opts.origin, e.opts.cause, e.opts.rollbackOf
 	r.Nodes, r.Keep, r.Applied = e.storage.Nodes(), e.opts.keep, len(p.Facts.Hooks.Running(plan.Pre))+len(p.PreHooks()) == 0
 	var keeping sync.WaitGroup

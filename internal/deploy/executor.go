@@ -20,6 +20,7 @@ type applyOptions struct {
 	cause      string
 	rollbackOf int
 	keep       int
+	encrypted  release.Encrypted
 	timeout    time.Duration
 	onRollout  func(progress.Workload)
 }

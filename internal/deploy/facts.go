@@ -12,8 +12,8 @@ import (
 	"github.com/shipit-k8s/shipit/internal/git"
 	"github.com/shipit-k8s/shipit/internal/plan"
 	"github.com/shipit-k8s/shipit/internal/project"
+	"github.com/shipit-k8s/shipit/internal/secrets"
 	"github.com/shipit-k8s/shipit/internal/ship"
-	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // facts tags the images, and renders the manifests with those tags.
@@ -33,7 +33,7 @@ func (r *upRun) facts(ctx context.Context, staged staged) (plan.Facts, error) {
 		return facts, err
 	}
 	facts.Taken = rendered.Taken
-	if facts.Manifests, err = target.KeepLiveValues(ctx, rendered.Manifests, found.history, found.live); err != nil {
+	if facts.Manifests, err = r.app.Secrets.KeepLive(rendered.Manifests, secrets.Deployed{History: found.history, Live: found.live}); err != nil {
 		return facts, err
 	}
 	// A build may have taken minutes, and a tag can end up in a generated name.
@@ -44,7 +44,7 @@ func (r *upRun) facts(ctx context.Context, staged staged) (plan.Facts, error) {
 			return facts, err
 		}
 	}
-	if facts.Secrets, _, err = r.selected.secrets(ctx, facts.Live, facts.Taken); err != nil {
+	if facts.Secrets, _, err = r.selected.secrets(ctx, deployed(facts), facts.Taken); err != nil {
 		return facts, err
 	}
 	facts.Hooks = r.scheduleHooks(found, facts)
@@ -59,6 +59,7 @@ func (r *upRun) applyOptions(p plan.Plan, staged staged) (applyOptions, error) {
 	opts := applyOptions{
 		holder: r.holder.ID, origin: origin, cause: plan.DeployCause(origin), keep: keepCount(r.app, p.Facts.History),
 		timeout: cmp.Or(r.opts.Timeout, r.app.Config.Timeout), onRollout: r.opts.OnRollout,
+		encrypted: r.app.Secrets.Record(secretsOf(p.Facts)),
 	}
 	if p.Idle() {
 		return opts, nil
@@ -68,6 +69,14 @@ func (r *upRun) applyOptions(p plan.Plan, staged staged) (applyOptions, error) {
 	}
 	opts.origin.Snapshot, _ = source.snapshot() // unchanged has returned its error
 	return opts, nil
+}
+
+func deployed(facts plan.Facts) secrets.Deployed {
+	return secrets.Deployed{History: facts.History, Live: facts.Live}
+}
+
+func secretsOf(facts plan.Facts) secrets.Release {
+	return secrets.Release{Deployed: deployed(facts), Manifests: facts.Manifests, Secrets: facts.Secrets, Taken: facts.Taken}
 }
 
 // origin is what the release will say of its source.

@@ -11,6 +11,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/plan"
 	"github.com/shipit-k8s/shipit/internal/project"
+	"github.com/shipit-k8s/shipit/internal/secrets"
 	"github.com/shipit-k8s/shipit/internal/ship"
 	"github.com/shipit-k8s/shipit/internal/target"
 )
@@ -126,7 +127,7 @@ func (s selection) checkBase(history release.History) error {
 
 // secretNames are the Secrets of `secrets:` that the release may have.
 func (s selection) secretNames() []string {
-	names := s.session.App.SecretNames()
+	names := s.session.App.Secrets.Names()
 	if s.part != nil {
 		names = append(names, s.part.Base().Secrets...)
 	}
@@ -134,19 +135,19 @@ func (s selection) secretNames() []string {
 }
 
 // secrets makes the Secrets of `secrets:`. Those that a part does not read keep their live values.
-func (s selection) secrets(ctx context.Context, live manifest.Set, taken map[manifest.Key]bool) ([]*manifest.Object, []target.KeptSecret, error) {
-	local, kept, err := s.session.App.Secrets(ctx, s.session.Owner.Namespace, live, true)
+func (s selection) secrets(ctx context.Context, deployed secrets.Deployed, taken map[manifest.Key]bool) ([]*manifest.Object, []secrets.Kept, error) {
+	local, kept, err := s.session.App.Secrets.Make(ctx, s.session.Owner.Namespace, deployed, true)
 	if err != nil || s.part == nil {
 		return local, kept, err
 	}
-	released, _ := s.session.LiveSecrets(s.part.Base().Secrets, live)
-	secrets := manifest.SetOf(released)
+	released, _ := secrets.FromLive(s.session.Owner.Namespace, s.part.Base().Secrets, deployed.Live)
+	merged := manifest.SetOf(released)
 	for key, secret := range manifest.SetOf(local) {
-		if taken[key] || secrets[key] == nil && slices.Contains(s.part.Base().Secrets, key.Name) {
-			secrets[key] = secret
+		if taken[key] || merged[key] == nil && slices.Contains(s.part.Base().Secrets, key.Name) {
+			merged[key] = secret
 		}
 	}
-	return slices.SortedFunc(maps.Values(secrets), func(a, b *manifest.Object) int { return manifest.Compare(manifest.KeyOf(a), manifest.KeyOf(b)) }), kept, nil
+	return slices.SortedFunc(maps.Values(merged), func(a, b *manifest.Object) int { return manifest.Compare(manifest.KeyOf(a), manifest.KeyOf(b)) }), kept, nil
 }
 
 // checkShared refuses a part that would change what the rest uses.
@@ -163,7 +164,7 @@ func (s selection) noteLeftOut(ctx context.Context, edited []manifest.Key, facts
 		return nil
 	}
 	a := s.session.App
-	local, _, err := a.Secrets(ctx, s.session.Owner.Namespace, facts.Live, true)
+	local, _, err := a.Secrets.Make(ctx, s.session.Owner.Namespace, deployed(facts), true)
 	deployed := manifest.SetOf(facts.Secrets)
 	for _, secret := range local {
 		if key := manifest.KeyOf(secret); !maps.Equal(manifest.Data(secret), manifest.Data(deployed[key])) {

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/shipit-k8s/shipit/internal/config"
-	"github.com/shipit-k8s/shipit/internal/project/sops"
 	"github.com/shipit-k8s/shipit/internal/ship"
 	"github.com/shipit-k8s/shipit/internal/target"
 )
@@ -32,7 +31,7 @@ type otherEnvironments struct {
 }
 
 func newOtherEnvironments(ctx context.Context, own *target.App) *otherEnvironments {
-	o := &otherEnvironments{ctx: sops.Skip(ctx), own: own}
+	o := &otherEnvironments{ctx: ctx, own: own}
 	o.apps = sync.OnceValue(o.resolve)
 	o.near = sync.OnceValue(func() []*environment { return o.readAll(true) })
 	o.far = sync.OnceValue(func() []*environment { return o.readAll(false) })

@@ -15,6 +15,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/node/fleet"
 	"github.com/shipit-k8s/shipit/internal/plan"
+	"github.com/shipit-k8s/shipit/internal/secrets"
 	"github.com/shipit-k8s/shipit/internal/ship"
 	"github.com/shipit-k8s/shipit/internal/target"
 	"github.com/shipit-k8s/shipit/internal/ui/progress"
@@ -117,7 +118,7 @@ func (r rollbackRun) restore(ctx context.Context, history release.History, wante
 	for _, key := range unscaled {
 		a.Console.Warn(fmt.Sprintf("%s keeps its replicas: with whenScaled: Delete, fewer would delete volumes", key))
 	}
-	_, missing := s.LiveSecrets(wanted.Secrets, facts.Live)
+	_, missing := secrets.FromLive(s.Owner.Namespace, wanted.Secrets, facts.Live)
 	for _, name := range missing {
 		a.Console.Warn(fmt.Sprintf("secret/%s is gone, and no release holds its values: `%s` makes it again", name, a.Options.Command("up")))
 	}
@@ -145,7 +146,9 @@ func (r rollbackRun) restore(ctx context.Context, history release.History, wante
 	if err != nil {
 		return nil, err
 	}
-	result, _, err := releaser.release(ctx, p, r.applyOptions(ctx, history, wanted))
+	opts := r.applyOptions(ctx, history, wanted)
+	opts.encrypted = a.Secrets.RecordRollback(secretsOf(facts), wanted)
+	result, _, err := releaser.release(ctx, p, opts)
 	return result, err
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/git"
 	"github.com/shipit-k8s/shipit/internal/plan"
 	"github.com/shipit-k8s/shipit/internal/project"
+	"github.com/shipit-k8s/shipit/internal/secrets"
 	"github.com/shipit-k8s/shipit/internal/target"
 	"github.com/shipit-k8s/shipit/internal/ui/progress"
 )
@@ -58,12 +59,12 @@ func (r *upRun) survey(ctx context.Context, noNamespace bool) (found survey, err
 		Images: slices.Sorted(maps.Keys(r.selected.draftRefs())), Workloads: workloadNames(found.draft),
 	})
 	r.clock.lap("survey")
-	secrets, kept, err := r.selected.secrets(ctx, found.live, r.taken)
+	made, kept, err := r.selected.secrets(ctx, secrets.Deployed{History: found.history, Live: found.live}, r.taken)
 	if err == nil {
-		err = r.checkDraft(ctx, found, secrets, kept, noNamespace)
+		err = r.checkDraft(ctx, found, made, kept, noNamespace)
 	}
 	if err == nil {
-		found.protected, err = r.checkRisks(ctx, found, secrets)
+		found.protected, err = r.checkRisks(ctx, found, made)
 	}
 	return found, err
 }
@@ -76,18 +77,18 @@ func (r *upRun) readCluster(ctx context.Context) (history release.History, draft
 		live, err = r.session.ReadLive(ctx, history, draft, r.selected.secretNames())
 	}
 	if err == nil {
-		draft, err = target.KeepLiveValues(ctx, draft, history, live)
+		draft, err = r.app.Secrets.KeepLive(draft, secrets.Deployed{History: history, Live: live})
 	}
 	return history, draft, live, err
 }
 
-func (r *upRun) checkDraft(ctx context.Context, found survey, secrets []*manifest.Object, kept []target.KeptSecret, noNamespace bool) error {
-	r.app.MaskSecrets(slices.AppendSeq(slices.Clone(found.draft), maps.Values(found.live)))
-	r.app.WarnOfUnexpandedSecrets(ctx)
+func (r *upRun) checkDraft(ctx context.Context, found survey, made []*manifest.Object, kept []secrets.Kept, noNamespace bool) error {
+	r.app.Secrets.MaskDeployed(found.draft, secrets.Deployed{History: found.history, Live: found.live})
+	r.app.Secrets.WarnOfLiterals(ctx)
 	for _, secret := range kept {
 		r.app.Console.Warn(secret.String())
 	}
-	facts := plan.Facts{Owner: r.session.Owner, Manifests: found.draft, Secrets: secrets, Live: found.live, RunHelmHooks: true, Taken: r.taken}
+	facts := plan.Facts{Owner: r.session.Owner, Manifests: found.draft, Secrets: made, Live: found.live, RunHelmHooks: true, Taken: r.taken}
 	p, err := plan.New(facts)
 	for _, warning := range p.Warnings {
 		r.app.Console.Warn(warning)

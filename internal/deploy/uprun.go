@@ -147,7 +147,7 @@ func renderDraft(ctx context.Context, a *target.App, opts UpOptions) (*project.T
 	if len(draft)+len(a.Config.Secrets) == 0 {
 		return nil, nil, fmt.Errorf("the manifests have no objects, so a deploy would prune the whole app\n  if that is what you want: %s", a.Options.Command("down"))
 	}
-	return tree, draft, a.ReadSecrets(ctx, draft)
+	return tree, draft, a.Secrets.ReadAll(ctx, draft)
 }
 
 func (r *upRun) close() {

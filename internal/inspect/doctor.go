@@ -21,6 +21,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/project"
+	"github.com/shipit-k8s/shipit/internal/secrets"
 	"github.com/shipit-k8s/shipit/internal/ship"
 	"github.com/shipit-k8s/shipit/internal/ship/builderpod"
 	"github.com/shipit-k8s/shipit/internal/target"
@@ -154,9 +155,9 @@ func (d *doctor) checkOverlay(ctx context.Context) {
 		}
 	}
 	d.tree = p
-	d.app.MaskSecrets(d.draft)
-	d.app.MaskLocalSecrets(ctx, d.draft)
-	if err := target.CheckCiphertext(ctx, d.draft); err != nil {
+	d.app.Secrets.MaskObjects(d.draft)
+	d.app.Secrets.MaskLocal(ctx, d.draft)
+	if err := d.app.Secrets.CheckCiphertext(d.draft); err != nil {
 		d.add(ctx, failed("overlay", err, ""))
 		return
 	}
@@ -221,19 +222,21 @@ func (d *doctor) checkCluster(ctx context.Context) {
 }
 
 func (d *doctor) checkSecrets(ctx context.Context) {
-	if noKey := target.FirstWithoutKey(ctx, d.draft); noKey != nil {
-		d.add(ctx, Finding{Check: "secrets", Status: Warned, Detail: noKey.Cause() + ", so `up` works only if the live Secrets are whole", Fix: noKey.Advice()})
+	if noKey := d.app.Secrets.FirstWithoutKey(d.draft); noKey != nil {
+		d.add(ctx, Finding{Check: "secrets", Status: Warned, Detail: noKey.Cause() + ", so `up` works only while that file is the one that was deployed", Fix: noKey.Advice()})
 	}
 	if len(d.app.Config.Secrets) == 0 {
 		return
 	}
-	var live manifest.Set
+	var deployed secrets.Deployed
 	namespace := d.app.Namespace(nil)
 	if d.session != nil {
 		namespace = d.session.Owner.Namespace
-		live, _ = d.session.ReadLive(ctx, nil, nil, d.app.SecretNames()) // a refusal is among the permissions
+		// The check of the permissions reports what may not be read.
+		deployed.History, _ = d.session.Records.History(ctx)
+		deployed.Live, _ = d.session.ReadLive(ctx, nil, nil, d.app.Secrets.Names())
 	}
-	switch _, kept, err := d.app.Secrets(ctx, namespace, live, true); {
+	switch _, kept, err := d.app.Secrets.Make(ctx, namespace, deployed, true); {
 	case err != nil:
 		d.add(ctx, d.unprepared(failed("secrets", err, "set the keys in its envFile, or in the environment")))
 	case len(kept) > 0:
@@ -246,7 +249,7 @@ func (d *doctor) checkSecrets(ctx context.Context) {
 			Fix: "nothing, unless they are to change: the live ones are kept",
 		})
 	default:
-		d.add(ctx, passed("secrets", "%s", strings.Join(d.app.SecretNames(), ", ")))
+		d.add(ctx, passed("secrets", "%s", strings.Join(d.app.Secrets.Names(), ", ")))
 	}
 }
 

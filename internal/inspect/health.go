@@ -56,7 +56,6 @@ func readHealth(ctx context.Context, s *target.Session, facts plan.Facts) (Healt
 	if err != nil {
 		return h, err
 	}
-	s.MaskForeignSecrets(ctx, facts)
 	results, h.CustomResources = rollout.Split(s.App.MaskResults(results))
 	workloads := slices.DeleteFunc(slices.Clone(live), func(o *manifest.Object) bool { return !manifest.KeyOf(o).RunsPods() })
 	for i, result := range results {

@@ -10,7 +10,6 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/cluster/logs"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
@@ -72,41 +71,15 @@ func Logs(ctx context.Context, s *target.Session, workloads []string, opts logs.
 	if len(sources) == 0 {
 		return errors.New("there is no workload to read logs from\n  `shipit status` shows what is running")
 	}
-	s.App.MaskLocalSecrets(ctx, objects)
-	maskLiveSecrets(ctx, s, history, objects)
+	s.MaskReleases(ctx)
 	opts.Warn = s.App.Console.Warn
 	seen := map[string]bool{}
 	return logs.Stream(ctx, s.Cluster.Config, s.Cluster.HTTP, sources, opts, func(source, text string) {
 		if opts.Follow && !seen[source] { // a new pod may have come with new values
 			seen[source] = true
-			if newer, err := s.Records.History(ctx); err == nil {
-				history = newer
-			}
-			maskLiveSecrets(ctx, s, history, objects)
+			s.MaskReleases(ctx)
 		}
 		line(source, text)
-	})
-}
-
-// maskLiveSecrets covers the app's own Secrets and those that its pods read, as far as they can be read.
-func maskLiveSecrets(ctx context.Context, s *target.Session, history release.History, workloads []*manifest.Object) {
-	wanted := map[manifest.Key]bool{}
-	for _, record := range recent(history) {
-		for _, ref := range record.Inventory() {
-			wanted[ref.Key] = true
-		}
-		for _, key := range record.Needs {
-			wanted[key] = true
-		}
-		for _, name := range record.Secrets {
-			wanted[manifest.SecretRef(s.Owner.Namespace, name).Key] = true
-		}
-	}
-	maps.DeleteFunc(wanted, func(key manifest.Key, _ bool) bool { return !key.Is(manifest.Secret) })
-	_ = kube.Each(ctx, slices.Collect(maps.Keys(wanted)), func(ctx context.Context, _ int, key manifest.Key) error {
-		found, _ := s.Objects.Read(ctx, []manifest.Ref{manifest.SecretRef(key.Namespace, key.Name)})
-		s.App.MaskSecrets(slices.AppendSeq(slices.Clone(workloads), maps.Values(found)))
-		return nil
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/plan"
+	"github.com/shipit-k8s/shipit/internal/secrets"
 	"github.com/shipit-k8s/shipit/internal/target"
 )
 
@@ -80,16 +81,16 @@ func (d *doctor) checkReferences(ctx context.Context) {
 		return // checkPermissions has reported it
 	}
 	home := d.session.Owner.Namespace
-	live, _ := d.session.ReadLive(ctx, nil, nil, d.app.SecretNames()) // checkSecrets has reported the errors of both
-	secrets, _, secretsErr := d.app.Secrets(ctx, home, live, false)
+	live, _ := d.session.ReadLive(ctx, nil, nil, d.app.Secrets.Names()) // checkSecrets has reported the errors of both
+	made, _, secretsErr := d.app.Secrets.Make(ctx, home, secrets.Deployed{Live: live}, false)
 	// One that is declared empty is for a controller to fill in.
-	declared := manifest.SetOf(slices.Concat(objects, secrets))
+	declared := manifest.SetOf(slices.Concat(objects, made))
 	known := maps.Clone(declared)
 	maps.DeleteFunc(known, func(_ manifest.Key, o *manifest.Object) bool { return len(manifest.Data(o)) == 0 })
 	workloads := slices.DeleteFunc(slices.Clone(plan.Ordinary(objects)), func(o *manifest.Object) bool { return manifest.Template(o) == nil })
 	missing, unchecked := findMissingConfig(ctx, d.session, workloads, known)
 	missing = slices.DeleteFunc(missing, func(m MissingConfig) bool {
-		reported := secretsErr != nil && m.Is(manifest.Secret) && m.Namespace == home && slices.Contains(d.app.SecretNames(), m.Name)
+		reported := secretsErr != nil && m.Is(manifest.Secret) && m.Namespace == home && slices.Contains(d.app.Secrets.Names(), m.Name)
 		return reported || len(m.Keys) == 0 && (declared[m.Key] != nil || plan.HasMaker(m.Key, objects))
 	})
 	mayBeMade := len(d.app.Config.Hooks.Pre) > 0 || slices.ContainsFunc(objects, func(o *manifest.Object) bool {

@@ -8,12 +8,11 @@ import (
 	"slices"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
-	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/git"
 	"github.com/shipit-k8s/shipit/internal/node/mirrorname"
 	"github.com/shipit-k8s/shipit/internal/plan"
 	"github.com/shipit-k8s/shipit/internal/project"
-	"github.com/shipit-k8s/shipit/internal/project/sops"
+	"github.com/shipit-k8s/shipit/internal/secrets"
 	"github.com/shipit-k8s/shipit/internal/ship"
 	"github.com/shipit-k8s/shipit/internal/target"
 )
@@ -21,7 +20,9 @@ import (
 // Render previews the manifests. It needs no cluster and no builder, and runs no hook.
 func Render(ctx context.Context, a *target.App, showSecrets bool) ([]*manifest.Object, error) {
 	if !showSecrets {
-		ctx = sops.Preview(ctx)
+		preview := *a
+		preview.Secrets = a.Secrets.Preview().For(a.Config)
+		a = &preview
 	}
 	tree, err := a.Project.Read(ctx, a.OfflineTarget())
 	if err != nil {
@@ -39,19 +40,19 @@ func Render(ctx context.Context, a *target.App, showSecrets bool) ([]*manifest.O
 	if err != nil {
 		return nil, err
 	}
-	if noKey := target.FirstWithoutKey(ctx, objects); noKey != nil && showSecrets { // a placeholder must not pass for a value
+	if noKey := a.Secrets.FirstWithoutKey(objects); noKey != nil && showSecrets { // a placeholder must not pass for a value
 		return nil, noKey
 	}
-	if err := target.CheckCiphertext(ctx, objects); err != nil {
+	if err := a.Secrets.CheckCiphertext(objects); err != nil {
 		return nil, err
 	}
-	a.WarnOfUnexpandedSecrets(ctx)
-	for _, name := range a.SecretNames() {
+	a.Secrets.WarnOfLiterals(ctx)
+	for _, name := range a.Secrets.Names() {
 		values, err := renderedValues(ctx, a, name, showSecrets)
 		if err != nil {
 			return nil, fmt.Errorf("secret %s: %w", name, err)
 		}
-		objects = append(objects, target.NewSecret(a.Namespace(tree.Manifests), name, a.Config.Secrets[name].Type, values))
+		objects = append(objects, secrets.NewSecret(a.Namespace(tree.Manifests), name, a.Config.Secrets[name].Type, values))
 	}
 	for i, object := range objects {
 		if a.Config.Registry == "" {
@@ -60,7 +61,7 @@ func Render(ctx context.Context, a *target.App, showSecrets bool) ([]*manifest.O
 		if showSecrets {
 			continue
 		}
-		_, objects[i] = a.HideDecrypted(ctx, objects, nil, object)
+		_, objects[i] = a.Secrets.HideDecrypted(objects, nil, object)
 		if manifest.MayBeSecret(object) {
 			objects[i] = manifest.Masked(objects[i])
 		}
@@ -70,9 +71,9 @@ func Render(ctx context.Context, a *target.App, showSecrets bool) ([]*manifest.O
 
 // renderedValues runs commands, and insists on values, only if they are to be shown.
 func renderedValues(ctx context.Context, a *target.App, name string, show bool) (map[string]string, error) {
-	values, err := a.SecretValues(ctx, name, show)
-	missing, ok := errors.AsType[*config.MissingKeysError](err)
-	if !ok || !missing.FileAbsent || show {
+	values, err := a.Secrets.Values(ctx, name, show)
+	missing, ok := errors.AsType[*secrets.MissingKeysError](err)
+	if !ok || !missing.SourcesAbsent || show {
 		return values, err
 	}
 	secret := a.Config.Secrets[name]

@@ -8,6 +8,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/plan"
+	"github.com/shipit-k8s/shipit/internal/secrets"
 	"github.com/shipit-k8s/shipit/internal/target"
 )
 
@@ -122,7 +123,7 @@ func drift(ctx context.Context, s *target.Session, current *release.Record, fact
 	for _, c := range changes {
 		found = append(found, Drift{Key: c.Key, Missing: c.Live == nil, Template: c.Rolls, AddedBy: manifest.Editors(c.Live, c.After)})
 	}
-	_, gone := s.LiveSecrets(current.Secrets, facts.Live)
+	_, gone := secrets.FromLive(s.Owner.Namespace, current.Secrets, facts.Live)
 	for _, name := range gone {
 		found = append(found, Drift{Key: manifest.SecretRef(s.Owner.Namespace, name).Key, Missing: true})
 	}

@@ -2,6 +2,7 @@ package inspect
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 
@@ -9,13 +10,14 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/plan"
 	"github.com/shipit-k8s/shipit/internal/project"
+	"github.com/shipit-k8s/shipit/internal/secrets"
 	"github.com/shipit-k8s/shipit/internal/ship"
 	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // treeStatus compares the working tree with the current release.
 func treeStatus(ctx context.Context, s *target.Session, current *release.Record, facts plan.Facts) (*TreeStatus, error) {
-	defer s.App.MaskLocalSecrets(ctx, facts.Manifests) // an error may quote what is decrypted here
+	defer s.App.Secrets.MaskLocal(ctx, facts.Manifests) // an error may quote what is decrypted here
 	tree, err := s.App.ReadTree(ctx)
 	if err != nil {
 		return nil, err
@@ -70,24 +72,38 @@ func changedObjects(ctx context.Context, s *target.Session, tree *project.Tree, 
 	if err == nil {
 		objects, err = s.Objects.Normalize(ctx, objects)
 	}
-	if err == nil {
-		objects, err = target.KeepLiveValues(ctx, objects, released.History, released.Live)
-	}
 	if err != nil {
 		return nil, err
 	}
-	secrets, _, err := s.App.Secrets(ctx, s.Owner.Namespace, released.Live, false)
+	deployed := secrets.Deployed{History: released.History, Live: released.Live}
+	objects, err = s.App.Secrets.KeepLive(objects, deployed)
+	reencrypted, err := changedCiphertext(err)
 	if err != nil {
 		return nil, err
 	}
-	here, there := manifest.SetOf(append(objects, secrets...)), manifest.SetOf(slices.Concat(released.Manifests, released.Secrets))
+	made, _, err := s.App.Secrets.Make(ctx, s.Owner.Namespace, deployed, false)
+	more, err := changedCiphertext(err)
+	if err != nil {
+		return nil, err
+	}
+	reencrypted = append(reencrypted, more...)
+	here, there := manifest.SetOf(append(objects, made...)), manifest.SetOf(slices.Concat(released.Manifests, released.Secrets))
 	both := maps.Clone(here)
 	maps.Copy(both, there)
 	changed := []manifest.Key{}
 	for _, key := range slices.SortedFunc(maps.Keys(both), manifest.Compare) {
-		if manifest.YAML(here[key]) != manifest.YAML(there[key]) && !plan.IgnoredHook(both[key]) {
+		differs := manifest.YAML(here[key]) != manifest.YAML(there[key]) || slices.Contains(reencrypted, key)
+		if differs && !plan.IgnoredHook(both[key]) {
 			changed = append(changed, key)
 		}
 	}
 	return changed, nil
+}
+
+// changedCiphertext takes from an error the Secrets whose encrypted files are known to have changed. Any other error stays.
+func changedCiphertext(err error) ([]manifest.Key, error) {
+	if notDeployed, ok := errors.AsType[*secrets.NotDeployedError](err); ok && !notDeployed.Unknown {
+		return notDeployed.Changed, nil
+	}
+	return nil, err
 }

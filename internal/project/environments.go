@@ -10,7 +10,7 @@ import (
 	"sync"
 
 	"github.com/shipit-k8s/shipit/internal/config"
-	"github.com/shipit-k8s/shipit/internal/project/sops"
+	"github.com/shipit-k8s/shipit/internal/secrets"
 )
 
 // environment is another environment of the same deploy.yaml, as far as it can be read here.
@@ -37,18 +37,18 @@ func (p *Project) resolveOthers(ctx context.Context) (others []config.Partial) {
 	return others
 }
 
-func (t *Tree) renderOthers(ctx context.Context) (others []environment) {
-	ctx, p := sops.Skip(sops.Preview(ctx)), t.Project
+func (t *Tree) renderOthers(ctx context.Context, reader secrets.Reader) (others []environment) {
+	p := t.Project
 	for _, partial := range t.otherConfigs() {
 		c := partial.Config
 		other := environment{config: c, unknownFiles: partial.UnknownSecretFiles(), manifestsErr: partial.Require("overlay")}
-		other.chartsErr, other.withCharts = partial.Require("charts"), sync.OnceValues(func() (Manifests, error) { return p.loadManifests(ctx, c, Target{}) })
+		other.chartsErr, other.withCharts = partial.Require("charts"), sync.OnceValues(func() (Manifests, error) { return p.loadManifests(ctx, c, Target{Secrets: reader}) })
 		if slices.Equal(c.Overlays, p.Config.Overlays) && c.HasSources() {
 			other.manifests = t.Manifests
 		} else if c.HasSources() {
 			var err error
 			// An overlay that does not exist reads no file, but those beside it do.
-			other.manifests, err = p.loadManifests(ctx, c, Target{SkipCharts: true})
+			other.manifests, err = p.loadManifests(ctx, c, Target{Secrets: reader, SkipCharts: true})
 			if err != nil && slices.ContainsFunc(c.Overlays, exists) {
 				other.manifestsErr = errNoRender
 			}

@@ -14,6 +14,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/project/chart"
+	"github.com/shipit-k8s/shipit/internal/secrets"
 	"github.com/shipit-k8s/shipit/overlay"
 )
 
@@ -23,6 +24,8 @@ type Target struct {
 	Cluster *kube.Cluster
 	// Namespace is the one of -n, and DefaultNamespace that of the context.
 	Namespace, DefaultNamespace string
+	// Secrets decrypts the encrypted files.
+	Secrets secrets.Reader
 	// SkipCharts leaves out `charts`, for a caller that only wants to know of the overlays.
 	SkipCharts bool
 }
@@ -100,7 +103,7 @@ func (l *loader) renderer(ctx context.Context, likely string) *chart.Renderer {
 		l.settle(s.namespace)
 		store := s.store
 		s.earlier = sync.OnceValues(func() (chart.Renders, error) { return store.Renders(ctx) })
-		s.renderer = chart.NewRenderer(ctx, chart.Options{CacheDir: l.project.cacheDir, Skip: l.project.Owns, Cluster: l.target.Cluster, Earlier: s.earlier})
+		s.renderer = chart.NewRenderer(ctx, chart.Options{CacheDir: l.project.cacheDir, Skip: l.project.Owns, Cluster: l.target.Cluster, Earlier: s.earlier, Secrets: l.target.Secrets})
 	}
 	return s.renderer
 }
@@ -109,7 +112,7 @@ func (l *loader) loadOverlays(ctx context.Context) error {
 	l.instances = map[string]int{}
 	for _, path := range l.config.Overlays {
 		charts := &helmCharts{loader: l, outputs: map[string]chart.Output{}}
-		loaded, err := overlay.LoadWith(ctx, path, overlay.Options{
+		loaded, err := l.target.Secrets.LoadOverlay(ctx, path, overlay.Options{
 			Images: imageNames(l.config), Top: cmp.Or(l.project.Repo.Root(), l.config.Dir), CacheDir: l.project.cacheDir, Helm: charts.first,
 		})
 		if err != nil {

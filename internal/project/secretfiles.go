@@ -10,7 +10,7 @@ import (
 
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/files/realpath"
-	"github.com/shipit-k8s/shipit/internal/project/sops"
+	"github.com/shipit-k8s/shipit/internal/secrets/sops"
 )
 
 // SecretFile is a file that deploy.yaml reads a secret from.

@@ -33,7 +33,7 @@ func (p *Project) Read(ctx context.Context, target Target) (*Tree, error) {
 	}
 	t := &Tree{Project: p, Manifests: manifests, stamps: stampFiles(append(manifests.Files(), p.Config.File))}
 	t.otherConfigs = sync.OnceValue(func() []config.Partial { return p.resolveOthers(ctx) })
-	t.others = sync.OnceValue(func() []environment { return t.renderOthers(ctx) })
+	t.others = sync.OnceValue(func() []environment { return t.renderOthers(ctx, target.Secrets.Preview().WithoutPrompts()) })
 	for _, name := range slices.Sorted(maps.Keys(p.Config.Images)) {
 		if manifests.Uses(name) {
 			t.Images = append(t.Images, name)

@@ -19,7 +19,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/files/replace"
 	"github.com/shipit-k8s/shipit/internal/node/mirrorname"
 	"github.com/shipit-k8s/shipit/internal/project/chart"
-	"github.com/shipit-k8s/shipit/internal/project/sops"
+	"github.com/shipit-k8s/shipit/internal/secrets/sops"
 )
 
 // valuesFiles are the local values of one chart.

@@ -17,18 +17,20 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/project/chart"
-	"github.com/shipit-k8s/shipit/internal/project/sops"
 	"github.com/shipit-k8s/shipit/internal/scaffold/tooling"
+	"github.com/shipit-k8s/shipit/internal/secrets"
 	"github.com/shipit-k8s/shipit/overlay"
 )
 
 // renderTimeout is for a source that has to be fetched.
 const renderTimeout = time.Minute
 
+// withoutKeys gives placeholders for encrypted values, so that init asks for no passphrase.
+var withoutKeys = secrets.Reader{}.Preview().WithoutPrompts()
+
 // render returns copies of the sources that have their objects, or else their images as far as the text tells.
 func (p *project) render(ctx context.Context, sources []*source) (rendered []*source) {
-	ctx = sops.Skip(sops.Preview(ctx))
-	helm := chart.NewRenderer(ctx, chart.Options{CacheDir: p.cacheDir, Skip: func(string) bool { return false }})
+	helm := chart.NewRenderer(ctx, chart.Options{Secrets: withoutKeys, CacheDir: p.cacheDir, Skip: func(string) bool { return false }})
 	for _, original := range sources {
 		if ctx.Err() != nil {
 			break
@@ -52,7 +54,7 @@ func (p *project) load(ctx context.Context, helm *chart.Renderer, s *source) (*o
 	ctx, cancel := context.WithTimeout(ctx, renderTimeout)
 	defer cancel()
 	if s.kind != helmChart {
-		return overlay.LoadWith(ctx, s.path, overlay.Options{Top: repositoryRoot(p.dir), CacheDir: p.cacheDir})
+		return withoutKeys.LoadOverlay(ctx, s.path, overlay.Options{Top: repositoryRoot(p.dir), CacheDir: p.cacheDir})
 	}
 	request := chart.Request{Release: s.stated.Release, Namespace: cmp.Or(s.stated.Namespace, "default"), Source: chart.Source{Path: s.path}}
 	for _, file := range s.stated.Values {

@@ -12,9 +12,9 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/files/realpath"
 	"github.com/shipit-k8s/shipit/internal/plan"
-	"github.com/shipit-k8s/shipit/internal/project/dotenv"
-	"github.com/shipit-k8s/shipit/internal/project/sops"
 	"github.com/shipit-k8s/shipit/internal/scaffold/tooling"
+	"github.com/shipit-k8s/shipit/internal/secrets/dotenv"
+	"github.com/shipit-k8s/shipit/internal/secrets/sops"
 )
 
 // secret is one that the pods read as variables, and that no manifest provides.

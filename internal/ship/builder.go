@@ -13,13 +13,14 @@ import (
 	"github.com/shipit-k8s/shipit/build"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/project"
+	"github.com/shipit-k8s/shipit/internal/secrets"
 	"github.com/shipit-k8s/shipit/internal/ui/progress"
 )
 
 // BuilderOptions adjust a Builder.
 type BuilderOptions struct {
-	// Mask keeps decrypted build secrets out of the output.
-	Mask func(values ...string)
+	// Secrets decrypts and masks the build secrets.
+	Secrets secrets.Reader
 	// Masked hides the secret values that the command knows.
 	Masked   func(text string) string
 	CacheDir string

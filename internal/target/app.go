@@ -12,6 +12,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/node/transport"
 	"github.com/shipit-k8s/shipit/internal/project"
+	"github.com/shipit-k8s/shipit/internal/secrets"
 	"github.com/shipit-k8s/shipit/internal/ui/progress"
 )
 
@@ -35,8 +36,8 @@ type Options struct {
 	Console  Console
 	// Passwords asks on the terminal. It is nil when there is none.
 	Passwords *transport.Passwords
-	// SecretCommands has what the commands of `secrets:` have printed. If it is nil, they run each time.
-	SecretCommands *SecretCommands
+	// Secrets remembers what the command has decrypted, and what the commands of `secrets:` have printed.
+	Secrets secrets.Reader
 	// Connections, if set, lets one run use those of the last.
 	Connections *Connections
 }
@@ -77,13 +78,14 @@ type App struct {
 	// Config and Console are those of Project and Options.
 	Config  *config.Config
 	Console Console
+	Secrets secrets.App
 
 	cluster func() (*kube.Cluster, error)
 }
 
 // New joins a project and the options that selected it.
 func New(opts Options, p *project.Project) *App {
-	return &App{Options: opts, Project: p, Config: p.Config, Console: opts.Console, cluster: sync.OnceValues(func() (*kube.Cluster, error) {
+	return &App{Options: opts, Project: p, Config: p.Config, Console: opts.Console, Secrets: opts.Secrets.For(p.Config), cluster: sync.OnceValues(func() (*kube.Cluster, error) {
 		return opts.Connections.cluster(opts.Kubeconfig, cmp.Or(opts.Context, p.Config.KubeContext))
 	})}
 }

@@ -18,7 +18,7 @@ func (a *App) NewBuilder(tree *project.Tree, refresh bool) (*ship.Builder, error
 	connections := a.Options.Connections
 	choice := builderChoice{a.Config.Builder, a.Config.HelperImage, a.Config.KubeContext, build.TLS(a.Config.BuilderTLS)}
 	return ship.NewBuilder(tree, ship.BuilderOptions{
-		CacheDir: a.Options.CacheDir, Refresh: refresh, Report: a.Console, Mask: a.Console.Mask, Masked: a.Console.Masked,
+		CacheDir: a.Options.CacheDir, Refresh: refresh, Report: a.Console, Secrets: a.Secrets.Reader, Masked: a.Console.Masked,
 		Connect: func(ctx context.Context) (*build.Builder, error) {
 			if kept := connections.takeBuilder(ctx, choice); kept != nil {
 				return kept, nil

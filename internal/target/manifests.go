@@ -6,6 +6,7 @@ import (
 
 	"github.com/shipit-k8s/shipit/internal/project"
 	"github.com/shipit-k8s/shipit/internal/project/chart"
+	"github.com/shipit-k8s/shipit/internal/secrets"
 )
 
 // ReadTree renders the manifests for the app's cluster.
@@ -28,7 +29,7 @@ func (a *App) ReadTreeOffline(ctx context.Context) (*project.Tree, error) {
 
 // OfflineTarget has the namespaces of the flags and the kubeconfig, and no cluster.
 func (a *App) OfflineTarget() project.Target {
-	target := project.Target{Namespace: a.Options.Namespace}
+	target := project.Target{Namespace: a.Options.Namespace, Secrets: a.Secrets.Reader}
 	if cluster, err := a.Cluster(); err == nil {
 		target.DefaultNamespace = cluster.Namespace
 	}
@@ -36,8 +37,8 @@ func (a *App) OfflineTarget() project.Target {
 }
 
 // loadOverlays leaves out `charts`, which take long and do not decide the namespace.
-func (a *App) loadOverlays(ctx context.Context) (project.Manifests, error) {
+func (a *App) loadOverlays(ctx context.Context, reader secrets.Reader) (project.Manifests, error) {
 	target := a.OfflineTarget()
-	target.SkipCharts = true
+	target.SkipCharts, target.Secrets = true, reader
 	return a.Project.LoadManifests(ctx, target)
 }

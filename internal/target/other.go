@@ -13,6 +13,7 @@ import (
 func (a *App) OtherEnvironment(ctx context.Context, name string) (*App, error) {
 	opts := a.Options
 	opts.File, opts.Environment, opts.Console = a.Config.File, name, withoutWarnings{a.Console}
+	opts.Secrets = opts.Secrets.WithoutPrompts()
 	other, err := OpenWithoutBuild(ctx, opts)
 	if err != nil {
 		return nil, err

@@ -15,6 +15,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/plan"
 	"github.com/shipit-k8s/shipit/internal/project"
+	"github.com/shipit-k8s/shipit/internal/secrets"
 )
 
 // Session is an app in its namespace of one cluster.
@@ -81,6 +82,7 @@ func (s *Session) ReadLive(ctx context.Context, history release.History, objects
 }
 
 // FactsOf gathers the facts for a plan that gives a recorded release again, with today's `secrets:`.
+// It has the console mask the release's secret values.
 func (s *Session) FactsOf(ctx context.Context, history release.History, record *release.Record) (facts plan.Facts, err error) {
 	facts = plan.Facts{Owner: s.Owner, History: history, Images: record.Images}
 	if facts.Manifests, err = s.Records.Manifests(ctx, record); err != nil {
@@ -89,8 +91,8 @@ func (s *Session) FactsOf(ctx context.Context, history release.History, record *
 	if facts.Live, err = s.ReadLive(ctx, history, facts.Manifests, record.Secrets); err != nil {
 		return facts, err
 	}
-	s.App.MaskSecrets(slices.AppendSeq(slices.Clone(facts.Manifests), maps.Values(facts.Live)))
-	facts.Secrets, _ = s.LiveSecrets(record.Secrets, facts.Live)
+	facts.Secrets, _ = secrets.FromLive(s.Owner.Namespace, record.Secrets, facts.Live)
+	s.mask(ctx, facts)
 	return facts, nil
 }
 

@@ -12,7 +12,6 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/project"
-	"github.com/shipit-k8s/shipit/internal/project/sops"
 )
 
 // Shell is where hooks and tasks run. With no cluster, their KUBECONFIG is empty.
@@ -49,7 +48,7 @@ func (a *App) Prepare(ctx context.Context) error {
 		return nil
 	}
 	a.decryptForMasking(ctx)
-	defer sops.Retry(ctx) // a hook may fetch the key
+	defer a.Secrets.ForgetFailures() // a hook may fetch the key
 	a.MaskProject(ctx)
 	shell, err := a.shellBeforeRender(ctx)
 	if err != nil {
@@ -96,8 +95,7 @@ func (a *App) runPodTask(ctx context.Context, task config.Task, args []string, s
 	if err != nil {
 		return 0, err
 	}
-	s.MaskForeignSecrets(ctx, facts)
 	pods := &hook.Pods{Client: s.Objects, Vars: a.Shell(s.Owner.Namespace, current.Commit).Vars, Wanted: manifest.SetOf(facts.LiveManifests())}
 	task.Command = slices.Concat(task.Command, args)
-	return pods.Task(ctx, task, stdin, func(line string) { _, _ = fmt.Fprintln(stdout, a.Console.Masked(line)) })
+	return pods.Task(ctx, task, stdin, func(line string) { _, _ = fmt.Fprintln(stdout, line) })
 }

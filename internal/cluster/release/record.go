@@ -63,9 +63,19 @@ type Record struct {
 	Secrets []string `json:"secrets,omitempty"`
 	// Configs says what each workload was given, by its key's ID.
 	Configs map[string]Config `json:"configs,omitempty"`
+	// Encrypted lets a machine without the key keep the live values, and mask them.
+	Encrypted Encrypted `json:"encrypted,omitzero"`
 
 	// Parts counts the Secrets that hold the manifests: none once the release is no longer kept.
 	Parts int `json:"parts"`
+}
+
+// Encrypted is what a release took from SOPS files.
+type Encrypted struct {
+	// Sums has, by the ID of each Secret's key, hashes of the ciphertext that the Secret was made from.
+	Sums map[string][]string `json:"sums,omitempty"`
+	// Values are the decrypted values that the manifests hold outside Secrets, or inside a longer value.
+	Values []string `json:"values,omitempty"`
 }
 
 // Origin is the source that a release was made from, and who made it.

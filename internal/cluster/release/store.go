@@ -135,6 +135,7 @@ func (s *Store) Save(ctx context.Context, record *Record) error {
 // Retire keeps a release in the history, and drops what a rollback would need.
 func (s *Store) Retire(ctx context.Context, record *Record) error {
 	record.Parts, record.Objects, record.Leftovers, record.Needs, record.Configs = 0, nil, nil, nil, nil
+	record.Encrypted.Values = nil // they go with the manifests that hold them
 	return s.Save(ctx, record)
 }
 

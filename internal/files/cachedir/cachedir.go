@@ -124,7 +124,7 @@ func (d Dir) ChownTree(path string) error {
 		paths = append(paths, path)
 		return err
 	})
-	// The top comes last, so that the owner cannot swap a folder for a link meanwhile.
+	// The top folder's owner is changed last, so that the owner cannot swap a folder for a link meanwhile.
 	for _, path := range slices.Backward(paths) {
 		err = errors.Join(err, os.Lchown(path, d.uid, d.gid))
 	}

@@ -1,4 +1,4 @@
-// Package realpath gives each file one name, so that paths from deploy.yaml, git and kustomize compare.
+// Package realpath gives each file one name, so that paths from deploy.yaml, git and kustomize can be compared.
 package realpath
 
 import (

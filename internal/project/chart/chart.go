@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"path/filepath"
@@ -21,7 +22,7 @@ import (
 
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/config"
-	"github.com/shipit-k8s/shipit/internal/project/sops"
+	"github.com/shipit-k8s/shipit/internal/secrets"
 )
 
 // Source says where a chart is. Exactly one of Path and Remote is set, as in config.Chart.
@@ -76,6 +77,7 @@ type Output struct {
 
 // Renderer renders the charts of one app. It is safe for concurrent use.
 type Renderer struct {
+	secrets  secrets.Reader
 	cacheDir string
 	cluster  *kube.Cluster
 	skip     func(path string) bool
@@ -90,6 +92,7 @@ type Renderer struct {
 // Options are what a Renderer works with.
 type Options struct {
 	CacheDir string
+	Secrets  secrets.Reader
 	// Skip picks the files in a chart's folder that shipit itself writes to, such as its log.
 	Skip func(path string) bool
 	// With no Cluster, each chart is rendered once, as for an install.
@@ -101,7 +104,7 @@ type Options struct {
 // NewRenderer returns a renderer for one command.
 func NewRenderer(ctx context.Context, opts Options) *Renderer {
 	return &Renderer{
-		cacheDir: opts.CacheDir, skip: opts.Skip, cluster: opts.Cluster, earlier: opts.Earlier, done: Renders{},
+		secrets: opts.Secrets, cacheDir: opts.CacheDir, skip: opts.Skip, cluster: opts.Cluster, earlier: opts.Earlier, done: Renders{},
 		apis: sync.OnceValues(func() (apis, error) { return discover(ctx, opts.Cluster) }),
 		helm: sync.OnceValues(func() (helm, error) { return findHelm(ctx) }),
 	}
@@ -127,13 +130,14 @@ func (r *Renderer) Render(ctx context.Context, req Request, defined []Kind) (Out
 
 // inputs is all that a render depends on.
 type inputs struct {
-	chart    *files // nil for a pinned chart, which is fetched only if it has to be rendered
-	values   [][]byte
-	locked   error // why the values could not be decrypted
-	apis     apis
-	earlier  Render
-	revision int  // of Helm's own release, or 0
-	current  bool // whether the earlier render's lookups still give the same
+	chart     *files // nil for a pinned chart, which is fetched only if it has to be rendered
+	values    [][]byte
+	decrypted []string
+	locked    error // why the values could not be decrypted
+	apis      apis
+	earlier   Render
+	revision  int  // of Helm's own release, or 0
+	current   bool // whether the earlier render's lookups still give the same
 }
 
 func (r *Renderer) gather(ctx context.Context, req Request, defined []Kind) (in inputs, err error) {
@@ -142,8 +146,8 @@ func (r *Renderer) gather(ctx context.Context, req Request, defined []Kind) (in 
 		group.Go(func() (err error) { in.chart, err = r.load(ctx, req.Source, req.ConfigHome); return err })
 	}
 	group.Go(func() (err error) {
-		in.values, err = decrypt(ctx, req.Values)
-		if sops.Unavailable(err) {
+		in.values, in.decrypted, err = r.decrypt(ctx, req.Values)
+		if secrets.Unavailable(err) {
 			in.locked, err = err, nil
 		}
 		return err
@@ -207,17 +211,20 @@ func (r *Renderer) render(ctx context.Context, req Request, defined []Kind) (out
 	case in.earlier.Inputs == next.Inputs && cmp.Or(in.earlier.APIs, next.APIs) == next.APIs && in.current && in.earlier.First != "":
 		next = in.earlier
 		if in.locked != nil {
-			sops.AddValues(ctx, next.Decrypted)
+			r.secrets.Remember(next.Decrypted)
 			cause, _, _ := strings.Cut(in.locked.Error(), "\n")
-			sops.Warn(ctx, fmt.Sprintf("%s: the chart %s has not changed, so it stays as it was deployed", cause, req.Release))
+			r.secrets.Warn(fmt.Sprintf("%s: the chart %s has not changed, so it stays as it was deployed", cause, req.Release))
 		}
 	case in.locked != nil:
 		return out, in.locked
 	default:
 		if next, err = r.runHelm(ctx, req, in, next); err != nil {
+			if redacted := r.secrets.Redact(err.Error()); redacted != err.Error() {
+				err = errors.New(redacted)
+			}
 			return out, err
 		}
-		next.Decrypted = decryptedValues(ctx, req.Values)
+		next.Decrypted = in.decrypted
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()

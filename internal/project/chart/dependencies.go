@@ -17,7 +17,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/shipit-k8s/shipit/internal/files/realpath"
-	"github.com/shipit-k8s/shipit/internal/project/sops"
+	"github.com/shipit-k8s/shipit/internal/secrets/sops"
 )
 
 // maxDependencyDepth ends a cycle of file:// dependencies.

@@ -15,8 +15,6 @@ import (
 	"time"
 
 	"github.com/Masterminds/semver/v3"
-
-	"github.com/shipit-k8s/shipit/internal/project/sops"
 )
 
 const installAdvice = "install helm 3 or 4 on the PATH: `brew install helm`, or see https://helm.sh/docs/intro/install/"
@@ -88,7 +86,7 @@ func (h helm) run(ctx context.Context, c call) (string, error) {
 		})
 	}
 	if err := cmd.Run(); err != nil {
-		return "", cmp.Or(ctx.Err(), errors.New(cmp.Or(tidy(sops.Redact(ctx, stderr.String())), err.Error())))
+		return "", cmp.Or(ctx.Err(), errors.New(cmp.Or(tidy(stderr.String()), err.Error())))
 	}
 	return skippedComments(stderr.String()) + stdout.String(), nil
 }

@@ -15,7 +15,6 @@ import (
 
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/files/textfile"
-	"github.com/shipit-k8s/shipit/internal/project/sops"
 )
 
 // run is one helm template.
@@ -39,30 +38,20 @@ type result struct {
 	lookups Lookups
 }
 
-func decrypt(ctx context.Context, files []ValuesFile) (values [][]byte, err error) {
+func (r *Renderer) decrypt(ctx context.Context, files []ValuesFile) (values [][]byte, decrypted []string, err error) {
 	for _, file := range files {
-		content, err := sops.Read(ctx, file.Path, file.Content)
+		content, hidden, err := r.secrets.Decrypt(ctx, file.Path, file.Content)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
+		decrypted = append(decrypted, hidden...)
 		text, err := textfile.Decode(content)
 		if err != nil {
-			return nil, fmt.Errorf("reading %s: %w", file.Path, err)
+			return nil, nil, fmt.Errorf("reading %s: %w", file.Path, err)
 		}
 		values = append(values, []byte(text))
 	}
-	return values, nil
-}
-
-// decryptedValues lists what was encrypted in files that decrypt has read.
-func decryptedValues(ctx context.Context, files []ValuesFile) (values []string) {
-	for _, file := range files {
-		if encrypted := sops.Recognize(file.Path, file.Content); encrypted != nil {
-			plain, _ := encrypted.Decrypt(ctx) // decrypt has reported a failure
-			values = append(values, plain.Values...)
-		}
-	}
-	return values
+	return values, decrypted, nil
 }
 
 // mentions looks at the values too, since charts pass them to tpl.

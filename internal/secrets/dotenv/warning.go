@@ -16,7 +16,7 @@ type Warning struct {
 
 const orQuote = ", or put it in single quotes if it is meant as written"
 
-// sops has neither quotes nor comments after a value, so these two can be meant either way.
+// sops has neither quotes nor comments after a value, so in a SOPS file a # or a \n can be meant in two ways.
 const (
 	sopsComment   = "ends at its #, which other programs that read SOPS files take as part of the value\n  put the value in quotes, or the comment on a line of its own"
 	sopsLineBreak = "has \\n, which is a line break, as it is for sops\n  put the value in double quotes to say so, or in single quotes if it is meant as written"
@@ -47,7 +47,7 @@ func (p *parser) expansionWarning(s string, i int) string {
 }
 
 // Resembles reports whether a file could be a dotenv file, even one with a mistake in it: it parses,
-// or a third of its lines are assignments. One that cannot be read could be.
+// or a third of its lines are assignments. So could a file that cannot be read.
 func Resembles(path string) bool {
 	text, err := textfile.Read(path, MaxSize)
 	if err != nil {

@@ -31,8 +31,9 @@ func (f *File) values(plain string) (values []string) {
 
 func scalars(format Format, text string) (values []string) {
 	if format == Dotenv || format == INI {
-		for _, a := range assignments(format, text) {
-			values = append(values, a.value, strings.ReplaceAll(strings.Trim(a.value, `"'`), `\n`, "\n"))
+		lines, _ := parseLines(format, text)
+		for _, line := range lines {
+			values = append(values, line.text, strings.ReplaceAll(strings.Trim(line.text, `"'`), `\n`, "\n"))
 		}
 		return values
 	}

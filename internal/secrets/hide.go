@@ -1,28 +1,28 @@
-package target
+package secrets
 
 import (
-	"cmp"
-	"context"
 	"reflect"
 	"slices"
 	"strings"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
-	"github.com/shipit-k8s/shipit/internal/project/sops"
+	"github.com/shipit-k8s/shipit/internal/secrets/sops"
 )
 
-// HideDecrypted gives two states of an object, either of which may be nil, without the decrypted
-// values that have gone into anything but a Secret's data. all is the app's objects.
-func (a *App) HideDecrypted(ctx context.Context, all []*manifest.Object, before, after *manifest.Object) (*manifest.Object, *manifest.Object) {
-	values := sops.Values(ctx)
-	if len(values) == 0 && !sops.IsPreview(ctx) || manifest.MayBeSecret(before) || manifest.MayBeSecret(after) {
+// HideDecrypted returns two states of an object, either of which may be nil, with the decrypted values in them
+// masked. It leaves Secrets to manifest.MaskedPair. all is the app's objects.
+func (a App) HideDecrypted(all []*manifest.Object, before, after *manifest.Object) (*manifest.Object, *manifest.Object) {
+	values := a.shared.plain.keys()
+	if len(values) == 0 && !a.preview || manifest.MayBeSecret(before) || manifest.MayBeSecret(after) {
 		return before, after
 	}
-	a.Console.Mask(a.withoutNames(values, all)...)
-	hide := func(text string) string { return sops.Placeholders.ReplaceAllString(a.Console.Masked(text), "***") }
-	if after == nil { // a generated ConfigMap makes way for one with another hash
+	a.mask(a.withoutNames(values, all))
+	hide := func(text string) string {
+		return sops.Placeholders.ReplaceAllString(a.shared.console.Masked(text), "***")
+	}
+	if after == nil { // compare a generated ConfigMap with the one that replaces it under another hash
 		if i := slices.IndexFunc(all, func(o *manifest.Object) bool { return sameGenerator(o, before) }); i >= 0 {
-			before, _ = a.HideDecrypted(ctx, all, before, all[i])
+			before, _ = a.HideDecrypted(all, before, all[i])
 			return before, nil
 		}
 	}
@@ -42,16 +42,7 @@ func (a *App) HideDecrypted(ctx context.Context, all []*manifest.Object, before,
 	return hidden[0], hidden[1]
 }
 
-// sameGenerator reports whether two objects' names differ only by kustomize's hash.
-func sameGenerator(a, b *manifest.Object) bool {
-	if a == nil || b == nil || a.GetKind() != b.GetKind() || cmp.Or(a.GetNamespace(), b.GetNamespace()) != b.GetNamespace() {
-		return false
-	}
-	first, second := generatedName.FindStringSubmatch(a.GetName()), generatedName.FindStringSubmatch(b.GetName())
-	return first != nil && second != nil && first[1] == second[1]
-}
-
-// hidePair also hides the text that a secret replaces: that is the last password, which no file has any more.
+// hidePair also hides the text that a secret value replaces: that is the previous password, which no file has any more.
 func hidePair(before, after any, hide func(string) string) (any, any) {
 	if reflect.TypeOf(before) != reflect.TypeOf(after) {
 		return mapStrings(before, hide), mapStrings(after, hide)
@@ -71,7 +62,7 @@ func hidePair(before, after any, hide func(string) string) (any, any) {
 		for key, old := range before.(map[string]any) {
 			if child, both := after[key]; both {
 				hiddenBefore.(map[string]any)[key], hiddenAfter.(map[string]any)[key] = hidePair(old, child, hide)
-			} else if _, isText := old.(string); isText && hasSecret { // it may have left the encrypted file
+			} else if _, isText := old.(string); isText && hasSecret { // the key may have been removed from the encrypted file
 				hiddenBefore.(map[string]any)[key] = "***"
 			}
 		}

@@ -37,6 +37,12 @@ func (e *NoKeyError) Advice() string {
 	return fmt.Sprintf("give sops the key, as with SOPS_AGE_KEY_FILE; `sops decrypt %s` shows what it tried", display(e.Path))
 }
 
+// Unavailable reports whether an error of Decrypt is due to this machine, and not to the file.
+func Unavailable(err error) bool {
+	_, noKey := errors.AsType[*NoKeyError](err)
+	return noKey || errors.Is(err, ErrNotInstalled)
+}
+
 // display shortens a path below the current folder.
 func display(path string) string {
 	if dir, err := os.Getwd(); err == nil {
@@ -47,7 +53,8 @@ func display(path string) string {
 	return path
 }
 
-func (f *File) decrypt(ctx context.Context) (Plain, error) {
+// Decrypt runs sops. It returns a *NoKeyError if this machine has no key for the file. No error holds a value.
+func (f *File) Decrypt(ctx context.Context) (Plain, error) {
 	var texts []string
 	for _, p := range f.parts() {
 		if p.mac != "" {
@@ -80,7 +87,7 @@ func (f *File) run(ctx context.Context, text string) (string, error) {
 		return "", fmt.Errorf("%s is encrypted with SOPS, and %w", name, ErrNotInstalled)
 	case status == exitNoKey:
 		return "", &NoKeyError{Path: f.Path}
-	case status == exitMACMismatch: // its own message has a hash of the values
+	case status == exitMACMismatch: // the message of sops has a hash of the values
 		return "", fmt.Errorf("decrypting %s: it was changed without sops (MAC mismatch)\n"+
 			"  restore it from git; if the change is yours, accept it with `sops --rotate --in-place --ignore-mac %s`", name, name)
 	case status == exitBadCiphertext:

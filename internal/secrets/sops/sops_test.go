@@ -1,7 +1,6 @@
 package sops
 
 import (
-	"errors"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -14,13 +13,15 @@ import (
 
 const secret = "apiVersion: v1\nkind: Secret\nmetadata:\n    name: database\nstringData:\n    password: hunter2\n"
 
-type console struct {
-	warnings []string
-	runs     int
+func decrypt(t *testing.T, path, text string) (string, error) {
+	t.Helper()
+	f := Recognize(path, []byte(text))
+	if f == nil {
+		t.Fatalf("%s is not recognised:\n%s", path, text)
+	}
+	plain, err := f.Decrypt(t.Context())
+	return string(plain.Content), err
 }
-
-func (c *console) Warn(text string) { c.warnings = append(c.warnings, text) }
-func (c *console) Pause() func()    { c.runs++; return func() {} }
 
 func ownKey(t *testing.T) sopstest.Key {
 	key := sopstest.NewKey(t)
@@ -64,8 +65,8 @@ func TestEachFormatComesBackAsItWas(t *testing.T) {
 
 func TestBlanksAtTheEndsOfDotenvLines(t *testing.T) {
 	encrypted := ownKey(t).Encrypt("dotenv", "# note\nA=one \n")
-	got, err := Read(t.Context(), "a.env", []byte(strings.ReplaceAll(encrypted, "\n", " \n\t\n")))
-	if err != nil || string(got) != "# note\nA=one \n" {
+	got, err := decrypt(t, "a.env", strings.ReplaceAll(encrypted, "\n", " \n\t\n"))
+	if err != nil || got != "# note\nA=one \n" {
 		t.Errorf("got %q, %v", got, err)
 	}
 }
@@ -74,8 +75,8 @@ func TestJoinedFilesAreDecryptedOneByOne(t *testing.T) {
 	key := ownKey(t)
 	other := strings.ReplaceAll(secret, "hunter2", "swordfish")
 	joined := "---\n" + key.Encrypt("yaml", secret) + "---\nkind: Plain\n---\n" + key.Encrypt("yaml", other, sopstest.FluxStyle...)
-	got, err := Read(t.Context(), "all.yaml", []byte(joined))
-	if want := secret + "---\nkind: Plain\n---\n" + other; err != nil || string(got) != want {
+	got, err := decrypt(t, "all.yaml", joined)
+	if want := secret + "---\nkind: Plain\n---\n" + other; err != nil || got != want {
 		t.Errorf("got %q, %v", got, err)
 	}
 }
@@ -88,45 +89,37 @@ func TestATamperedFileIsNotAMissingKey(t *testing.T) {
 		"not encrypted":     encrypted + "C=hunter2\n",
 		"dotenv input line": encrypted + "hunter2\n",
 	} {
-		_, err := Read(Preview(t.Context()), "a.env", []byte(text))
+		_, err := decrypt(t, "a.env", text)
 		if err == nil || Unavailable(err) || !strings.Contains(err.Error(), says) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("want %q, got %v", says, err)
 		}
 	}
 }
 
-func TestACommandDecryptsEachVersionOnce(t *testing.T) {
-	key, c := ownKey(t), &console{}
-	ctx := NewContext(t.Context(), c)
-	first, second := []byte(key.Encrypt("yaml", "a: hunter2\n")), []byte(key.Encrypt("yaml", "a: swordfish\n"))
-	if _, err := Read(Skip(ctx), "a.yaml", first); !Unavailable(err) {
-		t.Errorf("skipping gave %v", err)
-	}
-	for _, content := range [][]byte{first, first, second, second} {
-		if _, err := Read(ctx, "a.yaml", content); err != nil {
-			t.Fatal(err)
+func TestOnlyAFileWithItsOwnSOPSSectionIsEncrypted(t *testing.T) {
+	key := ownKey(t)
+	for _, format := range []string{"dotenv", "ini", "yaml", "json"} {
+		plain := map[string]string{"dotenv": "a=b", "ini": "[s]\na=b", "yaml": "a: b", "json": `{"a": "b"}`}[format]
+		indented := strings.ReplaceAll("\n"+key.Encrypt(format, plain), "\n", "\n    ")
+		if f := Recognize("a.yaml", []byte("kind: ConfigMap\nsops: enabled\ndata:\n  file: |"+indented)); f != nil {
+			t.Errorf("a manifest that holds an encrypted %s file is taken for %s", format, f.Format)
 		}
 	}
-	if got := Redact(ctx, "hunter2 or swordfish"); c.runs != 2 || got != "*** or ***" {
-		t.Errorf("%d runs, and %q", c.runs, got)
+	flow := "# JSON is YAML, and with this comment it is nothing else\n" + strings.ReplaceAll(key.Encrypt("json", `{"a": "b"}`), "\t", " ")
+	if got, err := decrypt(t, "a.yaml", flow); err != nil || !strings.Contains(got, "a: b") {
+		t.Errorf("flow style gave %q, %v", got, err)
 	}
 }
 
-func TestWithoutTheKeyOrTheProgram(t *testing.T) {
-	content := []byte(sopstest.NewKey(t).Encrypt("yaml", "password: hunter2\nport: 5432\n"))
-	ownKey(t)
-	c := &console{}
-	ctx := NewContext(t.Context(), c)
-	if _, err := Read(ctx, "values.yaml", content); !Unavailable(err) || !strings.Contains(err.Error(), "no key for values.yaml") {
-		t.Errorf("got %v", err)
+func TestTheSumFollowsTheValuesAndNotTheRecipients(t *testing.T) {
+	key := ownKey(t)
+	sum := func(text string) string { return Recognize("a.env", []byte(text)).Sum() }
+	text := key.Encrypt("dotenv", "A=one\n")
+	if sum(text) != sum(strings.ReplaceAll(text+"sops_age__list_1__map_recipient=age1other\n", "\n", "\r\n")) {
+		t.Error("a recipient or the line ends changed the sum")
 	}
-	got, err := Read(Preview(ctx), "values.yaml", content)
-	if text := Placeholders.ReplaceAllString(string(got), "X"); err != nil || text != "password: X\nport: 0\n" || len(c.warnings) != 1 {
-		t.Errorf("got %q, %v and %q", text, err, c.warnings)
-	}
-	t.Setenv("PATH", t.TempDir())
-	if _, err := Read(t.Context(), "values.yaml", content); !errors.Is(err, ErrNotInstalled) {
-		t.Errorf("got %v", err)
+	if sum(text) == sum(key.Encrypt("dotenv", "A=one\n")) || sum(text) == sum("B"+text[1:]) {
+		t.Error("the sum can be guessed from the value, or misses a renamed key")
 	}
 }
 

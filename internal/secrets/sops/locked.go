@@ -13,7 +13,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/files/textfile"
 )
 
-// This file has what can be told of an encrypted file without its key.
+// This file has what can be known about an encrypted file without its key.
 
 // Placeholders matches what StandIn puts in place of values.
 var Placeholders = regexp.MustCompile(`shipit-encrypted-[0-9a-f]{8}`)
@@ -28,7 +28,7 @@ func (f *File) Placeholder() string {
 // kind or name is encrypted, and complete is then false.
 func (f *File) StandIn() (content []byte, complete bool) { return f.standIn(nil) }
 
-// ValuesStandIn is StandIn for a chart, whose templates need numbers and booleans to be such.
+// ValuesStandIn is StandIn for a chart, whose templates need numbers and booleans to keep their type.
 func (f *File) ValuesStandIn() []byte {
 	if f.Format == Binary {
 		return nil
@@ -37,21 +37,23 @@ func (f *File) ValuesStandIn() []byte {
 	return content
 }
 
-// standIn uses typed, by SOPS's name for a type, in place of the placeholder.
+// standIn takes from typed, by SOPS's name for a type, the text to use in place of the placeholder.
 func (f *File) standIn(typed map[string]string) (content []byte, complete bool) {
 	var out bytes.Buffer
 	switch f.Format {
 	case Binary:
 		return []byte(f.Placeholder()), true
 	case Dotenv, INI:
-		for _, a := range assignments(f.Format, f.text) {
-			fmt.Fprintf(&out, "%s=%s\n", a.name, ciphertext.ReplaceAllString(a.value, f.Placeholder()))
+		lines, _ := parseLines(f.Format, f.text)
+		for _, line := range lines {
+			fmt.Fprintf(&out, "%s=%s\n", line.name(), ciphertext.ReplaceAllString(line.text, f.Placeholder()))
 		}
 		return out.Bytes(), true
 	}
 	complete = true
 	for _, document := range documents(f.text) {
-		if isManifest(document) && HasCiphertext(field(document, "apiVersion").Value+field(document, "kind").Value+field(field(document, "metadata"), "name").Value) {
+		name := field(field(document, "metadata"), "name").Value
+		if isManifest(document) && HasCiphertext(field(document, "apiVersion").Value+field(document, "kind").Value+name) {
 			complete = false
 			continue
 		}
@@ -71,7 +73,7 @@ func (f *File) standIn(typed map[string]string) (content []byte, complete bool) 
 		if out.Len() > 0 {
 			out.WriteString("---\n")
 		}
-		out.Write(ciphertext.ReplaceAll(encoded, nil)) // of comments
+		out.Write(ciphertext.ReplaceAll(encoded, nil)) // what is left is encrypted comments
 	}
 	return out.Bytes(), complete
 }
@@ -82,9 +84,10 @@ func (f *File) Names() (names []string) {
 	case Binary:
 		return nil
 	case Dotenv, INI:
-		for _, a := range assignments(f.Format, f.text) {
-			if words := strings.Fields(a.name); len(words) > 0 {
-				names = append(names, words[len(words)-1]) // after export
+		lines, _ := parseLines(f.Format, f.text)
+		for _, line := range lines {
+			if words := strings.Fields(line.name()); len(words) > 0 {
+				names = append(names, words[len(words)-1]) // the first word may be "export"
 			}
 		}
 		return names
@@ -109,8 +112,10 @@ func (f *File) ForOperator() bool {
 	})
 }
 
-// selective matches the settings with which SOPS encrypts only some values.
-var selective = regexp.MustCompile(`(?m)(^sops_|[\s"])(encrypted_suffix|(un)?encrypted_(comment_)?regex)"?\s*[:=]`)
+// selective are the settings with which SOPS encrypts only some values.
+var selective = []string{
+	"encrypted_suffix", "encrypted_regex", "unencrypted_regex", "encrypted_comment_regex", "unencrypted_comment_regex",
+}
 
 // IsEncrypted reports whether a file on disk is encrypted, and so gives nothing away. One to which
 // somebody has added a value or a document in plain text is not.
@@ -121,12 +126,14 @@ func IsEncrypted(path string) bool {
 }
 
 func (f *File) hasPlainValues() (found bool) {
-	some := selective.MatchString(f.text)
+	values, metadata := parse(f.Format, f.text)
+	some := slices.ContainsFunc(selective, func(setting string) bool { return metadata[setting] != "" })
 	exposed := func(value string, keys ...string) bool {
-		return value != "" && !HasCiphertext(value) && !slices.ContainsFunc(keys, func(key string) bool { return strings.HasSuffix(key, "_unencrypted") })
+		isPublic := func(key string) bool { return strings.HasSuffix(key, "_unencrypted") }
+		return value != "" && !HasCiphertext(value) && !slices.ContainsFunc(keys, isPublic)
 	}
 	if f.Format == Dotenv || f.Format == INI {
-		return !some && slices.ContainsFunc(assignments(f.Format, f.text), func(a assignment) bool { return exposed(a.value, a.name) })
+		return !some && slices.ContainsFunc(values, func(v value) bool { return exposed(v.text, v.name()) })
 	}
 	all := documents(f.text)
 	for _, document := range all {

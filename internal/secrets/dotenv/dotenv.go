@@ -31,16 +31,7 @@ type File struct {
 	Warnings []Warning
 }
 
-// Read returns a file's variables. A fault in its content is a *textfile.Error.
-func Read(path string) (File, error) {
-	text, err := textfile.Read(path, MaxSize)
-	if err != nil {
-		return File{}, err
-	}
-	return Parse(text)
-}
-
-// Parse returns the variables of text that textfile has decoded.
+// Parse returns the variables of text that textfile has decoded. An error is a *textfile.Error.
 func Parse(text string) (File, error) { return parse(text, false) }
 
 // ParseDecrypted is Parse for the output of sops, which writes a line break as \n with no quotes.
@@ -71,7 +62,7 @@ type parser struct {
 	warnings []Warning
 }
 
-// statement consumes one line, or several for a quoted value, and says what is wrong with it.
+// statement consumes one line, or several for a quoted value, and returns what is wrong with it, or "".
 func (p *parser) statement() (fault string) {
 	start := p.line
 	p.rest = strings.TrimLeft(p.rest, blanks)
@@ -160,7 +151,7 @@ func closingQuote(s string) int {
 	return -1
 }
 
-// interpret replaces ${NAME} where an earlier line sets NAME. Any other dollar is part of a password.
+// interpret replaces ${NAME} where an earlier line sets NAME. Any other dollar sign is taken as part of a password.
 func (p *parser) interpret(s string, escaped bool) string {
 	var out strings.Builder
 	for i := 0; i < len(s) && out.Len() <= MaxSize; i++ {

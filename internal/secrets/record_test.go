@@ -1,0 +1,127 @@
+package secrets
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
+	"github.com/shipit-k8s/shipit/internal/cluster/release"
+	"github.com/shipit-k8s/shipit/internal/config"
+	"github.com/shipit-k8s/shipit/internal/testkit/sopstest"
+)
+
+// deploy records a release of the Secret db, as a machine that has the key does, and makes the Secret live.
+func deploy(t *testing.T, cluster *Deployed, secret config.Secret, status release.Status, taken map[manifest.Key]bool) {
+	t.Helper()
+	app, _ := appWith(secret)
+	made, _, err := app.Make(t.Context(), "ns", *cluster, true)
+	if err != nil {
+		t.Fatal(err)
+	}
+	cluster.History = append(cluster.History, &release.Record{
+		Number: cluster.History.Next(), Status: status, Applied: true,
+		Encrypted: app.Record(Release{Deployed: *cluster, Secrets: made, Taken: taken}),
+	})
+	cluster.Live = manifest.SetOf(made)
+}
+
+func TestLiveValuesStandInOnlyForTheDeployedCiphertext(t *testing.T) {
+	key, stranger, dir := useKey(t), sopstest.NewKey(t), t.TempDir()
+	takes := func(file, variable string) config.Secret {
+		return config.Secret{EnvFile: file, Keys: keys{"PASSWORD": {From: variable}}}
+	}
+	first := takes(write(t, dir+"/first.env", key.Encrypt("dotenv", "A=one\nB=two\n")), "A")
+	second := takes(write(t, dir+"/second.env", key.Encrypt("dotenv", "A=three\nB=two\n")), "A")
+	cluster := &Deployed{}
+	withoutKey := func(secret config.Secret, want string) {
+		t.Helper()
+		t.Setenv("SOPS_AGE_KEY_FILE", stranger.File)
+		defer t.Setenv("SOPS_AGE_KEY_FILE", key.File)
+		app, _ := appWith(secret)
+		_, kept, err := app.Make(t.Context(), "ns", *cluster, true)
+		_, notDeployed := errors.AsType[*NotDeployedError](err)
+		if want == "" && (err != nil || len(kept) != 1) || want != "" && (!notDeployed || !strings.Contains(err.Error(), want)) {
+			t.Errorf("after release %d: got %v, want %q", len(cluster.History), err, want)
+		}
+	}
+
+	deploy(t, cluster, first, release.Healthy, nil)
+	withoutKey(first, "")
+	withoutKey(second, "changed since release 1")
+	withoutKey(takes(first.EnvFile, "B"), "changed since release 1")
+
+	deploy(t, cluster, first, release.Failed, nil)
+	withoutKey(first, "")
+	deploy(t, cluster, second, release.Healthy, map[manifest.Key]bool{}) // --only, without the Secret
+	withoutKey(first, "")
+	withoutKey(second, "changed since release 3")
+
+	deploy(t, cluster, second, release.Interrupted, nil)
+	withoutKey(first, "changed since release 4")
+	withoutKey(second, "did not succeed")
+	deploy(t, cluster, second, release.Healthy, nil)
+	withoutKey(second, "")
+
+	// A rollback leaves the values of `secrets:` as they are.
+	app, _ := appWith(first)
+	live, _ := FromLive("ns", []string{"db"}, cluster.Live)
+	equal(t, app.RecordRollback(Release{Deployed: *cluster, Secrets: live}, cluster.History[0]), cluster.History[4].Encrypted)
+
+	cluster.History[4].Encrypted = release.Encrypted{} // as an earlier shipit wrote it
+	withoutKey(second, "no release records")
+}
+
+func TestOnlyValuesThatTheManifestsHoldAreRecorded(t *testing.T) {
+	app, _ := appWith(config.Secret{})
+	app.Remember([]string{"in-env", "in-url", "whole-value", "in-secrets-only", "on"})
+	pod := &manifest.Object{Object: map[string]any{"kind": "Pod", "env": []any{"A=in-env", "on"}}}
+	secret := NewSecret("ns", "made", "", map[string]string{"url": "db://me:in-url@db", "key": "whole-value"})
+	recorded := app.Record(Release{
+		Manifests: []*manifest.Object{pod, secret},
+		Secrets:   []*manifest.Object{NewSecret("ns", "db", "", map[string]string{"key": "in-secrets-only"})},
+	})
+	equal(t, recorded, release.Encrypted{Values: []string{"in-env", "in-url"}})
+
+	elsewhere := NewReader(&console{}).For(&config.Config{})
+	elsewhere.MaskDeployed(nil, Deployed{History: release.History{{Encrypted: recorded}}})
+	equal(t, elsewhere.MaskedValues(), recorded.Values)
+}
+
+func TestNamesAndSpelledOutSettingsAreNotMasked(t *testing.T) {
+	t.Setenv("FROM_VARIABLE", "variable-value")
+	file := write(t, t.TempDir()+"/deploy.yaml", "HOST: db.example\nTOKEN: spelled-token\n")
+	app := NewReader(&console{}).For(&config.Config{Name: "shop", File: file, Secrets: map[string]config.Secret{"db": {Keys: keys{
+		"HOST": {Value: "db.example"}, "TOKEN": {Value: "spelled-token"}, "USER": {Value: "shop"}, "OTHER": {From: "FROM_VARIABLE"},
+	}}}})
+	app.MaskLocal(t.Context(), nil)
+	app.MaskObjects([]*manifest.Object{NewSecret("ns", "postgres-login", "", map[string]string{"user": "postgres", "password": "hunter2"})})
+	equal(t, app.MaskedValues(), []string{"hunter2", "spelled-token", "variable-value"})
+}
+
+func TestADiffHidesThePreviousValueToo(t *testing.T) {
+	c := &maskingConsole{}
+	app := NewReader(c).For(&config.Config{})
+	app.Remember([]string{"new-password"})
+	settings := func(password string) *manifest.Object {
+		return &manifest.Object{Object: map[string]any{"kind": "ConfigMap", "data": map[string]any{"url": "db://" + password, "mode": "fast"}}}
+	}
+	before, after := app.HideDecrypted(nil, settings("old-password"), settings("new-password"))
+	equal(t, fmt.Sprint(manifest.Data(before), manifest.Data(after)), "map[mode:fast url:*** (before)] map[mode:fast url:db://*** (after)]")
+}
+
+type maskingConsole struct {
+	silent
+	values []string
+}
+
+func (c *maskingConsole) Mask(values ...string) { c.values = slices.Concat(c.values, values) }
+
+func (c *maskingConsole) Masked(text string) string {
+	for _, value := range c.values {
+		text = strings.ReplaceAll(text, value, "***")
+	}
+	return text
+}
