@@ -30,6 +30,7 @@ type Config struct {
 	Namespace   string
 	Timeout     time.Duration
 	Settle      time.Duration // how long new pods are watched after they are ready
+	SettleGiven bool          // deploy.yaml sets settle, perhaps to 0
 	Keep        int
 	Protect     bool
 

@@ -52,7 +52,7 @@ type settings struct {
 	KubeContext text                  `key:"kubeContext" doc:"The kubeconfig context to use, whatever the current one is."`
 	Namespace   text                  `key:"namespace" doc:"For shipit's records and for objects that name none. Default: the overlay's, else the context's."`
 	Timeout     duration              `key:"timeout" doc:"How long a rollout may take. Default: 5m."`
-	Settle      duration              `key:"settle" doc:"How long to keep watching the new pods after they are ready, such as 30s. Default: 0."`
+	Settle      duration              `key:"settle" doc:"How long to keep watching the new pods after they are ready, such as 30s. Default: 10s for a container that has no probe and does not listen, otherwise 0."`
 	Keep        integer               `key:"keep" doc:"How many healthy releases can be rolled back to. Default: 5."`
 	Protect     boolean               `key:"protect" doc:"Refuse a dirty tree, a commit that lacks the live one, changed secrets and 'dev'. --force overrides it."`
 	Images      map[string]imageSpec  `key:"images" doc:"What to build, by the image's name in the rendered manifests, with no tag."`

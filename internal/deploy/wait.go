@@ -42,16 +42,23 @@ func (w clusterRollouts) Wait(ctx context.Context, objects []*manifest.Object) (
 		versions[key] = checkedVersion{o.GetUID(), o.GetGeneration()}
 		changed[key] = (w.newPods[key] || w.pending[key]) && w.checked[key] != versions[key] // so that no workload settles twice
 	}
-	resources, err := s.ResourceTargets(ctx, objects, w.facts.Manifests, w.pending, changed)
+	resources, err := rollout.ResourceTargets(ctx, s.Cluster, objects, w.facts.Manifests, w.pending, changed)
 	if err != nil {
 		return nil, err
 	}
 	s.MaskForeignSecrets(ctx, w.facts)
+	targets := append(rollout.WorkloadTargets(objects, w.facts.Manifests, changed), resources...)
+	opts := rollout.Options{
+		Timeout: w.opts.timeout, Settle: s.App.Config.Settle,
+		Services: rollout.Services(ctx, s.Cluster.Core, s.Owner, w.facts.Manifests, targets),
+		Built:    rollout.BuiltDigests(w.facts.Images), Exposed: rollout.ExposedPorts(w.facts.Images),
+		Report: s.App.Console, OnChange: w.opts.onRollout, DeletePods: true, Exited: w.nodes.Exited, HasImage: w.nodes.HasImage,
+	}
+	if !s.App.Config.SettleGiven {
+		opts.StayUp = rollout.DefaultStayUp
+	}
 	results, err := w.replacingSyncedPods(ctx, objects, func() ([]rollout.Result, error) {
-		return rollout.Wait(ctx, s.Cluster.Config, s.Cluster.HTTP, append(target.RolloutTargets(objects, w.facts.Manifests, changed), resources...), rollout.Options{
-			Timeout: w.opts.timeout, Settle: s.App.Config.Settle, Built: target.BuiltDigests(w.facts.Images),
-			Report: s.App.Console, OnChange: w.opts.onRollout, DeletePods: true, Exited: w.nodes.Exited, HasImage: w.nodes.HasImage,
-		})
+		return rollout.Wait(ctx, s.Cluster.Config, s.Cluster.HTTP, targets, opts)
 	})
 	if err == nil {
 		maps.Copy(w.checked, versions)

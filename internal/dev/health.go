@@ -24,7 +24,7 @@ type Workload struct {
 // followHealth calls changed with the workloads that keep running, at first and after each change.
 func followHealth(ctx context.Context, s *target.Session, objects []*manifest.Object, changed func([]Workload)) (stop func()) {
 	objects = slices.DeleteFunc(slices.Clone(objects), func(o *manifest.Object) bool { return !target.ReplacesPods(o) })
-	targets := target.RolloutTargets(objects, objects, nil)
+	targets := rollout.WorkloadTargets(objects, objects, nil)
 	ctx, cancel := context.WithCancel(ctx)
 	var checking sync.WaitGroup
 	checking.Go(func() {

@@ -47,12 +47,12 @@ func newHealth() Health {
 
 func readHealth(ctx context.Context, s *target.Session, facts plan.Facts) (Health, error) {
 	h, live := newHealth(), facts.LiveManifests()
-	resources, err := s.ResourceTargets(ctx, live, facts.Manifests, nil, nil)
+	resources, err := rollout.ResourceTargets(ctx, s.Cluster, live, facts.Manifests, nil, nil)
 	if err != nil {
 		return h, err
 	}
-	targets := target.RolloutTargets(live, facts.Manifests, nil)
-	results, err := rollout.Check(ctx, s.Cluster.Config, s.Cluster.HTTP, slices.Concat(targets, resources), rollout.Options{Built: target.BuiltDigests(facts.Images)})
+	targets := rollout.WorkloadTargets(live, facts.Manifests, nil)
+	results, err := rollout.Check(ctx, s.Cluster.Config, s.Cluster.HTTP, slices.Concat(targets, resources), rollout.Options{Built: rollout.BuiltDigests(facts.Images)})
 	if err != nil {
 		return h, err
 	}

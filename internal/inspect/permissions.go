@@ -157,6 +157,12 @@ func (r rights) wantForPods(namespace string, workload *manifest.Object, buildsI
 	key, template := manifest.KeyOf(workload), manifest.Template(workload)
 	if template != nil && key.Awaited() && !manifest.SkipsWait(workload) {
 		for _, c := range slices.Concat(template.Spec.InitContainers, template.Spec.Containers) {
+			if c.ReadinessProbe == nil && c.StartupProbe == nil && !key.Is(manifest.Job) {
+				const listening = "checking that a container without a readiness probe listens"
+				r.want(namespace, "pods/portforward", "create", listening)
+				r.want(namespace, "pods/proxy", "get", listening)
+				r.want(namespace, "services", "list", listening)
+			}
 			if probe := c.LivenessProbe; probe != nil && probe.Exec != nil {
 				r.want(namespace, "pods/exec", "create", liveness)
 			} else if probe != nil {

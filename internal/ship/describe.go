@@ -5,6 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/containerd/containerd/v2/core/content"
 	"github.com/containerd/containerd/v2/core/images"
@@ -16,7 +19,7 @@ import (
 
 var errCorruptStore = errors.New("it is corrupt")
 
-// describe reads an image's platforms and IDs.
+// describe reads an image's platforms, IDs and exposed ports.
 func describe(ctx context.Context, from content.Provider, name string, target ocispec.Descriptor) (release.Image, error) {
 	image := release.Image{Name: name, Target: bare(target), Variants: map[string]release.Variant{}}
 	manifests := []ocispec.Descriptor{target}
@@ -37,8 +40,20 @@ func describe(ctx context.Context, from content.Provider, name string, target oc
 			return image, err
 		}
 		image.Variants[platformName(settings.Platform)] = release.Variant{Manifest: bare(descriptor), ID: parts.Config.Digest}
+		image.Ports = append(image.Ports, tcpPorts(settings.Config)...)
 	}
+	image.Ports = slices.Compact(slices.Sorted(slices.Values(image.Ports)))
 	return image, nil
+}
+
+// tcpPorts reads the ports of EXPOSE, which are written as "80/tcp", "53/udp" or "80".
+func tcpPorts(config ocispec.ImageConfig) (ports []int) {
+	for exposed := range config.ExposedPorts {
+		if port, err := strconv.Atoi(strings.TrimSuffix(exposed, "/tcp")); err == nil {
+			ports = append(ports, port)
+		}
+	}
+	return ports
 }
 
 // bare drops a descriptor's annotations, which hold the time of the export.

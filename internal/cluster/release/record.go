@@ -136,6 +136,8 @@ type Image struct {
 	PlainHTTP bool               `json:"plainHTTP,omitempty"` // the registry has no TLS
 	Inputs    digest.Digest      `json:"inputs,omitempty"`    // empty when they are not known for sure
 	Target    ocispec.Descriptor `json:"target"`
+	// Ports are the TCP ports that it exposes.
+	Ports []int `json:"ports,omitempty"`
 	// Variants has an entry for each platform, by its name.
 	Variants map[string]Variant `json:"variants"`
 }

@@ -2,6 +2,7 @@ package rollout
 
 import (
 	"cmp"
+	"iter"
 	"slices"
 	"time"
 
@@ -32,11 +33,27 @@ type assessment struct {
 	provingUptime bool
 	held          bool // by a check of shipit's own: see hold
 	settling      bool
+	firstLook     bool             // see markFirstLook
+	stayingUp     bool             // a container without a probe has not yet run for Options.StayUp
 	remarks       []string         // what the user should know about a workload that is ready
 	resource      readiness.Report // of a custom resource
 }
 
 func (v *assessment) healthy() bool { return v.waiting == "" && len(v.problems) == 0 }
+
+// servers yields the running containers of the new pods, without those of a Job and the init containers that end.
+func (v *assessment) servers() iter.Seq2[*corev1.Pod, container] {
+	return func(yield func(*corev1.Pod, container) bool) {
+		for _, pod := range v.pods {
+			for _, c := range containers(pod) {
+				serves := v.job == nil && (!c.finishes || v.target.Kind == kindPod && !c.init)
+				if serves && c.status.State.Running != nil && !yield(pod, c) {
+					return
+				}
+			}
+		}
+	}
+}
 
 func (v *assessment) remark(text string) {
 	if text != "" {
@@ -116,6 +133,7 @@ func examine(t Target, s *snapshot, built map[string][]digest.Digest) *assessmen
 // detector decides when a problem has become a failure. It makes no requests.
 type detector struct {
 	passes             int
+	observed           map[workloadKey]bool // see markFirstLook
 	problems           map[problemKey]*history
 	runs               map[runKey]*runs
 	othersStarted      map[workloadKey]time.Time // when another workload was last seen starting
@@ -148,7 +166,7 @@ type runs struct{ before, tolerated int }
 
 func newDetector() *detector {
 	return &detector{problems: map[problemKey]*history{}, runs: map[runKey]*runs{}, ended: map[types.UID]bool{},
-		othersStarted: map[workloadKey]time.Time{}, nodeWasDown: map[types.UID]bool{}}
+		othersStarted: map[workloadKey]time.Time{}, nodeWasDown: map[types.UID]bool{}, observed: map[workloadKey]bool{}}
 }
 
 // otherWorkloads is what the rest of the deploy is doing.
@@ -174,6 +192,7 @@ func (d *detector) decide(assessments []*assessment, s *snapshot) {
 	}
 	d.passes++
 	for _, v := range assessments {
+		d.markFirstLook(v)
 		others := otherWorkloads{starting > btoi(v.starting()), jobs > btoi(v.runningJob()), making, mayMake, room}
 		d.countRuns(v, others)
 		if others.othersStarting {
@@ -195,6 +214,17 @@ func (d *detector) decide(assessments []*assessment, s *snapshot) {
 	}
 }
 
+// markFirstLook marks the assessments of a workload up to the first one that has its controller's answer to the
+// new spec. Only that one shows which pods are the new revision's, and what it shows is from before this deploy:
+// a rollback can return to a ReplicaSet that has old crashes and evicted pods.
+func (d *detector) markFirstLook(v *assessment) {
+	key := v.target.key()
+	v.firstLook = !d.observed[key]
+	if v.waiting != waitingRevision && (v.problem == nil || v.problem.cause != causeUnobserved) {
+		d.observed[key] = true
+	}
+}
+
 func (v *assessment) runningJob() bool {
 	return v.job != nil && v.waiting != "" && len(v.problems) == 0
 }
@@ -203,7 +233,7 @@ func (d *detector) countRuns(v *assessment, others otherWorkloads) {
 	note := func(key runKey, attempt int) {
 		if d.runs[key] == nil {
 			d.runs[key] = &runs{}
-			if d.passes == 1 {
+			if v.firstLook {
 				d.runs[key].before = max(0, attempt-1)
 			}
 		}
@@ -226,7 +256,7 @@ func (d *detector) endedPods(v *assessment, s *snapshot) *problem {
 	var recent []*corev1.Pod
 	for _, pod := range v.ended {
 		if _, known := d.ended[pod.UID]; !known {
-			d.ended[pod.UID] = d.passes > 1
+			d.ended[pod.UID] = !v.firstLook
 		}
 		if d.ended[pod.UID] {
 			recent = append(recent, pod)
@@ -248,7 +278,7 @@ func (d *detector) isFailure(v *assessment, p *problem, others otherWorkloads, s
 	}
 	h := d.problems[key]
 	if h == nil {
-		h = &history{since: s.now, inherited: d.passes == 1}
+		h = &history{since: s.now, inherited: v.firstLook}
 		d.problems[key] = h
 	}
 	h.pass = d.passes

@@ -19,7 +19,8 @@ import (
 // addressAnswer is all false if the API server gave no answer in time: it may have no route to pods.
 type addressAnswer struct {
 	refused, connected bool
-	status             int // of the pod's HTTP response, if there was one
+	answered           bool // the pod has sent something back
+	status             int  // of the pod's HTTP response, if there was one
 }
 
 func (c *cluster) askPodAddress(ctx context.Context, pod *corev1.Pod, port int, probe *corev1.Probe, wait time.Duration) addressAnswer {
@@ -45,12 +46,16 @@ func (c *cluster) askPodAddress(ctx context.Context, pod *corev1.Pod, port int, 
 	}
 	defer func() { _ = response.Body.Close() }()
 	if response.StatusCode < http.StatusBadRequest {
-		return addressAnswer{connected: true, status: response.StatusCode}
+		return addressAnswer{connected: true, answered: true, status: response.StatusCode}
 	}
 	body, _ := io.ReadAll(io.LimitReader(response.Body, longestLine))
 	switch text := string(body); {
 	case strings.Contains(text, "error trying to reach service"):
-		return addressAnswer{refused: strings.Contains(text, "connection refused"), connected: !containsAny(text, "dial", "proxy error")}
+		if containsAny(text, "dial", "proxy error") {
+			return addressAnswer{refused: strings.Contains(text, "connection refused")}
+		}
+		answered := containsAny(text, "tls: ", "HTTP response", "malformed HTTP")
+		return addressAnswer{answered: answered, connected: answered || containsAny(text, "EOF", "reset by peer")}
 	case strings.Contains(text, `"Status"`): // the API server's own refusal
 		return addressAnswer{}
 	}
@@ -66,8 +71,5 @@ func (c *cluster) mayHaveNetworkPolicy(ctx context.Context, namespace string) bo
 
 // reachedByKubelet is true of a port that a ready container's other probes have connected to.
 func reachedByKubelet(c *corev1.Container, port int) bool {
-	return slices.ContainsFunc([]*corev1.Probe{c.ReadinessProbe, c.StartupProbe}, func(p *corev1.Probe) bool {
-		return p != nil && (p.HTTPGet != nil && portNumber(c, p.HTTPGet.Port) == port ||
-			p.TCPSocket != nil && portNumber(c, p.TCPSocket.Port) == port || p.GRPC != nil && int(p.GRPC.Port) == port)
-	})
+	return probePort(c, c.ReadinessProbe) == port || probePort(c, c.StartupProbe) == port
 }

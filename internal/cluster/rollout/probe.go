@@ -52,11 +52,12 @@ const (
 	refusalWait = 100 * time.Millisecond
 )
 
-// probeUntilItPasses runs a container's liveness probe as the kubelet would, through the API server.
-func (c *cluster) probeUntilItPasses(ctx context.Context, pod *corev1.Pod, container *corev1.Container, report func(probeResult)) {
+// repeatUntilItPasses runs a probe again and again, and reports each result. It goes on after probeUnknown,
+// since an API server that has just restarted refuses every request for a moment.
+func repeatUntilItPasses(ctx context.Context, probe func(context.Context) probeResult, report func(probeResult)) {
 	lastAnswer := time.Now()
 	for pause := 25 * time.Millisecond; ; pause = min(pause*3/2, time.Second) {
-		result := c.probe(ctx, pod, container)
+		result := probe(ctx)
 		if ctx.Err() != nil {
 			return
 		}
@@ -68,7 +69,7 @@ func (c *cluster) probeUntilItPasses(ctx context.Context, pod *corev1.Pod, conta
 		if result.outcome != probeError {
 			report(result)
 		}
-		if result.outcome == probePassed || result.outcome == probeUnknown {
+		if result.outcome == probePassed {
 			return
 		}
 		select {
@@ -79,6 +80,7 @@ func (c *cluster) probeUntilItPasses(ctx context.Context, pod *corev1.Pod, conta
 	}
 }
 
+// probe runs a container's liveness probe as the kubelet would, through the API server.
 func (c *cluster) probe(ctx context.Context, pod *corev1.Pod, container *corev1.Container) probeResult {
 	probe := container.LivenessProbe
 	ctx, cancel := context.WithTimeout(ctx, seconds(probe.TimeoutSeconds)+probeOverhead)

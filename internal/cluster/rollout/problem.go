@@ -30,6 +30,7 @@ const (
 	causeMemory
 	causeCannotStart
 	causeProbe
+	causeCannotCheck
 	causeLivenessKill
 	causeResourcePending
 	causeResourceFailed

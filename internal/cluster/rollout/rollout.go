@@ -68,6 +68,13 @@ type Options struct {
 	// Settle is how long the pods of changed targets are watched once every target is ready. A restart
 	// or a loss of readiness in that time is a failure. It does not count towards Timeout.
 	Settle time.Duration
+	// StayUp is how long a new container must run without a crash if it has no readiness or startup probe,
+	// does not listen, and is targeted by no Service. It is zero where the user has set Settle instead.
+	StayUp time.Duration
+	// Services may target the pods. A new container without a probe has to listen on a targeted port.
+	Services []*corev1.Service
+	// Exposed maps an image, as the templates name it, to the TCP ports that it exposes.
+	Exposed map[string][]int
 	// Built maps an image, as the templates name it, to its config, manifest and index digests.
 	Built map[string][]digest.Digest
 	// Report is told of each change in a workload's state. It may be nil.

@@ -27,11 +27,12 @@ const (
 
 // uptimes holds back a workload whose containers have not shown that they stay up.
 type uptimes struct {
-	ask    func(pod *corev1.Pod, container *corev1.ContainerStatus, at time.Time, answer func(runState)) // nil: never ask
-	passes int
-	began  time.Time
-	since  map[string]time.Time // by container ID: when it is known to have been running, by our clock
-	asked  map[runKey]bool      // one pod stands for all of a workload's
+	ask           func(pod *corev1.Pod, container *corev1.ContainerStatus, at time.Time, answer func(runState)) // nil: never ask
+	passes        int
+	began         time.Time
+	since         map[string]time.Time // by container ID: when it is known to have been running, by our clock
+	ranBeforeWait map[string]bool      // by container ID
+	asked         map[runKey]bool      // one pod stands for all of a workload's
 
 	mu      sync.Mutex
 	pending map[string]time.Time // by container ID: until when it may have exited unreported
@@ -39,22 +40,34 @@ type uptimes struct {
 }
 
 func newUptimes() *uptimes {
-	return &uptimes{since: map[string]time.Time{}, asked: map[runKey]bool{}, pending: map[string]time.Time{}, ended: map[string]bool{}}
+	return &uptimes{
+		since: map[string]time.Time{}, ranBeforeWait: map[string]bool{}, asked: map[runKey]bool{},
+		pending: map[string]time.Time{}, ended: map[string]bool{},
+	}
 }
 
 func (u *uptimes) check(assessments []*assessment, s *snapshot) {
 	u.passes++
 	if u.passes == 1 {
-		u.began = s.now
+		u.begin(s)
 	}
 	for _, v := range assessments {
-		if v.job != nil {
-			continue
+		for pod, c := range v.servers() {
+			u.checkContainer(v, pod, c, s)
 		}
-		for _, pod := range v.pods {
+	}
+}
+
+// begin notes the containers that run already. Their start is the only time that is taken from a node's
+// clock, which may differ from this machine's.
+func (u *uptimes) begin(s *snapshot) {
+	u.began = s.now
+	for _, pods := range s.pods {
+		for _, pod := range pods {
 			for _, c := range containers(pod) {
-				if c.status.State.Running != nil && (!c.finishes || v.target.Kind == kindPod && !c.init) {
-					u.checkContainer(v, pod, c, s)
+				if running := c.status.State.Running; running != nil {
+					age := s.now.Sub(running.StartedAt.Time) - time.Second // timestamps are rounded down to the second
+					u.since[c.status.ContainerID], u.ranBeforeWait[c.status.ContainerID] = s.now.Add(-max(0, age)), true
 				}
 			}
 		}
@@ -65,7 +78,7 @@ func (u *uptimes) checkContainer(v *assessment, pod *corev1.Pod, c container, s 
 	id := c.status.ContainerID
 	since, known := u.since[id]
 	if !known {
-		since = u.started(pod, c, s)
+		since = started(pod, c, s)
 		u.since[id] = since
 	}
 	if need := requiredUptime(c.status); s.now.Sub(since) < need && c.status.Ready {
@@ -78,8 +91,7 @@ func (u *uptimes) checkContainer(v *assessment, pod *corev1.Pod, c container, s 
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	key := runKey{v.creator, v.target.String() + "/" + c.spec.Name}
-	probed := c.spec.ReadinessProbe != nil || c.spec.StartupProbe != nil
-	if u.ask != nil && !probed && !u.asked[key] && u.began.Sub(since) < statusLag {
+	if u.ask != nil && !hasStartProbe(c.spec) && !u.asked[key] && u.began.Sub(since) < statusLag {
 		at := since.Add(min(max(earliestExitCheck, exitCheckInStarts*startTook(about(s.events[pod.UID], c.spec.Name))), latestExitCheck))
 		if u.passes == 1 && v.waiting == "" {
 			at = s.now // it finished rolling before this wait, so it is old enough
@@ -100,15 +112,10 @@ func (u *uptimes) checkContainer(v *assessment, pod *corev1.Pod, c container, s 
 	}
 }
 
-// started places a container's start on this machine's clock, which may differ from the node's. The
-// node's timestamp is used only for what was running before the wait.
-func (u *uptimes) started(pod *corev1.Pod, c container, s *snapshot) time.Time {
-	if u.passes == 1 {
-		// Timestamps are rounded down to the second.
-		if at := c.status.State.Running.StartedAt.Add(time.Second); at.Before(s.now) {
-			return at
-		}
-	} else if e := latest(about(s.events[pod.UID], c.spec.Name), "Started"); e != nil && !e.arrived.IsZero() && c.status.RestartCount == 0 {
+// started is when a container that began during the wait did so, by this machine's clock.
+func started(pod *corev1.Pod, c container, s *snapshot) time.Time {
+	e := latest(about(s.events[pod.UID], c.spec.Name), "Started")
+	if e != nil && !e.arrived.IsZero() && c.status.RestartCount == 0 {
 		return e.arrived
 	}
 	return s.now

@@ -98,15 +98,16 @@ func standingProblems(v *assessment, s *snapshot) (problems []*problem) {
 
 // waiter is one call of Wait or Check.
 type waiter struct {
-	targets  []Target
-	opts     Options
-	cluster  *cluster
-	detector *detector
-	uptimes  *uptimes
-	liveness *livenessChecks // nil in Check
-	settle   *settling
-	report   *reporter
-	running  sync.WaitGroup
+	targets   []Target
+	opts      Options
+	cluster   *cluster
+	detector  *detector
+	uptimes   *uptimes
+	liveness  *livenessChecks // nil in Check
+	listening *listenChecks   // nil in Check
+	settle    *settling
+	report    *reporter
+	running   sync.WaitGroup
 
 	seen        *snapshot
 	assessments []*assessment
@@ -149,16 +150,14 @@ func (w *waiter) wait(ctx context.Context, extendTimeout func(by time.Duration))
 			}
 		})
 	}
-	w.liveness = newLivenessChecks(func(pod *corev1.Pod, container *corev1.Container, report func(probeResult)) (stop func()) {
-		probing, stop := context.WithCancel(ctx)
-		w.running.Go(func() {
-			w.cluster.probeUntilItPasses(probing, pod, container, func(result probeResult) {
-				report(result)
-				w.cluster.notifier.Notify()
-			})
-		})
-		return stop
+	w.liveness = newLivenessChecks(func(pod *corev1.Pod, container *corev1.Container, report func(probeResult)) func() {
+		return w.startProbe(ctx, func(ctx context.Context) probeResult { return w.cluster.probe(ctx, pod, container) }, report)
 	})
+	w.listening = newListenChecks(w.opts, func(pod *corev1.Pod, ports listeningPorts, report func(probeResult)) func() {
+		return w.startProbe(ctx, func(ctx context.Context) probeResult { return w.cluster.connectToAny(ctx, pod, ports) }, report)
+	})
+	// As with Settle, the time that a container is only watched for does not make the rollout time out.
+	allowStayUp := sync.OnceFunc(func() { extendTimeout(w.opts.StayUp) })
 	follow := sync.OnceFunc(func() { w.cluster.follow(ctx, &w.running) })
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
@@ -170,6 +169,9 @@ func (w *waiter) wait(ctx context.Context, extendTimeout func(by time.Duration))
 		lost := w.cluster.stale()
 		if w.healthy() && w.settle.begin(w.assessments, w.seen.now) {
 			extendTimeout(w.opts.Settle)
+		}
+		if w.onlyStayingUp() {
+			allowStayUp()
 		}
 		w.settle.check(w.assessments, w.seen, lost != nil)
 		w.report.update(w.assessments, w.seen.now, lost)
@@ -205,6 +207,18 @@ func (w *waiter) wait(ctx context.Context, extendTimeout func(by time.Duration))
 	}
 }
 
+// startProbe repeats a probe in the background until it passes or is stopped.
+func (w *waiter) startProbe(ctx context.Context, probe func(context.Context) probeResult, report func(probeResult)) (stop func()) {
+	ctx, stop = context.WithCancel(ctx)
+	w.running.Go(func() {
+		repeatUntilItPasses(ctx, probe, func(result probeResult) {
+			report(result)
+			w.cluster.notifier.Notify()
+		})
+	})
+	return stop
+}
+
 // confirm asks the API server about a failure that rests on an event or status that may be out of date.
 func (w *waiter) confirm(ctx context.Context, v *assessment) bool {
 	switch v.failure.cause {
@@ -223,12 +237,20 @@ func (w *waiter) evaluate() {
 	}
 	w.uptimes.check(w.assessments, w.seen)
 	if w.liveness != nil {
+		w.listening.check(w.assessments, w.seen, w.uptimes, w.cluster.stale() != nil)
 		w.liveness.check(w.assessments, w.seen)
 	}
 }
 
 func (w *waiter) healthy() bool {
 	return !slices.ContainsFunc(w.assessments, func(v *assessment) bool { return !v.healthy() })
+}
+
+// onlyStayingUp is true if all that is left to wait for is that some containers stay up.
+func (w *waiter) onlyStayingUp() bool {
+	return !slices.ContainsFunc(w.assessments, func(v *assessment) bool {
+		return !v.healthy() && (!v.stayingUp || len(v.problems) > 0 || v.ready < v.wanted)
+	})
 }
 
 func (w *waiter) results() []Result {

@@ -1,4 +1,4 @@
-package target
+package rollout
 
 import (
 	"cmp"
@@ -6,25 +6,26 @@ import (
 	"slices"
 
 	"github.com/opencontainers/go-digest"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
-	"github.com/shipit-k8s/shipit/internal/cluster/rollout"
 	"github.com/shipit-k8s/shipit/internal/plan"
 )
 
-// RolloutTargets returns those of the live objects that run pods. The manifests say which images they
+// WorkloadTargets returns those of the live objects that run pods. The manifests say which images they
 // should have, and changed which of them have new pods.
-func RolloutTargets(objects, manifests []*manifest.Object, changed map[manifest.Key]bool) (targets []rollout.Target) {
+func WorkloadTargets(objects, manifests []*manifest.Object, changed map[manifest.Key]bool) (targets []Target) {
 	declared := manifest.SetOf(manifests)
 	for _, o := range objects {
 		key := manifest.KeyOf(o)
 		if !key.RunsPods() {
 			continue
 		}
-		target := rollout.Target{
+		target := Target{
 			Kind: key.Kind, Namespace: key.Namespace, Name: key.Name,
 			UID: o.GetUID(), Generation: o.GetGeneration(), Template: manifest.Template(o), Changed: changed[key],
 			Skip: manifest.SkipsWait(declared[key]),
@@ -40,7 +41,9 @@ func RolloutTargets(objects, manifests []*manifest.Object, changed map[manifest.
 
 // ResourceTargets returns the custom resources among the live objects. Those that are pending are waited for.
 // A pending one that is only in the manifests is there in the background, since the pods may need what it makes.
-func (s *Session) ResourceTargets(ctx context.Context, objects, manifests []*manifest.Object, pending, changed map[manifest.Key]bool) (targets []rollout.Target, err error) {
+func ResourceTargets(
+	ctx context.Context, cluster *kube.Cluster, objects, manifests []*manifest.Object, pending, changed map[manifest.Key]bool,
+) (targets []Target, err error) {
 	live := manifest.SetOf(objects)
 	schemas := map[schema.GroupVersionResource]bool{}
 	for _, declared := range manifests {
@@ -49,18 +52,18 @@ func (s *Session) ResourceTargets(ctx context.Context, objects, manifests []*man
 		if !plan.IsCustomResource(key) || o == nil && (!pending[key] || !plan.MayMakeConfig(key)) {
 			continue
 		}
-		kind, err := s.Cluster.Kind(ctx, cmp.Or(o, declared).GroupVersionKind())
+		kind, err := cluster.Kind(ctx, cmp.Or(o, declared).GroupVersionKind())
 		if o == nil && err != nil {
 			continue // its CRD comes later
 		} else if err != nil {
 			return nil, err
 		}
 		if _, asked := schemas[kind.Resource]; !asked && pending[key] && !kind.HasStatus {
-			schemas[kind.Resource] = s.schemaHasStatus(ctx, kind.Resource)
+			schemas[kind.Resource] = schemaHasStatus(ctx, cluster, kind.Resource)
 		}
-		target := rollout.Target{
+		target := Target{
 			Kind: key.Kind, Namespace: key.Namespace, Name: key.Name, Changed: changed[key], Skip: manifest.SkipsWait(declared),
-			Custom: &rollout.Custom{
+			Custom: &Custom{
 				Resource: kind.Resource, Object: o, Pending: pending[key], Background: o == nil, MakesConfig: plan.MayMakeConfig(key),
 				HasStatus: kind.HasStatus || schemas[kind.Resource] || o != nil && o.Object["status"] != nil,
 			},
@@ -77,10 +80,10 @@ func (s *Session) ResourceTargets(ctx context.Context, objects, manifests []*man
 }
 
 // schemaHasStatus finds the status of a CRD that has no subresource for it. One that may not be read has none.
-func (s *Session) schemaHasStatus(ctx context.Context, resource schema.GroupVersionResource) bool {
-	key := manifest.Key{Group: manifest.CRD.Group, Kind: manifest.CRD.Kind, Name: resource.GroupResource().String()}
-	crd, _ := s.Objects.Get(ctx, manifest.Ref{Key: key, Version: "v1"})
-	if crd == nil {
+func schemaHasStatus(ctx context.Context, cluster *kube.Cluster, resource schema.GroupVersionResource) bool {
+	crds := schema.GroupVersionResource{Group: manifest.CRD.Group, Version: "v1", Resource: "customresourcedefinitions"}
+	crd, err := cluster.Dynamic.Resource(crds).Get(ctx, resource.GroupResource().String(), metav1.GetOptions{})
+	if err != nil {
 		return false
 	}
 	versions, _, _ := unstructured.NestedSlice(crd.Object, "spec", "versions")
@@ -98,4 +101,13 @@ func BuiltDigests(images []release.Image) map[string][]digest.Digest {
 		built[image.Ref] = image.Digests()
 	}
 	return built
+}
+
+// ExposedPorts has, for each image's reference, the TCP ports that it exposes.
+func ExposedPorts(images []release.Image) map[string][]int {
+	exposed := map[string][]int{}
+	for _, image := range images {
+		exposed[image.Ref] = image.Ports
+	}
+	return exposed
 }
