@@ -1,7 +1,7 @@
 // Package readiness reads what a custom resource's status says about it.
 //
-// kstatus has the first word. It calls an object Current unless it sees a reason not to, so this package
-// adds what it leaves out: an absent status, outdated conditions, and conditions other than Ready.
+// It follows kstatus's conventions, Ready, Reconciling and Stalled. kstatus calls an object current unless it sees one
+// of those, so this package also reads other conditions, phases and flags, at any depth of the status.
 package readiness
 
 import (
@@ -11,13 +11,12 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	kstatus "sigs.k8s.io/cli-utils/pkg/kstatus/status"
 )
 
 // State is what a status amounts to.
 type State int
 
-// The states.
+// The states. Those from Pending on are in order of severity.
 const (
 	// Unreported means that there is no status, or nothing in it about readiness.
 	Unreported State = iota
@@ -43,7 +42,7 @@ type Report struct {
 // NotReady reports whether the resource says that it is not ready.
 func (r Report) NotReady() bool { return r.State >= Pending }
 
-// inPlaceOfReady are the conditions that must all be true, of those that a resource without Ready has.
+// inPlaceOfReady decide for a resource that has no Ready condition: those of them that it has must all be true.
 var inPlaceOfReady = []string{"Accepted", "ResolvedRefs", "Programmed", "Reconciled", "Synced", "Available", "Healthy", "Established", "Succeeded"}
 
 // Read judges an object. A status about a generation before the given one does not count.
@@ -65,19 +64,31 @@ func Read(o *unstructured.Unstructured, generation int64) Report {
 	current := generation <= 1 || s.observed.known || slices.ContainsFunc(deciding, func(c condition) bool { return c.observed.known })
 	s.conditions = slices.DeleteFunc(s.conditions, func(c condition) bool { return c.observed.before(generation) })
 
-	standard := s.kstatus()
-	if standard == kstatus.FailedStatus {
-		stalled := s.only("Stalled")[0]
-		return Report{Failed, stalled.String(), current || stalled.observed.known}
+	report := s.health(o, deciding, current)
+	if report.State == Ready && s.synced.known {
+		report.Certain = true
+		if s.synced.before(generation) {
+			report = s.unobserved(nil, generation)
+		}
 	}
+	// Any sign of failure outranks any sign of health.
+	if worst := s.worstSign(generation); worst.state > max(report.State, Suspended) {
+		return Report{worst.state, worst.message, current || worst.observed.known}
+	}
+	return report
+}
+
+// health reads the conditions that decide whether a resource is ready or, if it has none, its phase.
+func (s status) health(o *unstructured.Unstructured, deciding []condition, current bool) Report {
 	if i := slices.IndexFunc(deciding, func(c condition) bool { return c.status != "True" }); i >= 0 {
 		return s.notReady(o, deciding[i], current)
 	}
+	reconciling := s.only("Reconciling")
 	switch {
-	case standard == kstatus.InProgressStatus:
-		return Report{Pending, s.only("Reconciling")[0].String(), current}
+	case len(reconciling) > 0 && reconciling[0].status == "True":
+		return Report{Pending, reconciling[0].String(), current}
 	case len(deciding) > 0:
-		// Crossplane sets Synced a moment before Ready. A SealedSecret has nothing else.
+		// Crossplane sets Synced a moment before Ready, while a SealedSecret only ever has Synced.
 		partial := s.partial || len(deciding) == 1 && deciding[0].kind == "Synced" && o.GetKind() != "SealedSecret" ||
 			len(deciding) == 1 && deciding[0].kind == "Reconciled"
 		return Report{Ready, "", current && !partial}
@@ -97,19 +108,6 @@ func suspension(o *unstructured.Unstructured) string {
 	return ""
 }
 
-// kstatus is given the conditions alone, since it refuses a status with a field of an unusual type.
-func (s status) kstatus() kstatus.Status {
-	var conditions []any
-	for _, c := range s.conditions {
-		conditions = append(conditions, map[string]any{"type": c.kind, "status": c.status})
-	}
-	result, err := kstatus.Compute(&unstructured.Unstructured{Object: map[string]any{"status": map[string]any{"conditions": conditions}}})
-	if err != nil {
-		return kstatus.UnknownStatus
-	}
-	return result.Status
-}
-
 // unobserved prefers a newer condition's message: Flux notes the generation only when it has finished.
 func (s status) unobserved(deciding []condition, generation int64) Report {
 	for _, c := range deciding {
@@ -121,17 +119,11 @@ func (s status) unobserved(deciding []condition, generation int64) Report {
 }
 
 func (s status) notReady(o *unstructured.Unstructured, c condition, current bool) Report {
-	for _, issuing := range s.only("Issuing") {
-		if issuing.status == "False" && issuing.reason == "Failed" { // cert-manager next tries in an hour
-			return Report{Failed, issuing.String(), current}
-		}
-	}
 	r := Report{Pending, c.String(), current}
 	if s.phase != "" && !strings.Contains(r.Message, s.phase) {
 		r.Message += "; " + s.describePhase()
 	}
-	refuses := c.kind == "Accepted" || c.kind == "ResolvedRefs" || c.kind == "Succeeded" || o.GetKind() == "SealedSecret"
-	if refuses && c.status == "False" && c.reason != "Pending" {
+	if o.GetKind() == "SealedSecret" && c.status == "False" { // it stays so until it is sealed again
 		r.State = Rejected
 	}
 	return r
@@ -144,10 +136,11 @@ func (s status) byPhase(current bool) Report {
 		return Report{Ready, "", current}
 	case "pending", "creating", "provisioning", "initializing", "progressing", "updating":
 		return Report{Pending, s.describePhase(), current}
-	case "failed", "error":
-		return Report{Rejected, s.describePhase(), current}
 	}
-	if s.empty {
+	if slices.ContainsFunc(healthFlags, func(flag string) bool { return s.fields[flag] == true }) {
+		return Report{Ready, "", current}
+	}
+	if len(s.fields) == 0 {
 		return Report{Message: "reports no status"}
 	}
 	return Report{Message: "reports no readiness in its status"}

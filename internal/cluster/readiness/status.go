@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
@@ -13,8 +14,9 @@ import (
 // status is the part of a status that has the same meaning for most operators. Each CRD chooses its own
 // types, so a field of an unexpected one is read as absent.
 type status struct {
-	empty              bool
+	fields             map[string]any // the whole status
 	observed           observation
+	synced             observation // the generation that an ExternalSecret last wrote to its Secret
 	conditions         []condition
 	partial            bool // a route has parents that have not answered
 	phase, phaseReason string
@@ -22,7 +24,8 @@ type status struct {
 
 type condition struct {
 	kind, status, reason, message string
-	parent                        string // the Gateway that says so
+	parent                        string // the Gateway that says so, or the part of the resource that it is about
+	optional                      bool   // it is about a feature that is off, or is only for information
 	observed                      observation
 }
 
@@ -37,7 +40,7 @@ func (o observation) before(generation int64) bool { return o.known && o.generat
 func statusOf(o *unstructured.Unstructured, generation int64) status {
 	fields, _ := o.Object["status"].(map[string]any)
 	s := status{
-		empty: len(fields) == 0, observed: observationOf(fields), conditions: conditionsOf(fields, ""),
+		fields: fields, observed: observationOf(fields), conditions: conditionsOf(fields, ""),
 		phase: text(fields, "phase"), phaseReason: cmp.Or(text(fields, "phaseReason"), text(fields, "message")),
 	}
 	// The Gateway API has conditions for each parent, and leaves those of a former parent behind.
@@ -56,11 +59,24 @@ func statusOf(o *unstructured.Unstructured, generation int64) status {
 		current = outdated
 	}
 	spec, _ := o.Object["spec"].(map[string]any)
+	s.synced = syncedGeneration(spec, fields)
 	s.conditions, s.partial = append(s.conditions, current...), answers > 0 && answers < len(objects(spec, "parentRefs"))
 	return s
 }
 
-// only picks conditions, in the order of the kinds.
+// syncedGeneration reads an ExternalSecret's syncedResourceVersion, which is a generation, a dash and a hash.
+// One that is synced only once keeps its first value, which then says nothing.
+func syncedGeneration(spec, status map[string]any) observation {
+	interval, err := time.ParseDuration(text(spec, "refreshInterval"))
+	policy := text(spec, "refreshPolicy")
+	if policy == "CreatedOnce" || policy != "OnChange" && err == nil && interval == 0 {
+		return observation{}
+	}
+	generation, _, _ := strings.Cut(text(status, "syncedResourceVersion"), "-")
+	return observationOf(map[string]any{"observedGeneration": generation})
+}
+
+// only returns the conditions of the given types, in the order of those types.
 func (s status) only(kinds ...string) (found []condition) {
 	for _, kind := range kinds {
 		for _, c := range s.conditions {
@@ -78,12 +94,16 @@ func conditionsOf(fields map[string]any, parent string) (conditions []condition)
 		if truth, err := strconv.ParseBool(fmt.Sprint(c["status"])); err == nil {
 			value = map[bool]string{true: "True", false: "False"}[truth]
 		}
-		conditions = append(conditions, condition{text(c, "type"), value, text(c, "reason"), text(c, "message"), parent, observationOf(c)})
+		conditions = append(conditions, condition{
+			kind: text(c, "type"), status: value, reason: text(c, "reason"), message: text(c, "message"), parent: parent,
+			optional: text(c, "severity") == "Info" || hasWord(text(c, "reason"), []string{"disabled"}), observed: observationOf(c),
+		})
 	}
 	return conditions
 }
 
-// observationOf also reads a string, as Argo Rollouts writes. Zero is a field that its operator never sets.
+// observationOf reads an observedGeneration, which Argo Rollouts writes as a string. Zero means that the operator
+// does not set the field.
 func observationOf(fields map[string]any) observation {
 	generation, err := strconv.ParseInt(fmt.Sprint(fields["observedGeneration"]), 10, 64)
 	return observation{generation, err == nil && generation != 0}
