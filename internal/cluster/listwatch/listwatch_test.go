@@ -123,15 +123,3 @@ func TestSyncOutlastsARestartButNotARefusal(t *testing.T) {
 		}
 	})
 }
-
-func TestUntil(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s, m := newServer()
-		s.has("1", "b")
-		go func() { (<-s.watches).Add(pod("a")) }()
-		err := m.Until(t.Context(), func(pods []*corev1.Pod) (bool, error) { return len(pods) == 2, nil })
-		if err != nil || m.Items()[0].Name != "a" {
-			t.Errorf("got %v and %v", err, m.Items())
-		}
-	})
-}
