@@ -24,6 +24,7 @@ spec:
       containers:
         - name: app
           image: lab.local/pause:1
+          command: [/busybox, httpd, -f, -p, "8080"]
           env: [{name: KEPT, value: one}, {name: OLD, value: two}]
           ports: [{name: http, containerPort: 8080}]
           volumeMounts: [{name: scratch, mountPath: /scratch}]
@@ -46,7 +47,7 @@ data: {kept: one, old: two}
 // plainApp has these manifests in k8s/all.yaml, and builds nothing.
 func plainApp(t *testing.T, manifests string) *harness.App {
 	app := harness.Empty(t)
-	app.Write("deploy.yaml", "name: {{app}}\nnamespace: {{app}}\noverlay: k8s\n")
+	app.Write("deploy.yaml", "name: {{app}}\nnamespace: {{app}}\noverlay: k8s\nsettle: 0\n") // most of its pods only sleep
 	app.Write("k8s/all.yaml", manifests)
 	return app
 }

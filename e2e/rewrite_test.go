@@ -74,6 +74,7 @@ func TestMirroredThirdPartyImageDeploys(t *testing.T) {
 		}
 		return pauseImage
 	})
+	app.Configure("settle: 0") // the other pods only sleep
 	const spec = `{terminationGracePeriodSeconds: 0, containers: [{name: db, image: "upstream.invalid/db:1"}]}`
 	app.AddManifest("others", `{apiVersion: v1, kind: Pod, metadata: {name: bare}, spec: `+spec+`}
 ---

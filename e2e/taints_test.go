@@ -43,7 +43,7 @@ func TestDisruptRolloutWaitsForANotReadyNode(t *testing.T) {
 		app.Kubectl("delete", "node", app.Name)
 		app.Kubectl("label", "node", "node1", "pool-")
 	})
-	app.Write("deploy.yaml", "name: {{app}}\nnamespace: {{app}}\noverlay: k8s\n")
+	app.Write("deploy.yaml", "name: {{app}}\nnamespace: {{app}}\noverlay: k8s\nsettle: 0\n")
 	app.Write("k8s/kustomization.yaml", "resources: [pod.yaml]\n")
 	app.Write("k8s/pod.yaml", `{apiVersion: v1, kind: Pod, metadata: {name: bare}, spec: {nodeSelector: {pool: {{app}}},
   terminationGracePeriodSeconds: 0, containers: [{name: app, image: "`+pauseImage+`"}]}}`)

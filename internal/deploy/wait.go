@@ -1,6 +1,7 @@
 package deploy
 
 import (
+	"cmp"
 	"context"
 	"maps"
 
@@ -53,6 +54,8 @@ func (w clusterRollouts) Wait(ctx context.Context, objects []*manifest.Object) (
 		Services: rollout.Services(ctx, s.Cluster.Core, s.Owner, w.facts.Manifests, targets),
 		Built:    rollout.BuiltDigests(w.facts.Images), Exposed: rollout.ExposedPorts(w.facts.Images),
 		Report: s.App.Console, OnChange: w.opts.onRollout, DeletePods: true, Exited: w.nodes.Exited, HasImage: w.nodes.HasImage,
+		Command: s.App.Options.Command,
+		Kubectl: rollout.Kubectl(s.App.Options.Kubeconfig, cmp.Or(s.App.Options.Context, s.App.Config.KubeContext)),
 	}
 	if !s.App.Config.SettleGiven {
 		opts.StayUp = rollout.DefaultStayUp

@@ -17,6 +17,7 @@ import (
 
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
+	"github.com/shipit-k8s/shipit/internal/cluster/rollout"
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/node/transport"
 	"github.com/shipit-k8s/shipit/internal/plan"
@@ -103,6 +104,11 @@ func (d *doctor) rights(ctx context.Context) rights {
 		}
 		if key.RunsPods() {
 			r.wantForPods(namespace, object, len(d.app.Config.Images) > 0)
+		}
+		if key.Awaited() && !key.Is(manifest.Job) && !manifest.SkipsWait(object) && !d.app.Config.SettleGiven {
+			if template := manifest.Template(object); template != nil && rollout.MustListen(key.Namespace, template, d.draft) {
+				r.need(namespace, "pods/portforward", "create")
+			}
 		}
 		if plan.IsCustomResource(key) && kind.HasStatus && !manifest.SkipsWait(object) {
 			r.want(namespace, resource, "list watch", "watching custom resources instead of polling them")

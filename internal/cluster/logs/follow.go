@@ -19,7 +19,7 @@ import (
 const (
 	firstPause   = 250 * time.Millisecond
 	longestPause = 4 * time.Second
-	// drain is how long the log of a pod that is gone gets to end by itself.
+	// drain is how long the log of a deleted pod is still read, so that its last lines arrive.
 	drain = 5 * time.Second
 )
 
@@ -136,7 +136,7 @@ func (f *follower) run(ctx context.Context) error {
 func (f *follower) copy(ctx context.Context, previous bool) error {
 	request := f.request(f.container)
 	if f.tail && f.opts.Tail == 0 {
-		// The last line, unshown, marks where to resume if the connection breaks.
+		// Read the last line without showing it, to know where to resume if the connection breaks.
 		one := int64(1)
 		request.TailLines = &one
 		if err := f.each(ctx, request, func(e entry) { f.read = position{e.at, 1} }); err != nil {

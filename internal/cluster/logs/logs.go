@@ -175,7 +175,7 @@ func (s *session) merge(ctx context.Context, pods []*corev1.Pod) error {
 		if h.log != nil {
 			h.log.close()
 		}
-		// When one is forbidden, so are the rest.
+		// If one log is forbidden they all are, so that error is reported once.
 		if !errors.Is(h.err, io.EOF) && !apierrors.IsNotFound(h.err) && (len(errs) == 0 || !apierrors.IsForbidden(h.err)) {
 			errs = append(errs, unreadable(h.source, h.err))
 		}

@@ -78,12 +78,12 @@ func (p *position) advance(at time.Time) {
 	p.lines++
 }
 
-// maxSkew is more than timestamps are ever out of order by.
+// maxSkew is an upper bound on how far a log's timestamps are out of order.
 const maxSkew = 100 * time.Millisecond
 
 // unseen returns a filter for a log that is read again, which passes on the lines after p. The
-// returned flush must be called when the log ends. If p's own line never comes, as in the
-// next run's log, what is later than p is new.
+// returned flush must be called when the log ends. If the line at p never comes, as in the
+// log of the container's next run, the lines with later timestamps are passed on.
 func (p position) unseen(use func(entry)) (filter func(entry), flush func()) {
 	var held []entry
 	past := p.lines == 0

@@ -21,17 +21,18 @@ type state struct {
 	ready, wanted      int32
 	minReadySeconds    int32
 
-	waiting string   // what is still to happen; empty when it is ready
+	waiting string   // what is still to happen; empty when the workload is ready
 	note    string   // what does not roll, by the workload's own settings
 	problem *problem // of the workload itself, not of one pod
 
-	pods      []*corev1.Pod // the new revision's, neither terminating nor ended
-	ended     []*corev1.Pod // the new revision's that have failed
-	completed []*corev1.Pod // the new revision's that have succeeded
-	kept      []*corev1.Pod // those that the workload's own settings leave as they are
+	pods      []*corev1.Pod // the new revision's pods that are neither terminating nor ended
+	ended     []*corev1.Pod // the new revision's failed pods
+	completed []*corev1.Pod // the new revision's completed pods
+	kept      []*corev1.Pod // the pods that the workload's own settings do not replace
 	outdated  []*corev1.Pod // the old pods, if no controller will replace them
 	available bool          // the controller counts as many available pods as are wanted
-	old       int           // pods of other revisions that are still to be replaced
+	old       int           // how many pods of other revisions are still to be replaced
+	oldPods   []*corev1.Pod // the pods that old counts
 	creator   types.UID     // the object that creates the new pods
 	blocker   *corev1.Pod   // an old pod that is not ready, and so blocks a StatefulSet
 	job       *batchv1.Job
@@ -85,7 +86,8 @@ func checkObserved(t Target, live metav1.Object, template *corev1.PodTemplateSpe
 	}
 	if t.Template != nil && live.GetGeneration() > t.Generation && !sameTemplate(t.Template, template) {
 		return &problem{cause: causeReplaced, reason: "another client has replaced its pod template",
-			advice: "see who with `kubectl rollout history " + t.String() + "`, then deploy again"}
+			advice: "find that client among the managers in `kubectl get -n " + t.Namespace + " " + t.String() +
+				" -o yaml --show-managed-fields`, then deploy again"}
 	}
 	if observed < generation {
 		return &problem{cause: causeUnobserved, grace: untilTimeout,
@@ -116,6 +118,7 @@ func (st *state) addPod(pod *corev1.Pod, isNew bool) {
 		}
 	case !isNew:
 		st.old++
+		st.oldPods = append(st.oldPods, pod)
 	default:
 		st.pods = append(st.pods, pod)
 		if podstream.Ready(pod) {
@@ -124,8 +127,8 @@ func (st *state) addPod(pod *corev1.Pod, isNew bool) {
 	}
 }
 
-// await sets what is left to wait for. The pods must show it, and the controller, which alone knows
-// about minReadySeconds, must agree.
+// await sets what is left to wait for. The pods must be ready, and the controller must count them as
+// available, since only the controller applies minReadySeconds.
 func (st *state) await(controllerAgrees bool) {
 	switch have := int32(len(st.pods)); {
 	case st.ready < have:
@@ -148,7 +151,7 @@ func (st *state) keep(pod *corev1.Pod) {
 	}
 }
 
-// countKept adds the kept pods to the totals, once await has seen to the new ones.
+// countKept adds the kept pods to the totals, after await has judged the new pods.
 func (st *state) countKept() {
 	st.wanted += int32(len(st.kept))
 	for _, pod := range st.kept {

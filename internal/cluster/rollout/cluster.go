@@ -39,7 +39,7 @@ type cluster struct {
 	events    map[string]*listwatch.Cache[*corev1.Event] // by namespace
 
 	mu       sync.Mutex
-	arrivals map[types.UID]time.Time // when each event last changed, if that was seen to happen
+	arrivals map[types.UID]time.Time // when the watch last delivered each event
 	goneJobs []*batchv1.Job
 }
 
@@ -50,8 +50,8 @@ type resourceCache struct {
 	lister
 	follow   func(context.Context)
 	addTo    func(*snapshot)
-	optional bool // the user need not be allowed to list it
-	deferred bool // only a diagnosis needs it, so the first list does not wait for it
+	optional bool // the wait goes on if the user may not list this kind
+	deferred bool // only a diagnosis needs this kind, so it is listed in the background
 }
 
 type lister interface {
@@ -188,7 +188,7 @@ func (c *cluster) follow(ctx context.Context, running *sync.WaitGroup) {
 	}
 	for _, events := range c.events {
 		running.Go(func() {
-			// What the first list holds happened earlier, perhaps to an earlier deploy.
+			// The events in the first list get no arrival time, since they may be from an earlier deploy.
 			if events.Sync(ctx) != nil {
 				return
 			}
@@ -198,7 +198,7 @@ func (c *cluster) follow(ctx context.Context, running *sync.WaitGroup) {
 	}
 }
 
-// loadDeferred lists what only a diagnosis needs, where there is no watch. Errors make it less detailed.
+// loadDeferred lists the events and nodes for Check, which has no watch. An error only makes the diagnosis less detailed.
 func (c *cluster) loadDeferred(ctx context.Context) {
 	for namespace := range c.events {
 		c.loadEvents(ctx, namespace)
@@ -212,7 +212,7 @@ func (c *cluster) loadDeferred(ctx context.Context) {
 	}
 }
 
-// loadEvents is for a diagnosis that cannot wait for the watch. An error only makes it less detailed.
+// loadEvents is for a diagnosis that cannot wait for the watch. An error only makes the diagnosis less detailed.
 func (c *cluster) loadEvents(ctx context.Context, namespace string) {
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()

@@ -13,7 +13,7 @@ import (
 const (
 	adviceArchitecture = "build it for the node's CPU: a binary that is copied in must be compiled for TARGETARCH, and a script needs a #! line"
 	wrongArchitecture  = "exec format error"
-	// longRun is when the kubelet, too, forgets a container's earlier crashes.
+	// longRun is how long a container must run for its earlier crashes to be forgotten, as by the kubelet.
 	longRun    = 10 * time.Minute
 	killedCode = 137
 )
@@ -39,7 +39,7 @@ func crashed(c container, events []event) *problem {
 	if !p.down {
 		p.crashes--
 		if e := latest(events, "Unhealthy"); e != nil && strings.HasPrefix(e.Message, "Readiness") && !e.last().Before(status.State.Running.StartedAt.Time) {
-			return nil // it runs, and its probe says more than its last exit
+			return nil // the container runs again, and its failing probe explains more than its last exit
 		}
 	}
 	// Restarts add up over a pod's whole life, but only recent ones make a loop.
@@ -102,7 +102,7 @@ func wrongCPU(container string) *problem {
 		reason: "container " + container + " is built for the wrong CPU architecture (" + wrongArchitecture + ")"}
 }
 
-// ran is how long a run lasted. One that never started has a start in 1970.
+// ran is how long a container ran. The runtime gives a container that never started a start time in 1970.
 func ran(end *corev1.ContainerStateTerminated) time.Duration {
 	if end.StartedAt.Unix() <= 0 {
 		return 0

@@ -32,7 +32,7 @@ type LastRun struct {
 	Time time.Time `json:"time,omitzero"`
 }
 
-// lastRun also says what is wrong with the run, if anything is. It returns nil for what is not a known CronJob.
+// lastRun returns a CronJob's newest run, and what is wrong with it. Both are nil if the target is not a listed CronJob.
 func lastRun(t Target, s *snapshot) (*LastRun, *problem) {
 	cron, _ := s.workloads[t.key()].(*batchv1.CronJob)
 	if cron == nil {
@@ -41,7 +41,7 @@ func lastRun(t Target, s *snapshot) (*LastRun, *problem) {
 	scheduled, succeeded := cron.Status.LastScheduleTime, cron.Status.LastSuccessfulTime
 	if jobs := s.jobs[cron.UID]; len(jobs) > 0 {
 		job := slices.MaxFunc(jobs, func(a, b *batchv1.Job) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
-		if !job.CreationTimestamp.Before(scheduled) { // else a history limit or a TTL has removed a later one
+		if !job.CreationTimestamp.Before(scheduled) { // otherwise a history limit or a TTL has removed a later Job
 			return runOf(job, s)
 		}
 	}

@@ -18,7 +18,7 @@ import (
 const (
 	// firstStatusWithin is how long an operator has to say anything about a resource.
 	firstStatusWithin = 5 * time.Second
-	// revisedWithin is how long it has to take back a "ready" that may be about the earlier spec.
+	// revisedWithin is how long the operator has to take back a "ready" that may be about the earlier spec.
 	revisedWithin = 3 * time.Second
 
 	skipAnnotation = manifest.WaitAnnotation + `: "false"`
@@ -28,15 +28,15 @@ const (
 // Custom is what a Target has if it is a custom resource.
 type Custom struct {
 	Resource schema.GroupVersionResource
-	// Object is the resource as it was last read. Unless it is watched, that is all that is known of it.
+	// Object is the resource as it was last read. A resource that is not watched is judged by this copy alone.
 	Object *unstructured.Unstructured
-	// Pending marks one that no successful deploy has checked since it changed. Only such a one is waited for.
+	// Pending marks a resource that no successful deploy has checked since it changed. Only those are waited for.
 	Pending bool
-	// HasStatus is false if its CRD has no place for one.
+	// HasStatus is false if its CRD has neither a status subresource nor a status field.
 	HasStatus bool
 	// MakesConfig is true if its operator may make a Secret or ConfigMap.
 	MakesConfig bool
-	// Background marks one that is neither waited for nor reported, but that the other targets' pods may need.
+	// Background marks a resource that is neither waited for nor reported, but that the other targets' pods may need.
 	Background bool
 }
 
@@ -99,7 +99,7 @@ func (c *cluster) needResource(t Target) error {
 	return nil
 }
 
-// examineResource is examine for a custom resource. Only one that is waited for can have a problem.
+// examineResource is examine for a custom resource. Only a resource that is waited for can have a problem.
 func examineResource(t Target, s *snapshot) *assessment {
 	v := &assessment{target: t}
 	live, listed := s.workloads[t.key()].(*unstructured.Unstructured)
@@ -141,7 +141,7 @@ func resourceProblem(t Target, r readiness.Report) *problem {
 	return p
 }
 
-// awaitOperators holds the changed resources whose operators may not have had their say yet. An operator
+// awaitOperators holds the changed resources whose operators may not have reported yet. An operator
 // can be one of the deploy's own workloads, so the time for a first status counts from when those are up.
 func (d *detector) awaitOperators(assessments []*assessment, now time.Time) {
 	if d.began.IsZero() {
@@ -163,7 +163,8 @@ func (d *detector) awaitOperators(assessments []*assessment, now time.Time) {
 	}
 }
 
-// makesConfig is true for a changed resource that may yet make a Secret or ConfigMap. It says so only if it is not ready.
+// makesConfig reports whether a changed resource may still make a Secret or ConfigMap, and whether its status
+// also says that its operator is not done.
 func (v *assessment) makesConfig() (may, says bool) {
 	c := v.target.Custom
 	may = c != nil && c.Pending && c.MakesConfig && (v.resource.State != readiness.Ready || !v.healthy())
@@ -184,7 +185,7 @@ func (v *assessment) readiness() Readiness {
 	return Unreported
 }
 
-// resourceEvents is for a failure, which an error only makes less detailed.
+// resourceEvents lists the events of a custom resource that has failed. An error only makes the diagnosis less detailed.
 func (c *cluster) resourceEvents(ctx context.Context, t Target) []string {
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()

@@ -59,7 +59,7 @@ func assessDaemonSet(t Target, set *appsv1.DaemonSet, s *snapshot) state {
 
 	switch {
 	case st.wanted == 0 && st.note == "":
-		st.note = "no node matches it"
+		st.note = "no node matches its nodeSelector, affinity and tolerations"
 	case len(down) > 0 && st.old > 0 && !replacing && int(st.ready) == len(st.pods):
 		st.problem = &problem{cause: causeBlocked, grace: 15*time.Second + time.Duration(set.Spec.MinReadySeconds)*time.Second,
 			reason: "its pods on NotReady " + strings.Join(down, ", ") + " use up maxUnavailable, so the controller replaces no others",
@@ -73,7 +73,7 @@ func holdsTemplate(revision *appsv1.ControllerRevision, template *corev1.PodTemp
 	return json.Unmarshal(revision.Data.Raw, &patch) == nil && sameTemplate(&patch.Spec.Template, template)
 }
 
-// daemonIsNew accepts either of the two labels that the controller does.
+// daemonIsNew recognises a pod of the new revision by either of the two labels that the controller accepts.
 func daemonIsNew(pod *corev1.Pod, set *appsv1.DaemonSet, revision *appsv1.ControllerRevision) bool {
 	generation := set.Annotations[appsv1.DeprecatedTemplateGeneration]
 	return pod.Labels[appsv1.DefaultDaemonSetUniqueLabelKey] == revision.Labels[appsv1.DefaultDaemonSetUniqueLabelKey] ||

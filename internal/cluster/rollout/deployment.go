@@ -20,13 +20,13 @@ func assessDeployment(t Target, d *appsv1.Deployment, s *snapshot) state {
 	sets := slices.SortedFunc(slices.Values(s.replicaSets[d.UID]), func(a, b *appsv1.ReplicaSet) int {
 		return cmp.Compare(revisionOf(b), revisionOf(a))
 	})
-	// A template that comes back is renumbered, so the set that has it is the newest or soon will be.
+	// The controller renumbers a ReplicaSet that is used again, so the one with this template is or will be the newest.
 	current := len(sets) > 0 && runsTemplate(sets[0], &d.Spec.Template)
 	if current {
 		st.revision, st.creator = revisionOf(sets[0]), sets[0].UID
 	}
 	if d.Spec.Paused {
-		st.ready, st.note = d.Status.ReadyReplicas, "paused: it does not roll until `kubectl rollout resume`"
+		st.ready, st.note = d.Status.ReadyReplicas, "paused: it does not roll until spec.paused is false"
 		for _, set := range sets {
 			for _, pod := range s.pods[set.UID] {
 				st.keep(pod)

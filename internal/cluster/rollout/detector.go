@@ -17,7 +17,7 @@ import (
 const (
 	// toleratedCrashes bounds how often a container may crash while it waits for another workload.
 	toleratedCrashes = 6
-	// repeatAfter is how long a refusal must have lasted when it is repeated, to be a failure.
+	// repeatAfter is how long after the first refusal of a pod a further refusal fails the rollout.
 	repeatAfter = 2 * time.Second
 	// quotaLag is how long a quota, on a busy control plane, goes on counting a pod that is gone.
 	quotaLag = 15 * time.Second
@@ -29,9 +29,9 @@ type assessment struct {
 	target   Target
 	problems []*problem
 	failure  *problem // the problem that fails the rollout
-	// provingUptime is true if it only waits to see a restarted container stay up.
+	// provingUptime is true if the workload only waits to see a restarted container stay up.
 	provingUptime bool
-	held          bool // by a check of shipit's own: see hold
+	held          bool // one of shipit's own checks keeps it from counting as ready
 	settling      bool
 	firstLook     bool             // see markFirstLook
 	stayingUp     bool             // a container without a probe has not yet run for Options.StayUp
@@ -101,6 +101,7 @@ func examine(t Target, s *snapshot, built map[string][]digest.Digest) *assessmen
 		}
 		if p = cmp.Or(p, replacedImage(t, pod, built), diagnose(pod, s)); p != nil {
 			blameAdmission(t, p)
+			blameOldPod(v, p)
 			v.problems = append(v.problems, p)
 		}
 	}
@@ -151,8 +152,8 @@ type problemKey struct {
 
 type history struct {
 	since        time.Time
-	pass         int  // the last one that saw it
-	inherited    bool // it was there when the wait began
+	pass         int  // the last pass that saw the problem
+	inherited    bool // the problem was there when the wait began
 	capacityCame bool
 }
 
@@ -171,9 +172,9 @@ func newDetector() *detector {
 
 // otherWorkloads is what the rest of the deploy is doing.
 type otherWorkloads struct {
-	othersStarting bool // a container may be crashing because it needs one of them
-	jobsRunning    bool // one may be creating a Secret
-	makingConfig   bool // a custom resource that may be creating one is not ready yet
+	othersStarting bool // a container may be crashing because it needs another workload
+	jobsRunning    bool // a Job may be creating a missing Secret
+	makingConfig   bool // a custom resource that may create a missing Secret is not ready yet
 	mayMakeConfig  bool // such a resource does not say whether it has finished
 	capacityComing bool // pods are about to free resources and quota
 }
@@ -304,7 +305,7 @@ func (d *detector) isFailure(v *assessment, p *problem, others otherWorkloads, s
 			grace = max(grace, retryGrace)
 		}
 	case causeResourceFailed:
-		if d.podsStarted.After(h.since) { // what it refers to may be among those pods
+		if d.podsStarted.After(h.since) { // the resource may need one of the pods that were still starting
 			h.since = d.podsStarted
 		}
 	case causeUnschedulable, causeQuota:
@@ -320,12 +321,12 @@ func (d *detector) isFailure(v *assessment, p *problem, others otherWorkloads, s
 	}
 	lasted := s.now.Sub(h.since)
 	if p.cause == causeRefused || p.cause == causeQuota {
-		// A refusal stays on record after its cause is gone, so it counts when it is repeated. Events
-		// are rate-limited, and one that is known to be from this deploy is enough when none follows.
+		// A refusal stays in the status after its cause is gone, so it counts only when it is repeated. Events
+		// are rate-limited, so after a while a single event from this deploy is enough.
 		if p.repeated.Sub(h.since) >= max(grace, repeatAfter) {
 			return true
 		}
-		// A quota needs no such proof, since it is read before the failure is reported.
+		// A full quota needs no new event, since confirmQuota reads the quota before the failure is reported.
 		current := p.cause == causeQuota || !p.repeated.IsZero() || !h.inherited && s.noEvents
 		return current && lasted >= max(grace, retryGrace)
 	}

@@ -19,7 +19,7 @@ const (
 	hasEnded
 )
 
-// logEndWait is the least time that the log of a container that has exited gets to end.
+// logEndWait is the least time to wait for the kubelet to end the log of a container that has exited.
 const logEndWait = 40 * time.Millisecond
 
 // runState asks the node whether a container still runs.
@@ -41,7 +41,7 @@ func (w *waiter) runState(ctx context.Context, pod *corev1.Pod, container *corev
 }
 
 // logHasEnded follows a container's log for a moment: the kubelet ends it at once if the runtime says
-// that the container has exited. Any doubt counts as no.
+// that the container has exited. In any doubt it returns false.
 func (c *cluster) logHasEnded(ctx context.Context, pod *corev1.Pod, container string) bool {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

@@ -125,7 +125,7 @@ func (w *waiter) fail(ctx context.Context, i int, p *problem) *Failure {
 			p = &why
 		}
 	}
-	f := &Failure{Workload: w.report.lines[i].name, Namespace: v.target.Namespace, Reason: p.reason, Advice: p.advice}
+	f := &Failure{Workload: w.report.lines[i].name, Namespace: v.target.Namespace, Reason: p.reason, Advice: w.opts.addressed(p.advice)}
 	w.report.say(i, v, p.reason, true)
 	if p.cause == causeDeleted || p.cause == causeReplaced || p.cause == causeUnobserved {
 		return f
@@ -232,7 +232,7 @@ func (w *waiter) timedOut(ctx context.Context) error {
 		}
 		i := max(0, slices.IndexFunc(w.assessments, func(v *assessment) bool { return !v.healthy() }))
 		return &Failure{Workload: w.report.lines[i].name, Namespace: w.targets[i].Namespace, Reason: reason, TimedOut: true,
-			Advice: "the rollout continues without shipit; `shipit status` shows how it ended"}
+			Advice: w.opts.addressed("the rollout continues without shipit; `shipit status` shows how it ended")}
 	}
 	var chosen *problem
 	var pending []int
@@ -250,7 +250,7 @@ func (w *waiter) timedOut(ctx context.Context) error {
 			chosen, index = p, i
 		}
 	}
-	if chosen.cause == causeConfig { // the resource that should have made it knows why
+	if chosen.cause == causeConfig { // the resource that should have made the Secret has the better explanation
 		for _, i := range pending {
 			if _, making := w.assessments[i].makesConfig(); making && w.assessments[i].worst() != nil {
 				chosen, index = w.assessments[i].worst(), i

@@ -12,7 +12,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 )
 
-const rewriters = "kubectl get mutatingwebhookconfigurations"
+const rewriters = "`kubectl get mutatingwebhookconfigurations`"
 
 // declared returns the container as the workload's template has it, with the image that the manifests
 // gave it. It is nil for a container that the template lacks, and the container itself with no template.
@@ -24,7 +24,7 @@ func (t Target) declared(c *corev1.Container) *corev1.Container {
 		if own.Name != c.Name {
 			continue
 		}
-		// Another tag of the same image is that of a deploy that stopped before it came to this workload.
+		// If only the tag differs, an interrupted deploy has not reached this workload, and no webhook is to blame.
 		if t.Images != nil && (t.Changed || !otherTag(own.Image, t.Images[c.Name])) {
 			own.Image = t.Images[c.Name]
 			if own.Image == "" {
@@ -69,11 +69,11 @@ func rewritten(pod *corev1.Pod, own, actual *corev1.Container) string {
 }
 
 func adviceRewritten(pod *corev1.Pod) string {
-	remove := "kubectl delete pod -n " + pod.Namespace + " " + pod.Name
+	remove := deleteCommand(pod)
 	if manifest.ImageEditor(pod) != "" {
-		return "have the pod replaced: " + remove
+		return "have the pod replaced with " + remove
 	}
-	return "exempt the image or the namespace from it (" + rewriters + "), and then: " + remove
+	return "exempt the image or the namespace from the webhook (see " + rewriters + "), and then run " + remove
 }
 
 // rewriteNote names the first image that a pod has in place of the declared one, or is "".
@@ -134,9 +134,9 @@ func isImage(id, ref string, want []digest.Digest) bool {
 		return false
 	}
 	if strings.Contains(ref, "@") {
-		return true // the runtime has checked that itself
+		return true // the runtime has verified the digest in the reference
 	}
-	// A digest from another repository is a copy of some image, and cannot tell which.
+	// A digest from another repository may be that of a copy of the built image, so it proves nothing.
 	if colon := strings.LastIndexByte(ref, ':'); colon > strings.LastIndexByte(ref, '/') {
 		ref = ref[:colon]
 	}

@@ -22,7 +22,7 @@ func (w *waiter) blamePullRecord(ctx context.Context, p *problem) *problem {
 			refused := *p
 			refused.reason = fmt.Sprintf("image %s is on %s, but its kubelet refuses it (ErrImageNeverPull), "+
 				"as Kubernetes 1.35 and later do if the same image was once pulled under another name", c.spec.Image, node)
-			refused.advice = "make it another image, as any new LABEL in the Dockerfile does, " +
+			refused.advice = "change the image's ID by adding any LABEL to the Dockerfile, " +
 				"or set imagePullCredentialsVerificationPolicy: NeverVerify in the kubelet's configuration"
 			return &refused
 		}

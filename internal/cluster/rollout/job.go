@@ -49,7 +49,7 @@ func assessJob(job *batchv1.Job, s *snapshot) state {
 	return st
 }
 
-// assessGoneJob finds out how a Job ended that ttlSecondsAfterFinished may have removed.
+// assessGoneJob finds the outcome of a Job that no longer exists, as after its ttlSecondsAfterFinished.
 func assessGoneJob(t Target, s *snapshot) state {
 	for _, job := range s.goneJobs {
 		if job.UID == t.UID && (jobCondition(job, batchv1.JobComplete) != nil || jobCondition(job, batchv1.JobFailed) != nil) {
@@ -64,7 +64,7 @@ func assessGoneJob(t Target, s *snapshot) state {
 		return state{ready: 1, wanted: 1, note: noteCompleted}
 	}
 	if s.noEvents {
-		return state{note: "removed before its outcome could be read"}
+		return state{note: "the Job was removed before its outcome could be read"}
 	}
 	p := deleted()
 	p.grace = 3 * time.Second // the event may come after the deletion

@@ -16,7 +16,7 @@ import (
 
 const adviceLiveness = "check the livenessProbe's port, path or command; if the app only starts slowly, add a startupProbe"
 
-// neverRuns ends the remark on a probe that the kubelet cannot run. It restarts nothing for that, so the app does run.
+// neverRuns ends the remark on a probe that the kubelet cannot run. The kubelet restarts nothing for such a probe.
 const neverRuns = ", so the container would not be restarted if it hung"
 
 // eventLag is how long the kubelet may take to report a failed probe.
@@ -28,7 +28,7 @@ const eventLag = 5 * time.Second
 // rollout fails when the kubelet kills the container.
 type livenessChecks struct {
 	start  startProbing
-	checks map[runKey]*livenessCheck // one pod stands for all of a workload's
+	checks map[runKey]*livenessCheck // only one pod of each workload is checked
 }
 
 // startProbing runs a container's liveness probe in the background, and reports each result.
@@ -103,7 +103,7 @@ func (l *livenessChecks) checkContainer(v *assessment, pod *corev1.Pod, c contai
 		l.checks[key], check = next, next
 	}
 	if check == nil {
-		return // it is not ready, which holds the workload anyway
+		return // the container is not ready, which holds the workload anyway
 	}
 
 	events := about(s.events[pod.UID], c.spec.Name)
@@ -141,7 +141,8 @@ func (l *livenessChecks) checkContainer(v *assessment, pod *corev1.Pod, c contai
 	v.hold(name + " has not passed yet")
 }
 
-// kubeletAccepts is when the kubelet's silence shows that a probe passes for it, though not for shipit.
+// kubeletAccepts is the time by which the kubelet would have reported a failing probe. If it has not, the probe
+// passes for the kubelet, whatever shipit's own attempts show.
 func kubeletAccepts(since time.Time, lastFailure *event, pod *corev1.Pod, c container, s *snapshot) time.Time {
 	probe := c.spec.LivenessProbe
 	quiet := since.Add(seconds(probe.InitialDelaySeconds))

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/component-helpers/resource"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/podstream"
 	"github.com/shipit-k8s/shipit/internal/node/placement"
@@ -37,7 +36,7 @@ func diagnose(pod *corev1.Pod, s *snapshot) *problem {
 		switch taints := placement.Untolerated(&pod.Spec, false, node); {
 		case !placement.Fits(&pod.Spec, false, node):
 			tainted = append(tainted, describeNode(node, slices.DeleteFunc(taints, placement.Temporary)))
-		case len(taints) > 0 || !placement.Ready(node): // the taint follows the condition
+		case len(taints) > 0 || !placement.Ready(node): // a node gets its taint a moment after it becomes NotReady
 			recovering = append(recovering, describeNode(node, taints))
 			if first == "" {
 				first = name
@@ -84,9 +83,9 @@ func describeNode(node *corev1.Node, taints []corev1.Taint) string {
 
 // tooSmall is true if the pod would not fit on the node even if it were empty.
 func tooSmall(node *corev1.Node, pod *corev1.Pod) bool {
-	requests := resource.PodRequests(pod, resource.PodResourcesOptions{})
+	needs := requests(pod)
 	return slices.ContainsFunc([]corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory}, func(name corev1.ResourceName) bool {
 		has, known := node.Status.Allocatable[name]
-		return known && has.Cmp(requests[name]) < 0
+		return known && has.Cmp(needs[name]) < 0
 	})
 }

@@ -30,7 +30,7 @@ type container struct {
 	spec   *corev1.Container
 	status *corev1.ContainerStatus
 	init   bool
-	// finishes is true if exiting with 0 is what it is meant to do.
+	// finishes is true of a container that is meant to exit with 0.
 	finishes bool
 }
 
@@ -40,8 +40,7 @@ func containers(pod *corev1.Pod) []container {
 		for i := range specs {
 			spec := &specs[i]
 			if j := slices.IndexFunc(statuses, func(s corev1.ContainerStatus) bool { return s.Name == spec.Name }); j >= 0 {
-				sidecar := spec.RestartPolicy != nil && *spec.RestartPolicy == corev1.ContainerRestartPolicyAlways
-				all = append(all, container{spec, &statuses[j], init, finishes && !sidecar})
+				all = append(all, container{spec, &statuses[j], init, finishes && !isSidecar(spec)})
 			}
 		}
 	}
@@ -49,6 +48,10 @@ func containers(pod *corev1.Pod) []container {
 	join(pod.Spec.Containers, pod.Status.ContainerStatuses, false,
 		pod.Spec.RestartPolicy == corev1.RestartPolicyNever || pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure)
 	return all
+}
+
+func isSidecar(c *corev1.Container) bool {
+	return c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways
 }
 
 // inspect returns a pod's most severe problem, or nil.
@@ -114,12 +117,14 @@ func unscheduled(pod *corev1.Pod, events []event) *problem {
 	case containsAny(message, "persistentvolumeclaim", "persistent volumes"):
 		p.grace, p.advice = retryGrace, "create the claim, and a volume or StorageClass that can serve it"
 	case strings.Contains(message, "free ports"):
-		p.advice = "a hostPort can be used once on each node: set maxSurge: 0, or strategy Recreate"
+		p.advice = "a hostPort can be used once on each node: choose another port, or stop the pod that has it"
+	case strings.Contains(message, "ReadWriteOncePod"):
+		p.advice = "a ReadWriteOncePod claim serves one pod at a time: run one replica, or stop the pod that uses the claim"
 	}
 	return p
 }
 
-const adviceConfig = "add it to the overlay or to `secrets:` in deploy.yaml, or mark the reference optional"
+const adviceConfig = "add the ConfigMap, Secret or key to the overlay or to `secrets:` in deploy.yaml, or mark the reference optional"
 
 // notCreated explains a container that the kubelet cannot create.
 func notCreated(c container) *problem {
@@ -133,7 +138,7 @@ func notCreated(c container) *problem {
 		return &problem{cause: causeImage, grace: shortGrace, reason: "image " + image + " is not on the pod's node, and its pull policy is Never",
 			advice: "if shipit builds it, `shipit fill` gives every node what it lacks; if not, list it under `images:` or let it be pulled"}
 	case "InvalidImageName":
-		return &problem{cause: causeImage, reason: image + " is not a valid image name", advice: "fix it in the manifests"}
+		return &problem{cause: causeImage, reason: image + " is not a valid image name", advice: "correct the image name in the manifests"}
 	case "ErrImagePull", "ImagePullBackOff", "RegistryUnavailable", "SignatureValidationFailed":
 		return notPulled(image, message)
 	case "CreateContainerConfigError", "CreateContainerError":
@@ -173,7 +178,7 @@ func notPulled(image, message string) *problem {
 	p := &problem{cause: causeImage, grace: retryGrace, reason: "image " + image + " cannot be pulled: " + message,
 		advice: "check its name and tag, imagePullSecrets, and that the node reaches the registry; if shipit should build it, list it under `images:`"}
 	switch {
-	case mirrorname.Is(image): // the message is about the registry that is tried last, which does not exist
+	case mirrorname.Is(image): // the kubelet's message would name the mirror's placeholder registry
 		p.grace, p.reason = mirrorGrace, "image "+image+" is not on the pod's node, and no other node has served it"
 		p.advice = "`shipit doctor` checks the mirror, and `shipit fill` gives every node what it lacks"
 	case strings.Contains(message, "no match for platform"):
@@ -187,9 +192,14 @@ func notPulled(image, message string) *problem {
 // notSetUp explains a pod none of whose containers has started. Only events say why.
 func notSetUp(events []event) *problem {
 	e := latest(events, "FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
+	// The kubelet's later complaints about that volume do not give the reason.
+	attach := latest(events, "FailedAttachVolume", "SuccessfulAttachVolume")
 	switch {
 	case e == nil || latest(events, "Pulling", "Pulled") != nil:
 		return nil
+	case attach != nil && strings.Contains(attach.Message, "Multi-Attach"):
+		return &problem{cause: causeVolumeInUse, grace: untilTimeout, reason: attach.Message,
+			advice: "a ReadWriteOnce volume is attached to one node at a time: stop the pod that uses it, or run both on one node"}
 	case e.Reason == "FailedMount" && containsAny(e.Message, "configmap \"", "secret \"", "references non-existent"):
 		return &problem{cause: causeConfig, grace: shortGrace, reason: e.Message, advice: adviceConfig}
 	}

@@ -16,7 +16,7 @@ import (
 // The kubelet probes a pod's IP address, and a port-forward connects to its loopback address. An app may
 // listen on either alone, so the API server's proxy is asked about the first.
 
-// addressAnswer is all false if the API server gave no answer in time: it may have no route to pods.
+// addressAnswer is what the pod did when the API server connected to it. All fields are false if the API server gave no answer in time: it may have no route to pods.
 type addressAnswer struct {
 	refused, connected bool
 	answered           bool // the pod has sent something back
@@ -31,7 +31,7 @@ func (c *cluster) askPodAddress(ctx context.Context, pod *corev1.Pod, port int, 
 	name := fmt.Sprintf("%s:%s:%d", strings.ToLower(string(cmp.Or(get.Scheme, corev1.URISchemeHTTP))), pod.Name, port)
 	target, path := c.core.RESTClient().Get().Namespace(pod.Namespace).Resource("pods").Name(name).SubResource("proxy").URL(), probeURL(get)
 	if slices.Contains(strings.Split(path.Path, "/"), "..") {
-		return addressAnswer{} // it would leave the pod's part of the API
+		return addressAnswer{} // such a path would reach other parts of the API
 	}
 	target.Path, target.RawQuery = target.Path+"/"+strings.TrimPrefix(path.Path, "/"), path.RawQuery
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), nil)
@@ -39,7 +39,7 @@ func (c *cluster) askPodAddress(ctx context.Context, pod *corev1.Pod, port int, 
 		return addressAnswer{}
 	}
 	request.Header.Set("User-Agent", probeUserAgent)
-	// Not through the client, which would follow the pod's redirects with the user's credentials.
+	// The transport is used directly, since the client would follow the pod's redirects with the user's credentials.
 	response, err := cmp.Or(c.http.Transport, http.DefaultTransport).RoundTrip(request)
 	if err != nil {
 		return addressAnswer{}
@@ -62,7 +62,8 @@ func (c *cluster) askPodAddress(ctx context.Context, pod *corev1.Pod, port int, 
 	return addressAnswer{connected: true, status: response.StatusCode}
 }
 
-// mayHaveNetworkPolicy matters because a policy can refuse the API server, and never refuses the kubelet.
+// mayHaveNetworkPolicy reports whether a refused connection may be the work of a NetworkPolicy, and not of the
+// program. A policy can refuse the API server, though never the kubelet.
 func (c *cluster) mayHaveNetworkPolicy(ctx context.Context, namespace string) bool {
 	policies, err := c.core.RESTClient().Get().AbsPath("/apis/networking.k8s.io/v1/namespaces", namespace, "networkpolicies").
 		SetHeader("Accept", "application/json").Param("limit", "1").DoRaw(ctx)

@@ -19,17 +19,7 @@ import (
 func Services(
 	ctx context.Context, core coreclient.ServicesGetter, owner manifest.Owner, manifests []*manifest.Object, targets []Target,
 ) []*corev1.Service {
-	var services []*corev1.Service
-	declared := map[[2]string]bool{}
-	for _, o := range manifests {
-		if key := manifest.KeyOf(o); key.Is(manifest.Service) {
-			declared[[2]string{key.Namespace, key.Name}] = true
-			if service, err := manifest.As[corev1.Service](o); err == nil {
-				services = append(services, service)
-			}
-		}
-	}
-	listed := map[string]bool{}
+	services, declared, listed := servicesAmong(manifests), manifest.SetOf(manifests), map[string]bool{}
 	for _, t := range targets {
 		if !t.Changed || t.Custom != nil || listed[t.Namespace] {
 			continue
@@ -41,12 +31,40 @@ func Services(
 		}
 		for i, service := range live.Items {
 			other, owned := manifest.OwnerOf(service.Labels)
-			if (!owned || other != owner) && !declared[[2]string{service.Namespace, service.Name}] {
+			key := manifest.Key{Kind: manifest.Service.Kind, Namespace: service.Namespace, Name: service.Name}
+			if (!owned || other != owner) && declared[key] == nil {
 				services = append(services, &live.Items[i])
 			}
 		}
 	}
 	return services
+}
+
+// MustListen reports whether a Service targets a container of the template that has no readiness or startup probe.
+func MustListen(namespace string, template *corev1.PodTemplateSpec, manifests []*manifest.Object) bool {
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Labels: template.Labels}, Spec: template.Spec}
+	services := servicesAmong(manifests)
+	return slices.ContainsFunc(longRunning(&pod.Spec), func(c corev1.Container) bool {
+		return !hasStartProbe(&c) && portsOf(pod, c.Name, services, nil).service != ""
+	})
+}
+
+func servicesAmong(manifests []*manifest.Object) (services []*corev1.Service) {
+	for _, o := range manifests {
+		if !manifest.KeyOf(o).Is(manifest.Service) {
+			continue
+		}
+		if service, err := manifest.As[corev1.Service](o); err == nil { // the dry run refuses an invalid one
+			services = append(services, service)
+		}
+	}
+	return services
+}
+
+// longRunning lists a pod's containers and sidecars.
+func longRunning(spec *corev1.PodSpec) []corev1.Container {
+	sidecars := slices.DeleteFunc(slices.Clone(spec.InitContainers), func(c corev1.Container) bool { return !isSidecar(&c) })
+	return append(sidecars, spec.Containers...)
 }
 
 // listeningPorts are the TCP ports on which a container is expected to listen. Any one of them will do.
@@ -61,17 +79,17 @@ type listeningPorts struct {
 // portsOf finds the ports of a container that has no probe. A pod's containers share one network, so a port
 // is a container's own only if that container declares it, or its image alone exposes it.
 func portsOf(pod *corev1.Pod, name string, services []*corev1.Service, exposed map[string][]int) listeningPorts {
-	running := slices.DeleteFunc(containers(pod), func(c container) bool { return c.init && c.finishes })
+	running := longRunning(&pod.Spec)
 	owners := map[int][]string{}
 	for _, c := range running {
-		for _, port := range declaredPorts(c.spec) {
-			owners[port] = append(owners[port], c.spec.Name)
+		for _, port := range declaredPorts(&c) {
+			owners[port] = append(owners[port], c.Name)
 		}
 	}
 	exposedBy := map[int][]string{}
 	for _, c := range running {
-		for _, port := range exposed[c.spec.Image] {
-			exposedBy[port] = append(exposedBy[port], c.spec.Name)
+		for _, port := range exposed[c.Image] {
+			exposedBy[port] = append(exposedBy[port], c.Name)
 		}
 	}
 	for port, names := range exposedBy {
@@ -151,7 +169,7 @@ type serviceTarget struct {
 
 // serviceTargets lists the pod's TCP ports to which a Service sends traffic. As in Kubernetes, a named
 // port that the pod does not declare gets none.
-func serviceTargets(pod *corev1.Pod, running []container, services []*corev1.Service) []serviceTarget {
+func serviceTargets(pod *corev1.Pod, running []corev1.Container, services []*corev1.Service) []serviceTarget {
 	var targets []serviceTarget
 	for _, service := range services {
 		spec := service.Spec
@@ -168,7 +186,7 @@ func serviceTargets(pod *corev1.Pod, running []container, services []*corev1.Ser
 	return targets
 }
 
-func targetPort(port corev1.ServicePort, running []container) int {
+func targetPort(port corev1.ServicePort, running []corev1.Container) int {
 	switch target := port.TargetPort; {
 	case target.IntVal == 0 && target.StrVal == "":
 		return int(port.Port)
@@ -176,7 +194,7 @@ func targetPort(port corev1.ServicePort, running []container) int {
 		return int(target.IntVal)
 	}
 	for _, c := range running {
-		if number := portNumber(c.spec, port.TargetPort); number != 0 {
+		if number := portNumber(&c, port.TargetPort); number != 0 {
 			return number
 		}
 	}

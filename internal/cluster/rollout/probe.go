@@ -32,8 +32,8 @@ const (
 	probeFailed
 	probeLoopbackOnly // it passes on the pod's loopback address, which the kubelet does not use
 	probeNoCommand
-	probeUnknown // shipit cannot run it
-	probeError   // shipit could not run it this time
+	probeUnknown // shipit cannot run the probe
+	probeError   // shipit could not run the probe this time
 )
 
 type probeResult struct {
@@ -48,7 +48,7 @@ const (
 	probeErrorWait = 3 * time.Second
 	// probeUserAgent begins as the kubelet's does: apps recognise that, to skip a redirect or a login.
 	probeUserAgent = "kube-probe/shipit"
-	// refusalWait is the least time that a refused connection gets to be reported.
+	// refusalWait is the least time to wait for the node to report a refused connection.
 	refusalWait = 100 * time.Millisecond
 )
 
@@ -155,8 +155,8 @@ type badAnswer string
 
 func (a badAnswer) Error() string { return string(a) }
 
-// refusalLag is how long a refused connection may take to be reported. How long the port-forward took to open
-// is the measure of that.
+// refusalLag is how long a refused connection may take to be reported. It grows with the time that
+// the port-forward took to open.
 func refusalLag(forward *podstream.PortForward) time.Duration {
 	return min(refusalWait+3*forward.Setup(), probeOverhead/3)
 }

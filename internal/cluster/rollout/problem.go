@@ -22,6 +22,7 @@ const (
 	causeRefused
 	causeQuota
 	causeUnschedulable
+	causeVolumeInUse
 	causeNodeDown
 	causeImage
 	causeWrongImage
@@ -43,7 +44,7 @@ const (
 	shortGrace = 5 * time.Second
 	// retryGrace covers the kubelet's next attempt at a pod, 10 to 15 s after a failed one.
 	retryGrace = 20 * time.Second
-	// longGrace is for what often resolves itself.
+	// longGrace is for problems that often resolve themselves.
 	longGrace = 45 * time.Second
 )
 
@@ -60,7 +61,7 @@ type problem struct {
 	attempt int  // the number of its current or last run
 	down    bool // it is not running now
 
-	probePeriod time.Duration // of the liveness probe that killed it
+	probePeriod time.Duration // of the liveness probe for which the container was killed
 
 	repeated time.Time // when a refusal, or a kill by a liveness probe, was last seen
 }
@@ -77,7 +78,7 @@ func refusal(message string) *problem {
 	switch {
 	case strings.Contains(message, "exceeded quota"):
 		p.cause = causeQuota
-		p.advice = "ask for less, or raise the ResourceQuota; a rolling update needs room for an extra pod unless maxSurge is 0"
+		p.advice = "lower the pod's requests and limits, or raise the ResourceQuota; a rolling update needs room for an extra pod unless maxSurge is 0"
 	case containsAny(message, "failed quota", "usage per "):
 		p.advice = "set the resources that the namespace's ResourceQuota or LimitRange asks for"
 	case strings.Contains(message, "violates PodSecurity"):
@@ -86,7 +87,7 @@ func refusal(message string) *problem {
 		p.advice = "change the pod template so that the cluster admits it"
 	default:
 		p.grace = retryGrace
-		p.advice = "create what it names, or change the pod template so that the cluster admits it"
+		p.advice = "create the object that the message names, or change the pod template so that the cluster admits it"
 	}
 	return p
 }

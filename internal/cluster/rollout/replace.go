@@ -16,7 +16,7 @@ import (
 const (
 	// slowStart is how long an old pod with nothing visibly wrong gets to become ready.
 	slowStart = 10 * time.Second
-	// maxDeletions stops the deleting of a StatefulSet's pod that comes back with the old template.
+	// maxDeletions limits how often a StatefulSet's pod is deleted if it keeps coming back with the old template.
 	maxDeletions = 2
 )
 
@@ -35,7 +35,7 @@ func (w *waiter) deleteBlockingPod(ctx context.Context, v *assessment) {
 		return
 	}
 	w.deletions[name]++
-	w.blocked[pod.UID] = w.seen.now.Add(shortGrace) // until the watch shows it terminating
+	w.blocked[pod.UID] = w.seen.now.Add(shortGrace) // do not delete the pod again before the watch shows it terminating
 	if err := w.cluster.deletePod(ctx, pod); err != nil {
 		w.opts.Report.Warn(fmt.Sprintf("%s: deleting pod %s, which blocks the rollout: %v", v.target, pod.Name, err))
 		return
@@ -54,7 +54,7 @@ func (w *waiter) replaceOutdatedPod(ctx context.Context, v *assessment) *problem
 	}
 	if w.deletions[string(v.creator)] > int(v.wanted)+maxDeletions {
 		return &problem{pod: pod, reason: "its new pods differ from its template in their images or annotations, so replacing them does not help",
-			advice: "exempt it from the webhook or policy that changes them, or make it a Deployment; to find that: " + rewriters}
+			advice: "exempt it from the webhook or policy that changes them, or make it a Deployment; webhooks are listed by " + rewriters}
 	}
 	switch err := w.cluster.deletePod(ctx, pod); {
 	case apierrors.IsForbidden(err):

@@ -11,7 +11,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/node/mirrorname"
 )
 
-// assessReplicaSet is for one that no Deployment manages. Its controller only keeps the number of
+// assessReplicaSet is for a ReplicaSet that no Deployment manages. Its controller only keeps the number of
 // pods, and leaves those of an earlier template running.
 func assessReplicaSet(t Target, set *appsv1.ReplicaSet, s *snapshot) state {
 	st := state{wanted: replicas(set.Spec.Replicas), creator: set.UID, minReadySeconds: set.Spec.MinReadySeconds}
@@ -46,7 +46,7 @@ func madeFrom(pod *corev1.Pod, template *corev1.PodTemplateSpec) bool {
 	if stamp := template.Annotations[manifest.TemplateStampAnnotation]; stamp != "" {
 		return pod.Annotations[manifest.TemplateStampAnnotation] == stamp
 	}
-	// Another tool wrote the template. A pod with another tag of the same image is from before that.
+	// Another tool wrote the template, so there is no annotation. A pod with another tag of the same image is outdated.
 	actual := slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
 	for _, want := range slices.Concat(template.Spec.InitContainers, template.Spec.Containers) {
 		i := slices.IndexFunc(actual, func(c corev1.Container) bool { return c.Name == want.Name })

@@ -9,7 +9,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/ui/progress"
 )
 
-// reportAfter is how long a step that every rollout takes must last to be reported.
+// reportAfter is how long a routine state, such as a pod that is not ready yet, must last to be reported.
 const reportAfter = 2 * time.Second
 
 // reporter tells a progress.Reporter what has changed.

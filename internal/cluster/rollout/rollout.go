@@ -42,8 +42,8 @@ type Target struct {
 	// Images maps a container's name to its image in the manifests, before any admission webhook.
 	// Where it is nil, Template's images are used.
 	Images map[string]string
-	// Changed marks a workload with pods that no successful deploy has checked yet. Only such a
-	// workload is watched for Options.Settle, and always has its liveness probes tried.
+	// Changed marks a workload with pods that no successful deploy has checked yet. Such a workload is
+	// watched for Options.Settle, and its ports and liveness probes are tried even if its pods are old.
 	Changed bool
 	// Skip keeps Wait from waiting for it. Check ignores it.
 	Skip bool
@@ -55,7 +55,7 @@ type Target struct {
 func (t Target) String() string { return strings.ToLower(t.Kind) + "/" + t.Name }
 
 func (t Target) key() workloadKey {
-	if t.Custom != nil { // its kind may have the name of one of Kubernetes' own
+	if t.Custom != nil { // a custom kind may have the same name as a built-in kind
 		return workloadKey{t.Kind + "." + t.Custom.Resource.Group, t.Namespace, t.Name}
 	}
 	return workloadKey{t.Kind, t.Namespace, t.Name}
@@ -79,11 +79,15 @@ type Options struct {
 	Built map[string][]digest.Digest
 	// Report is told of each change in a workload's state. It may be nil.
 	Report progress.Reporter
-	// OnChange, if set, is called with each of those changes too.
+	// OnChange, if set, is also called with each change in a workload's state.
 	OnChange func(progress.Workload)
 	// DeletePods lets Wait delete the outdated pods that no controller replaces: those of a ReplicaSet or
 	// ReplicationController, and a broken one that blocks a StatefulSet.
 	DeletePods bool
+	// Command spells out a shipit command for advice, and Kubectl is kubectl with the flags that choose this
+	// cluster. Both are optional.
+	Command func(words string) string
+	Kubectl string
 	// Exited asks a node's runtime whether a container has ended. Where it is nil or fails, the
 	// container's log is followed instead.
 	Exited func(ctx context.Context, node, containerID string) (bool, error)
@@ -102,11 +106,11 @@ type Result struct {
 	Healthy   bool   `json:"healthy"`
 	// Detail is what is wrong or awaited, or why a healthy workload does not roll.
 	Detail string `json:"detail,omitempty"`
-	// ControllerRevision names the one that holds a StatefulSet's or DaemonSet's template.
+	// ControllerRevision names the revision object that holds a StatefulSet's or DaemonSet's template.
 	ControllerRevision string `json:"controllerRevision,omitempty"`
-	// Skipped means that it was not waited for, as its annotation asks.
+	// Skipped means that the workload's annotation asked shipit not to wait for it.
 	Skipped bool `json:"skipped,omitempty"`
-	// LastRun is set by Check, for a CronJob that may be listed.
+	// LastRun is set by Check for a CronJob, if the user may list CronJobs.
 	LastRun *LastRun `json:"lastRun,omitempty"`
 
 	// Group and Readiness are set for a custom resource: see Split.

@@ -34,7 +34,7 @@ func (e *settling) begin(assessments []*assessment, now time.Time) bool {
 }
 
 // check fails the workloads whose pods have restarted or stopped being ready, and holds the others
-// until the period is over. Stale caches prove nothing, so they hold them too.
+// until the period is over. While the caches are stale a crash could go unseen, so the period does not end.
 func (e *settling) check(assessments []*assessment, s *snapshot, stale bool) {
 	if e.began.IsZero() {
 		return
@@ -57,7 +57,7 @@ func (e *settling) check(assessments []*assessment, s *snapshot, stale bool) {
 	}
 }
 
-// checkPod sees no pod that is being deleted: an autoscaler or a drain may do that to a healthy one.
+// checkPod is never given a terminating pod, since an autoscaler or a drain may delete a healthy pod.
 func (e *settling) checkPod(pod *corev1.Pod, s *snapshot) *problem {
 	before, watched := e.restarts[pod.UID]
 	if !watched {

@@ -24,7 +24,7 @@ type snapshot struct {
 	pods        map[types.UID][]*corev1.Pod
 	events      map[types.UID][]event // by the object that they are about
 	claimEvents map[workloadKey][]event
-	nodes       map[string]*corev1.Node      // empty until they are listed, or if they may not be
+	nodes       map[string]*corev1.Node      // empty until they are listed, or if the user may not list them
 	jobs        map[types.UID][]*batchv1.Job // by owner
 	goneJobs    []*batchv1.Job
 	noEvents    bool // the user may not read events
@@ -35,7 +35,7 @@ type workloadKey struct{ kind, namespace, name string }
 
 type event struct {
 	*corev1.Event
-	arrived time.Time // by this machine's clock; zero if it was there before the wait
+	arrived time.Time // by this machine's clock; zero for an event from before the wait
 }
 
 // overdue is how long after its grace period a pod is no longer expected to go away by itself.
@@ -145,7 +145,7 @@ func (e event) last() time.Time {
 	return e.EventTime.Time
 }
 
-// about keeps the events of one container.
+// about returns the events that are about one container.
 func about(events []event, container string) []event {
 	var kept []event
 	for _, e := range events {

@@ -55,7 +55,7 @@ func assessStatefulSet(t Target, set *appsv1.StatefulSet, s *snapshot) state {
 		st.note = fmt.Sprintf("partition %d: %s the old template", partition, count(len(st.kept), "pod keeps", "pods keep"))
 	}
 	st.wanted -= kept
-	// The status does not say which pods are available, so the kept ones that are ready are taken to be.
+	// The status does not say which pods are available, so a kept pod that is ready is taken to be available.
 	unavailable := set.Status.ReadyReplicas - set.Status.AvailableReplicas
 	st.await(st.wanted == 0 || set.Status.UpdatedReplicas >= st.wanted && set.Status.AvailableReplicas >= st.wanted && unavailable <= 0)
 	st.countKept()
@@ -72,7 +72,7 @@ func assessStatefulSet(t Target, set *appsv1.StatefulSet, s *snapshot) state {
 				}
 				st.problem = &problem{cause: causeBlocked, grace: untilTimeout,
 					reason: "pod " + pod.Name + " of an earlier revision is not ready, and the controller waits for it",
-					advice: "let it be replaced: kubectl delete pod -n " + pod.Namespace + " " + pod.Name}
+					advice: "have the pod replaced with " + deleteCommand(pod)}
 			}
 		}
 	}

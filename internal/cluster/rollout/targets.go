@@ -16,8 +16,8 @@ import (
 	"github.com/shipit-k8s/shipit/internal/plan"
 )
 
-// WorkloadTargets returns those of the live objects that run pods. The manifests say which images they
-// should have, and changed which of them have new pods.
+// WorkloadTargets returns a target for each live object that runs pods. The manifests say which images the
+// workloads should have, and changed marks the workloads that have new pods.
 func WorkloadTargets(objects, manifests []*manifest.Object, changed map[manifest.Key]bool) (targets []Target) {
 	declared := manifest.SetOf(manifests)
 	for _, o := range objects {
@@ -39,8 +39,8 @@ func WorkloadTargets(objects, manifests []*manifest.Object, changed map[manifest
 	return targets
 }
 
-// ResourceTargets returns the custom resources among the live objects. Those that are pending are waited for.
-// A pending one that is only in the manifests is there in the background, since the pods may need what it makes.
+// ResourceTargets returns the custom resources among the live objects. The pending ones are waited for.
+// A pending resource that is not among the objects is watched in the background, since pods may need what it makes.
 func ResourceTargets(
 	ctx context.Context, cluster *kube.Cluster, objects, manifests []*manifest.Object, pending, changed map[manifest.Key]bool,
 ) (targets []Target, err error) {
@@ -79,7 +79,7 @@ func ResourceTargets(
 	return targets, nil
 }
 
-// schemaHasStatus finds the status of a CRD that has no subresource for it. One that may not be read has none.
+// schemaHasStatus reports whether a CRD's schema has a status field. It is false if the user may not read the CRD.
 func schemaHasStatus(ctx context.Context, cluster *kube.Cluster, resource schema.GroupVersionResource) bool {
 	crds := schema.GroupVersionResource{Group: manifest.CRD.Group, Version: "v1", Resource: "customresourcedefinitions"}
 	crd, err := cluster.Dynamic.Resource(crds).Get(ctx, resource.GroupResource().String(), metav1.GetOptions{})

@@ -16,10 +16,10 @@ const (
 	// 0 to 1 s after the start, so it has mostly passed already.
 	earliestExitCheck = 300 * time.Millisecond
 	// On a busy node both the container's startup and the report of its exit take longer. How long
-	// the runtime took to start it is the measure of that.
+	// the runtime took to start the container shows how busy the node is.
 	exitCheckInStarts = 3
 	latestExitCheck   = 2 * time.Second
-	// askTimeout is when the kubelet's next poll has the answer anyway.
+	// askTimeout limits the question to the node. By then the kubelet's next poll has the answer anyway.
 	askTimeout = 3 * time.Second
 	// statusLag is how long a busy kubelet may take to report an exit.
 	statusLag = 10 * time.Second
@@ -27,12 +27,12 @@ const (
 
 // uptimes holds back a workload whose containers have not shown that they stay up.
 type uptimes struct {
-	ask           func(pod *corev1.Pod, container *corev1.ContainerStatus, at time.Time, answer func(runState)) // nil: never ask
+	ask           func(pod *corev1.Pod, container *corev1.ContainerStatus, at time.Time, answer func(runState)) // if nil, the node is not asked
 	passes        int
 	began         time.Time
-	since         map[string]time.Time // by container ID: when it is known to have been running, by our clock
+	since         map[string]time.Time // by container ID: since when it has run, by this machine's clock
 	ranBeforeWait map[string]bool      // by container ID
-	asked         map[runKey]bool      // one pod stands for all of a workload's
+	asked         map[runKey]bool      // only one pod of each workload is checked
 
 	mu      sync.Mutex
 	pending map[string]time.Time // by container ID: until when it may have exited unreported
@@ -94,7 +94,7 @@ func (u *uptimes) checkContainer(v *assessment, pod *corev1.Pod, c container, s 
 	if u.ask != nil && !hasStartProbe(c.spec) && !u.asked[key] && u.began.Sub(since) < statusLag {
 		at := since.Add(min(max(earliestExitCheck, exitCheckInStarts*startTook(about(s.events[pod.UID], c.spec.Name))), latestExitCheck))
 		if u.passes == 1 && v.waiting == "" {
-			at = s.now // it finished rolling before this wait, so it is old enough
+			at = s.now // the rollout finished before this wait, so the container is old enough
 		}
 		u.asked[key], u.pending[id] = true, s.now.Add(latestExitCheck+askTimeout)
 		u.ask(pod, c.status, at, func(answer runState) {

@@ -17,12 +17,12 @@ import (
 	"github.com/shipit-k8s/shipit/internal/ui/progress"
 )
 
-// tick is how often what is already known is evaluated again, since problems depend on time.
+// tick is how often the caches are evaluated when nothing changes, since a problem becomes a failure with time.
 const tick = 250 * time.Millisecond
 
-// Wait returns as soon as every target runs its template, or one certainly will not. There is a
-// Result for each target but those in the background, in order, also on failure. The error is a *Failure, or the context's, or
-// says that the workloads cannot be read.
+// Wait returns as soon as every target runs its template, or one certainly will not. Also on failure, it returns
+// a Result for each target that is not in the background, in order. The error is a *Failure, the context's
+// error, or the reason why the workloads cannot be read.
 func Wait(ctx context.Context, cfg *rest.Config, httpClient *http.Client, targets []Target, opts Options) ([]Result, error) {
 	w, err := newWaiter(cfg, httpClient, targets, opts)
 	if err != nil {
@@ -82,7 +82,7 @@ func Check(ctx context.Context, cfg *rest.Config, httpClient *http.Client, targe
 	return results, nil
 }
 
-// standingProblems are those that do not fail a deploy, and yet make a workload unhealthy.
+// standingProblems are the problems that do not fail a deploy, and yet make a workload unhealthy.
 func standingProblems(v *assessment, s *snapshot) (problems []*problem) {
 	_, failedRun := lastRun(v.target, s)
 	found := []*problem{failingLiveness(v, s), failedRun}

@@ -1,0 +1,62 @@
+package e2e
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/shipit-k8s/shipit/e2e/internal/harness"
+)
+
+// runs makes the sample's api run a script, in place of whatever it ran before.
+func runs(app *harness.App, script string) {
+	app.Git("checkout", "--", apiManifest)
+	app.Container("api", fmt.Sprintf("command: [%s, sh, -c, %q]", busybox, "trap 'exit 0' TERM; "+script))
+}
+
+func TestAProgramThatDiesWhileStartingIsNotLive(t *testing.T) {
+	t.Parallel()
+	app := harness.Sample(t, "api")
+	app.Up().Omits("stay up")
+
+	runs(app, "/bin/busybox sleep 2; echo cannot find module; exit 1")
+	app.Run("up", "--atomic").Exits(1).Says("exit code 1", "cannot find module", "release 1 is live again")
+	harness.Equal(t, "page", app.Page("api"), "api v1")
+
+	runs(app, "/bin/busybox sleep 600 & wait")
+	app.Up().Says("to listen on port 8080 or to stay up for 10s")
+	app.Up().Prints("nothing changed").Omits("stay up")
+}
+
+func TestAServiceWaitsForItsPort(t *testing.T) {
+	t.Parallel()
+	app := harness.Sample(t, "api")
+	app.AddManifest("service", harness.ServiceManifest("api"))
+	app.Configure("settle: 0") // it does not excuse a container that a Service targets
+	runs(app, "until [ -e /go ]; do /bin/busybox sleep 0.2; done; /bin/busybox httpd -f -p 8080 -h /www & wait")
+	deploy := app.Start("up")
+	deploy.Await("container app is not listening on port 8080, which service/api targets")
+	app.Kubectl("exec", app.Pods("api")[0].Name, "--", busybox, "touch", "/go")
+	deploy.Wait().Exits(0)
+
+	runs(app, "/bin/busybox httpd -f -p 127.0.0.1:8080 -h /www & wait")
+	deploy = app.Start("up")
+	deploy.Await("listens on port 8080 only at localhost")
+	deploy.Interrupt()
+	deploy.Wait()
+	app.Run("up", "--timeout", "5s").Exits(1).Says("only at localhost", "0.0.0.0")
+}
+
+func TestAdviceForARolloutThatItsOldPodBlocks(t *testing.T) {
+	t.Parallel()
+	app := harness.Sample(t, "api")
+	app.PodSpec("api", "nodeSelector: {kubernetes.io/hostname: node1}",
+		"affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: "+
+			"[{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: api}}}]}}")
+	app.Up()
+	app.Edit("api", "two")
+	app.Run("up").Exits(1).Says("its own old pod", "strategy: {type: Recreate}", "maxSurge: 0")
+
+	app.Replace(apiManifest, "  replicas: 1\n", "  replicas: 1\n  strategy: {type: Recreate}\n")
+	app.Up()
+	harness.Equal(t, "page", app.Page("api"), "two")
+}
