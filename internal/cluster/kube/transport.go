@@ -6,11 +6,14 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"regexp"
 	"sync/atomic"
 	"time"
 )
 
 const retryPause = 500 * time.Millisecond
+
+var podProxy = regexp.MustCompile(`/namespaces/[^/]+/pods/[^/]+/proxy/`)
 
 type fenceKey struct{}
 
@@ -82,7 +85,9 @@ func (t *transport) try(req *http.Request, attempt int) (resp *http.Response, ag
 		return nil, false, &UnreachableError{Host: req.URL.Host, Err: errUnauthorized, entry: t.entry}
 	case err == nil:
 		t.answered.Store(true)
-		return resp, transient(resp.StatusCode, attempt, t.outage.answered()), nil
+		starting := t.outage.answered()
+		// The proxy to a pod answers 503 for a port that is closed, which says nothing about the API server.
+		return resp, !podProxy.MatchString(req.URL.Path) && transient(resp.StatusCode, attempt, starting), nil
 	case req.Context().Err() != nil:
 		return nil, false, err
 	case !t.answered.Load() || noCredentials:
