@@ -116,15 +116,15 @@ func TestHelmHooksRunByEventWeightAndPolicy(t *testing.T) {
 
 	bare := withKubeconfigOnly(t, c.App)
 	c.box.put("busy")
-	asked := bare.OnTerminal().Start("down", "--app", c.Name, "-n", c.Name)
+	asked := bare.OnTerminal().Start("down", "--volumes", "--app", c.Name, "-n", c.Name)
 	asked.Await("Helm hooks?")
 	asked.Type("y\r")
 	asked.Wait().Exits(1).Prints("the post-delete hook pod/sweep", "draining", "job/drain failed", "nothing was removed", "--no-hooks")
 	expectExisting(t, c.App, true, "configmap/page")
 	c.box.take("busy")
-	bare.Must("down", "--yes", "--app", c.Name, "-n", c.Name)
+	bare.Must("down", "--yes", "--volumes", "--app", c.Name, "-n", c.Name)
 	harness.Equal(t, "hooks of down", c.ran(), "drain drain sweep")
-	harness.Equal(t, "what stays after down", objects(), "persistentvolumeclaim/backup")
+	harness.Equal(t, "what stays after down", objects(), "")
 }
 
 func TestHelmMigrationCannotHurtWhatRuns(t *testing.T) {

@@ -77,6 +77,12 @@ func (c *cli) printPreview(preview *deploy.Preview) error {
 			rows = append(rows, []string{node, "gets " + bytesize.Format(preview.Bytes[node]), ""})
 		}
 		p.table("  ", nil, rows)
+		if len(preview.Steps) > 0 {
+			p.line("%s", p.Bold("its steps"))
+		}
+		for i, step := range preview.Steps {
+			p.line("  %d. %s", i+1, ui.Text(step))
+		}
 	})
 }
 

@@ -41,7 +41,7 @@ func (c *cli) down() *cobra.Command {
 		}),
 	}
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask for confirmation")
-	cmd.Flags().BoolVar(&opts.Volumes, "volumes", false, "also delete PersistentVolumeClaims and PersistentVolumes, with their data")
+	cmd.Flags().BoolVar(&opts.Volumes, "volumes", false, "also delete PersistentVolumeClaims and PersistentVolumes, with their data, and run delete hooks that could erase it")
 	cmd.Flags().BoolVar(&opts.NoHooks, "no-hooks", false, "do not run the charts' pre-delete and post-delete hooks")
 	c.appFlag(cmd)
 	return cmd
@@ -72,6 +72,13 @@ func (c *cli) confirmRemoval(ctx context.Context, removal *deploy.Removal) error
 	for _, hook := range removal.Hooks {
 		c.say(ui.Text(fmt.Sprintf("  running the %s hook %s", hook.Event, nameIn(hook.Key, removal.Namespace))))
 	}
+	for _, hook := range removal.SkippedHooks {
+		text := fmt.Sprintf("  not running the %s hook %s: %s", hook.Event, nameIn(hook.Key, removal.Namespace), hook.Reason)
+		if hook.NeedsVolumes {
+			text += ", so it runs only with --volumes"
+		}
+		c.say(ui.Text(text))
+	}
 	agreed, err := c.console().Confirm(ctx, "Remove "+what+"?")
 	if errors.Is(err, context.Canceled) {
 		return exitStatus(exitInterrupted)
@@ -100,6 +107,7 @@ func writeRemoval(p *page, removal *deploy.Removal, opts target.Options) {
 	}
 	p.table("  ", nil, rows)
 	writeKept(p, removal.Kept)
+	writeSkippedHooks(p, removal, opts)
 	for _, unknown := range removal.Unknown {
 		p.line("not checked: %s", ui.Text(unknown))
 	}
@@ -117,12 +125,25 @@ func writeRemoval(p *page, removal *deploy.Removal, opts target.Options) {
 	}
 }
 
+func writeSkippedHooks(p *page, removal *deploy.Removal, opts target.Options) {
+	for _, hook := range removal.SkippedHooks {
+		p.line("the %s hook %s did not run: %s", hook.Event, ui.Text(nameIn(hook.Key, removal.Namespace)), ui.Text(hook.Reason))
+	}
+	if !slices.ContainsFunc(removal.SkippedHooks, func(hook plan.ListedHook) bool { return hook.NeedsVolumes }) {
+		return
+	}
+	p.line("  while a volume stays, delete hooks run only with `%s`, which deletes the data", opts.Command("down --volumes"))
+	if !removal.Decisions.Partial() {
+		p.line("  they were stored in the release, which is gone: to run them, deploy the app again first")
+	}
+}
+
 // writeKept says what `down` or pruning keeps, and why.
 func writeKept(p *page, objects []plan.Explained) {
 	for _, kept := range objects {
 		p.line("%s is kept: %s", ui.Text(plan.Locate(kept.Key)), ui.Text(kept.Reason))
 		if kept.Command != "" && (!kept.Is(manifest.Claim, manifest.Volume) || kept.ByPolicy) {
-			p.line("  to delete it anyway: %s", ui.Text(kept.Command))
+			p.line("  %s: %s", kept.Advice, ui.Text(kept.Command))
 		}
 	}
 }

@@ -11,9 +11,9 @@ import (
 )
 
 // checkedPlan makes the plan of a deploy or a rollback. It creates the namespaces and CRDs that the dry run needs.
-func checkedPlan(ctx context.Context, s *target.Session, facts plan.Facts, pre []config.Hook, clock *clock) (plan.Plan, error) {
+func checkedPlan(ctx context.Context, s *target.Session, facts plan.Facts, _ []config.Hook, clock *clock) (plan.Plan, error) {
 	defer clock.lap("check")
-	p, err := newPlan(ctx, s, facts, pre)
+	p, err := newPlan(ctx, s, facts)
 	if err != nil {
 		return p, err
 	}
@@ -25,7 +25,7 @@ func checkedPlan(ctx context.Context, s *target.Session, facts plan.Facts, pre [
 }
 
 // newPlan also reads what else the order of the changes depends on, which is usually nothing.
-func newPlan(ctx context.Context, s *target.Session, facts plan.Facts, pre []config.Hook) (plan.Plan, error) {
+func newPlan(ctx context.Context, s *target.Session, facts plan.Facts) (plan.Plan, error) {
 	p, err := plan.New(facts)
 	if err == nil {
 		err = p.CheckScaleDown()
@@ -33,7 +33,7 @@ func newPlan(ctx context.Context, s *target.Session, facts plan.Facts, pre []con
 	if err != nil {
 		return p, err
 	}
-	nearby, err := s.Objects.Nearby(ctx, p.NearbyQuery(pre))
+	nearby, err := s.Objects.Nearby(ctx, p.NearbyQuery())
 	return p.WithNearby(nearby), err
 }
 
@@ -55,8 +55,9 @@ func dryRun(ctx context.Context, s *target.Session, p plan.Plan) (plan.Plan, err
 			return p, err
 		}
 		drift, err := s.Drift(ctx, recorded)
-		p.Supersedes = err != nil || len(drift) > 0 // a release that no longer applies is not what runs
+		p.Supersedes = err != nil || len(drift) > 0 // If the cluster refuses the recorded release, that is not what runs.
 	}
+	warnOfRemovedCharts(ctx, s, p)
 	if p.HasHelmHooks() && !p.Idle() {
 		_, err = s.Objects.Check(ctx, p.WithHookChanges())
 	}

@@ -30,6 +30,8 @@ type Preview struct {
 	Kept []plan.Explained `json:"kept"`
 	// Hooks are those of deploy.yaml that would run.
 	Hooks []PreviewHook `json:"hooks"`
+	// Steps say what the release would do, in order.
+	Steps []string `json:"steps"`
 }
 
 // PreviewHook is a hook of deploy.yaml.
@@ -80,7 +82,7 @@ func diffOnce(ctx context.Context, a *target.App, opts UpOptions) (*Preview, err
 	if err != nil {
 		return nil, err
 	}
-	p, err := newPlan(ctx, run.session, facts, nil)
+	p, err := newPlan(ctx, run.session, facts)
 	if err == nil {
 		p, err = dryRun(ctx, run.session, p)
 	}
@@ -93,7 +95,7 @@ func diffOnce(ctx context.Context, a *target.App, opts UpOptions) (*Preview, err
 }
 
 func (r *upRun) preview(ctx context.Context, p plan.Plan, origin release.Origin) (*Preview, error) {
-	preview := &Preview{Where: r.session.Where(), Images: target.ImagesOf(p.Facts.Images), Changes: []PreviewChange{}, Kept: []plan.Explained{}, Hooks: []PreviewHook{}, Bytes: r.nodes.Bytes()}
+	preview := &Preview{Where: r.session.Where(), Images: target.ImagesOf(p.Facts.Images), Changes: []PreviewChange{}, Kept: []plan.Explained{}, Hooks: []PreviewHook{}, Steps: []string{}, Bytes: r.nodes.Bytes()}
 	if p.Idle() {
 		preview.Changed = slices.ContainsFunc(slices.Collect(maps.Values(preview.Bytes)), func(bytes int64) bool { return bytes > 0 })
 		if history := p.Facts.History; p.Prunes() && history.Current() == history.Last() && pruningUnfinished(history.Last()) {
@@ -101,6 +103,7 @@ func (r *upRun) preview(ctx context.Context, p plan.Plan, origin release.Origin)
 		}
 		return preview, nil
 	}
+	preview.Steps = plan.Describe(p.Steps())
 	record := p.Record()
 	record.Origin, record.Status, record.Applied, record.Parts = origin, release.Healthy, true, 1
 	preview.Changed, preview.Release, preview.Cause = true, record.Number, plan.DeployCause(origin)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/shipit-k8s/shipit/internal/cluster/hook"
 	"github.com/shipit-k8s/shipit/internal/cluster/lock"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/prune"
@@ -26,11 +25,14 @@ type Removal struct {
 	Unknown  []string `json:"unknown"`
 	Releases int      `json:"releases"`
 	// Hooks are the Helm hooks that run, in their order.
-	Hooks []target.ListedHook `json:"hooks,omitempty"`
+	Hooks []plan.ListedHook `json:"hooks,omitempty"`
+	// SkippedHooks are those that do not, each with its reason.
+	SkippedHooks []plan.ListedHook `json:"skippedHooks,omitempty"`
 
 	Decisions plan.Decisions `json:"-"`
-	history   release.History
-	hooks     target.DeleteHooks
+	// history has the releases to remove: none if part of the app stays. deployed has them all.
+	history, deployed release.History
+	hooks             plan.DeleteHooks
 }
 
 // DownOptions adjust a removal.
@@ -69,11 +71,11 @@ func remove(ctx context.Context, s *target.Session, down DownOptions, listed *Re
 		return nil, err
 	}
 	added := plan.Unlisted(removal.Decisions, listed.Decisions, removal.history, listed.history)
-	if hooks := removal.hooks; len(hooks.Pre) > 0 && (!shown || added == "") {
-		if err := hooks.RunPre(ctx); err != nil {
+	if hooks := removal.hooks; len(hooks.Pre.Helm) > 0 && (!shown || added == "") {
+		if err := runDeleteHooks(ctx, s, removal.deployed, hooks.Pre, "nothing was removed"); err != nil {
 			return nil, err
 		}
-		if removal, err = planRemoval(ctx, s, down); err != nil { // they may have run for minutes
+		if removal, err = planRemoval(ctx, s, down); err != nil { // The hooks may have run for minutes.
 			return nil, err
 		}
 		added = plan.Unlisted(hooks.WithoutHooks(removal.Decisions), listed.Decisions, removal.history, listed.history)
@@ -88,8 +90,14 @@ func remove(ctx context.Context, s *target.Session, down DownOptions, listed *Re
 	if err := removeObjects(ctx, s, removal.hooks.BeforePost(removal.Decisions)); err != nil || removal.Decisions.Partial() {
 		return removal, err
 	}
-	if err := removal.hooks.RunPost(ctx); err != nil {
-		return removal, err
+	if post := removal.hooks.Post; len(post.Helm) > 0 {
+		err := runDeleteHooks(ctx, s, removal.deployed, post, "the app's objects are gone, and its releases and images are not")
+		if err == nil {
+			err = deleteHookRunner(s).Remove(ctx, removal.hooks.Objects)
+		}
+		if err != nil {
+			return removal, err
+		}
 	}
 	return removal, removeReleases(ctx, s, removal.history)
 }
@@ -114,14 +122,14 @@ func planRemoval(ctx context.Context, s *target.Session, down DownOptions) (*Rem
 	decisions, unknown, err := prune.Pruner{Objects: s.Objects}.All(ctx, history, down.Volumes)
 	removal := &Removal{
 		Where: s.Where(), Decisions: decisions, Unknown: unknown, Removed: decisions.With(plan.Delete).Keys(),
-		Dependents: decisions.With(plan.Dependent).Explain(), Kept: decisions.Kept().Explain(),
+		Dependents: decisions.With(plan.Dependent).Explain(), Kept: decisions.Kept().Explain(), deployed: history,
 	}
 	if !decisions.Partial() {
 		removal.Releases, removal.history = len(history), history
 	}
 	if err == nil && !down.NoHooks {
-		removal.hooks, err = s.DeleteHooks(ctx, history, decisions)
-		removal.Hooks = removal.hooks.List()
+		removal.hooks, err = readDeleteHooks(ctx, s, history, decisions, down.Volumes)
+		removal.Hooks, removal.SkippedHooks = removal.hooks.List(), removal.hooks.Skipped
 	}
 	return removal, err
 }
@@ -131,8 +139,8 @@ func removeObjects(ctx context.Context, s *target.Session, decisions plan.Decisi
 	if err := pruner.DeleteInPhases(ctx, deleted, s.App.Config.Timeout); err != nil {
 		return err
 	}
-	pods, namespaces := &hook.Pods{Client: s.Objects}, pruner.Namespaces(deleted.Refs())
-	if err := errors.Join(pods.CleanUp(ctx, namespaces), pods.RemoveTasks(ctx, namespaces)); err != nil {
+	hooks, namespaces := deleteHookRunner(s), pruner.Namespaces(deleted.Refs())
+	if err := errors.Join(hooks.CleanUp(ctx, namespaces), hooks.Pods.RemoveTasks(ctx, namespaces)); err != nil {
 		return err
 	}
 	return pruner.AwaitGone(ctx, deleted.Objects(), s.App.Config.Timeout, func() { s.App.Console.Note("waiting for the pods to terminate") })

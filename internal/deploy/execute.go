@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -44,8 +43,7 @@ func (e executor) execute(ctx context.Context, p plan.Plan) (outcome, error) {
 	if err != nil {
 		return outcome{}, err
 	}
-	done, err := e.apply(ctx, p, *history.Last())
-	done.history = append(history[:len(history)-1], done.record)
+	done, err := e.runSteps(ctx, p, history)
 	return e.finish(ctx, p, done, err)
 }
 
@@ -64,7 +62,7 @@ func (e executor) confirm(ctx context.Context, p plan.Plan) (done outcome, err e
 		postpone(e.console, "looking for earlier images that still run", err)
 	}
 	before := *done.record
-	if done.record == done.history.Last() && pruningUnfinished(done.record) {
+	if p.Prunes() && done.record == done.history.Last() && pruningUnfinished(done.record) {
 		*done.record = e.prune(ctx, p, before, done.history)
 	}
 	// The same images from other inputs, or on another node, are noted so that the next deploy need not build.
@@ -83,8 +81,8 @@ func (e executor) confirm(ctx context.Context, p plan.Plan) (done outcome, err e
 	return done, nil
 }
 
-// confirmed notes in a record what a deploy that changes nothing has learned of its source. Without
-// that, a checkout from before the commit of a dirty release's edits, or of protect, would not count as stale.
+// confirmed notes in a record that a later clean commit matches the release. Without that, a checkout from
+// before the commit that has a dirty release's edits, or that set protect, would not count as stale.
 func confirmed(record release.Record, p plan.Plan, opts applyOptions) release.Record {
 	now, was := opts.origin, record.Effective()
 	whole := opts.rollbackOf == 0 && !now.Dirty && now.Only == nil && now.Promoted == nil
@@ -102,13 +100,8 @@ func confirmed(record release.Record, p plan.Plan, opts applyOptions) release.Re
 func (e executor) begin(ctx context.Context, p plan.Plan) (release.History, error) {
 	history := p.Facts.History.Clone()
 	if last := history.Last(); last != nil && last.Status != release.Healthy {
-		if err := e.hooks.AwaitOrphans(ctx, namespacesOf(p)); err != nil {
+		if err := e.hooks.AwaitOrphans(ctx, namespacesOf(p), last.Hooks); err != nil {
 			return nil, err
-		}
-		if len(last.Hooks) > 0 {
-			if err := e.helm.AwaitOrphans(ctx, last.Hooks); err != nil {
-				return nil, err
-			}
 		}
 		if last.Status == release.Deploying {
 			last.Status = release.Interrupted
@@ -135,7 +128,7 @@ func (e executor) begin(ctx context.Context, p plan.Plan) (release.History, erro
 	r := p.Record()
 	r.Encrypted = e.opts.encrypted
 	r.Holder, r.Started, r.Origin, r.Cause, r.RollbackOf = e.opts.holder, time.Now().UTC(), e.opts.origin, e.opts.cause, e.opts.rollbackOf
-	r.Nodes, r.Keep, r.Applied = e.storage.Nodes(), e.opts.keep, len(p.Facts.Hooks.Running(plan.Pre))+len(p.PreHooks()) == 0
+	r.Nodes, r.Keep, r.Applied = e.storage.Nodes(), e.opts.keep, !p.HasPreHooks()
 	var keeping sync.WaitGroup
 	keeping.Go(func() {
 		// A rollback's snapshot may be on another machine.
@@ -147,39 +140,6 @@ func (e executor) begin(ctx context.Context, p plan.Plan) (release.History, erro
 	keeping.Wait()
 	e.clock.lap("record")
 	return append(history, r), err
-}
-
-// apply runs the pre hooks, applies the plan, waits for it, and runs the post hooks.
-func (e executor) apply(ctx context.Context, p plan.Plan, record release.Record) (done outcome, err error) {
-	done = outcome{record: &record, changed: true}
-	if !record.Applied {
-		if p, err = e.runPreHooks(ctx, p, &record); err != nil {
-			done.objects = plan.Objects(p.Changes, nil)
-			return done, err
-		}
-		record.Applied, record.Configs = true, maps.Clone(p.Configs)
-		if err := e.records.Save(ctx, &record); err != nil {
-			return done, err
-		}
-		e.clock.lap("pre hooks")
-	}
-	if done, err = e.applySteps(ctx, p, record); err != nil {
-		return done, err
-	}
-	e.clock.lap("apply")
-	done.workloads, err = e.rollouts.Wait(ctx, done.objects)
-	e.clock.lap("rollout")
-	err = errors.Join(err, e.describeRevisions(ctx, done.objects, done.workloads))
-	if err != nil || len(p.Facts.Hooks.Running(plan.Post))+len(p.PostHooks()) == 0 {
-		return done, err
-	}
-	defer e.clock.lap("post hooks")
-	if hooks := p.PostHooks(); len(hooks) > 0 {
-		if err := e.helm.Run(ctx, hooks, p.Attempt(), nil); err != nil {
-			return done, err
-		}
-	}
-	return done, e.runHooks(ctx, p, plan.Post, done.record, nil)
 }
 
 // describeRevisions gives each StatefulSet's and DaemonSet's current revision its workload's cause.
@@ -196,7 +156,7 @@ func (e executor) describeRevisions(ctx context.Context, objects []*manifest.Obj
 	return err
 }
 
-// finish prunes after a success, records the outcome, and cleans up unless the user has pressed Ctrl-C.
+// finish records the outcome, and cleans up unless the user has pressed Ctrl-C.
 func (e executor) finish(ctx context.Context, p plan.Plan, applied outcome, failure error) (outcome, error) {
 	done := applied
 	done.history = applied.history.Clone()
@@ -205,19 +165,18 @@ func (e executor) finish(ctx context.Context, p plan.Plan, applied outcome, fail
 	switch {
 	case failure == nil:
 		r.Status = release.Healthy
-		*r = e.prune(ctx, p, *r, done.history)
 	case ctx.Err() == nil:
 		r.Status = release.Failed
-		r.Error, _, _ = strings.Cut(e.console.Masked(failure.Error()), "\n") // the other lines may quote a pod's log
+		r.Error, _, _ = strings.Cut(e.console.Masked(failure.Error()), "\n") // The other lines may quote a pod's log.
 	}
-	if ctx.Err() != nil { // also while pruning, which the next deploy must then finish
+	if ctx.Err() != nil { // This may have cut pruning short, which the next deploy must then finish.
 		r.Status, failure = release.Interrupted, ctx.Err()
 	}
 	saving, cancel := kube.Afterwards(ctx)
 	defer cancel()
 	unsaved := e.records.Save(saving, r)
 	if away, ok := errors.AsType[*kube.UnreachableError](unsaved); ok && ctx.Err() == nil {
-		done.status = release.Interrupted // what the wait last saw may be long out of date
+		done.status = release.Interrupted // What the wait last saw may be long out of date.
 		return done, fmt.Errorf("how release %d ended %w: %w", r.Number, errOutcomeUnknown, away)
 	}
 	done.status = r.Status

@@ -7,7 +7,6 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/cluster/rollout"
-	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/plan"
 	"github.com/shipit-k8s/shipit/internal/target"
 	"github.com/shipit-k8s/shipit/internal/ui/progress"
@@ -15,7 +14,7 @@ import (
 
 // applyOptions say how a plan is applied.
 type applyOptions struct {
-	holder     string // of the lock
+	holder     string // the ID of the lock's holder
 	origin     release.Origin
 	cause      string
 	rollbackOf int
@@ -34,7 +33,6 @@ type executor struct {
 	records  recordWriter
 	rollouts rolloutWaiter
 	hooks    hookRunner
-	helm     helmRunner
 	pruner   pruner
 	storage  storage
 
@@ -48,6 +46,8 @@ type objectWriter interface {
 	Apply(ctx context.Context, changes []plan.Change, cause string) (manifest.Set, error)
 	AddMissingKeys(ctx context.Context, live, wanted *manifest.Object) (remove func(context.Context) error, err error)
 	AwaitJobs(ctx context.Context, changes []plan.Change, timeout time.Duration, waiting func(manifest.Key)) error
+	AwaitStall(ctx context.Context, workloads []manifest.Ref, patience time.Duration)
+	RestartBlocked(ctx context.Context, workloads []*manifest.Object) error
 	DescribeRevision(ctx context.Context, namespace, name, cause string) error
 }
 
@@ -65,17 +65,11 @@ type rolloutWaiter interface {
 	Wait(ctx context.Context, objects []*manifest.Object) ([]rollout.Result, error)
 }
 
+// hookRunner is the part of hook.Runner that the executor uses.
 type hookRunner interface {
-	// Run is given the ConfigMaps and Secrets that are not yet applied.
-	Run(ctx context.Context, phase string, hooks []config.Hook, pending map[manifest.Key]bool, succeeded func(index int)) error
-	AwaitOrphans(ctx context.Context, namespaces []string) error
+	RunStep(ctx context.Context, step plan.RunHooks, succeeded func(plan.ScheduledHook)) error
+	AwaitOrphans(ctx context.Context, namespaces []string, helm []release.Hook) error
 	CleanUp(ctx context.Context, namespaces []string) error
-}
-
-// helmRunner is the part of hook.Helm that the executor uses.
-type helmRunner interface {
-	Run(ctx context.Context, hooks []plan.HelmHook, attempt string, pending map[manifest.Key]bool) error
-	AwaitOrphans(ctx context.Context, hooks []release.Hook) error
 }
 
 // pruner is the part of prune.Pruner that the executor uses.

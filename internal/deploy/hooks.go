@@ -1,13 +1,11 @@
 package deploy
 
 import (
-	"context"
 	"fmt"
 	"slices"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/hook"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
-	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/plan"
 )
@@ -49,10 +47,4 @@ func (e executor) noteIdleHooks(p plan.Plan) {
 	for _, key := range p.SkippedHelmHooks() {
 		e.console.Note(fmt.Sprintf("the Helm hook %s is skipped, and stays due", key))
 	}
-}
-
-// runHooks runs the hooks of a phase, and notes in the record each that succeeds.
-func (e executor) runHooks(ctx context.Context, p plan.Plan, phase string, record *release.Record, pending map[manifest.Key]bool) error {
-	due := p.Facts.Hooks.Running(phase)
-	return e.hooks.Run(ctx, phase, due.Hooks(), pending, func(i int) { record.HookSums = due[i].Succeeded(record.HookSums) })
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/cluster/rollout"
-	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/plan"
 )
 
@@ -138,8 +137,8 @@ func (c *connection) Wait(_ context.Context, objects []*manifest.Object) ([]roll
 	return nil, nil
 }
 
-func (c *connection) Run(_ context.Context, phase string, _ []config.Hook, _ map[manifest.Key]bool, _ func(int)) error {
-	if c.fault.at == phase {
+func (c *connection) RunStep(_ context.Context, step plan.RunHooks, _ func(plan.ScheduledHook)) error {
+	if c.fault.at == step.Phase {
 		return errInjected
 	}
 	return c.write(func() {})
@@ -212,9 +211,11 @@ func (*connection) AwaitJobs(context.Context, []plan.Change, time.Duration, func
 	return nil
 }
 func (*connection) DescribeRevision(context.Context, string, string, string) error { return nil }
+func (*connection) AwaitStall(context.Context, []manifest.Ref, time.Duration)      {}
+func (*connection) RestartBlocked(context.Context, []*manifest.Object) error       { return nil }
 func (*connection) Forget(context.Context, *release.Record) error                  { return nil }
 func (*connection) Sweep(context.Context, release.History) error                   { return nil }
-func (*connection) AwaitOrphans(context.Context, []string) error                   { return nil }
+func (*connection) AwaitOrphans(context.Context, []string, []release.Hook) error   { return nil }
 func (*connection) CleanUp(context.Context, []string) error                        { return nil }
 func (*connection) Nodes() []string                                                { return nil }
 func (*connection) KeepSnapshot(context.Context, int, string) error                { return nil }

@@ -13,9 +13,6 @@ import (
 // prune deletes what the manifests no longer have, and returns the record with what is left. If it
 // fails, the record is unchanged, and the next deploy tries again.
 func (e executor) prune(ctx context.Context, p plan.Plan, record release.Record, history release.History) release.Record {
-	if !p.Prunes() {
-		return record
-	}
 	decisions, err := e.pruner.Leftovers(ctx, record.Leftovers, plan.Kept(history, e.opts.keep))
 	if err == nil {
 		err = e.pruner.Delete(ctx, decisions)
@@ -30,7 +27,7 @@ func (e executor) prune(ctx context.Context, p plan.Plan, record release.Record,
 	}
 	record.Leftovers = decisions.Kept().Refs()
 	for _, d := range decisions.ToReport(p.Facts.History) {
-		e.console.Warn(fmt.Sprintf("%s has left the manifests, but is kept: %s\n  to delete it anyway: %s", d, d.Reason, d.DeleteCommand()))
+		e.console.Warn(fmt.Sprintf("%s has left the manifests, but is kept: %s\n  %s: %s", d, d.Reason, d.DeleteAdvice(), d.DeleteCommand()))
 	}
 	return record
 }

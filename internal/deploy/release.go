@@ -11,7 +11,6 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/prune"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
-	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/node/fleet"
 	"github.com/shipit-k8s/shipit/internal/plan"
 	"github.com/shipit-k8s/shipit/internal/project/chart"
@@ -39,8 +38,7 @@ func (r releaser) release(ctx context.Context, p plan.Plan, opts applyOptions) (
 	done, err := executor{
 		opts: opts, objects: s.Objects, records: s.Records, pruner: prune.Pruner{Objects: s.Objects}, storage: r,
 		rollouts: newClusterRollouts(s, r.nodes, p, opts),
-		hooks:    clusterHooks{hook.Runner{Shell: shell, Pods: pods, Report: console}},
-		helm:     hook.Helm{Pods: pods, Report: console, Timeout: opts.timeout},
+		hooks:    hook.Runner{Shell: shell, Pods: pods, Report: console, Timeout: opts.timeout},
 		console:  console, command: s.App.Options.Command, clock: r.clock,
 	}.execute(ctx, p)
 	if done.record == nil {
@@ -94,20 +92,4 @@ func (r releaser) KeepLocally(ctx context.Context, kept release.History) {
 func (r releaser) KeepOnNodes(ctx context.Context, kept, retired release.History) error {
 	r.fleet.StopPrompts()
 	return r.nodes.Retain(ctx, kept, retired)
-}
-
-// clusterHooks runs hooks on this machine and as pods.
-type clusterHooks struct{ runner hook.Runner }
-
-func (h clusterHooks) Run(ctx context.Context, phase string, hooks []config.Hook, pending map[manifest.Key]bool, succeeded func(int)) error {
-	h.runner.Pods.Pending, h.runner.Succeeded = pending, succeeded
-	return h.runner.Run(ctx, phase, hooks)
-}
-
-func (h clusterHooks) AwaitOrphans(ctx context.Context, namespaces []string) error {
-	return h.runner.Pods.AwaitOrphans(ctx, namespaces, h.runner.Report)
-}
-
-func (h clusterHooks) CleanUp(ctx context.Context, namespaces []string) error {
-	return h.runner.Pods.CleanUp(ctx, namespaces)
 }

@@ -49,6 +49,8 @@ type Change struct {
 	Replaces []*manifest.Object
 	// SwitchesTraffic marks a Service or route whose old pods must not be pruned until the proxies have followed it.
 	SwitchesTraffic bool
+	// Again marks an object that an earlier step of the same deploy has written, so that Live is out of date.
+	Again bool
 	// Prerequisite marks a namespace or CRD that was created for the dry run. After is the real object.
 	Prerequisite bool
 }
@@ -110,7 +112,7 @@ func (c Change) WithDryRun(after *manifest.Object) Change {
 // comparable leaves out what others may write between the read and the dry run.
 func (c Change) comparable(o *manifest.Object) map[string]any {
 	o = manifest.Declared(o)
-	unstructured.RemoveNestedField(o.Object, "metadata", "annotations", manifest.LastAppliedAnnotation) // no reason for a release
+	unstructured.RemoveNestedField(o.Object, "metadata", "annotations", manifest.LastAppliedAnnotation) // A change to it is no reason for a release.
 	for field, values := range map[string]map[string]string{"labels": o.GetLabels(), "annotations": o.GetAnnotations()} {
 		wanted, _, _ := unstructured.NestedFieldNoCopy(c.Wanted.Object, "metadata", field)
 		stated, _ := wanted.(map[string]any)

@@ -17,13 +17,8 @@ func MayMakeConfig(key manifest.Key) bool { return IsCustomResource(key) && mayM
 
 // HasMaker reports whether one of the objects is a custom resource that plainly makes the missing one.
 func HasMaker(missing manifest.Key, objects []*manifest.Object) bool {
-	var p Plan
-	for _, o := range objects {
-		if ref := manifest.RefOf(o); IsCustomResource(ref.Key) {
-			p.Changes = append(p.Changes, Change{Ref: ref, Wanted: o})
-		}
-	}
-	return len(p.makerOf(missing)) > 0
+	resources := slices.DeleteFunc(slices.Clone(objects), func(o *manifest.Object) bool { return !IsCustomResource(manifest.KeyOf(o)) })
+	return len(newGraph(resources, nil).makersOf(missing)) > 0
 }
 
 // ChangedResources marks the custom resources that have changed since the last healthy release, in this

@@ -45,6 +45,18 @@ type Decision struct {
 // LosesData reports whether deleting the object would or may delete data.
 func (d Decision) LosesData() bool { return isVolume(d.Key) || d.Reason != "" }
 
+// DeleteAdvice introduces DeleteCommand for a kept object, and says if that may lose data.
+func (d Decision) DeleteAdvice() string {
+	if d.mayHoldData() {
+		return "to delete it anyway, which may lose data"
+	}
+	return "to delete it anyway"
+}
+
+func (d Decision) mayHoldData() bool {
+	return isVolume(d.Key) || d.Verdict == HoldsData || d.Verdict == Unchecked
+}
+
 // DeleteCommand is how to delete the object by hand.
 func (d Decision) DeleteCommand() string {
 	name := d.String()
@@ -127,6 +139,8 @@ type Explained struct {
 	Reason string `json:"reason"`
 	// Command deletes a kept object by hand.
 	Command string `json:"command,omitempty"`
+	// Advice introduces Command.
+	Advice string `json:"-"`
 	// ByPolicy says that not even `down --volumes` deletes it.
 	ByPolicy bool `json:"-"`
 }
@@ -137,7 +151,7 @@ func (ds Decisions) Explain() []Explained {
 	for i, d := range ds {
 		explained[i] = Explained{Key: d.Key, Reason: d.Reason, ByPolicy: d.Verdict == KeptByPolicy}
 		if d.Verdict == HoldsData || d.Verdict == KeptByPolicy || d.Verdict == Unchecked {
-			explained[i].Command = d.DeleteCommand()
+			explained[i].Command, explained[i].Advice = d.DeleteCommand(), d.DeleteAdvice()
 		}
 	}
 	return explained

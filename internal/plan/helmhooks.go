@@ -236,32 +236,3 @@ func (h HelmHook) prepared(owner manifest.Owner, imported []string, objects []*m
 	}
 	return h
 }
-
-// DeleteHooks are the hooks that `down` runs for a release's manifests.
-type DeleteHooks struct {
-	Pre, Post []HelmHook
-	// Objects are all the hook objects, of any event.
-	Objects []manifest.Ref
-}
-
-// NewDeleteHooks needs only the owner, manifests and images of the facts.
-func NewDeleteHooks(facts Facts) (d DeleteHooks) {
-	objects, hooks := splitHooks(facts.Manifests)
-	for _, h := range hooks {
-		if h.on(deleteEvents...) {
-			h = h.prepared(facts.Owner, Plan{Facts: facts}.ImportedRefs(), objects)
-		}
-		h.Event = PreDelete
-		if h.on(PreDelete) && !h.ordinary {
-			d.Pre = append(d.Pre, h)
-		}
-		h.Event = PostDelete
-		if h.on(PostDelete) {
-			d.Post = append(d.Post, h)
-		}
-		if !h.ordinary || h.on(PostDelete) {
-			d.Objects = append(d.Objects, h.Ref)
-		}
-	}
-	return d
-}

@@ -84,24 +84,3 @@ func TestWhichHelmHooksAreDue(t *testing.T) {
 		}
 	}
 }
-
-func TestWhatPrecedesHelmHooks(t *testing.T) {
-	db, front := pods("db", "db", "postgres", "", ""), serviceTo("web", "web", "")
-	const settings = "envFrom: [{configMapRef: {name: settings}}]"
-	for name, test := range map[string]struct {
-		hook   string
-		wanted []string
-		early  string
-	}{
-		"a migration's database": {"args: [postgres://db/shop]", []string{db, serviceTo("db", "db", ""), pods("web", "web", "web", "", ""), front}, "deployment/db service/db"},
-		"a certificate's user":   {"args: [--host=web]", []string{pods("web", "web", "web", "envFrom: [{secretRef: {name: tls}}]", ""), front}, "service/web"},
-		"the app's own address": {
-			settings, []string{named("v1", "ConfigMap", "settings", "data: {URL: 'http://web'}"), pods("web", "web", "tool", settings, ""), front}, "configmap/settings service/web",
-		},
-	} {
-		p := helmPlan(t, nil, append(test.wanted, helmJob("hook", "pre-install", test.hook))...)
-		if got := strings.ReplaceAll(join(keysOf(p.EarlyForHelm().Changes)), ",", ""); got != test.early {
-			t.Errorf("%s: got %q, want %q", name, got, test.early)
-		}
-	}
-}

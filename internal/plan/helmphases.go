@@ -174,8 +174,8 @@ func (p Plan) resumed() release.History {
 	return history[first:]
 }
 
-// Attempt is the same for an interrupted deploy and those that resume it, and marks the hook objects that they create.
-func (p Plan) Attempt() string {
+// attempt is the same for an interrupted deploy and those that resume it, and marks the hook objects that they create.
+func (p Plan) attempt() string {
 	number := p.Facts.History.Next()
 	if resumed := p.resumed(); len(resumed) > 0 {
 		number = resumed[0].Number

@@ -7,9 +7,20 @@ import (
 
 	"github.com/opencontainers/go-digest"
 
+	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/config"
 )
+
+// HookSources finds the workloads that a hook's `from` names: one, unless several namespaces have that name.
+func HookSources(from string, wanted manifest.Set) (found []*manifest.Object) {
+	for key, object := range wanted {
+		if key.String() == manifest.LongName(from) && manifest.Template(object) != nil {
+			found = append(found, object)
+		}
+	}
+	return found
+}
 
 // The phases of deploy.yaml's hooks that belong to a release.
 const (
@@ -63,7 +74,7 @@ func ScheduleHooks(hooks config.Hooks, in HookInputs) HookSchedule {
 	schedule, earlier := HookSchedule{}, hookSums(in.History)
 	add := func(phase string, hook config.Hook) {
 		h := ScheduledHook{Hook: hook, Phase: phase, sum: in.sumOf(hook)}
-		// Not its env, which may differ in every deploy.
+		// The hook's identity leaves out its env, which may differ in every deploy.
 		h.id = shortSum(phase, hook.Run, hook.From, hook.Container, hook.Command)
 		for slices.ContainsFunc(schedule, func(other ScheduledHook) bool { return other.id == h.id }) {
 			h.id += "+"
@@ -153,7 +164,7 @@ func (h ScheduledHook) Succeeded(sums map[string]string) map[string]string {
 	return after
 }
 
-// sums are recorded before any hook runs. A hook that is due has lost its last sum, so it is still due
+// sums are recorded before any hook runs. A pending hook's hash is cleared, so that it runs again
 // after a failure or a kill, even if the edit is undone.
 func (s HookSchedule) sums(history release.History) map[string]string {
 	if s == nil { // a rollback runs no hooks, and undoes none

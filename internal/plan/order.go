@@ -1,77 +1,358 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/api/equality"
+
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
+	"github.com/shipit-k8s/shipit/internal/cluster/release"
 )
 
-// Stages groups items by the order in which their objects are applied. Within a stage, order does not matter.
-func Stages[T any](items []T, key func(T) manifest.Key) [][]T {
-	groups := map[manifest.Stage][]T{}
-	for _, item := range items {
-		stage := key(item).Traits().Stage
-		groups[stage] = append(groups[stage], item)
+// Steps is all that a deploy does once it is recorded. Most deploys only apply their changes and await the app.
+func (p Plan) Steps() (steps []Step) {
+	rest := p
+	for _, hooks := range p.hookSteps(p.PreHooks(), Pre) {
+		var first []Change
+		first, hooks.Held = rest.aheadOf(hooks)
+		for _, c := range rest.outdated(first) {
+			steps = append(steps, AddKeys{c})
+		}
+		advice := fmt.Sprintf("the pre hooks did not run, because they may need this object\n  if they do not, annotate it with %s%s",
+			withWorkloads.annotation(), describeHeld(hooks.Held, "it"))
+		steps = appendAwait(append(steps, Apply{Changes: first}), first, advice)
+		rest = rest.after(first)
+		hooks.Pending = map[manifest.Key]bool{}
+		for _, c := range rest.Changes {
+			hooks.Pending[c.Key] = c.Action != Keep
+		}
+		steps = append(steps, hooks)
 	}
-	var stages [][]T
-	for _, stage := range slices.Sorted(maps.Keys(groups)) {
-		stages = append(stages, groups[stage])
+	if p.HasPreHooks() {
+		steps = append(steps, MarkApplied{rest.Configs})
 	}
-	return stages
+	post := p.hookSteps(p.PostHooks(), Post)
+	now, later := rest.split()
+	steps = append(steps, applySteps(now)...)
+	if len(post) > 0 {
+		steps = append(steps, p.unblockSteps(post[0], now.Changes)...)
+	}
+	steps = append(append(steps, rest.laterSteps(later)...), AwaitApp{})
+	for _, hooks := range post {
+		steps = append(steps, hooks)
+	}
+	if p.Prunes() && len(leftoversOf(p.Facts.History, p.declared())) > 0 {
+		steps = append(steps, PruneLeftovers{})
+	}
+	return steps
 }
 
-// timing is a value of manifest.ApplyAnnotation, by which a manifest overrides the usual order.
-type timing string
+// HasPreHooks reports whether any hook runs before the apply.
+func (p Plan) HasPreHooks() bool { return len(p.PreHooks())+len(p.Facts.Hooks.Running(Pre)) > 0 }
 
-const (
-	beforeHooks    timing = "before-hooks"
-	withWorkloads  timing = "with-workloads"
-	afterWorkloads timing = "after-workloads"
-)
-
-func (c Change) timing() timing { return timing(c.Wanted.GetAnnotations()[manifest.ApplyAnnotation]) }
-
-// annotation is the line to put into a manifest.
-func (t timing) annotation() string { return fmt.Sprintf("`%s: %s`", manifest.ApplyAnnotation, t) }
-
-func checkTiming(c Change) error {
-	if t := c.timing(); !slices.Contains([]timing{"", beforeHooks, withWorkloads, afterWorkloads}, t) {
-		return fmt.Errorf("%s: the annotation %s cannot be %q\n  use %s, %s or %s", c.Key, manifest.ApplyAnnotation, t, beforeHooks, withWorkloads, afterWorkloads)
+// hookSteps has the charts' hooks of a phase first, and then deploy.yaml's.
+func (p Plan) hookSteps(helm []HelmHook, phase string) (steps []RunHooks) {
+	if len(helm) > 0 {
+		steps = append(steps, helmStep(helm, p.attempt()))
 	}
-	return nil
+	if own := p.Facts.Hooks.Running(phase); len(own) > 0 {
+		steps = append(steps, RunHooks{Phase: phase, Own: own})
+	}
+	return steps
 }
 
-func keysOf(changes []Change) (keys []manifest.Key) {
-	for _, c := range changes {
-		keys = append(keys, c.Key)
+func helmStep(hooks []HelmHook, attempt string) RunHooks {
+	var events []string
+	for _, h := range hooks {
+		events = append(events, string(h.Event))
 	}
-	return keys
+	slices.Sort(events)
+	return RunHooks{Phase: strings.Join(slices.Compact(events), " and "), Helm: hooks, Attempt: attempt}
 }
 
-func join(keys []manifest.Key) string {
-	names := make([]string, len(keys))
-	for i, key := range keys {
-		names[i] = key.String()
+// unblockSteps is for the workloads with new pods that come from the same chart as a post hook.
+func (p Plan) unblockSteps(hooks RunHooks, changes []Change) []Step {
+	if len(hooks.Helm) == 0 {
+		return nil
 	}
-	return strings.Join(names, ", ")
+	newPods := p.WithNewPods()
+	workloads := slices.DeleteFunc(slices.Clone(changes), func(c Change) bool {
+		return !c.Awaited() || !newPods[c.Key] || !slices.ContainsFunc(hooks.Helm, func(h HelmHook) bool {
+			return h.release == "" || h.release == p.releaseOf(c.Wanted)
+		})
+	})
+	if len(workloads) == 0 {
+		return nil
+	}
+	return []Step{Unblock{workloads, hooks}}
 }
 
-// where returns the changes that match.
-func (p Plan) where(match func(Change) bool) (found []Change) {
-	for _, c := range p.Changes {
-		if match(c) {
-			found = append(found, c)
+func appendAwait(steps []Step, changes []Change, advice string) []Step {
+	changes = slices.DeleteFunc(slices.Clone(changes), func(c Change) bool { return !c.Awaited() && !IsCustomResource(c.Key) })
+	if len(changes) == 0 {
+		return steps
+	}
+	return append(steps, Await{changes, advice})
+}
+
+// outdated lists the live ConfigMaps and Secrets that these workloads read, and that change only after them.
+func (p Plan) outdated(first []Change) []Change {
+	read := map[manifest.Key][]manifest.ConfigUse{}
+	for _, c := range first {
+		maps.Copy(read, readsOf(c.Wanted))
+	}
+	return p.where(func(c Change) bool {
+		return read[c.Key] != nil && c.Action == Configure && !slices.Contains(keysOf(first), c.Key)
+	})
+}
+
+// after returns what is left of the plan once these changes are written. A workload that started
+// with a value which is still to change rolls again.
+func (p Plan) after(first []Change) Plan {
+	rest, keys := p.WithChanges(slices.Clone(p.Changes)), keysOf(first)
+	rest.Configs = maps.Clone(p.Configs)
+	for i, c := range p.Changes {
+		if slices.Contains(keys, c.Key) {
+			rest.Changes[i].Action, rest.Changes[i].Rolls, rest.Changes[i].Again = Keep, nil, true
 		}
 	}
-	return found
+	for i, c := range p.Changes {
+		written := c.Action != Keep && slices.Contains(keys, c.Key)
+		if !written || !c.rollsPods() && !c.Is(manifest.Pod) || !rest.readsOldValue(c) {
+			continue
+		}
+		config := rest.Configs[c.ID()]
+		config.Stamp = p.nextStamp("", nil, config.Stamp)
+		rest.Configs[c.ID()] = config
+		c.Wanted, c.Action, c.Rolls, c.Again = c.Wanted.DeepCopy(), Configure, []string{ForConfiguration}, true
+		manifest.SetTemplateAnnotation(c.Wanted, manifest.ConfigAnnotation, config.Stamp)
+		if c.Is(manifest.Pod) {
+			c.Action = Replace
+		}
+		rest.Changes[i] = c
+	}
+	return rest
 }
 
-func (p Plan) find(key manifest.Key) (Change, bool) {
-	if i := slices.IndexFunc(p.Changes, func(c Change) bool { return c.Key == key }); i >= 0 {
-		return p.Changes[i], true
+func (p Plan) readsOldValue(workload Change) bool {
+	reads := readsOf(workload.Wanted)
+	for _, c := range p.outdated([]Change{workload}) {
+		after := manifest.Data(c.Request(""))
+		for key, value := range visible(manifest.Data(c.Live), reads[c.Key]) {
+			if now, stated := after[key]; stated && now != value {
+				return true
+			}
+		}
 	}
-	return Change{}, false
+	return false
+}
+
+// delayed is a change that cannot be applied with the rest.
+type delayed struct {
+	change Change
+	Obstacle
+	// interim is what the object is in the meantime. If it is nil, the object stays as it was.
+	interim *manifest.Object
+}
+
+// split separates what is applied at once from what has to wait: traffic that must not be switched before its
+// workloads are ready, changes that the cluster accepts only after another, and the workloads that need one of those.
+func (p Plan) split() (now Apply, later []delayed) {
+	delays := map[manifest.Key]delayed{}
+	for _, c := range p.Changes {
+		c.Replaces = p.hostPortHolders(c)
+		delays[c.Key] = p.delay(c)
+	}
+	waits := func(key manifest.Key) bool { d := delays[key]; return d.Reason != "" || len(d.Await) > 0 }
+	for _, c := range p.Changes {
+		d, refs := delays[c.Key], podRefs(c.Wanted)
+		if !waits(c.Key) && (c.Action == Keep || !slices.ContainsFunc(refs, waits)) {
+			if c.Action != Keep || !c.Again {
+				now.Changes = append(now.Changes, d.change)
+			}
+			continue
+		}
+		d.After = slices.Concat(d.After, refs)
+		later = append(later, d)
+		if d.Reason != "" {
+			now.Notes = append(now.Notes, fmt.Sprintf("%s is applied %s", c.Key, d.Reason))
+		}
+		if d.interim != nil {
+			c.Wanted, c.Obstacle = d.interim, nil
+			now.Changes = append(now.Changes, c)
+		}
+	}
+	return now, later
+}
+
+// laterSteps applies the delayed changes in the order of their references. A cycle is broken at its first change.
+func (p Plan) laterSteps(queue []delayed) (steps []Step) {
+	var ready []manifest.Key
+	for len(queue) > 0 {
+		var left []manifest.Key
+		for _, d := range queue {
+			left = append(left, d.change.Key)
+		}
+		free := func(d delayed) bool { return !overlap(d.After, left) && !overlap(d.Await, left) }
+		// What waits for no workload goes first, since a workload may need it.
+		next := slices.IndexFunc(queue, func(d delayed) bool { return free(d) && len(d.Await) == 0 })
+		if next < 0 {
+			next = max(0, slices.IndexFunc(queue, free))
+		}
+		await := p.where(func(c Change) bool {
+			return slices.Contains(queue[next].Await, c.Key) && !slices.Contains(left, c.Key) && !slices.Contains(ready, c.Key)
+		})
+		ready = append(ready, keysOf(await)...)
+		advice := fmt.Sprintf("still waiting for this object, and so not applied: %s\n  if it needs one of these to become ready, annotate that with %s",
+			join(left), withWorkloads.annotation())
+		var apply Apply
+		var rest []delayed
+		for i, d := range queue {
+			if i == next || free(d) && slices.Equal(d.Await, queue[next].Await) {
+				d.change.Replaces = slices.Concat(d.Remove, d.change.Replaces)
+				apply.Changes = append(apply.Changes, d.change)
+			} else {
+				rest = append(rest, d)
+			}
+		}
+		steps, queue = append(appendAwait(steps, await, advice), applySteps(apply)...), rest
+	}
+	return steps
+}
+
+// applySteps puts the deletion of the objects that the changes replace before their write.
+func applySteps(apply Apply) (steps []Step) {
+	deleted := map[manifest.Ref]bool{}
+	for _, c := range apply.Changes {
+		for _, old := range manifest.RefsOf(c.Replaces) {
+			if !deleted[old] {
+				steps, deleted[old] = append(steps, MakeWay{old, c.Key}), true
+			}
+		}
+	}
+	return append(steps, apply)
+}
+
+// delay says what a change has to wait for. It has no reason and nothing to await if the change need not wait.
+func (p Plan) delay(c Change) delayed {
+	d := delayed{change: c}
+	if c.Action == Keep || c.Prerequisite {
+		return d
+	}
+	if c.Obstacle != nil {
+		d.Obstacle = *c.Obstacle
+	}
+	switch {
+	case c.timing() == afterWorkloads:
+		d.Await = keysOf(p.where(func(w Change) bool { return w.Awaited() && w.timing() != afterWorkloads }))
+	case c.Is(manifest.Service) && c.Obstacle != nil:
+		if c.Live == nil && d.Trial != nil && len(clusterIPs(c.Wanted)) == 0 {
+			d.interim = d.Trial // New pods may need the Service's name in order to become ready.
+		}
+		d.Await = slices.Concat(d.Await, keysOf(p.backends(c)))
+	case c.timing() == withWorkloads:
+	case c.Is(manifest.Service):
+		return p.delayService(c)
+	case c.Traits().Effect == manifest.RoutesTraffic:
+		if services, backends := p.routeWaitsFor(c); len(backends) > 0 {
+			d.After, d.Await = slices.Concat(d.After, services), slices.Concat(d.Await, backends)
+			d.change.SwitchesTraffic = c.Live != nil && len(p.obsolete()) > 0
+			d.Reason = cmp.Or(d.Reason, "after the rollout of "+join(backends))
+		}
+	}
+	return d
+}
+
+func (p Plan) delayService(c Change) delayed {
+	interim, gap := p.duringRollout(c)
+	d := delayed{change: c, interim: interim}
+	if interim == nil {
+		return d
+	}
+	backends := p.backends(c)
+	d.change.SwitchesTraffic = len(p.obsolete()) > 0
+	d.Await, d.Reason = keysOf(backends), "after the rollout of "+join(keysOf(backends))
+	if gap {
+		d.Reason += "; until then the new pods get requests on the old port, which a targetPort that names the container's port would avoid"
+	}
+	for _, backend := range backends { // A backend may need another Service to be switched before it is ready.
+		d.After = append(d.After, p.graph().keysFrom(backend.Wanted, calls)...)
+	}
+	d.After = slices.DeleteFunc(d.After, func(key manifest.Key) bool { return key == c.Key })
+	return d
+}
+
+// routeWaitsFor finds the Services of a route, and their workloads if the route has to wait for those.
+func (p Plan) routeWaitsFor(route Change) (services, backends []manifest.Key) {
+	current := p.Facts.History.Current()
+	switch {
+	case route.Live == nil && current == nil:
+		return nil, nil // A first deploy has no traffic to lose.
+	case route.Live == nil:
+	case equality.Semantic.DeepEqual(route.Live.Object["spec"], route.After.Object["spec"]):
+		return nil, nil // The change switches nothing.
+	case slices.ContainsFunc(p.linked(route.Live, sendsTo), losesPort):
+		return nil, nil // The route stops working unless it changes together with its Service.
+	}
+	settled := current != nil && current.Status == release.Healthy
+	for _, service := range p.linked(route.Wanted, sendsTo) {
+		services = append(services, service.Key)
+		for _, c := range p.backends(service) {
+			if p.needsCertificateOf(c, route) {
+				return nil, nil
+			}
+			if (c.Action != Keep || !settled) && !slices.Contains(backends, c.Key) {
+				backends = append(backends, c.Key)
+			}
+		}
+	}
+	return services, backends
+}
+
+// needsCertificateOf reports whether a workload mounts a Secret that is issued only once the route asks for it.
+func (p Plan) needsCertificateOf(workload, route Change) bool {
+	isTLS := func(path string) bool { return path == ".tls.secretName" }
+	return slices.ContainsFunc(specValues(route.Wanted, isTLS), func(name string) bool {
+		key := manifest.SecretRef(route.Namespace, name).Key
+		_, declared := p.find(key)
+		return !declared && !slices.Contains(specValues(route.Live, isTLS), name) && slices.Contains(podRefs(workload.Wanted), key)
+	})
+}
+
+// hostPortHolders are the workloads that have left the manifests, and whose pods hold a host port that this one's need.
+func (p Plan) hostPortHolders(c Change) []*manifest.Object {
+	ours := manifest.Template(c.Wanted)
+	if !serves(c.Key) || len(hostPorts(ours)) == 0 {
+		return nil
+	}
+	return slices.DeleteFunc(p.obsolete(), func(old *manifest.Object) bool {
+		theirs := manifest.Template(old)
+		if !serves(manifest.KeyOf(old)) || !shareHostPort(ours, theirs) {
+			return true
+		}
+		for label, value := range ours.Spec.NodeSelector {
+			if other, stated := theirs.Spec.NodeSelector[label]; stated && other != value {
+				return true
+			}
+		}
+		return ours.Spec.NodeName != "" && theirs.Spec.NodeName != "" && ours.Spec.NodeName != theirs.Spec.NodeName
+	})
+}
+
+// linked lists the changes to the objects that an object refers to.
+func (p Plan) linked(object *manifest.Object, relations relation) []Change {
+	keys := p.graph().keysFrom(object, relations)
+	return p.where(func(c Change) bool { return slices.Contains(keys, c.Key) })
+}
+
+// backends are the wanted workloads that a Service is to select.
+func (p Plan) backends(service Change) []Change { return p.linked(service.Wanted, sendsTo) }
+
+// releaseOf names the chart's release that an object belongs to, or is "".
+func (p Plan) releaseOf(object *manifest.Object) string {
+	return cmp.Or(p.Facts.Releases.Of(object), releaseOf(object))
 }

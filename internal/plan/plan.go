@@ -31,7 +31,7 @@ type Facts struct {
 	SkipHelmHooks bool
 	// Hooks are deploy.yaml's. It is nil for a rollback.
 	Hooks HookSchedule
-	// Protected is what the record is to say. It is nil for a rollback, which leaves that as it is.
+	// Protected says whether the environment is protected after this deploy. It is nil for a rollback, which does not change that.
 	Protected *bool
 	// Taken has the objects that --only takes from the working tree. It is nil for a whole deploy.
 	Taken map[manifest.Key]bool
@@ -59,9 +59,10 @@ type Plan struct {
 	// Warnings name the values in hook annotations that mean nothing to Helm.
 	Warnings []string
 
-	// hooks are the Helm hooks, which are not among the changes. helmNeeds is what the pre hooks among them refer to.
-	hooks     []HelmHook
-	helmNeeds []manifest.Key
+	// hooks are the Helm hooks, which are not among the changes.
+	hooks []HelmHook
+	// graph is made on first use, from the wanted objects and those that are known to be live.
+	graph func() *graph
 }
 
 // New works out the wanted objects. Their changes have no action until a dry run has given them one.
@@ -97,7 +98,8 @@ func New(facts Facts) (Plan, error) {
 		c.Retry = facts.RetryFailedJobs && hasFailed(c.Live)
 		p.Changes = append(p.Changes, c)
 	}
-	return p.withHooks(hooks, objects)
+	p, err := p.withHooks(hooks, objects)
+	return p.WithNearby(facts.Nearby), err
 }
 
 func checkOwner(owner manifest.Owner, c Change) error {
@@ -182,7 +184,7 @@ func withoutEnvironment(object *manifest.Object) *manifest.Object {
 func entryOf(c Change) release.Entry {
 	entry := release.Entry{Ref: c.Ref}
 	if _, expires, _ := unstructured.NestedFieldNoCopy(c.Wanted.Object, "spec", "ttlSecondsAfterFinished"); expires && c.Is(manifest.Job) {
-		text, _ := c.Wanted.MarshalJSON() // it came from JSON
+		text, _ := c.Wanted.MarshalJSON() // The object came from JSON.
 		entry.Sum = digest.FromBytes(text).Encoded()
 	}
 	return entry
@@ -219,6 +221,10 @@ func (p Plan) ImportedRefs() (refs []string) {
 	return refs
 }
 
+func (p Plan) builds(ref string) bool {
+	return slices.ContainsFunc(p.Facts.Images, func(image release.Image) bool { return image.Ref == ref })
+}
+
 // Idle reports that the current release is healthy and is what is wanted, so that there is nothing to record.
 func (p Plan) Idle() bool {
 	current := p.Facts.History.Current()
@@ -250,9 +256,9 @@ func (p Plan) Protected() bool {
 // Prunes is false for a deploy of a part.
 func (p Plan) Prunes() bool { return p.Facts.Taken == nil }
 
-// Sum is a hash of the manifests. They may hold Secrets, so it belongs in the record and nowhere else.
+// Sum is a hash of the manifests. They may hold Secrets, so the hash belongs in the record and nowhere else.
 func (p Plan) Sum() digest.Digest {
-	text, _ := json.Marshal(p.Facts.Manifests) // they came from JSON
+	text, _ := json.Marshal(p.Facts.Manifests) // The objects came from JSON.
 	return digest.FromBytes(text)
 }
 

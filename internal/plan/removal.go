@@ -6,7 +6,9 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes/scheme"
 
@@ -59,8 +61,7 @@ func mayManageVolumes(key manifest.Key) bool {
 
 // MakesClaims reports whether the object is a StatefulSet with claim templates.
 func MakesClaims(object *manifest.Object) bool {
-	templates, _, _ := unstructured.NestedSlice(object.Object, "spec", "volumeClaimTemplates")
-	return manifest.KeyOf(object).Is(manifest.StatefulSet) && len(templates) > 0
+	return manifest.KeyOf(object).Is(manifest.StatefulSet) && len(claimTemplates(object)) > 0
 }
 
 func isVolume(key manifest.Key) bool { return key.Is(manifest.Claim, manifest.Volume) }
@@ -79,6 +80,77 @@ func (r Removal) Decide(live manifest.Set) Decisions {
 		}
 	}
 	return r.withDependents(keepGenerated(r.keepNeeded(sortDecisions(slices.Collect(maps.Values(decided))))))
+}
+
+// keepNeeded also keeps what the kept objects reach, so that they go on working.
+func (r Removal) keepNeeded(decided Decisions) Decisions {
+	roots := decided.With(HoldsData, KeptByPolicy, Unchecked).Objects()
+	if decided.Partial() {
+		roots = append(roots, r.remainingPods(decided.With(Delete).Objects())...)
+	}
+	g := newGraph(decided.Objects(), nil)
+	for _, owner := range decided.Objects() { // An owner may be several objects away from its volume.
+		for _, volume := range r.Storage.Owned[owner.GetUID()] {
+			if kept := g.objects[manifest.KeyOf(volume)]; kept != nil {
+				g.node(kept).links = append(g.node(kept).links, link{to: manifest.KeyOf(owner), relation: needs})
+			}
+		}
+	}
+	users, decisions := g.reach(roots, needs|selectedBy), slices.Clone(decided)
+	for i, d := range decisions {
+		if user, used := users[d.Key]; used && d.Verdict == Delete {
+			decisions[i] = Decision{Ref: d.Ref, Live: d.Live, Verdict: NeededByKept, Reason: user.String() + " stays, and needs it"}
+		}
+	}
+	return decisions
+}
+
+// Phases splits the deletions in two. The last has what must outlive the finalized custom resources, which
+// are in the first: deleting their operator earlier would leave nothing to run their finalizers.
+func (ds Decisions) Phases() (first, finalized, last Decisions) {
+	deleted := ds.With(Delete)
+	held := slices.Clone(deleted)
+	for i, d := range deleted {
+		if IsCustom(d.Key) && len(d.Live.GetFinalizers()) > 0 {
+			held[i].Verdict, finalized = HoldsData, append(finalized, d)
+		}
+	}
+	for i, d := range (Removal{}).keepNeeded(held) {
+		if d.Verdict == NeededByKept {
+			last = append(last, deleted[i])
+		} else {
+			first = append(first, deleted[i])
+		}
+	}
+	return first, finalized, last
+}
+
+// remainingPods are those that outlive the deleted objects, such as an operator's.
+func (r Removal) remainingPods(deleted []*manifest.Object) (pods []*manifest.Object) {
+	for _, pod := range r.Pods {
+		gone := slices.ContainsFunc(deleted, func(o *manifest.Object) bool { return o.GetUID() == pod.UID || PodOf(&pod, o) })
+		if gone || pod.Labels[manifest.RoleLabel] != "" { // a hook's pod is deleted too
+			continue
+		}
+		pod.APIVersion, pod.Kind = "v1", manifest.Pod.Kind
+		if fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&pod); err == nil {
+			pods = append(pods, &manifest.Object{Object: fields})
+		}
+	}
+	return pods
+}
+
+// PodOf reports whether the workload made the pod. Labels alone would also match another workload's pods.
+func PodOf(pod *corev1.Pod, workload *manifest.Object) bool {
+	controller := metav1.GetControllerOf(pod)
+	if controller == nil || pod.Namespace != workload.GetNamespace() {
+		return false
+	}
+	if controller.UID != workload.GetUID() && !strings.HasPrefix(controller.Name, workload.GetName()+"-") {
+		return false
+	}
+	selector := manifest.PodSelector(workload)
+	return selector != nil && selector.Matches(labels.Set(pod.Labels))
 }
 
 const generatedReason = "it has the passwords that the charts generated, which the app's data may need"
@@ -135,14 +207,14 @@ func (r Removal) dataAtRisk(live *manifest.Object) string {
 	if owned := r.Storage.Owned[live.GetUID()]; len(owned) > 0 {
 		return "deleting it would delete " + locateAll(owned)
 	}
-	if policy, _, _ := unstructured.NestedString(live.Object, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted"); policy == "Delete" {
+	if field(live, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted") == "Delete" {
 		return "deleting it would delete its claims (whenDeleted: Delete)"
 	}
 	if !mayManageVolumes(key) && !MakesClaims(live) {
 		return ""
 	}
 	for _, finalizer := range live.GetFinalizers() {
-		if finalizer != "orphan" && finalizer != "foregroundDeletion" { // the garbage collector's own
+		if finalizer != "orphan" && finalizer != "foregroundDeletion" { // These two are the garbage collector's own.
 			return "its finalizer " + finalizer + " may delete volumes"
 		}
 	}

@@ -117,6 +117,18 @@ func (s scenario) plan(t *testing.T) Plan {
 	return p
 }
 
+// outline is what `diff` prints, but for the steps that follow from the others.
+func outline(p Plan) string {
+	steps := slices.DeleteFunc(p.Steps(), func(step Step) bool {
+		switch step.(type) {
+		case MarkApplied, AwaitApp, PruneLeftovers:
+			return true
+		}
+		return false
+	})
+	return strings.NewReplacer(",", "", "run the ", "").Replace(strings.Join(Describe(steps), " | "))
+}
+
 func runScenarios(t *testing.T, scenarios map[string]scenario) {
 	for name, s := range scenarios {
 		t.Run(name, func(t *testing.T) {
@@ -161,7 +173,7 @@ func TestPlansWithPreHooks(t *testing.T) {
 		"an annotated policy":      {live: running, wanted: with("", annotated(budget, "before-hooks")), pre: fromAPI, want: "apply poddisruptionbudget/b | pre hooks | apply deployment/api"},
 		"a new database":           {live: running, wanted: with("", db, dbService), pre: localHook, want: "apply deployment/db service/db | await deployment/db | pre hooks | apply deployment/api"},
 		"an annotated database":    {live: running, wanted: with(usesDB, annotated(db, "with-workloads"), dbService), pre: fromAPI, want: "apply service/db | pre hooks | apply deployment/api deployment/db"},
-		"a built database":         {wanted: with(usesDB, pods("db", "db", builtDB, "", ""), dbService), pre: fromAPI, want: "apply service/api service/db | pre hooks | apply deployment/api deployment/db"},
+		"a built database":         {wanted: with(usesDB, pods("db", "db", builtDB, "", ""), dbService), pre: fromAPI, want: "apply service/api deployment/db service/db | await deployment/db | pre hooks | apply deployment/api"},
 		"a built database is down": {live: list(pods("db", "db", builtDB, "command: [typo]", ""), dbService), wanted: with(usesDB, pods("db", "db", builtDB, "", ""), dbService), pre: fromAPI, want: "apply service/api deployment/db | await deployment/db | pre hooks | apply deployment/api"},
 		"a built client of the database": {
 			wanted: with(`args: ["db:5432", "http://worker"]`, db, dbService, pods("worker", "worker", builtDB, usesDB, ""), serviceTo("worker", "worker", "")),
@@ -202,11 +214,11 @@ func TestPlansWithPreHooks(t *testing.T) {
 			live: running, pre: fromAPI, want: "apply store/vault externalsecret/db | await store/vault externalsecret/db | pre hooks | apply deployment/api a/db",
 			wanted: with(secret("db"), custom("A", "db"), custom("Store", "vault"), named("external-secrets.io/v1", "ExternalSecret", "db", "spec: {secretStoreRef: {name: vault}}")),
 		},
-		"a new database's sealed Secret": {live: running, wanted: with("", pods("db", "db", "postgres", secret("login"), ""), custom("Sealed", "login")), pre: localHook, want: "apply deployment/db | await deployment/db | pre hooks | apply deployment/api sealed/login"},
+		"a new database's sealed Secret": {live: running, wanted: with("", pods("db", "db", "postgres", secret("login"), ""), custom("Sealed", "login")), pre: localHook, want: "apply deployment/db sealed/login | await deployment/db sealed/login | pre hooks | apply deployment/api"},
 		"a database that is up":          {live: list(ready(brokenDB), dbService), wanted: with(usesDB, db, dbService), pre: fromAPI, want: "apply service/api | pre hooks | apply deployment/api deployment/db"},
 		"a database that is down":        {live: list(brokenDB, dbService), wanted: with(usesDB, db, dbService), pre: fromAPI, want: "apply service/api deployment/db | await deployment/db | pre hooks | apply deployment/api"},
 		"broken by the last release":     {live: list(brokenDB), broken: "deployment/db", wanted: list(db), pre: localHook, want: "apply deployment/db | await deployment/db | pre hooks"},
-		"broken by something else":       {live: list(brokenDB), wanted: list(db), pre: localHook, want: "pre hooks | apply deployment/db"},
+		"broken by something else":       {live: list(brokenDB), wanted: list(db), pre: localHook, want: "apply deployment/db | await deployment/db | pre hooks"},
 		"down and unchanged":             {live: list(db), wanted: with("", db), pre: localHook, want: "apply service/api | pre hooks | apply deployment/api"},
 		"scaled to zero":                 {live: list(stopped(wiki("1"))), broken: "deployment/wiki", wanted: list(wiki("2")), pre: localHook, want: "pre hooks | apply deployment/wiki"},
 		"down until its own migration":   {live: list(wiki("1")), broken: "deployment/wiki", wanted: list(wiki("2")), pre: &config.Hook{From: "deploy/wiki"}, want: "pre hooks | apply deployment/wiki"},
@@ -246,7 +258,7 @@ func TestPlansWithHelmHooks(t *testing.T) {
 				named("storage.k8s.io/v1", "StorageClass", "disk", ""), named("networking.k8s.io/v1", "NetworkPolicy", "net", "spec: {podSelector: {matchLabels: {app: db}}}"),
 				named(rbacV1, "Role", "r", ""), named(rbacV1, "RoleBinding", "b", "subjects: [{kind: ServiceAccount, name: db}], roleRef: {kind: Role, name: r}")),
 		},
-		"rights that no hook uses": {wanted: list(install(""), web, named(rbacV1, "Role", "r", "")), want: "apply role/r | pre-install hooks | apply deployment/web"},
+		"rights that no hook uses": {wanted: list(install(""), web, named(rbacV1, "Role", "r", "")), want: "pre-install hooks | apply deployment/web role/r"},
 		"a certificate's user":     {wanted: list(install("args: [--host=web]"), pods("web", "web", "web", "envFrom: [{secretRef: {name: tls}}]", ""), front), want: "apply service/web | pre-install hooks | apply deployment/web"},
 		"the app's own address": {
 			wanted: list(install(settings), named("v1", "ConfigMap", "settings", "data: {URL: 'http://web'}"), pods("web", "web", "tool", settings, ""), front), want: "apply configmap/settings service/web | pre-install hooks | apply deployment/web",
@@ -255,7 +267,7 @@ func TestPlansWithHelmHooks(t *testing.T) {
 			live: list(ready(db), dbService, ready(web)), wanted: list(helmJob("hook", "pre-upgrade", usesDB), db, dbService, pods("web", "web", "web:2", "", "")), want: "pre-upgrade hooks | apply deployment/web",
 		},
 		"both kinds of hook":  {wanted: list(install(usesDB), db, dbService, web, pods("api", "api", builtImage, "", "")), pre: fromAPI, want: "apply deployment/db service/db | await deployment/db | pre-install hooks | apply deployment/web | await deployment/web | pre hooks | apply deployment/api"},
-		"a post-install hook": {wanted: list(helmJob("hook", "post-install", usesDB), db, dbService, web), want: "apply deployment/db service/db deployment/web | post-install hooks"},
+		"a post-install hook": {wanted: list(helmJob("hook", "post-install", usesDB), db, dbService, web), want: "apply deployment/db service/db deployment/web | if the rollout of deployment/db deployment/web stalls post-install hooks now | post-install hooks"},
 	})
 }
 
@@ -352,9 +364,9 @@ func TestWhatPruningKeeps(t *testing.T) {
 				named("networking.k8s.io/v1", "NetworkPolicy", "net", "spec: {podSelector: {}}")),
 		},
 		"what it connects to": {objects: list(set(`containers: [{args: ["http://web"]}]`), serviceTo("web", "web", ""), pods("web", "web", "x", "", "")), want: "keeps statefulset/db"},
-		"its sealed Secret":   {objects: list(set(login), named("bitnami.com/v1alpha1", "SealedSecret", "login", "")), want: "keeps statefulset/db"},
+		"its sealed Secret":   {objects: list(set(login), named("bitnami.com/v1alpha1", "SealedSecret", "login", "")), want: "keeps sealedsecret/login statefulset/db"},
 		"a resource's Secret": {objects: list(finalized("users: [{passwordFrom: login}]"), secret("login"), secret("other")), want: "keeps database/db secret/login"},
-		"a resource's store":  {objects: list(finalized("storeRef: {name: s}"), named("example.com/v1", "Store", "s", "")), want: "keeps database/db"},
+		"a resource's store":  {objects: list(finalized("storeRef: {name: s}"), named("example.com/v1", "Store", "s", "")), want: "keeps database/db store/s"},
 		"its operator":        {objects: append(list(finalized("")), operator...), want: "keeps database/db deployment/operator role/r rolebinding/b"},
 		"a chart's policy":    {objects: list(named("v1", "Secret", "s, annotations: {helm.sh/resource-policy: keep}", ""), secret("other")), want: "keeps secret/s"},
 	} {

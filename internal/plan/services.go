@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -49,14 +50,21 @@ func formerPort(port corev1.ServicePort, live []corev1.ServicePort) (corev1.Serv
 
 // resolve finds the container port that a target means in a workload's pods. A number need not be declared.
 func resolve(target intstr.IntOrString, workload *manifest.Object) (port corev1.ContainerPort, declared bool) {
-	if template := manifest.Template(workload); template != nil {
-		for _, port := range containerPorts(template) {
-			if target == intstr.FromString(port.Name) || target == intstr.FromInt32(port.ContainerPort) {
-				return port, true
-			}
+	for _, port := range containerPorts(manifest.Template(workload)) {
+		if target == intstr.FromString(port.Name) || target == intstr.FromInt32(port.ContainerPort) {
+			return port, true
 		}
 	}
 	return corev1.ContainerPort{ContainerPort: target.IntVal}, false
+}
+
+func sameProtocol(a, b corev1.Protocol) bool {
+	return cmp.Or(a, corev1.ProtocolTCP) == cmp.Or(b, corev1.ProtocolTCP)
+}
+
+// serving are the live workloads and pods that answer a Service's requests.
+func (p Plan) serving(service *manifest.Object) []*manifest.Object {
+	return slices.DeleteFunc(p.existing(), func(o *manifest.Object) bool { return !hasReadyPod(o) || !selects(service, o) })
 }
 
 // reachesNothing reports whether a live Service is of no use as it is: it selects no ready pod, or
@@ -82,7 +90,7 @@ func (p Plan) duringRollout(service Change) (interim *manifest.Object, gap bool)
 	}
 	was, is := serviceSpec(service.Live), serviceSpec(service.Wanted)
 	interim = service.Wanted.DeepCopy()
-	backends := p.backends(service.Wanted)
+	backends := p.backends(service)
 	// A workload that the Service selects before and after has old and new pods side by side.
 	rolling := slices.DeleteFunc(slices.Clone(backends), func(c Change) bool {
 		return c.Live == nil || !slices.ContainsFunc(p.serving(service.Live), func(o *manifest.Object) bool { return controls(c.Live, o) })
@@ -133,8 +141,7 @@ func (p Plan) duringRollout(service Change) (interim *manifest.Object, gap bool)
 func findsPeers(service Change, backends []Change) bool {
 	spec := serviceSpec(service.Wanted)
 	return spec.PublishNotReadyAddresses || (spec.ClusterIP == corev1.ClusterIPNone && slices.ContainsFunc(backends, func(c Change) bool {
-		governing, _, _ := unstructured.NestedString(c.Wanted.Object, "spec", "serviceName")
-		return governing == service.Name
+		return field(c.Wanted, "spec", "serviceName") == service.Name
 	}))
 }
 

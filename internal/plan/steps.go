@@ -1,232 +1,212 @@
 package plan
 
 import (
-	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"slices"
-
-	"k8s.io/apimachinery/pkg/api/equality"
+	"strings"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 )
 
-// Step is a part of an apply: wait for Await, delete Remove, and then write Changes.
-type Step struct {
-	Await   []Change
-	Remove  []manifest.Ref
+// Step is one thing that a deploy does. `diff` prints a plan's steps, and `up` and `rollback` run them in turn.
+//
+// To add a kind of step, give it a type in this file, and a place in Plan.Steps (order.go). If it has to do
+// something new to the cluster, add a method to Executor.
+type Step interface {
+	// String says what the step does, in one line.
+	String() string
+	Run(ctx context.Context, x Executor) error
+}
+
+// Executor is all that steps can do outside the process. It remembers what earlier steps have written.
+type Executor interface {
+	// Note tells the user something.
+	Note(text string)
+	// Apply writes the changes, in the order of their kinds.
+	Apply(ctx context.Context, changes []Change) error
+	// AddKeys adds the wanted keys that a live ConfigMap or Secret lacks. A failure before MarkApplied removes them.
+	AddKeys(ctx context.Context, change Change) error
+	// Delete removes objects that have left the manifests. It fails if one of them has to be kept.
+	Delete(ctx context.Context, refs []manifest.Ref) error
+	// Await waits until the objects are ready.
+	Await(ctx context.Context, changes []Change) error
+	// AwaitProgress waits like Await, but gives up once the workloads stop making progress.
+	AwaitProgress(ctx context.Context, changes []Change) (ready bool)
+	// AwaitApp waits until all of the app is ready.
+	AwaitApp(ctx context.Context) error
+	// RestartBlocked replaces the workloads' pods that crashed or could not start.
+	RestartBlocked(ctx context.Context, changes []Change) error
+	// RunHooks runs one phase of hooks, unless it has passed earlier in this deploy.
+	RunHooks(ctx context.Context, hooks RunHooks) error
+	// MarkApplied records that the pre hooks have passed, and the configuration that each workload is to get.
+	MarkApplied(ctx context.Context, configs map[string]release.Config) error
+	// Prune removes what has left the manifests. What it cannot remove is left for the next deploy.
+	Prune(ctx context.Context)
+}
+
+// Apply writes objects. Its changes include unchanged ones, whose fields may have to be taken over.
+type Apply struct {
 	Changes []Change
-	// Notes tell the user what comes out of the usual order, and why.
+	// Notes tell the user what is left for a later step, and why.
 	Notes []string
-	// Later are the changes that are left if the wait fails.
-	Later []manifest.Key
 }
 
-// NotReady adds to the failure of the step's wait what has been left as it was.
-func (s Step) NotReady(err error) error {
-	return fmt.Errorf("%w\n\n  still waiting for this object, and so not applied: %s\n  if it needs one of these to become ready, annotate that with %s",
-		err, join(s.Later), withWorkloads.annotation())
+func (s Apply) String() string { return "apply " + join(keysOf(s.changed())) }
+
+func (s Apply) changed() []Change {
+	return slices.DeleteFunc(slices.Clone(s.Changes), func(c Change) bool { return c.Action == Keep })
 }
 
-// delayed is a change that cannot be applied with the rest.
-type delayed struct {
-	change Change
-	Obstacle
-	// interim is what the object is in the meantime, if not as it was.
-	interim *manifest.Object
+// Run implements Step.
+func (s Apply) Run(ctx context.Context, x Executor) error {
+	for _, note := range s.Notes {
+		x.Note(note)
+	}
+	return x.Apply(ctx, s.Changes)
 }
 
-// Steps orders the changes. Most deploys have one step. There are more where traffic must not be
-// switched before its workloads are ready, and where the cluster accepts a change only after another.
-func (p Plan) Steps() []Step {
-	var first Step
-	var queue []delayed
-	for _, c := range p.Changes {
-		if d, ok := p.delay(c); ok {
-			d.After = slices.Concat(d.After, podRefs(c.Wanted))
-			queue = append(queue, d)
-		}
-	}
-	queue = append(queue, p.dependents(queue)...)
-	for _, c := range p.Changes {
-		i := slices.IndexFunc(queue, func(d delayed) bool { return d.change.Key == c.Key })
-		if i < 0 {
-			first.add(c, p.hostPortHolders(c))
-			continue
-		}
-		if d := queue[i]; d.Reason != "" {
-			first.Notes = append(first.Notes, fmt.Sprintf("%s is applied %s", c.Key, d.Reason))
-		}
-		if queue[i].interim != nil {
-			c.Wanted, c.Obstacle, c.SwitchesTraffic = queue[i].interim, nil, false
-			first.add(c, nil)
-		}
-	}
-	steps := []Step{first}
-	for len(queue) > 0 {
-		var step Step
-		step, queue = p.nextStep(queue)
-		steps = append(steps, step)
-	}
-	return steps
+// AddKeys gives a workload that precedes the hooks the new keys of a ConfigMap or Secret whose other changes wait.
+type AddKeys struct{ Change Change }
+
+func (s AddKeys) String() string { return "add keys to " + s.Change.String() }
+
+// Run implements Step.
+func (s AddKeys) Run(ctx context.Context, x Executor) error { return x.AddKeys(ctx, s.Change) }
+
+// MakeWay deletes an object that has left the manifests, and that holds a port, an address or a rule in another's way.
+type MakeWay struct {
+	Old manifest.Ref
+	For manifest.Key
 }
 
-func (s *Step) add(c Change, replaces []*manifest.Object) {
-	c.Replaces = replaces
-	s.Changes = append(s.Changes, c)
-	for _, old := range replaces {
-		if ref := manifest.RefOf(old); !slices.Contains(s.Remove, ref) {
-			s.Remove = append(s.Remove, ref)
-			s.Notes = append(s.Notes, fmt.Sprintf("%s has left the manifests and is in the way of %s, so it is deleted first", ref.Key, c.Key))
-		}
-	}
+func (s MakeWay) String() string { return "delete " + s.Old.String() }
+
+// Run implements Step.
+func (s MakeWay) Run(ctx context.Context, x Executor) error {
+	x.Note(fmt.Sprintf("%s has left the manifests and is in the way of %s, so it is deleted first", s.Old.Key, s.For))
+	return x.Delete(ctx, []manifest.Ref{s.Old})
 }
 
-// nextStep takes from the queue the changes that depend on no other in it, and wait for the same workloads.
-func (p Plan) nextStep(queue []delayed) (step Step, rest []delayed) {
-	for _, d := range queue {
-		step.Later = append(step.Later, d.change.Key)
-	}
-	free := func(d delayed) bool { return !overlap(d.After, step.Later) && !overlap(d.Await, step.Later) }
-	// What waits for no workload goes first, since a workload may need it. A cycle is broken at its first change.
-	next := slices.IndexFunc(queue, func(d delayed) bool { return free(d) && len(d.Await) == 0 })
-	if next < 0 {
-		next = max(0, slices.IndexFunc(queue, free))
-	}
-	await := queue[next].Await
-	step.Await = p.where(func(c Change) bool { return slices.Contains(await, c.Key) && !slices.Contains(step.Later, c.Key) })
-	for i, d := range queue {
-		if i == next || (free(d) && slices.Equal(d.Await, await)) {
-			step.add(d.change, slices.Concat(d.Remove, p.hostPortHolders(d.change)))
-		} else {
-			rest = append(rest, d)
-		}
-	}
-	return step, rest
+// Await waits for the objects that a later step depends on.
+type Await struct {
+	Changes []Change
+	// Advice is added to a failure. It says what has been left undone, and how to get past the wait.
+	Advice string
 }
 
-func (p Plan) delay(c Change) (d delayed, ok bool) {
-	d.change = c
-	if c.Action == Keep || c.Prerequisite {
-		return d, false
+func (s Await) String() string { return "await " + join(keysOf(s.Changes)) }
+
+// Run implements Step.
+func (s Await) Run(ctx context.Context, x Executor) error {
+	if err := x.Await(ctx, s.Changes); err != nil {
+		return fmt.Errorf("%w\n\n  %s", err, s.Advice)
 	}
-	if c.Obstacle != nil {
-		d.Obstacle = *c.Obstacle
-	}
-	switch {
-	case c.timing() == afterWorkloads:
-		d.Await = keysOf(p.where(func(w Change) bool { return w.Awaited() && w.timing() != afterWorkloads }))
-		return d, true
-	case c.Is(manifest.Service) && c.Obstacle != nil:
-		if c.Live == nil && d.Trial != nil && len(clusterIPs(c.Wanted)) == 0 {
-			d.interim = d.Trial // new pods may need its name to become ready
-		}
-		d.Await = slices.Concat(d.Await, keysOf(p.backends(c.Wanted)))
-	case c.timing() == withWorkloads:
-	case c.Is(manifest.Service):
-		return p.delayService(c)
-	case c.Traits().Effect == manifest.RoutesTraffic:
-		if services, backends := p.routeWaitsFor(c); len(backends) > 0 {
-			d.After, d.Await = slices.Concat(d.After, services), slices.Concat(d.Await, backends)
-			d.change.SwitchesTraffic = c.Live != nil && len(p.obsolete()) > 0
-			d.Reason = cmp.Or(d.Reason, "after the rollout of "+join(backends))
-			return d, true
-		}
-	}
-	return d, c.Obstacle != nil
+	return nil
 }
 
-func (p Plan) delayService(c Change) (d delayed, ok bool) {
-	interim, gap := p.duringRollout(c)
-	if interim == nil {
-		return d, false
-	}
-	backends := p.backends(c.Wanted)
-	c.SwitchesTraffic = len(p.obsolete()) > 0
-	d = delayed{change: c, interim: interim, Obstacle: Obstacle{Await: keysOf(backends), Reason: "after the rollout of " + join(keysOf(backends))}}
-	if gap {
-		d.Reason += "; until then the new pods get requests on the old port, which a targetPort that names the container's port would avoid"
-	}
-	for _, backend := range backends { // it may need another Service to be switched before it is ready
-		d.After = append(d.After, slices.DeleteFunc(hostsOf(backend.Wanted, p.Wanted()), func(key manifest.Key) bool { return key == c.Key })...)
-	}
-	return d, true
+// AwaitApp waits for every workload and custom resource, changed or not.
+type AwaitApp struct{}
+
+func (AwaitApp) String() string { return "await the whole app" }
+
+// Run implements Step.
+func (AwaitApp) Run(ctx context.Context, x Executor) error { return x.AwaitApp(ctx) }
+
+// RunHooks runs one phase of hooks: deploy.yaml's, or those of the charts.
+type RunHooks struct {
+	// Phase is Pre or Post, or for the charts' hooks their events.
+	Phase string
+	Own   HookSchedule
+	Helm  []HelmHook
+	// Attempt is the same for an interrupted deploy and those that resume it. It marks the objects that Helm hooks create.
+	Attempt string
+	// Pending marks the objects that are not yet as wanted. A hook's pod reads copies of those that are configuration.
+	Pending map[manifest.Key]bool
+	Held    []Held
 }
 
-// routeWaitsFor finds the Services of a route, and their workloads if the route has to wait for those.
-func (p Plan) routeWaitsFor(route Change) (services, backends []manifest.Key) {
-	current := p.Facts.History.Current()
-	if route.Live == nil && current == nil { // no traffic to lose
-		return nil, nil
+func (s RunHooks) String() string { return "run the " + s.Phase + " hooks" }
+
+// Run implements Step.
+func (s RunHooks) Run(ctx context.Context, x Executor) error {
+	if err := x.RunHooks(ctx, s); err != nil {
+		return fmt.Errorf("%w%s", err, describeHeld(s.Held, "the hook"))
 	}
-	if route.Live != nil && (equality.Semantic.DeepEqual(route.Live.Object["spec"], route.After.Object["spec"]) || slices.ContainsFunc(p.servicesOf(route.Live), losesPort)) {
-		return nil, nil // it switches nothing, or stops working unless it changes with its Service
+	return nil
+}
+
+func describeHeld(held []Held, failed string) string {
+	if len(held) == 0 {
+		return ""
 	}
-	settled := current != nil && current.Status == release.Healthy
-	for _, service := range p.servicesOf(route.Wanted) {
-		services = append(services, service.Key)
-		for _, c := range p.backends(service.Wanted) {
-			if p.needsCertificateOf(c, route) {
-				return nil, nil
-			}
-			if (c.Action != Keep || !settled) && !slices.Contains(backends, c.Key) {
-				backends = append(backends, c.Key)
-			}
+	var list strings.Builder
+	for _, h := range held {
+		fmt.Fprintf(&list, "\n    %s: %s", h.Key, h.Reason)
+	}
+	return fmt.Sprintf("\n  these changes are held back until the pre hooks pass:%s\n  if %s needs one, annotate that with %s",
+		list.String(), failed, beforeHooks.annotation())
+}
+
+// Unblock runs the charts' post hooks before the rollout has ended, if the charts' workloads stall. Some charts'
+// hooks need ready pods, as with `helm --wait`, and some charts' pods wait for a hook. Manifests do not say which.
+type Unblock struct {
+	Workloads []Change
+	Hooks     RunHooks
+}
+
+func (s Unblock) String() string {
+	return fmt.Sprintf("if the rollout of %s stalls, %s now", join(keysOf(s.Workloads)), s.Hooks)
+}
+
+// Run implements Step.
+func (s Unblock) Run(ctx context.Context, x Executor) error {
+	if x.AwaitProgress(ctx, s.Workloads) || ctx.Err() != nil {
+		return ctx.Err()
+	}
+	x.Note(fmt.Sprintf("the rollout has stalled and may be waiting for the %s hooks, so they run now, as in Helm", s.Hooks.Phase))
+	failure := s.Hooks.Run(ctx, x)
+	if failure == nil {
+		return x.RestartBlocked(ctx, s.Workloads)
+	}
+	if ctx.Err() != nil {
+		return failure
+	}
+	// The pods may only be slow to start. The hooks then run again in their usual place.
+	x.Note(fmt.Sprintf("%v; it runs again if the pods become ready without it", failure))
+	if err := x.Await(ctx, s.Workloads); err != nil {
+		return errors.Join(failure, err)
+	}
+	return nil
+}
+
+// MarkApplied follows the pre hooks. From here on, the release may change what is running.
+type MarkApplied struct{ Configs map[string]release.Config }
+
+func (MarkApplied) String() string { return "record that the pre hooks have passed" }
+
+// Run implements Step.
+func (s MarkApplied) Run(ctx context.Context, x Executor) error { return x.MarkApplied(ctx, s.Configs) }
+
+// PruneLeftovers is the last step of a deploy after which objects of earlier releases may still exist.
+type PruneLeftovers struct{}
+
+func (PruneLeftovers) String() string { return "prune what nothing needs any more" }
+
+// Run implements Step.
+func (PruneLeftovers) Run(ctx context.Context, x Executor) error {
+	x.Prune(ctx)
+	return nil
+}
+
+// Describe lists the steps for `diff`. It leaves out those that write only unchanged objects.
+func Describe(steps []Step) (lines []string) {
+	for _, step := range steps {
+		if apply, ok := step.(Apply); !ok || len(apply.changed()) > 0 {
+			lines = append(lines, step.String())
 		}
 	}
-	return services, backends
-}
-
-// needsCertificateOf reports whether a workload mounts a Secret that is issued only once the route asks for it.
-func (p Plan) needsCertificateOf(workload, route Change) bool {
-	secrets := func(o *manifest.Object) (keys []manifest.Key) {
-		for path, name := range specStrings(o) {
-			if path == ".tls.secretName" {
-				keys = append(keys, manifest.SecretRef(route.Namespace, name).Key)
-			}
-		}
-		return keys
-	}
-	return slices.ContainsFunc(secrets(route.Wanted), func(key manifest.Key) bool {
-		_, declared := p.find(key)
-		return !declared && !slices.Contains(secrets(route.Live), key) && slices.Contains(podRefs(workload.Wanted), key)
-	})
-}
-
-// dependents are the workloads that need a delayed object. They would start without it, or with its old values.
-func (p Plan) dependents(queue []delayed) (found []delayed) {
-	var keys []manifest.Key
-	for _, d := range queue {
-		keys = append(keys, d.change.Key)
-	}
-	if len(keys) == 0 {
-		return nil
-	}
-	for _, c := range p.Changes {
-		if needs := podRefs(c.Wanted); c.Action != Keep && !slices.Contains(keys, c.Key) && overlap(needs, keys) {
-			found = append(found, delayed{change: c, Obstacle: Obstacle{After: needs}})
-		}
-	}
-	return found
-}
-
-// hostPortHolders are the workloads that have left the manifests, and whose pods hold a host port that this one's need.
-func (p Plan) hostPortHolders(c Change) []*manifest.Object {
-	if !serves(c.Key) || len(hostPorts(c.Wanted)) == 0 {
-		return nil
-	}
-	return slices.DeleteFunc(p.obsolete(), func(old *manifest.Object) bool {
-		return !serves(manifest.KeyOf(old)) || !shareHostPort(c.Wanted, old) || onOtherNodes(c.Wanted, old)
-	})
-}
-
-// onOtherNodes reports whether two workloads plainly ask for different nodes.
-func onOtherNodes(a, b *manifest.Object) bool {
-	x, y := manifest.Template(a).Spec, manifest.Template(b).Spec
-	for label, value := range x.NodeSelector {
-		if other, ok := y.NodeSelector[label]; ok && other != value {
-			return true
-		}
-	}
-	return x.NodeName != "" && y.NodeName != "" && x.NodeName != y.NodeName
+	return lines
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -13,27 +12,17 @@ import (
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/prune"
-	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/plan"
-	"github.com/shipit-k8s/shipit/internal/ui/progress"
 )
 
-// Helm runs the objects that have Helm's hook annotation.
-type Helm struct {
-	Pods   *Pods
-	Report progress.Reporter
-	// Timeout is for each hook.
-	Timeout time.Duration
-}
-
-// Run creates the hooks of one phase in turn, and waits for each Job and Pod. As in Helm, the deletion policies
+// runHelm creates the Helm hooks of one phase in turn, and waits for each Job and Pod. As in Helm, the deletion policies
 // apply once the phase is over, since a Job needs the ServiceAccount that came before it.
-// What the same attempt has already created is not created again. Pending is as for Pods.
-func (h Helm) Run(ctx context.Context, hooks []plan.HelmHook, attempt string, pending map[manifest.Key]bool) error {
+// What the same attempt has already created is not created again.
+func (r Runner) runHelm(ctx context.Context, hooks []plan.HelmHook, attempt string) error {
 	var done []manifest.Ref
 	var failure error
 	for _, hook := range hooks {
-		err := h.runOne(ctx, hook, attempt+" "+string(hook.Event), pending)
+		err := r.runOne(ctx, hook, attempt+" "+string(hook.Event))
 		if ctx.Err() != nil { // it is left running, since an interrupted migration can do harm
 			return ctx.Err()
 		}
@@ -45,18 +34,15 @@ func (h Helm) Run(ctx context.Context, hooks []plan.HelmHook, attempt string, pe
 			break
 		}
 	}
-	if err := h.Remove(ctx, done); err != nil && ctx.Err() == nil {
-		h.Report.Warn("the hooks' objects stay for now: " + err.Error())
+	if err := r.Remove(ctx, done); err != nil && ctx.Err() == nil {
+		r.Report.Warn("the hooks' objects stay for now: " + err.Error())
 	}
 	return failure
 }
 
-// errStillRunning means that an earlier run of a hook has not ended, and so must not be deleted.
-var errStillRunning = errors.New("its last run has not ended")
-
-func (h Helm) runOne(ctx context.Context, hook plan.HelmHook, mark string, pending map[manifest.Key]bool) (err error) {
-	client := h.Pods.Client
-	if hook.Live, err = h.awaitEarlier(ctx, hook.Ref); err != nil {
+func (r Runner) runOne(ctx context.Context, hook plan.HelmHook, mark string) (err error) {
+	client := r.Pods.Client
+	if hook.Live, err = r.awaitEarlier(ctx, hook.Ref, r.Timeout); err != nil {
 		return err
 	}
 	if live := hook.Live; live != nil && live.GetDeletionTimestamp() == nil && live.GetAnnotations()[manifest.HookAnnotation] == mark {
@@ -64,19 +50,19 @@ func (h Helm) runOne(ctx context.Context, hook plan.HelmHook, mark string, pendi
 			return nil
 		}
 		if ended, failure := outcomeOf(live); ended && failure == nil {
-			h.Report.Note(fmt.Sprintf("not run again: the %s hook %s passed before the interruption", hook.Event, hook.Key))
+			r.Report.Note(fmt.Sprintf("not run again: the %s hook %s passed before the interruption", hook.Event, hook.Key))
 			return nil
 		}
 	}
 	if hook.Runs() {
-		h.Report.Note(fmt.Sprintf("running the %s hook %s", hook.Event, hook.Key))
+		r.Report.Note(fmt.Sprintf("running the %s hook %s", hook.Event, hook.Key))
 	} else {
-		h.Report.Note(fmt.Sprintf("applying the %s hook %s", hook.Event, hook.Key))
+		r.Report.Note(fmt.Sprintf("applying the %s hook %s", hook.Event, hook.Key))
 	}
-	if hook.Live, err = h.makeRoom(ctx, hook); err != nil {
+	if hook.Live, err = r.makeRoom(ctx, hook); err != nil {
 		return err
 	}
-	changes, err := h.changesFor(hook, mark, pending)
+	changes, err := r.changesFor(hook, mark)
 	if err != nil {
 		return err
 	}
@@ -84,12 +70,12 @@ func (h Helm) runOne(ctx context.Context, hook plan.HelmHook, mark string, pendi
 	if err != nil || !hook.Runs() {
 		return err
 	}
-	return h.await(ctx, written[hook.Key])
+	return r.await(ctx, written[hook.Key])
 }
 
 // makeRoom deletes the existing object if the hook is to be created anew, and returns what exists afterwards.
-func (h Helm) makeRoom(ctx context.Context, hook plan.HelmHook) (*manifest.Object, error) {
-	client, old := h.Pods.Client, []*manifest.Object{hook.Live}
+func (r Runner) makeRoom(ctx context.Context, hook plan.HelmHook) (*manifest.Object, error) {
+	client, old := r.Pods.Client, []*manifest.Object{hook.Live}
 	if hook.Live == nil {
 		return nil, nil
 	}
@@ -106,7 +92,7 @@ func (h Helm) makeRoom(ctx context.Context, hook plan.HelmHook) (*manifest.Objec
 			return nil, err
 		}
 	case hook.Recreated():
-		if err := h.Remove(ctx, []manifest.Ref{hook.Ref}); err != nil {
+		if err := r.Remove(ctx, []manifest.Ref{hook.Ref}); err != nil {
 			return nil, err
 		}
 		return client.Get(ctx, hook.Ref)
@@ -117,7 +103,7 @@ func (h Helm) makeRoom(ctx context.Context, hook plan.HelmHook) (*manifest.Objec
 }
 
 // changesFor gives the hook's object, and the copies through which its pod sees configuration that is not applied yet.
-func (h Helm) changesFor(hook plan.HelmHook, mark string, pending map[manifest.Key]bool) (changes []plan.Change, err error) {
+func (r Runner) changesFor(hook plan.HelmHook, mark string) (changes []plan.Change, err error) {
 	object := hook.Wanted.DeepCopy()
 	if !hook.Shared() {
 		manifest.SetAnnotation(object, manifest.HookAnnotation, mark)
@@ -125,7 +111,7 @@ func (h Helm) changesFor(hook plan.HelmHook, mark string, pending map[manifest.K
 	if template := manifest.Template(object); template != nil && hook.Runs() {
 		pod := &corev1.Pod{Spec: template.Spec}
 		pod.Namespace = hook.Namespace
-		for _, copied := range (&Pods{Client: h.Pods.Client, Wanted: h.Pods.Wanted, Pending: pending}).useConfigCopies(pod) {
+		for _, copied := range r.Pods.useConfigCopies(pod) {
 			changes = append(changes, plan.Change{Ref: manifest.RefOf(copied), Wanted: copied, Action: plan.Create})
 		}
 		if len(changes) > 0 {
@@ -147,11 +133,11 @@ func (h Helm) changesFor(hook plan.HelmHook, mark string, pending map[manifest.K
 }
 
 // Remove deletes hook objects, except those that hold data or that a running pod uses.
-func (h Helm) Remove(ctx context.Context, refs []manifest.Ref) error {
+func (r Runner) Remove(ctx context.Context, refs []manifest.Ref) error {
 	if len(refs) == 0 {
 		return nil
 	}
-	pruner := prune.Pruner{Objects: h.Pods.Client}
+	pruner := prune.Pruner{Objects: r.Pods.Client}
 	decisions, err := pruner.Leftovers(ctx, refs, nil)
 	if err == nil {
 		err = pruner.Delete(ctx, decisions)
@@ -162,50 +148,14 @@ func (h Helm) Remove(ctx context.Context, refs []manifest.Ref) error {
 	return pruner.Objects.AwaitGone(ctx, decisions.With(plan.Delete).Objects(), goneTimeout)
 }
 
-// AwaitOrphans waits for the Jobs and Pods among a release's hooks that still run.
-func (h Helm) AwaitOrphans(ctx context.Context, hooks []release.Hook) error {
-	for _, hook := range hooks {
-		if !hook.Is(manifest.Job, manifest.Pod) {
-			continue
-		}
-		if _, err := h.awaitEarlier(ctx, hook.Ref); err != nil {
-			return fmt.Errorf("waiting for the hook %s: %w", hook.Key, err)
-		}
-	}
-	return nil
-}
-
-// awaitEarlier waits for a run that an earlier command left, and returns the object as it is then, or nil.
-// One that cannot start or keeps failing is not waited for: it would hold up the deploy that fixes it.
-func (h Helm) awaitEarlier(ctx context.Context, ref manifest.Ref) (*manifest.Object, error) {
-	live, err := h.Pods.Client.Get(ctx, ref)
-	if err != nil || live == nil || !ref.Is(manifest.Job, manifest.Pod) {
-		return live, err
-	}
-	if ended, _ := outcomeOf(live); ended || live.GetDeletionTimestamp() != nil {
-		return live, nil
-	}
-	h.Report.Note(fmt.Sprintf("waiting for %s, a hook of an earlier deploy", ref.Key))
-	run := h.newRun(live)
-	run.earlier = true
-	if err := run.follow(ctx); ctx.Err() != nil {
-		return nil, ctx.Err()
-	} else if errors.Is(err, errTimeout) && run.busy {
-		return nil, fmt.Errorf("%w after %s\n  wait for it, or delete it: kubectl -n %s delete %s", errStillRunning, h.Timeout, ref.Namespace, ref.Key)
-	} else if _, failed := errors.AsType[*runError](err); err != nil && !failed && !errors.Is(err, errTimeout) {
-		return nil, err
-	}
-	return h.Pods.Client.Get(ctx, ref)
-}
-
-func (h Helm) await(ctx context.Context, object *manifest.Object) error {
-	run := h.newRun(object)
-	err := run.follow(ctx)
+func (r Runner) await(ctx context.Context, object *manifest.Object) error {
+	run := r.newRun(object)
+	err := run.followFor(ctx, r.Timeout)
 	if errors.Is(ctx.Err(), context.Canceled) {
-		h.Pods.Abandoned = run.lastPod
+		r.Pods.Abandoned = run.lastPod
 	}
 	if errors.Is(err, errTimeout) {
-		return fmt.Errorf("%w of %s%s\n  if it needs longer, raise `timeout` in deploy.yaml", err, h.Timeout, run.detail())
+		return fmt.Errorf("%w of %s%s\n  if it needs longer, raise `timeout` in deploy.yaml", err, r.Timeout, run.detail())
 	}
 	return err
 }

@@ -1,4 +1,4 @@
-// Package hook runs the hooks of deploy.yaml: commands on this machine, and one-off pods.
+// Package hook runs hooks and tasks: commands on this machine, one-off pods, and the objects that are Helm hooks.
 package hook
 
 import (
@@ -10,6 +10,7 @@ import (
 
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/config"
+	"github.com/shipit-k8s/shipit/internal/plan"
 	"github.com/shipit-k8s/shipit/internal/ui/progress"
 )
 
@@ -24,12 +25,34 @@ type Runner struct {
 	Shell  Shell
 	Pods   *Pods // nil where hooks cannot be pods
 	Report progress.Reporter
-	// Succeeded, if set, is given the index of each hook that has.
-	Succeeded func(index int)
+	// Timeout is for each Helm hook. Those of deploy.yaml have their own.
+	Timeout time.Duration
 }
 
-// Run runs the hooks of a phase, and stops at the first that aborts.
+// RunStep runs one phase of a plan's hooks. It calls succeeded for each hook of deploy.yaml that does.
+func (r Runner) RunStep(ctx context.Context, step plan.RunHooks, succeeded func(plan.ScheduledHook)) error {
+	r.Pods.Pending = step.Pending
+	if err := r.runHelm(ctx, step.Helm, step.Attempt); err != nil {
+		return err
+	}
+	return r.runOwn(ctx, step.Phase, step.Own.Hooks(), func(i int) { succeeded(step.Own[i]) })
+}
+
+// Run runs hooks of deploy.yaml that belong to no plan, and stops at the first that aborts.
 func (r Runner) Run(ctx context.Context, phase string, hooks []config.Hook) error {
+	return r.runOwn(ctx, phase, hooks, func(int) {})
+}
+
+// CleanUp deletes the pods and copies that hooks have left.
+func (r Runner) CleanUp(ctx context.Context, namespaces []string) error {
+	found, err := r.Pods.leftovers(ctx, namespaces)
+	if err != nil {
+		return err
+	}
+	return r.Pods.Client.Delete(ctx, found)
+}
+
+func (r Runner) runOwn(ctx context.Context, phase string, hooks []config.Hook, succeeded func(index int)) error {
 	for i, hook := range hooks {
 		name := phase
 		if len(hooks) > 1 {
@@ -40,9 +63,8 @@ func (r Runner) Run(ctx context.Context, phase string, hooks []config.Hook) erro
 		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()
-		case err == nil && r.Succeeded != nil:
-			r.Succeeded(i)
 		case err == nil:
+			succeeded(i)
 		case hook.OnFailure == "ignore":
 			r.Report.Warn(fmt.Sprintf("the %s hook %s failed: %v; continuing, because its onFailure is ignore", phase, Describe(hook), err))
 		default:

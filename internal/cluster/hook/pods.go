@@ -11,7 +11,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/apply"
@@ -35,13 +34,8 @@ type Pods struct {
 	// Abandoned names the pod that an interruption left running, if there is one.
 	Abandoned string
 
-	// outcomes says how the hook pods of an interrupted deploy ended.
-	outcomes map[types.UID]outcome
-}
-
-type outcome struct {
-	err    error
-	config manifest.Set // the copies that the pod ran with
+	// earlier has the pods and copies that an interrupted deploy left.
+	earlier manifest.Set
 }
 
 // Check reports a hook that names a workload or container which the manifests lack.
@@ -56,62 +50,11 @@ func (p *Pods) Check(hooks []config.Hook) error {
 	return nil
 }
 
-// AwaitOrphans waits for the pods that outlived an earlier deploy. If one of them is the
-// same as a hook of this deploy, that hook is not run again.
-func (p *Pods) AwaitOrphans(ctx context.Context, namespaces []string, report progress.Reporter) error {
-	found, err := p.leftovers(ctx, namespaces)
-	if err != nil {
-		return err
-	}
-	p.outcomes = map[types.UID]outcome{}
-	for _, object := range found {
-		if !manifest.KeyOf(object).Is(manifest.Pod) || object.GetDeletionTimestamp() != nil {
-			continue
-		}
-		pod, err := manifest.As[corev1.Pod](object)
-		if err != nil {
-			return err
-		}
-		ended, err := hasEnded(pod)
-		if err != nil {
-			continue // it failed in the earlier deploy, so it runs again
-		}
-		if !ended {
-			report.Note(fmt.Sprintf("waiting for pod/%s, a hook of an earlier deploy", pod.Name))
-			// The kubelet counts the deadline from the start, so a pod that never starts needs one here.
-			limit := goneTimeout
-			if seconds := pod.Spec.ActiveDeadlineSeconds; seconds != nil {
-				limit = time.Duration(*seconds) * time.Second
-			}
-			bounded, cancel := context.WithTimeout(ctx, limit)
-			err = p.follow(bounded, pod, func(line string) { report.Output("earlier hook", line) })
-			if bounded.Err() != nil {
-				err = fmt.Errorf("it did not finish within its timeout of %s", limit)
-			}
-			cancel()
-		}
-		if ctx.Err() != nil {
-			return ctx.Err()
-		}
-		p.outcomes[pod.UID] = outcome{err, manifest.SetOf(found)}
-	}
-	return nil
-}
-
-// CleanUp deletes the pods and copies that hooks have left.
-func (p *Pods) CleanUp(ctx context.Context, namespaces []string) error {
-	found, err := p.leftovers(ctx, namespaces)
-	if err != nil {
-		return err
-	}
-	return p.Client.Delete(ctx, found)
-}
-
 func (p *Pods) leftovers(ctx context.Context, namespaces []string) (found []*manifest.Object, err error) {
 	for _, namespace := range namespaces {
 		for _, kind := range []schema.GroupKind{manifest.Pod, manifest.ConfigMap, manifest.Secret} {
 			listed, err := p.Client.List(ctx, kind.WithVersion("v1"), namespace, p.Client.Owner.Selector(role))
-			if err != nil && !apierrors.IsForbidden(err) { // an app with no hooks needs no right to list these
+			if err != nil && !apierrors.IsForbidden(err) { // An app with no hooks needs no right to list these kinds.
 				return nil, err
 			}
 			found = append(found, listed...)
@@ -125,17 +68,17 @@ func (p *Pods) run(ctx context.Context, name string, hook config.Hook, report pr
 	if err != nil {
 		return err
 	}
-	ref := manifest.Ref{Key: manifest.Key{Kind: manifest.Pod.Kind, Namespace: pod.Namespace, Name: pod.Name}, Version: "v1"}
-	live, err := p.Client.Read(ctx, []manifest.Ref{ref})
+	live, err := p.Client.Get(ctx, podRef(pod))
 	if err != nil {
 		return err
 	}
-	if earlier := live[ref.Key]; earlier != nil {
-		if result, ok := p.earlierOutcome(earlier, pod, copies); ok {
+	if live != nil {
+		if p.passedEarlier(live, pod, copies) {
 			report.Note(fmt.Sprintf("not run again: pod/%s of the interrupted deploy ran the same hook", pod.Name))
-			return result.err
+			return nil
 		}
-		if err := errors.Join(p.Client.Delete(ctx, []*manifest.Object{earlier}), p.Client.AwaitGone(ctx, []*manifest.Object{earlier}, goneTimeout)); err != nil {
+		old := []*manifest.Object{live}
+		if err := errors.Join(p.Client.Delete(ctx, old), p.Client.AwaitGone(ctx, old, goneTimeout)); err != nil {
 			return err
 		}
 	}
@@ -157,14 +100,15 @@ func (p *Pods) run(ctx context.Context, name string, hook config.Hook, report pr
 	return err
 }
 
-func (p *Pods) earlierOutcome(earlier *manifest.Object, pod *corev1.Pod, copies []*manifest.Object) (outcome, bool) {
-	result, same := p.outcomes[earlier.GetUID()]
-	delete(p.outcomes, earlier.GetUID())
-	same = same && earlier.GetAnnotations()[manifest.HookAnnotation] == pod.Annotations[manifest.HookAnnotation]
+// passedEarlier reports whether a live pod of an interrupted deploy has succeeded with the same spec and configuration.
+func (p *Pods) passedEarlier(live *manifest.Object, pod *corev1.Pod, copies []*manifest.Object) bool {
+	ended, failure := outcomeOf(live)
+	same := p.earlier[manifest.KeyOf(live)] != nil && live.GetDeletionTimestamp() == nil &&
+		live.GetAnnotations()[manifest.HookAnnotation] == pod.Annotations[manifest.HookAnnotation]
 	for _, copied := range copies {
-		same = same && maps.Equal(manifest.Data(copied), manifest.Data(result.config[manifest.KeyOf(copied)]))
+		same = same && maps.Equal(manifest.Data(copied), manifest.Data(p.earlier[manifest.KeyOf(copied)]))
 	}
-	return result, same
+	return ended && failure == nil && same
 }
 
 func (p *Pods) start(ctx context.Context, pod *corev1.Pod, copies []*manifest.Object) (created *corev1.Pod, err error) {

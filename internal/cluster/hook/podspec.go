@@ -1,7 +1,6 @@
 package hook
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -10,7 +9,6 @@ import (
 
 	"github.com/opencontainers/go-digest"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
@@ -53,18 +51,10 @@ func (p *Pods) podFor(name string, hook config.Hook) (*corev1.Pod, []*manifest.O
 	if err != nil {
 		return nil, nil, fmt.Errorf("deploy.yaml has `container: %s`, but %s %w", hook.Container, hook.From, err)
 	}
-	// The workload's labels stay off: with them it would get a Service's traffic, and count as a replica.
-	pod := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: workload.GetNamespace(), Labels: p.Client.Owner.RoleLabels(role), Annotations: map[string]string{}},
-		Spec:       template.Spec,
-	}
-	maps.Copy(pod.Annotations, template.Annotations)
-	delete(pod.Annotations, manifest.ConfigAnnotation)
-	pod.Annotations[defaultContainer] = container.Name
-	pod.Spec.Containers = []corev1.Container{oneOff(container, hook, p.Vars)}
-	dropReplicaFields(&pod.Spec)
-	preferReplicaNodes(&pod.Spec, template.Labels)
-	pod.Spec.ActiveDeadlineSeconds = ptr.To(int64(hook.Timeout.Seconds()) + 1) // bounds it when shipit is killed
+	pod := oneOffPod(template, container.Name)
+	pod.Namespace, pod.Labels = workload.GetNamespace(), p.Client.Owner.RoleLabels(role)
+	setCommand(&pod.Spec.Containers[0], hook, p.Vars)
+	pod.Spec.ActiveDeadlineSeconds = ptr.To(int64(hook.Timeout.Seconds()) + 1) // This ends the pod even if shipit is killed.
 
 	copies := p.useConfigCopies(pod)
 	text, _ := json.Marshal(pod.Spec) // an API type cannot fail
@@ -73,7 +63,7 @@ func (p *Pods) podFor(name string, hook config.Hook) (*corev1.Pod, []*manifest.O
 	return pod, copies, nil
 }
 
-func oneOff(container corev1.Container, hook config.Hook, vars map[string]string) corev1.Container {
+func setCommand(container *corev1.Container, hook config.Hook, vars map[string]string) {
 	// The kubelet would turn $$ into $.
 	literal := strings.NewReplacer("$$", "$$$$")
 	if len(hook.Command) > 0 {
@@ -82,8 +72,6 @@ func oneOff(container corev1.Container, hook config.Hook, vars map[string]string
 			container.Command = append(container.Command, literal.Replace(word))
 		}
 	}
-	container.Ports, container.Lifecycle = nil, nil
-	container.ReadinessProbe, container.LivenessProbe, container.StartupProbe = nil, nil, nil
 	env := map[string]string{}
 	maps.Copy(env, vars)
 	maps.Copy(env, hook.Env)
@@ -91,46 +79,6 @@ func oneOff(container corev1.Container, hook config.Hook, vars map[string]string
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		container.Env = append(container.Env, corev1.EnvVar{Name: name, Value: literal.Replace(env[name])})
 	}
-	return container
-}
-
-// dropReplicaFields removes the fields that apply only to a workload's replicas.
-func dropReplicaFields(spec *corev1.PodSpec) {
-	spec.RestartPolicy = corev1.RestartPolicyNever
-	spec.Hostname, spec.Subdomain = "", ""
-	spec.ReadinessGates, spec.TopologySpreadConstraints = nil, nil
-	spec.PriorityClassName, spec.Priority, spec.PreemptionPolicy = "", nil, nil // or it could evict what is running
-	if spec.Affinity != nil {
-		spec.Affinity.PodAntiAffinity = nil
-	}
-	// A StatefulSet's claims belong to its replicas.
-	undeclared := func(name string) bool {
-		return !slices.ContainsFunc(spec.Volumes, func(v corev1.Volume) bool { return v.Name == name })
-	}
-	used := map[string]bool{}
-	for _, containers := range [][]corev1.Container{spec.InitContainers, spec.Containers} {
-		for i := range containers {
-			c := &containers[i]
-			c.Ports = nil
-			c.VolumeMounts = slices.DeleteFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { used[m.Name] = true; return undeclared(m.Name) })
-			c.VolumeDevices = slices.DeleteFunc(c.VolumeDevices, func(d corev1.VolumeDevice) bool { used[d.Name] = true; return undeclared(d.Name) })
-		}
-	}
-	spec.Volumes = slices.DeleteFunc(spec.Volumes, func(v corev1.Volume) bool { return !used[v.Name] })
-}
-
-// preferReplicaNodes asks for a node that has a replica, since a ReadWriteOnce volume attaches to only one.
-func preferReplicaNodes(spec *corev1.PodSpec, replicas map[string]string) {
-	if len(replicas) == 0 || !slices.ContainsFunc(spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil }) {
-		return
-	}
-	spec.Affinity = cmp.Or(spec.Affinity, &corev1.Affinity{})
-	near := cmp.Or(spec.Affinity.PodAffinity, &corev1.PodAffinity{})
-	near.PreferredDuringSchedulingIgnoredDuringExecution = append(near.PreferredDuringSchedulingIgnoredDuringExecution, corev1.WeightedPodAffinityTerm{
-		Weight:          100,
-		PodAffinityTerm: corev1.PodAffinityTerm{LabelSelector: &metav1.LabelSelector{MatchLabels: replicas}, TopologyKey: corev1.LabelHostname},
-	})
-	spec.Affinity.PodAffinity = near
 }
 
 // useConfigCopies points the pod at copies of the ConfigMaps and Secrets that are still to change.

@@ -116,3 +116,56 @@ func TestHookEndsWithItsOwnContainer(t *testing.T) {
 		}
 	}
 }
+
+func TestHookPodMeansWhatTheWorkloadsDoes(t *testing.T) {
+	template := parse[corev1.PodTemplateSpec](t, `
+metadata:
+  labels: {app: api}
+  annotations: {container.apparmor.security.beta.kubernetes.io/metrics: unconfined}
+spec:
+  affinity: {podAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{labelSelector: {matchLabels: {app: api}}}]}}
+  initContainers:
+    - name: proxy
+      restartPolicy: Always
+      resizePolicy: [{resourceName: memory, restartPolicy: RestartContainer}]
+      ports: [{name: admin, containerPort: 9000, hostPort: 9000}]
+      startupProbe: {httpGet: {port: admin}}
+      lifecycle: {preStop: {httpGet: {port: admin}}}
+  containers:
+    - name: api
+      resizePolicy: [{resourceName: memory, restartPolicy: RestartContainer}]
+      env:
+        - {name: APP, valueFrom: {fieldRef: {fieldPath: "metadata.labels['app']"}}}
+        - {name: MIB, valueFrom: {resourceFieldRef: {containerName: metrics, resource: limits.memory, divisor: 1Mi}}}
+      volumeMounts: [{name: info, mountPath: /info}]
+    - {name: metrics, resources: {limits: {memory: 1Gi}}}
+  volumes: [{name: info, downwardAPI: {items: [{path: labels, fieldRef: {fieldPath: metadata.labels}}]}}]
+`)
+	want := parse[corev1.Pod](t, strings.ReplaceAll(`
+metadata:
+  annotations: {kubectl.kubernetes.io/default-container: api, VALUE1: api, VALUE2: "1024", VALUE3: 'app="api"'}
+spec:
+  restartPolicy: Never
+  affinity: {podAffinity: {}}
+  initContainers:
+    - name: proxy
+      restartPolicy: Always
+      ports: [{name: admin, containerPort: 9000}]
+      startupProbe: {httpGet: {port: 9000}}
+      lifecycle: {preStop: {httpGet: {port: 9000}}}
+  containers:
+    - name: api
+      env:
+        - {name: APP, valueFrom: {fieldRef: {fieldPath: "metadata.annotations['VALUE1']"}}}
+        - {name: MIB, valueFrom: {fieldRef: {fieldPath: "metadata.annotations['VALUE2']"}}}
+      volumeMounts: [{name: info, mountPath: /info}]
+  volumes: [{name: info, downwardAPI: {items: [{path: labels, fieldRef: {fieldPath: "metadata.annotations['VALUE3']"}}]}}]
+`, "VALUE", valueAnnotation))
+	if got := oneOffPod(template, "api"); got.String() != want.String() {
+		t.Errorf("got %v\nwant %v", got, want)
+	}
+	template.Spec.HostNetwork = true
+	if proxy := oneOffPod(template, "api").Spec.InitContainers[0]; proxy.Ports != nil || proxy.StartupProbe.HTTPGet.Port.IntVal != 9000 {
+		t.Errorf("on the host's network, the sidecar is %v", proxy)
+	}
+}

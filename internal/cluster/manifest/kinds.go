@@ -28,6 +28,7 @@ var (
 	LimitRange            = schema.GroupKind{Kind: "LimitRange"}
 	StorageClass          = schema.GroupKind{Group: "storage.k8s.io", Kind: "StorageClass"}
 	PriorityClass         = schema.GroupKind{Group: "scheduling.k8s.io", Kind: "PriorityClass"}
+	RuntimeClass          = schema.GroupKind{Group: "node.k8s.io", Kind: "RuntimeClass"}
 	CRD                   = schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
 )
 
@@ -114,8 +115,8 @@ var kinds = map[schema.GroupKind]Traits{
 	Quota:         {Stage: Policies, Effect: LimitsPods},
 	LimitRange:    {Stage: Policies, Effect: LimitsPods},
 	PriorityClass: {Stage: Policies, Effect: NoEffect},
-	{Group: "node.k8s.io", Kind: "RuntimeClass"}: {Stage: Policies, Effect: NoEffect},
-	StorageClass: {Stage: Policies, Effect: NoEffect},
+	RuntimeClass:  {Stage: Policies, Effect: NoEffect},
+	StorageClass:  {Stage: Policies, Effect: NoEffect},
 	{Group: networking, Kind: "IngressClass"}: {Stage: Policies, Effect: ActsAtOnce},
 	ServiceAccount:                     {Stage: Policies, Effect: NoEffect},
 	{Group: rbac, Kind: "Role"}:        {Stage: Policies, Effect: NoEffect},

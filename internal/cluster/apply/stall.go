@@ -1,0 +1,68 @@
+package apply
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
+	"github.com/shipit-k8s/shipit/internal/plan"
+)
+
+// progressCounts are the fields of a workload's status that grow while its rollout gets on.
+var progressCounts = []string{"readyReplicas", "updatedReplicas", "numberReady", "updatedNumberScheduled", "succeeded"}
+
+// AwaitStall returns once none of the workloads has had a pod updated or become ready for as long as patience, or ctx ends.
+func (c Client) AwaitStall(ctx context.Context, workloads []manifest.Ref, patience time.Duration) {
+	var last map[string]int64
+	since := time.Now()
+	_ = wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) { // Only ctx can fail it.
+		live, err := c.Read(ctx, workloads)
+		counts := map[string]int64{}
+		for key, workload := range live {
+			for _, name := range progressCounts {
+				counts[key.ID()+name], _, _ = unstructured.NestedInt64(workload.Object, "status", name)
+			}
+		}
+		if err != nil || !maps.Equal(counts, last) { // What cannot be read is not known to have stalled.
+			last, since = counts, time.Now()
+		}
+		return time.Since(since) >= patience, nil
+	})
+}
+
+// RestartBlocked deletes those of the workloads' pods that are not ready, and that have crashed or run no container.
+// Their controllers replace them at once, whereas the kubelet would wait for minutes before it tried again.
+func (c Client) RestartBlocked(ctx context.Context, workloads []*manifest.Object) error {
+	for _, workload := range workloads {
+		selector := manifest.PodSelector(workload)
+		if selector == nil || !manifest.KeyOf(workload).HasRevisions() {
+			continue
+		}
+		pods, err := c.List(ctx, manifest.Pod.WithVersion("v1"), workload.GetNamespace(), selector.String())
+		if err == nil {
+			err = c.Delete(ctx, slices.DeleteFunc(pods, func(pod *manifest.Object) bool { return !isBlocked(pod, workload) }))
+		}
+		if err != nil {
+			return fmt.Errorf("restarting the pods of %s: %w", manifest.KeyOf(workload), err)
+		}
+	}
+	return nil
+}
+
+func isBlocked(object, workload *manifest.Object) bool {
+	pod, err := manifest.As[corev1.Pod](object)
+	// A hook's pod may have the workload's labels, and never restarts.
+	if err != nil || !plan.PodOf(pod, workload) || pod.Spec.RestartPolicy != corev1.RestartPolicyAlways || manifest.HasCondition(object, "Ready") {
+		return false
+	}
+	statuses := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
+	return slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool { return s.RestartCount > 0 }) ||
+		!slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool { return s.State.Running != nil })
+}
