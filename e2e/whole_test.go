@@ -8,11 +8,12 @@ import (
 	"github.com/shipit-k8s/shipit/internal/testkit/labtest"
 )
 
-// importByHand gives the nodes a sample's api as `docker save | ctr import` does: with its layers in gzip.
+// importByHand gives the nodes a sample's api as `docker save | ctr import` does: with its layers uncompressed.
 func importByHand(t *testing.T, app *harness.App, tag string) {
+	app.Must("build") // first, or the builder would go on using the form in which it exports the layers here
 	name := "docker.io/" + app.Name + "/api:" + tag
 	app.Exec("sh", "-ec", `buildctl build --progress quiet --frontend dockerfile.v0 --local context=. \
-			--local dockerfile=services/api --output "type=docker,name=$1,dest=.git/image.tar"
+			--local dockerfile=services/api --output "type=docker,name=$1,dest=.git/image.tar,compression=uncompressed,force-compression=true"
 		for node in node1 node2; do ssh "$node" ctr -n k8s.io images import - <.git/image.tar; done`, "sh", name)
 	t.Cleanup(func() {
 		for _, node := range harness.Nodes {
@@ -41,7 +42,7 @@ func TestImagesAreWholeBesideAnotherCompression(t *testing.T) {
 	app.Replace(apiYAML, "replicas: 1", "replicas: 0")
 	app.Commit("Run no pod")
 	importByHand(t, app, "fixed")
-	app.Up()
+	app.Up().Says(" MB, node2 ") // the nodes have every layer unpacked, and no blob of them
 	image := app.Image("api")
 	for _, node := range harness.Nodes {
 		harness.Equal(t, "whole on "+node, isWhole(t, node, image), true)
@@ -61,7 +62,7 @@ func TestImagesAreWholeBesideAnotherCompression(t *testing.T) {
 	app.Up().Prints("nothing changed").Omits("warning:")
 	for _, node := range harness.Nodes {
 		harness.Equal(t, "whole on "+node+" after up", isWhole(t, node, image), true)
-		harness.Equal(t, "leases", app.NodeLeases(node), nil)
+		harness.Equal(t, "leases", app.NodeLeases(node), []string{})
 	}
 }
 

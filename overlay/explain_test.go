@@ -18,7 +18,7 @@ func TestAdviceFitsTheCause(t *testing.T) {
 		header + "data: [a\n":               syntax,
 		header + header:                     "keep one of the two keys",
 		"apiVersion: v1\nkind: Service\n":   missing,
-		"replicas: 3\n":                     missing,
+		header + "---\nreplicas: 3\n":       missing,
 	} {
 		for _, files := range []tree{{"a.yaml": manifest}, {"a.yaml": manifest, "kustomization.yaml": "resources: [a.yaml]\n"}} {
 			_, err := Load(t.Context(), files.write(t), nil)

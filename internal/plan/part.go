@@ -77,14 +77,21 @@ func (p *Part) add(name string, tree []*manifest.Object, images []string) error 
 	return nil
 }
 
-// selects also takes the Helm hooks that run a selected image, as a migration does.
+// selects also takes the Helm hooks that run a selected image, as a migration does, and the objects that pass its
+// reference on to a program.
 func (p *Part) selects(object *manifest.Object, refs map[string]string) bool {
 	images := p.namedImages
 	if manifest.IsHelmHook(object) {
 		images = slices.Concat(images, p.Images)
 	}
-	return slices.Contains(p.namedWorkloads, manifest.KeyOf(object)) || slices.ContainsFunc(images, func(name string) bool {
+	return slices.Contains(p.namedWorkloads, manifest.KeyOf(object)) || p.passesOn(object, refs) || slices.ContainsFunc(images, func(name string) bool {
 		return refs[name] != "" && manifest.Runs(object, []string{refs[name]})
+	})
+}
+
+func (p *Part) passesOn(object *manifest.Object, refs map[string]string) bool {
+	return object != nil && slices.ContainsFunc(slices.Concat(p.namedImages, p.Images), func(name string) bool {
+		return refs[name] != "" && manifest.PassesOn(object, refs[name])
 	})
 }
 
@@ -102,7 +109,10 @@ func (p *Part) Merge(tree []*manifest.Object, refs map[string]string) Merged {
 	recorded, inTree := manifest.SetOf(p.recorded), manifest.SetOf(tree)
 	m := Merged{Taken: map[manifest.Key]bool{}}
 	for _, object := range tree {
-		if !p.selects(object, refs) {
+		readsNewTag := slices.ContainsFunc(slices.Collect(maps.Keys(readsOf(object))), func(key manifest.Key) bool {
+			return p.passesOn(inTree[key], refs)
+		})
+		if !readsNewTag && !p.selects(object, refs) {
 			continue
 		}
 		m.Taken[manifest.KeyOf(object)] = true

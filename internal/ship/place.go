@@ -72,7 +72,7 @@ func (l NodeList) Place(objects []*manifest.Object, refs map[string]string) Plac
 	}
 	for name, ref := range refs {
 		fit, named := fitting[ref]
-		if !named || slices.ContainsFunc(objects, func(object *manifest.Object) bool { return passesOn(object, ref) }) {
+		if !named || slices.ContainsFunc(objects, func(object *manifest.Object) bool { return manifest.PassesOn(object, ref) }) {
 			fit = slices.Concat(fit, l.openToAll())
 		}
 		placed.Targets[name] = l.targets(fit)

@@ -29,8 +29,8 @@ func TestRefusalAdvisesByCause(t *testing.T) {
 	}{
 		"a larger template":    {set, edited("2Gi", "3Gi"), setForbidden, `patch pvc data-db-N -p '{"spec":{"resources":{"requests":{"storage":"3Gi"`, "serviceName"},
 		"a smaller template":   {set, edited("2Gi", "1Gi"), setForbidden, "keep their old size, 2Gi: a claim cannot shrink", "patch"},
-		"a version label":      {set, edited("data", "data, labels: {chart: db-2}"), setForbidden, "keep versions out of them", "old size"},
-		"a renamed template":   {set, edited("data", "files"), setForbidden, "would no longer mount them", "old size"},
+		"a version label":      {set, edited("name: data", "name: data, labels: {chart: db-2}"), setForbidden, "keep versions out of them", "old size"},
+		"a renamed template":   {set, edited("name: data", "name: files"), setForbidden, "would no longer mount them", "old size"},
 		"a service name":       {set, edited("2Gi", "2048Mi") + ", serviceName: db", setForbidden, "spec.serviceName: cannot be changed", "volumeClaimTemplates"},
 		"a set's selector":     {set, templates, immutable, "kubectl --context prod -n shop delete statefulset/db --cascade=orphan", "a long value"},
 		"a Deployment's":       {"apps/v1 Deployment", "", immutable, "stops its pods", "orphan"},

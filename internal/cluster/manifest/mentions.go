@@ -1,21 +1,17 @@
-package ship
+package manifest
 
-import (
-	"strings"
+import "strings"
 
-	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
-)
-
-// passesOn reports whether an object has an image's reference anywhere but in its image fields: in a ConfigMap's
+// PassesOn reports whether an object has an image's reference anywhere but in its image fields: in a ConfigMap's
 // data, a variable, an argument or an annotation of its pods. Some program then starts pods of its own with it.
-func passesOn(object *manifest.Object, ref string) bool {
+func PassesOn(object *Object, ref string) bool {
 	mentions := 0
 	for field, value := range object.Object {
 		if field != "metadata" && field != "status" {
 			mentions += countMentions(value, ref)
 		}
 	}
-	for _, use := range manifest.Images(object) {
+	for _, use := range Images(object) {
 		if use.Ref == ref {
 			mentions--
 		}
