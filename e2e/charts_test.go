@@ -127,13 +127,17 @@ func TestGeneratedValuesStay(t *testing.T) {
 			harness.Equal(t, "release", app.ConfigMap("db").Data["release"], "1 true false")
 			withoutHelm(t, app.Elsewhere()).Up().Prints("nothing changed")
 
-			app.Write("helm/db/values.yaml", "host: other\n")
+			app.Append("helm/db/values.yaml", "unused: 1")
 			app.Must("diff").Omits(password, "deployment/db")
 			app.Up().Omits(password, "warning")
-			first["url"] = []byte("postgres://app:" + password + "@other/app")
-			harness.Equal(t, "the Secret", app.Secret("db").Data, first)
 			harness.Equal(t, "release", app.ConfigMap("db").Data["release"], "2 false true")
 			harness.Equal(t, "revisions", len(app.Causes("db")), 1)
+
+			app.Write("helm/db/values.yaml", "host: other\n")
+			withoutHelm(t, app).Up().Omits(password, "warning")
+			first["url"] = []byte("postgres://app:" + password + "@other/app")
+			harness.Equal(t, "the Secret", app.Secret("db").Data, first)
+			harness.Equal(t, "revisions after the checksum has changed", len(app.Causes("db")), 2)
 
 			app.Must("down", "--yes").Prints("secret/shipit.generated." + app.Name)
 			harness.Equal(t, "the Secret after down", app.Exists("secret/db"), false)
@@ -212,7 +216,7 @@ charts:
   cache: {chart: cache, repo: "`+server.URL+`", version: 1.0.0}
 `)
 	app.Commit("First version")
-	app.Up()
+	withoutHelm(t, app).Up()
 	harness.Equal(t, "ConfigMaps", strings.Fields(app.Kubectl("get", "configmaps", "-l", "shipit-k8s.github.io/app", "-o", "jsonpath={..metadata.name}")),
 		[]string{"cache", "infra", "library", "shared", "shop", "sub"})
 	harness.Equal(t, "the dependency's value", app.ConfigMap("sub").Data["host"], "a,b=c")
@@ -222,7 +226,6 @@ charts:
 	server.Close()
 	withoutHelm(t, app).Up().Prints("nothing changed")
 	app.Replace("deploy.yaml", "version: 1.0.0}", "version: 1.0.0, set: {host: offline}}")
-	withoutHelm(t, app).Run("up").Exits(1).Says("install helm")
 	app.Up()
 	harness.Equal(t, "value", app.ConfigMap("cache").Data["host"], "offline")
 

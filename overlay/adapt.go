@@ -23,8 +23,8 @@ func (r *render) adapt(path, dir string, content []byte) ([]byte, error) {
 	if len(k.OpenAPI) > 0 {
 		r.forgetSchema()
 	}
-	// Helm reads charts from the real disk, and origin annotations name a base's URL.
-	if len(k.BuildMetadata) > 0 || len(k.HelmCharts) > 0 && r.opts.Helm == nil && r.files.inClone(dir) {
+	// Origin annotations name a base's URL.
+	if len(k.BuildMetadata) > 0 {
 		r.files.cloneAgain = true
 	}
 	r.files.namesOrigins = r.files.namesOrigins || slices.Contains(k.BuildMetadata, types.OriginAnnotations)
@@ -34,11 +34,9 @@ func (r *render) adapt(path, dir string, content []byte) ([]byte, error) {
 	if r.verbatim == nil {                                        // the base of one overlay may be another that Write has edited
 		k.Images = slices.DeleteFunc(k.Images, r.built.pushedByWrite)
 	}
-	if r.opts.Helm != nil {
-		if err := r.renderCharts(k, dir, r.inheritedNamespace(k, dir), content); err != nil {
-			r.chartErr = err // kustomize would say that there is no kustomization
-			return nil, err
-		}
+	if err := r.renderCharts(k, dir, r.inheritedNamespace(k, dir), content); err != nil {
+		r.chartErr = err // kustomize would say that there is no kustomization
+		return nil, err
 	}
 	// A base or component copies its images before the root's images: is applied.
 	if path == r.root.file || len(k.Replacements) > 0 || len(k.Transformers) > 0 {
@@ -48,7 +46,6 @@ func (r *render) adapt(path, dir string, content []byte) ([]byte, error) {
 		return nil, err
 	}
 	r.reuseClones(k, path, dir)
-	r.moveCharts(k, dir)
 	after, err := json.Marshal(k)
 	if bytes.Equal(before, after) {
 		return content, nil

@@ -2,6 +2,7 @@ package overlay
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/kustomize/api/konfig"
 	"sigs.k8s.io/kustomize/api/types"
 	"sigs.k8s.io/kustomize/kyaml/kio"
@@ -20,8 +22,21 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/yaml/merge2"
 
 	"github.com/shipit-k8s/shipit/internal/files/realpath"
+	"github.com/shipit-k8s/shipit/internal/files/textfile"
 	"github.com/shipit-k8s/shipit/internal/secrets/sops"
 )
+
+// HelmFunc renders an entry of helmCharts. It is called again for each further render, and must then give the same.
+type HelmFunc func(ctx context.Context, chart HelmChart) (HelmOutput, error)
+
+// HelmOutput is a chart's objects, and the local files that were read for them.
+type HelmOutput struct {
+	Objects []HelmObject
+	Files   []string
+}
+
+// HelmObject is one YAML document. Its ID is for [Overlay.ChartObject], and must be unique in the overlay.
+type HelmObject struct{ ID, YAML string }
 
 // HelmChart is an entry of helmCharts, for Options.Helm.
 type HelmChart struct {
@@ -32,8 +47,6 @@ type HelmChart struct {
 	ConfigHome string
 	// Values are in rising order of precedence.
 	Values []HelmValues
-	// Files are the local ones that Values came from.
-	Files []HelmValues
 	// OmitCRDs says that the kustomization spells out includeCRDs: false.
 	OmitCRDs bool
 }
@@ -79,50 +92,125 @@ func (r *render) inheritedNamespace(k *types.Kustomization, dir string) string {
 
 var omitsCRDs = regexp.MustCompile(`includeCRDs["']?\s*:\s*false`)
 
-// renderCharts turns each of helmCharts into a resource.
+// renderCharts turns each of helmCharts, and each generator that is a chart, into a resource.
 func (r *render) renderCharts(k *types.Kustomization, dir, namespace string, content []byte) error {
 	if len(k.HelmChartInflationGenerator) > 0 {
 		k.FixKustomization()
 	}
-	globals := cmp.Or(k.HelmGlobals, &types.HelmGlobals{})
-	for i, entry := range k.HelmCharts {
-		entry.Namespace = cmp.Or(entry.Namespace, namespace)
-		chart, err := r.describeChart(entry, globals, dir)
+	var entries []chartEntry
+	for _, chart := range k.HelmCharts {
+		chart.Namespace = cmp.Or(chart.Namespace, namespace)
+		entries = append(entries, chartEntry{*cmp.Or(k.HelmGlobals, &types.HelmGlobals{}), chart, omitsCRDs.Match(content)})
+	}
+	k.HelmCharts = nil
+	k.Generators = slices.DeleteFunc(k.Generators, func(generator string) bool {
+		found := r.chartGenerators(dir, generator)
+		entries = append(entries, found...)
+		return len(found) > 0
+	})
+	if len(entries) > 0 && r.opts.Helm == nil {
+		return fmt.Errorf("%s has Helm charts, and Options.Helm is not set", dir)
+	}
+	for i, entry := range entries {
+		chart, err := r.describeChart(entry.HelmChart, &entry.HelmGlobals, dir)
 		if err != nil {
 			return fmt.Errorf("helmCharts in %s: %w", dir, err)
 		}
-		chart.OmitCRDs = !entry.IncludeCRDs && omitsCRDs.Match(content)
-		output, files, err := r.opts.Helm(r.ctx, chart)
+		chart.OmitCRDs = !entry.IncludeCRDs && entry.omitsCRDs
+		output, err := r.opts.Helm(r.ctx, chart)
 		if err != nil {
 			return err
 		}
 		if r.findingClones {
-			r.files.chartFiles = append(r.files.chartFiles, files...)
+			r.files.chartFiles = append(r.files.chartFiles, output.Files...)
 		}
-		if output, err = markAsHelms(output); err != nil {
-			return fmt.Errorf("the chart %s does not give valid YAML\n  `helm template` shows its output", entry.Name)
+		text, err := r.mark(output.Objects)
+		if err != nil { // its text may quote a Secret
+			return fmt.Errorf("the chart %s gives YAML that kustomize cannot read\n  `helm template` shows its output", entry.Name)
 		}
 		name := fmt.Sprintf(".chart-%d-%s.yaml", i, filepath.Base(entry.Name))
-		r.virtual[filepath.Join(dir, name)] = func() []byte { return output }
+		r.virtual[filepath.Join(dir, name)] = func() []byte { return []byte(text) }
 		k.Resources = append(k.Resources, name)
 	}
-	k.HelmCharts = nil
 	return nil
 }
 
-// markAsHelms does as kustomize, whose namespace: then leaves the objects alone.
-func markAsHelms(output []byte) ([]byte, error) {
-	nodes, err := (&kio.ByteReader{Reader: strings.NewReader(string(output)), OmitReaderAnnotations: true}).Read()
-	if err != nil {
-		return nil, err
+// chartEntry has the fields of a HelmChartInflationGenerator.
+type chartEntry struct {
+	types.HelmGlobals
+	types.HelmChart
+	omitsCRDs bool
+}
+
+// chartGenerators reads an item of generators, which is a file or inline YAML. It returns nil unless all in it are charts.
+func (r *render) chartGenerators(dir, generator string) (entries []chartEntry) {
+	text := []byte(generator)
+	if l := r.files.locate(absoluteIn(dir, generator)); l.err == nil && l.file != "" && r.checkAllowed(l.dir.Join(l.file)) == nil {
+		text, _ = r.files.read(l.dir.Join(l.file)) // kustomize reports a failure
 	}
+	nodes, _ := kio.FromBytes(text) // likewise
 	for _, node := range nodes {
-		if err := node.PipeE(yaml.SetAnnotation(konfig.HelmGeneratedAnnotation, "true")); err != nil {
-			return nil, err
+		entry := chartEntry{omitsCRDs: omitsCRDs.Match(text)}
+		encoded, err := node.MarshalJSON()
+		if err != nil || node.GetKind() != "HelmChartInflationGenerator" || json.Unmarshal(encoded, &entry) != nil {
+			return nil
+		}
+		entries = append(entries, entry)
+	}
+	return entries
+}
+
+// idAnnotation follows a chart's object through kustomize, and is removed afterwards.
+const idAnnotation = "shipit-k8s.github.io/chart-object"
+
+// mark also sets kustomize's own annotation, for which its namespace: leaves the objects alone.
+func (r *render) mark(objects []HelmObject) (string, error) {
+	var nodes []*yaml.RNode
+	for _, object := range objects {
+		node, err := yaml.Parse(object.YAML)
+		if err != nil {
+			return "", err
+		}
+		err = errors.Join(node.PipeE(yaml.SetAnnotation(konfig.HelmGeneratedAnnotation, "true")), node.PipeE(yaml.SetAnnotation(idAnnotation, object.ID)))
+		if err != nil {
+			return "", err
+		}
+		nodes, r.charted[object.ID] = append(nodes, node), node
+	}
+	return kio.StringAll(nodes)
+}
+
+// traceChartObjects notes what each of the charts' objects has become, and removes the marks.
+func (r *render) traceChartObjects(objects []*unstructured.Unstructured) {
+	r.fromCharts = map[string]*unstructured.Unstructured{}
+	var unmarked []*unstructured.Unstructured
+	for _, object := range objects {
+		id, marked, _ := unstructured.NestedString(object.Object, "metadata", "annotations", idAnnotation)
+		if !marked {
+			unmarked = append(unmarked, object)
+			continue
+		}
+		r.fromCharts[id] = object
+		unstructured.RemoveNestedField(object.Object, "metadata", "annotations", idAnnotation)
+		if len(object.GetAnnotations()) == 0 {
+			object.SetAnnotations(nil)
 		}
 	}
-	text, err := kio.StringAll(nodes)
-	return []byte(text), err
+	// A patch that replaces all annotations takes the mark with it. The name can only have grown since.
+	for id, node := range r.charted {
+		for _, object := range unmarked {
+			earlier := r.fromCharts[id]
+			closer := earlier == nil || slices.Contains(unmarked, earlier) && len(object.GetName()) < len(earlier.GetName())
+			if closer && object.GetKind() == node.GetKind() && strings.Contains(object.GetName(), node.GetName()) {
+				r.fromCharts[id] = object
+			}
+		}
+	}
+}
+
+// ChartObject returns a copy of what kustomize has made of the HelmObject with this ID, or nil if it has dropped that.
+func (o *Overlay) ChartObject(id string) *unstructured.Unstructured {
+	return o.fromCharts[id].DeepCopy()
 }
 
 func absoluteIn(dir, path string) string {
@@ -160,9 +248,7 @@ func (r *render) describeChart(entry types.HelmChart, globals *types.HelmGlobals
 			return HelmValues{}, err
 		}
 		content, err := r.files.read(l.dir.Join(l.file))
-		file := HelmValues{Path: l.dir.Join(l.file), Content: content}
-		chart.Files = append(chart.Files, file)
-		return file, err
+		return HelmValues{Path: l.dir.Join(l.file), Content: content}, err
 	}
 	if entry.ValuesFile != "" || entry.ValuesMerge == "merge" && len(entry.ValuesInline) > 0 {
 		file, err := read(cmp.Or(entry.ValuesFile, filepath.Join(folder, "values.yaml")))
@@ -242,7 +328,7 @@ func (r *render) download(url string) (HelmValues, error) {
 	if response.StatusCode != http.StatusOK {
 		return HelmValues{}, fmt.Errorf("fetching %s: %s", request.URL.Redacted(), response.Status)
 	}
-	content, err := io.ReadAll(response.Body)
+	content, err := io.ReadAll(http.MaxBytesReader(nil, response.Body, textfile.MaxSize))
 	if err == nil {
 		r.files.downloads[url] = content
 	}

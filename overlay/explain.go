@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os/exec"
 	"regexp"
 	"slices"
 	"strings"
@@ -33,10 +32,9 @@ var (
 // wrap the original, which may.
 func (r *render) explain(err error) error {
 	msg := err.Error()
-	if strings.Contains(msg, "is 'helm' installed?") {
-		if _, err := exec.LookPath("helm"); err != nil {
-			return fmt.Errorf("rendering %s: helmCharts needs the helm program\n  install helm 3 or 4 on the PATH", r.root.dir)
-		}
+	if strings.Contains(msg, "must specify --enable-helm") {
+		return fmt.Errorf("rendering %s: a HelmChartInflationGenerator is read only from a file of its own under generators\n"+
+			"  list the chart under helmCharts", r.root.dir)
 	}
 	dir := r.root.dir
 	for _, match := range triedAsFile.FindAllStringSubmatch(msg, -1) {

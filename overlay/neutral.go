@@ -9,10 +9,6 @@ import (
 	"sigs.k8s.io/kustomize/api/types"
 )
 
-// Neutral returns a form of the kustomization that Write does not change and any other edit does,
-// layout within images: aside. It is meant for hashing, and is nil for plain manifests.
-func (o *Overlay) Neutral() []byte { return neutral(o.root.content, o.built) }
-
 // OnlyImagesDiffer reports whether the kustomization, as Load read it, differs from committed by
 // nothing but what Write does.
 func (o *Overlay) OnlyImagesDiffer(committed []byte) bool {
@@ -67,8 +63,8 @@ func neutral(content []byte, built nameSet) []byte {
 	return out
 }
 
-// NeutralForm is [Overlay.Neutral] for the content of a kustomization that has not been rendered.
-// images is as for [Load].
+// NeutralForm returns a form of a kustomization that Write does not change and any other edit does, layout
+// within images: aside. It is meant for hashing. images is as for [Load].
 func NeutralForm(kustomization []byte, images []string) []byte {
 	return neutral(kustomization, newNameSet(images))
 }

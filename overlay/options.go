@@ -2,7 +2,6 @@ package overlay
 
 import (
 	"context"
-	"regexp"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -20,9 +19,8 @@ type Options struct {
 	// Decrypt is given each file that kustomize reads, other than kustomizations. It returns what kustomize is to
 	// see, and the secret values in that, which errors then leave out. By default, SOPS files are decrypted with sops.
 	Decrypt func(ctx context.Context, path string, content []byte) (plain []byte, secrets []string, err error)
-	// Helm renders each entry of helmCharts in place of kustomize, and returns the local files that it
-	// read. It is called again for each further render, and must then give the same.
-	Helm func(ctx context.Context, chart HelmChart) (manifests []byte, files []string, err error)
+	// Helm renders the entries of helmCharts. Without it, a kustomization that has any is refused.
+	Helm HelmFunc
 }
 
 // FromObjects is an overlay of objects that were rendered elsewhere. It has no files.
@@ -31,20 +29,16 @@ func FromObjects(objects []*unstructured.Unstructured) *Overlay {
 }
 
 // Again renders the files that o has read once more, with another Options.Helm.
-func (o *Overlay) Again(ctx context.Context, helm func(context.Context, HelmChart) ([]byte, []string, error)) (_ *Overlay, err error) {
+func (o *Overlay) Again(ctx context.Context, helm HelmFunc) (_ *Overlay, err error) {
 	again := &Overlay{root: o.root, opts: o.opts, built: o.built, files: o.files, renders: map[string][]*unstructured.Unstructured{}}
 	again.opts.Helm, again.namespace, again.local, again.secretFiles, again.copying = helm, o.namespace, o.local, o.secretFiles, o.copying
-	if again.objects, err = again.newRender().run(ctx); err != nil {
+	r := again.newRender()
+	if again.objects, err = r.run(ctx); err != nil {
 		return nil, err
 	}
-	again.spellings = spellingsIn(again.objects)
+	again.spellings, again.fromCharts = spellingsIn(again.objects), r.fromCharts
 	return again, nil
 }
-
-var helmGenerator = regexp.MustCompile(`kind["']?\s*:\s*["']?HelmChartInflationGenerator`)
-
-// HasHelmGenerator reports whether a chart is listed under generators. Kustomize runs helm for those itself.
-func (o *Overlay) HasHelmGenerator() bool { return o.runsHelm }
 
 // StatedNamespace returns the namespace that the kustomization at path sets, or "". It renders nothing.
 func StatedNamespace(path string) string {

@@ -57,9 +57,9 @@ func TestChartsInheritTheNamespaceAsInKustomize(t *testing.T) {
 		"base/values.yaml":        "{a: 1, b: 1, c: 1}",
 	}.write(t)
 	var got []string
-	_, err := LoadWith(t.Context(), dir, Options{Helm: func(_ context.Context, chart HelmChart) ([]byte, []string, error) {
+	_, err := LoadWith(t.Context(), dir, Options{Helm: func(_ context.Context, chart HelmChart) (HelmOutput, error) {
 		got = append(got, chart.Namespace+" "+string(chart.Values[0].Content))
-		return []byte(deployment("db", "postgres")), nil, nil
+		return HelmOutput{Objects: []HelmObject{{ID: chart.Namespace, YAML: deployment("db", "postgres")}}}, nil
 	}})
 	check(t, err)
 	equal(t, got, []string{`own {"a":1,"b":2}`, `top {"a":1,"b":2}`})

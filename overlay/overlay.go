@@ -1,7 +1,7 @@
 // Package overlay renders a kustomization in memory and points it at newly built images.
 //
-// It gives the objects of `kubectl kustomize --enable-helm`, in the same order, and changes no
-// file unless Write is called. A folder of plain manifests works too.
+// It gives the objects of `kubectl kustomize`, in the same order, and changes no file unless Write is called.
+// A folder of plain manifests works too. It runs no helm: Options.Helm renders helmCharts.
 //
 // A file that SOPS has encrypted is decrypted in memory, with the sops on the PATH.
 //
@@ -33,7 +33,7 @@ type Overlay struct {
 	local       []string
 	secretFiles []string
 	copying     copying
-	runsHelm    bool
+	fromCharts  map[string]*unstructured.Unstructured // by HelmObject.ID
 
 	mu      sync.Mutex
 	renders map[string][]*unstructured.Unstructured // by the refs they were made with
@@ -65,7 +65,7 @@ func LoadWith(ctx context.Context, path string, opts Options) (*Overlay, error) 
 		_, local := slices.BinarySearch(o.local, path)
 		return !local
 	})
-	o.copying, o.runsHelm = o.findCopying(), o.files.anyMatches(helmGenerator)
+	o.copying, o.fromCharts = o.findCopying(), first.fromCharts
 	return o, nil
 }
 
@@ -159,5 +159,5 @@ func (o *Overlay) Files() []string { return slices.Clone(o.local) }
 // generators, and files with Secret objects, patches of them or literals for them.
 func (o *Overlay) SecretFiles() []string { return slices.Clone(o.secretFiles) }
 
-// Kustomization returns the file that Write edits, or "" for plain manifests.
-func (o *Overlay) Kustomization() string { return o.root.file }
+// Kustomization returns the file that Write edits, and its content as Load read it. Plain manifests have none.
+func (o *Overlay) Kustomization() (path string, content []byte) { return o.root.file, o.root.content }

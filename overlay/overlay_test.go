@@ -42,7 +42,8 @@ func TestDescribesItself(t *testing.T) {
 	equal(t, o.Namespace(), "shop")
 	equal(t, o.Images(), []string{"shop/api"})
 	equal(t, []bool{o.Uses("docker.io/shop/api"), o.Uses("web")}, []bool{true, false})
-	equal(t, o.Kustomization(), dir+"/home/kustomization.yml")
+	file, _ := o.Kustomization()
+	equal(t, file, dir+"/home/kustomization.yml")
 	equal(t, o.SecretFiles(), []string{dir + "/extra/token.env"})
 	equal(t, len(o.Files()), len(featureful))
 }
@@ -178,7 +179,8 @@ func TestPlainManifests(t *testing.T) {
 	equal(t, len(got), 3)
 	equal[any](t, at(t, got, "api", imagePath), "shop/api:1234567")
 	equal(t, o.Namespace(), "shop")
-	equal(t, o.Kustomization(), "")
+	file, _ := o.Kustomization()
+	equal(t, file, "")
 	equal(t, o.Files(), []string{dir + "/k8s/api.yml", dir + "/k8s/list.json", dir + "/service.yaml"})
 	if err := o.Write(tagged); err == nil {
 		t.Error("Write found a kustomization")

@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/kustomize/api/types"
 	"sigs.k8s.io/kustomize/kyaml/filesys"
 	"sigs.k8s.io/kustomize/kyaml/openapi"
+	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/shipit-k8s/shipit/internal/files/textfile"
 )
@@ -40,12 +41,12 @@ type render struct {
 	ctx        context.Context
 	virtual    map[string]func() []byte // files that are not on disk
 	pending    *remote                  // the remote base that kustomize is about to clone
-	chartHomes map[string]string        // temporary folder to the folder that it stands in for
-	pipes      map[string]string        // named pipe to the virtual file that stands in for it
 	secretErr  error                    // why a file cannot be decrypted
 	parents    []parent
 	staged     map[string]string // copies of clones, with their places in the cache
 	chartErr   error
+	charted    map[string]*yaml.RNode // what Options.Helm has returned, by ID
+	fromCharts map[string]*unstructured.Unstructured
 	muted      bool
 	cleanups   []func()
 }
@@ -53,7 +54,7 @@ type render struct {
 func (o *Overlay) newRender() *render {
 	return &render{
 		FileSystem: disk, root: o.root, opts: o.opts, built: o.built, files: o.files, staged: map[string]string{},
-		virtual: map[string]func() []byte{}, chartHomes: map[string]string{}, pipes: map[string]string{},
+		virtual: map[string]func() []byte{}, charted: map[string]*yaml.RNode{},
 	}
 }
 
@@ -97,7 +98,6 @@ func (r *render) kustomize() (objects []*unstructured.Unstructured, err error) {
 	}()
 	options := krusty.MakeDefaultOptions()
 	options.Reorder = krusty.ReorderOptionUnspecified // kubectl's
-	options.PluginConfig.HelmConfig = types.HelmConfig{Enabled: true, Command: "helm"}
 	if r.unrestricted() {
 		options.LoadRestrictions = types.LoadRestrictionsNone
 	}
@@ -125,6 +125,7 @@ func (r *render) kustomize() (objects []*unstructured.Unstructured, err error) {
 		}
 		objects = append(objects, object)
 	}
+	r.traceChartObjects(objects)
 	return objects, nil
 }
 
@@ -142,10 +143,6 @@ func (r *render) CleanedAbs(path string) (filesys.ConfirmedDir, string, error) {
 	if err := r.ctx.Err(); err != nil {
 		return "", "", err
 	}
-	if alias, ok := r.chartAlias(path); ok {
-		path = alias
-	}
-	path = cmp.Or(r.pipes[path], path)
 	if r.virtual[path] != nil {
 		return filesys.ConfirmedDir(filepath.Dir(path)), filepath.Base(path), nil
 	}
@@ -179,9 +176,6 @@ func (r *render) ReadFile(path string) ([]byte, error) {
 		return nil, r.failOnSecret(err)
 	}
 	dir, isKustomization := r.files.kustomizations[path]
-	if err == nil {
-		err = r.checkHelmGenerator(path, content)
-	}
 	if err != nil {
 		return nil, err
 	}

@@ -80,8 +80,7 @@ func (r *render) readEncrypted(dir, name string) (encryptedFile, bool) {
 	return file, ok
 }
 
-// adaptEncrypted keeps plain text from kustomize's temporary files, and leaves out the resources
-// and patches that Options.Decrypt has returned no YAML for.
+// adaptEncrypted leaves out the resources and patches that Options.Decrypt has returned no YAML for.
 func (r *render) adaptEncrypted(k *types.Kustomization, dir string) error {
 	unknown := func(name string) bool {
 		file, ok := r.readEncrypted(dir, name)
@@ -91,38 +90,10 @@ func (r *render) adaptEncrypted(k *types.Kustomization, dir string) error {
 	k.Patches = slices.DeleteFunc(k.Patches, func(p types.Patch) bool { return unknown(p.Path) })
 	k.PatchesJson6902 = slices.DeleteFunc(k.PatchesJson6902, func(p types.Patch) bool { return unknown(p.Path) })                              //nolint:staticcheck // deprecated, but kustomizations still have it
 	k.PatchesStrategicMerge = slices.DeleteFunc(k.PatchesStrategicMerge, func(p types.PatchStrategicMerge) bool { return unknown(string(p)) }) //nolint:staticcheck // likewise
-	if len(k.HelmChartInflationGenerator) > 0 {
-		k.FixKustomization()
-	}
-	for i, chart := range k.HelmCharts {
-		var err error
-		if k.HelmCharts[i], err = r.pipeValues(chart, k.HelmGlobals, dir); err != nil {
-			return r.failOnSecret(err)
-		}
-	}
 	return r.secretErr
 }
 
-var (
-	ksopsConfig = regexp.MustCompile(`(?mi)^\s*kind\s*:\s*["']?(ksops(-exec)?|SopsSecretGenerator)["']?\s*$`)
-	helmConfig  = regexp.MustCompile(`(?m)^\s*kind\s*:\s*["']?HelmChartInflationGenerator\b`)
-	helmValues  = regexp.MustCompile(`(?m)^\s*valuesFile\s*:\s*["']?([^"'\s#]+)`)
-)
-
-// checkHelmGenerator refuses a generator for which kustomize would copy decrypted values to a temporary file.
-func (r *render) checkHelmGenerator(path string, content []byte) error {
-	if !helmConfig.Match(content) {
-		return nil
-	}
-	for _, match := range helmValues.FindAllSubmatch(content, -1) {
-		for _, dir := range slices.Collect(maps.Values(r.files.kustomizations)) { // the path is relative to whichever lists it
-			if _, ok := r.readEncrypted(dir, string(match[1])); ok {
-				return r.failOnSecret(fmt.Errorf("%s: a HelmChartInflationGenerator cannot read the encrypted %s\n  list the chart under helmCharts", path, match[1]))
-			}
-		}
-	}
-	return nil
-}
+var ksopsConfig = regexp.MustCompile(`(?mi)^\s*kind\s*:\s*["']?(ksops(-exec)?|SopsSecretGenerator)["']?\s*$`)
 
 // secretFault returns the error of a render that encryption has to do with, given kustomize's own.
 func (r *render) secretFault(failure error) error {

@@ -1,7 +1,6 @@
 package overlay
 
 import (
-	"os/exec"
 	"strings"
 	"testing"
 
@@ -9,13 +8,8 @@ import (
 )
 
 func TestLoadDecryptsOrFails(t *testing.T) {
-	if _, err := exec.LookPath("helm"); err != nil {
-		t.Skip("needs helm")
-	}
 	key := sopstest.NewKey(t)
-	files := chart("charts/app", "app")
-	files["kustomization.yaml"] = "components: [part]\nhelmCharts: [{name: app, releaseName: a, valuesFile: values.yaml, valuesInline: {other: 1}}]\n"
-	files["values.yaml"] = key.Encrypt("yaml", "image: private/app\n")
+	files := tree{"kustomization.yaml": "components: [part]\n"}
 	files["part/kustomization.yaml"] = "apiVersion: kustomize.config.k8s.io/v1alpha1\nkind: Component\nsecretGenerator: [{name: token, envs: [token.env]}]\n"
 	files["part/token.env"] = key.Encrypt("dotenv", "TOKEN=hunter2\n")
 	dir := files.write(t)
@@ -24,7 +18,6 @@ func TestLoadDecryptsOrFails(t *testing.T) {
 	o := load(t, dir)
 	objects, err := o.Objects(t.Context(), nil)
 	check(t, err)
-	equal(t, o.Images(), []string{"private/app"})
 	equal(t, objects[0].Object["data"], any(map[string]any{"TOKEN": "aHVudGVyMg=="}))
 
 	// A program that uses this package would deploy placeholders.

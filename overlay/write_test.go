@@ -74,7 +74,7 @@ func TestWrite(t *testing.T) {
 				equal(t, strings.TrimPrefix(at(t, kustomize(t, dir), "api", imagePath).(string), "docker.io/"), refs["shop/api"])
 				equal(t, objects(t, written, pushed), objects(t, original, pushed))
 				equal(t, objects(t, written, tagged), objects(t, original, tagged))
-				equal(t, string(written.Neutral()), string(original.Neutral()))
+				equal(t, string(neutral(written.root.content, written.built)), string(neutral(original.root.content, original.built)))
 				equal(t, written.OnlyImagesDiffer([]byte(test.before)), true)
 			}
 			info, err := os.Stat(path)

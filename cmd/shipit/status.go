@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -79,6 +80,9 @@ func writeStatus(p *page, s *inspect.Status, opts target.Options) {
 	}
 	p.line("")
 	writeDrift(p, s, opts)
+	if len(s.Certificates) > 0 {
+		writeCertificate(p, s.Certificates[0], opts)
+	}
 	if s.Tree != nil {
 		writeTree(p, s.Tree, s.Release.Number)
 	}
@@ -155,6 +159,20 @@ func writeDrift(p *page, s *inspect.Status, opts target.Options) {
 		p.line("  `%s` restores the release; `%s` deploys the working tree", opts.Command(fmt.Sprint("rollback ", s.Release.Number)), opts.Command("up"))
 	} else if len(s.Missing)+len(s.Unknown) == 0 {
 		p.line("the cluster is as release %d left it", s.Release.Number)
+	}
+}
+
+// writeCertificate says when the next deploy is needed for the charts' certificates.
+func writeCertificate(p *page, first inspect.Certificate, opts target.Options) {
+	name, expires := ui.Text(first.String()), first.Expires.Local().Format(time.DateOnly)
+	switch now := time.Now(); {
+	case now.After(first.Expires):
+		p.line("%s the one in %s expired on %s: `%s` renews it", p.Red("certificate:"), name, expires, opts.Command("up"))
+	case now.After(first.Renewal):
+		p.line("%s the one in %s expires on %s: `%s` renews it", p.Yellow("certificate:"), name, expires, opts.Command("up"))
+	default:
+		p.line("the first generated certificate, in %s, expires on %s: a deploy from %s on renews it",
+			name, expires, first.Renewal.Local().Format(time.DateOnly))
 	}
 }
 

@@ -26,6 +26,8 @@ type Config struct {
 	Name        string
 	Overlays    []string
 	Charts      map[string]Chart // by release name
+	// Regenerate names objects, as in secret/db, that may get a new generated value if the live one cannot be kept.
+	Regenerate  []string
 	KubeContext string
 	Namespace   string
 	Timeout     time.Duration

@@ -112,3 +112,13 @@ func (r *resolver) chartURL(key string, t text) {
 		r.fail(t.Line, "%s must not hold a user or password\n  credentials come from `helm repo add` or `helm registry login`", key)
 	}
 }
+
+func (r *resolver) regenerate(items paths) (objects []string) {
+	for _, item := range items {
+		if kind, name, _ := strings.Cut(item.Value, "/"); item.given() && (kind == "" || name == "") {
+			r.fail(item.Line, "regenerate: %q does not name an object\n  write its kind and name, as in secret/db", item.Value)
+		}
+		objects = append(objects, strings.ToLower(item.Value))
+	}
+	return objects
+}

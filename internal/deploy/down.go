@@ -10,7 +10,6 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/prune"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/plan"
-	"github.com/shipit-k8s/shipit/internal/project/chart"
 	"github.com/shipit-k8s/shipit/internal/target"
 )
 
@@ -83,7 +82,7 @@ func remove(ctx context.Context, s *target.Session, down DownOptions, listed *Re
 	if shown && added != "" {
 		return nil, fmt.Errorf("nothing was removed, because the app changed after it was listed. Not on the list: %s\n  run the command again to see the new list", added)
 	}
-	if err := keepGenerated(ctx, s, removal.Decisions); err != nil {
+	if err := preserveGenerated(ctx, s, removal.Decisions, down.Volumes); err != nil {
 		return nil, err
 	}
 	// What is kept may be a StatefulSet that still runs, so its images and records stay too.
@@ -100,18 +99,6 @@ func remove(ctx context.Context, s *target.Session, down DownOptions, listed *Re
 		}
 	}
 	return removal, removeReleases(ctx, s, removal.history)
-}
-
-// keepGenerated stores the charts' passwords as they are now, since those are the ones that open the kept volumes.
-func keepGenerated(ctx context.Context, s *target.Session, decisions plan.Decisions) error {
-	if manifest.SetOf(decisions.Kept().Objects())[s.Owner.ChartSecret(manifest.GeneratedRole).Key] == nil {
-		return nil
-	}
-	store := chart.Store{Cluster: s.Cluster, Owner: s.Owner}
-	if err := store.RefreshGenerated(ctx, manifest.SetOf(decisions.Objects())); err != nil {
-		return fmt.Errorf("nothing was removed, because the charts' generated values could not be stored: %w", err)
-	}
-	return nil
 }
 
 func planRemoval(ctx context.Context, s *target.Session, down DownOptions) (*Removal, error) {

@@ -18,11 +18,19 @@ import (
 
 // facts tags the images, and renders the manifests with those tags.
 func (r *upRun) facts(ctx context.Context, staged staged) (plan.Facts, error) {
-	found := staged.found
 	shipped, err := r.tag(ctx, staged.uploaded)
 	if err != nil {
 		return plan.Facts{}, err
 	}
+	facts, leftOut, err := r.repeatOrUpgrade(ctx, staged.found, shipped)
+	if err != nil {
+		return facts, err
+	}
+	return facts, r.selected.noteLeftOut(ctx, leftOut, facts)
+}
+
+// factsWith also returns the edited objects that --only leaves out.
+func (r *upRun) factsWith(ctx context.Context, found survey, shipped []ship.Result) (plan.Facts, []manifest.Key, error) {
 	facts := plan.Facts{
 		Owner: r.session.Owner, History: found.history, Live: found.live, Images: ship.Images(shipped), Releases: r.tree.Manifests.Releases(),
 		RetryFailedJobs: true, RunHelmHooks: true, SkipHelmHooks: r.opts.SkipHooks, Protected: &found.protected,
@@ -30,28 +38,25 @@ func (r *upRun) facts(ctx context.Context, staged staged) (plan.Facts, error) {
 	slices.SortFunc(facts.Images, func(a, b release.Image) int { return cmp.Compare(a.Name, b.Name) })
 	rendered, err := r.selected.render(ctx, ship.Refs(facts.Images))
 	if err != nil {
-		return facts, err
+		return facts, nil, err
 	}
 	facts.Taken = rendered.Taken
 	if facts.Manifests, err = r.app.Secrets.KeepLive(rendered.Manifests, secrets.Deployed{History: found.history, Live: found.live}); err != nil {
-		return facts, err
+		return facts, nil, err
 	}
 	// A build may have taken minutes, and a tag can end up in a generated name.
 	draft := manifest.SetOf(found.draft)
 	if slices.ContainsFunc(shipped, func(result ship.Result) bool { return result.Built }) ||
 		slices.ContainsFunc(facts.Manifests, func(o *manifest.Object) bool { return draft[manifest.KeyOf(o)] == nil }) {
 		if facts.Live, err = r.session.ReadLive(ctx, found.history, facts.Manifests, r.selected.secretNames()); err != nil {
-			return facts, err
+			return facts, nil, err
 		}
 	}
 	if facts.Secrets, _, err = r.selected.secrets(ctx, deployed(facts), facts.Taken); err != nil {
-		return facts, err
+		return facts, nil, err
 	}
 	facts.Hooks = r.scheduleHooks(found, facts)
-	if err := r.selected.checkShared(facts); err != nil {
-		return facts, err
-	}
-	return facts, r.selected.noteLeftOut(ctx, rendered.LeftOut, facts)
+	return facts, rendered.LeftOut, r.selected.checkShared(facts)
 }
 
 func (r *upRun) applyOptions(p plan.Plan, staged staged) (applyOptions, error) {

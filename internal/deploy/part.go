@@ -39,6 +39,9 @@ func newSelection(ctx context.Context, s *target.Session, tree *project.Tree, dr
 	}
 	recorded, err := s.Records.Manifests(ctx, base)
 	if err == nil {
+		recorded, err = withLiveGenerated(ctx, s, history, recorded)
+	}
+	if err == nil {
 		draft, err = s.Objects.Normalize(ctx, draft)
 	}
 	if err != nil {

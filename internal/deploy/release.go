@@ -13,7 +13,6 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/node/fleet"
 	"github.com/shipit-k8s/shipit/internal/plan"
-	"github.com/shipit-k8s/shipit/internal/project/chart"
 	"github.com/shipit-k8s/shipit/internal/ship"
 	"github.com/shipit-k8s/shipit/internal/target"
 	"github.com/shipit-k8s/shipit/internal/ui/progress"
@@ -46,9 +45,6 @@ func (r releaser) release(ctx context.Context, p plan.Plan, opts applyOptions) (
 	}
 	if err != nil && done.changed && !errors.Is(err, errOutcomeUnknown) {
 		err = newStopped(err, done, pods.Abandoned, s.App.Options)
-	}
-	if err == nil && done.changed && len(plan.Dropped(p.Facts.History, manifest.SetOf(p.Facts.Manifests))) > 0 {
-		postpone(console, "forgetting removed charts", chart.Store{Cluster: s.Cluster, Owner: s.Owner}.ForgetRemoved(ctx, p.Facts.Manifests))
 	}
 	return r.result(p, done), done.history, err
 }

@@ -124,7 +124,7 @@ func (r *upRun) release(ctx context.Context, staged staged) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := r.tree.Manifests.SaveGenerated(ctx); err != nil {
+	if err := r.saveGenerated(ctx, p); err != nil {
 		return nil, err
 	}
 	r.noteManifestSecrets(p)
@@ -135,8 +135,8 @@ func (r *upRun) release(ctx context.Context, staged staged) (*Result, error) {
 	if stopped, ok := errors.AsType[*Stopped](err); ok && r.opts.Atomic && ctx.Err() == nil {
 		return r.undo(ctx, *result, *stopped, history)
 	}
-	if err == nil && facts.Taken == nil { // --only has not deployed all that the charts rendered
-		postpone(r.app.Console, "storing the charts' output", r.tree.Manifests.SaveRenders(ctx))
+	if err == nil {
+		r.finishCharts(ctx, p)
 	}
 	if err == nil && r.opts.Write {
 		if err := r.tree.Manifests.Write(ship.Refs(facts.Images)); err != nil {

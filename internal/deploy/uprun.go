@@ -141,7 +141,7 @@ func renderDraft(ctx context.Context, a *target.App, opts UpOptions) (*project.T
 	if err != nil {
 		return nil, nil, err
 	}
-	for _, warning := range tree.Manifests.Warnings() {
+	for _, warning := range tree.Manifests.Warnings {
 		a.Console.Warn(warning)
 	}
 	if len(draft)+len(a.Config.Secrets) == 0 {

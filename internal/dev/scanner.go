@@ -15,6 +15,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/dev/watch"
 	"github.com/shipit-k8s/shipit/internal/project"
+	"github.com/shipit-k8s/shipit/internal/render"
 	"github.com/shipit-k8s/shipit/internal/ship"
 	"github.com/shipit-k8s/shipit/internal/target"
 )
@@ -124,7 +125,7 @@ func (s *scanner) fileFact(path string) watch.Fact {
 // scannedDirs are the folders in which a new file may become a manifest.
 func (s *scanner) scannedDirs() []string {
 	if s.tree == nil {
-		return project.SourceDirs(s.config)
+		return render.SourceDirs(s.config)
 	}
 	return s.tree.Manifests.ScannedDirs()
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/project"
+	"github.com/shipit-k8s/shipit/internal/render"
 	"github.com/shipit-k8s/shipit/internal/secrets"
 	"github.com/shipit-k8s/shipit/internal/ship"
 	"github.com/shipit-k8s/shipit/internal/ship/builderpod"
@@ -194,7 +195,7 @@ func (d *doctor) checkImages(ctx context.Context) {
 }
 
 func (d *doctor) checkCluster(ctx context.Context) {
-	var manifests project.Manifests
+	var manifests *render.Manifests
 	if d.tree != nil {
 		manifests = d.tree.Manifests
 	}

@@ -26,6 +26,8 @@ type Status struct {
 	Missing []MissingImage `json:"missingImages"`
 	// Synced are the pods whose files `dev` has changed.
 	Synced []manifest.Key `json:"syncedPods"`
+	// Certificates are those that charts have generated, the first to be renewed first.
+	Certificates []Certificate `json:"certificates,omitempty"`
 	// Tree is nil where there is no deploy.yaml.
 	Tree      *TreeStatus `json:"workingTree"`
 	Addresses []string    `json:"addresses"`
@@ -94,6 +96,8 @@ func ReadStatus(ctx context.Context, s *target.Session) (*Status, error) {
 	}
 	status.Drift, err = drift(ctx, s, current, facts)
 	unknown("drift", err)
+	status.Certificates, err = certificates(ctx, s.ChartStore(), facts.Live)
+	unknown("certificates", err)
 	synced, err := s.SyncedPods(ctx, facts.LiveManifests())
 	unknown("synced pods", err)
 	for _, pod := range synced {

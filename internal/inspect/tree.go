@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -68,7 +69,7 @@ func changedObjects(ctx context.Context, s *target.Session, tree *project.Tree, 
 			refs[image.Name] = image.Ref
 		}
 	}
-	objects, err := tree.Manifests.Objects(ctx, refs)
+	objects, err := cmp.Or(tree.Manifests.Repeat, tree.Manifests).Objects(ctx, refs)
 	if err == nil {
 		objects, err = s.Objects.Normalize(ctx, objects)
 	}

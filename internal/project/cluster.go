@@ -1,6 +1,10 @@
 package project
 
-import "context"
+import (
+	"context"
+
+	"github.com/shipit-k8s/shipit/internal/render"
+)
 
 // OpenForCluster is WithoutFile, with what a deploy.yaml says about reaching a cluster and its nodes.
 // That holds for every app there.
@@ -25,7 +29,7 @@ func OpenForCluster(ctx context.Context, opts Options) (*Project, error) {
 	to.KubeContext, to.SSH, to.Via, to.Nodes, to.HelperImage = c.KubeContext, c.SSH, c.Via, c.Nodes, c.HelperImage
 	to.Namespace = c.Namespace
 	if to.Namespace == "" {
-		to.Namespace = StatedNamespace(c)
+		to.Namespace = render.StatedNamespace(c)
 	}
 	return p, err
 }

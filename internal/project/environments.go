@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/shipit-k8s/shipit/internal/config"
+	"github.com/shipit-k8s/shipit/internal/render"
 	"github.com/shipit-k8s/shipit/internal/secrets"
 )
 
@@ -17,10 +18,10 @@ import (
 type environment struct {
 	config       *config.Config
 	unknownFiles []config.UnknownFile
-	manifests    Manifests // nil if it has none, or with manifestsErr
+	manifests    *render.Manifests // nil if it has none, or with manifestsErr
 	manifestsErr error
 	// manifests leaves out the charts, and withCharts has them too.
-	withCharts func() (Manifests, error)
+	withCharts func() (*render.Manifests, error)
 	chartsErr  error // a variable in them is not set
 }
 
@@ -42,13 +43,16 @@ func (t *Tree) renderOthers(ctx context.Context, reader secrets.Reader) (others 
 	for _, partial := range t.otherConfigs() {
 		c := partial.Config
 		other := environment{config: c, unknownFiles: partial.UnknownSecretFiles(), manifestsErr: partial.Require("overlay")}
-		other.chartsErr, other.withCharts = partial.Require("charts"), sync.OnceValues(func() (Manifests, error) { return p.loadManifests(ctx, c, Target{Secrets: reader}) })
+		other.chartsErr, other.withCharts = partial.Require("charts"), sync.OnceValues(func() (*render.Manifests, error) {
+			manifests, _, err := p.loadManifests(ctx, c, Target{Secrets: reader, Quick: true})
+			return manifests, err
+		})
 		if slices.Equal(c.Overlays, p.Config.Overlays) && c.HasSources() {
 			other.manifests = t.Manifests
 		} else if c.HasSources() {
 			var err error
 			// An overlay that does not exist reads no file, but those beside it do.
-			other.manifests, err = p.loadManifests(ctx, c, Target{Secrets: reader, SkipCharts: true})
+			other.manifests, _, err = p.loadManifests(ctx, c, Target{Secrets: reader, SkipCharts: true})
 			if err != nil && slices.ContainsFunc(c.Overlays, exists) {
 				other.manifestsErr = errNoRender
 			}
@@ -63,7 +67,7 @@ func exists(path string) bool {
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
-// chartsMayUse runs helm, so it is asked last.
+// chartsMayUse renders charts, so it is asked last.
 func (e environment) chartsMayUse(image string) bool {
 	if len(e.config.Charts) == 0 {
 		return false
@@ -77,7 +81,7 @@ func (e environment) chartsMayUse(image string) bool {
 func (t *Tree) WithoutTags() map[string][]byte {
 	files := map[string][]byte{}
 	for _, other := range t.otherConfigs() {
-		maps.Copy(files, readWithoutTags(other.Config))
+		maps.Copy(files, render.WithoutTags(other.Config))
 	}
 	maps.Copy(files, t.Manifests.WithoutTags())
 	return files

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/shipit-k8s/shipit/internal/git"
+	"github.com/shipit-k8s/shipit/internal/render"
 )
 
 // State is git's view of the tree, without what shipit itself writes: the edits of --write, its cache and its log.
@@ -57,13 +58,8 @@ func (t *Tree) otherWriterOf(path string) func(path string, other []byte) bool {
 
 func (t *Tree) valuesWriterOf(path string) func(path string, other []byte) bool {
 	for _, other := range t.otherConfigs() {
-		for _, spec := range other.Config.Charts {
-			if !slices.Contains(spec.Values, path) && filepath.Join(spec.Path, "values.yaml") != path {
-				continue
-			}
-			if values, _ := readValues(spec, imageNames(other.Config)); values.tags[path] != nil {
-				return values.OnlyTagsDiffer
-			}
+		if onlyTagsDiffer := render.ValuesWrittenBy(other.Config, path); onlyTagsDiffer != nil {
+			return onlyTagsDiffer
 		}
 	}
 	return nil

@@ -9,13 +9,17 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/shipit-k8s/shipit/internal/cluster/chartstore"
 	"github.com/shipit-k8s/shipit/internal/config"
+	"github.com/shipit-k8s/shipit/internal/render"
 )
 
 // Tree is the working tree as one command has read it.
 type Tree struct {
 	Project   *Project
-	Manifests Manifests
+	Manifests *render.Manifests
+	// Stored is what the charts were rendered from. It is nil without charts or without a cluster.
+	Stored *chartstore.Stored
 	// Images are those of deploy.yaml that this environment's manifests use.
 	Images []string
 
@@ -27,11 +31,11 @@ type Tree struct {
 
 // Read renders the manifests, and finds which images they use.
 func (p *Project) Read(ctx context.Context, target Target) (*Tree, error) {
-	manifests, err := p.LoadManifests(ctx, target)
+	manifests, stored, err := p.loadManifests(ctx, p.Config, target)
 	if err != nil {
 		return nil, err
 	}
-	t := &Tree{Project: p, Manifests: manifests, stamps: stampFiles(append(manifests.Files(), p.Config.File))}
+	t := &Tree{Project: p, Manifests: manifests, Stored: stored, stamps: stampFiles(append(manifests.Files(), p.Config.File))}
 	t.otherConfigs = sync.OnceValue(func() []config.Partial { return p.resolveOthers(ctx) })
 	t.others = sync.OnceValue(func() []environment { return t.renderOthers(ctx, target.Secrets.Preview().WithoutPrompts()) })
 	for _, name := range slices.Sorted(maps.Keys(p.Config.Images)) {

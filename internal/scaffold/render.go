@@ -1,7 +1,6 @@
 package scaffold
 
 import (
-	"cmp"
 	"context"
 	"io/fs"
 	"maps"
@@ -16,7 +15,7 @@ import (
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/config"
-	"github.com/shipit-k8s/shipit/internal/project/chart"
+	"github.com/shipit-k8s/shipit/internal/render"
 	"github.com/shipit-k8s/shipit/internal/scaffold/tooling"
 	"github.com/shipit-k8s/shipit/internal/secrets"
 	"github.com/shipit-k8s/shipit/overlay"
@@ -30,16 +29,22 @@ var withoutKeys = secrets.Reader{}.Preview().WithoutPrompts()
 
 // render returns copies of the sources that have their objects, or else their images as far as the text tells.
 func (p *project) render(ctx context.Context, sources []*source) (rendered []*source) {
-	helm := chart.NewRenderer(ctx, chart.Options{Secrets: withoutKeys, CacheDir: p.cacheDir, Skip: func(string) bool { return false }})
 	for _, original := range sources {
 		if ctx.Err() != nil {
 			break
 		}
 		s := *original
-		o, err := p.load(ctx, helm, original)
+		o, err := p.load(ctx, original)
 		if err == nil {
-			s.images, s.files, s.namespace = o.Images(), o.Files(), o.Namespace()
 			s.objects, err = o.Objects(ctx, nil)
+			s.images, s.files, s.namespace = o.Images(), o.Files(), o.Namespace()
+		}
+		if err == nil && s.kind == helmChart {
+			s.objects = slices.DeleteFunc(s.objects, func(object *manifest.Object) bool {
+				return strings.Contains(object.GetAnnotations()[manifest.HelmHookAnnotation], "test")
+			})
+			deployed := overlay.FromObjects(s.objects)
+			s.images, s.files, s.namespace = deployed.Images(), nil, deployed.Namespace()
 		}
 		s.err = err
 		if err != nil {
@@ -50,32 +55,20 @@ func (p *project) render(ctx context.Context, sources []*source) (rendered []*so
 	return rendered
 }
 
-func (p *project) load(ctx context.Context, helm *chart.Renderer, s *source) (*overlay.Overlay, error) {
+// load renders a source as a deploy would, but for the cluster.
+func (p *project) load(ctx context.Context, s *source) (*render.Manifests, error) {
 	ctx, cancel := context.WithTimeout(ctx, renderTimeout)
 	defer cancel()
-	if s.kind != helmChart {
-		return withoutKeys.LoadOverlay(ctx, s.path, overlay.Options{Top: repositoryRoot(p.dir), CacheDir: p.cacheDir})
-	}
-	request := chart.Request{Release: s.stated.Release, Namespace: cmp.Or(s.stated.Namespace, "default"), Source: chart.Source{Path: s.path}}
-	for _, file := range s.stated.Values {
-		request.Values = append(request.Values, chart.ValuesFile{Path: file, Content: []byte(tooling.ReadText(file))})
-	}
-	for _, path := range slices.Sorted(maps.Keys(s.stated.Set)) {
-		value := s.stated.Set[path]
-		request.Set = append(request.Set, config.ChartValue{Path: path, Value: value, Typed: typedValue.MatchString(value)})
-	}
-	out, err := helm.Render(ctx, request, nil)
-	if err != nil {
-		return nil, err
-	}
-	parsed, err := chart.Parse(out.First)
-	var objects []*manifest.Object
-	for _, object := range parsed {
-		if !strings.Contains(object.GetAnnotations()["helm.sh/hook"], "test") {
-			objects = append(objects, object.Object)
+	c := &config.Config{Dir: p.dir, Overlays: []string{s.path}}
+	if s.kind == helmChart {
+		chart := config.Chart{Path: s.path, Values: s.stated.Values}
+		for _, path := range slices.Sorted(maps.Keys(s.stated.Set)) {
+			value := s.stated.Set[path]
+			chart.Set = append(chart.Set, config.ChartValue{Path: path, Value: value, Typed: typedValue.MatchString(value)})
 		}
+		c = &config.Config{Dir: p.dir, Namespace: s.stated.Namespace, Charts: map[string]config.Chart{s.stated.Release: chart}}
 	}
-	return overlay.FromObjects(objects), err
+	return render.Load(ctx, c, render.Options{Top: repositoryRoot(p.dir), CacheDir: p.cacheDir, Secrets: withoutKeys, Quick: true})
 }
 
 // typedValue matches what helm's --set does not take for a string.

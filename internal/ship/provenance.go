@@ -13,6 +13,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/files/realpath"
 	"github.com/shipit-k8s/shipit/internal/git"
 	"github.com/shipit-k8s/shipit/internal/project"
+	"github.com/shipit-k8s/shipit/internal/render"
 )
 
 // State hashes the inputs of the images, and then compares them with the commits. CheckUnchanged
@@ -36,7 +37,7 @@ func (b *Builder) State(ctx context.Context, targets map[string]Targets) (git.St
 		return own, err
 	}
 	manifests, err := b.comparerFor(own).Compare(ctx, project.Inputs{
-		Dirs:  project.SourceDirs(b.tree.Project.Config),
+		Dirs:  render.SourceDirs(b.tree.Project.Config),
 		Reads: func(path string) bool { return slices.Contains(b.tree.Manifests.Files(), path) },
 	})
 	if err != nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/node/transport"
 	"github.com/shipit-k8s/shipit/internal/project"
+	"github.com/shipit-k8s/shipit/internal/render"
 	"github.com/shipit-k8s/shipit/internal/secrets"
 	"github.com/shipit-k8s/shipit/internal/ui/progress"
 )
@@ -94,7 +95,7 @@ func New(opts Options, p *project.Project) *App {
 func (a *App) Cluster() (*kube.Cluster, error) { return a.cluster() }
 
 // Namespace is where the records go, and the objects that name none. manifests may be nil.
-func (a *App) Namespace(manifests project.Manifests) string {
+func (a *App) Namespace(manifests *render.Manifests) string {
 	if stated := cmp.Or(a.Options.Namespace, a.Config.Namespace); stated != "" {
 		return stated
 	}

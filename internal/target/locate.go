@@ -12,7 +12,7 @@ import (
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
-	"github.com/shipit-k8s/shipit/internal/project"
+	"github.com/shipit-k8s/shipit/internal/render"
 )
 
 // InEnvironment is the app in the same namespace and with the same settings, under another environment's name.
@@ -47,7 +47,7 @@ func (a *App) locateNamed(ctx context.Context) (*Session, error) {
 	owner := manifest.Owner{App: a.Config.Name, Environment: a.Config.Environment, Namespace: cmp.Or(a.Options.Namespace, a.Config.Namespace)}
 	var renderErr error
 	if a.Project.File != nil {
-		owner.Namespace = cmp.Or(owner.Namespace, project.StatedNamespace(a.Config))
+		owner.Namespace = cmp.Or(owner.Namespace, render.StatedNamespace(a.Config))
 		if owner.Namespace != "" {
 			return a.sessionOf(owner)
 		}

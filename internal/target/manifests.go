@@ -3,9 +3,13 @@ package target
 import (
 	"context"
 	"errors"
+	"fmt"
 
+	"github.com/shipit-k8s/shipit/internal/cluster/chartstore"
+	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/project"
-	"github.com/shipit-k8s/shipit/internal/project/chart"
+	"github.com/shipit-k8s/shipit/internal/render"
+	"github.com/shipit-k8s/shipit/internal/render/chart"
 	"github.com/shipit-k8s/shipit/internal/secrets"
 )
 
@@ -13,12 +17,31 @@ import (
 func (a *App) ReadTree(ctx context.Context) (*project.Tree, error) {
 	target := a.OfflineTarget()
 	target.Cluster, _ = a.Cluster() // with none, the command says so itself
+	target.Pending = a.pendingSecret
 	return a.Project.Read(ctx, target)
+}
+
+// pendingSecret returns nil for a Secret whose live values stay, since this machine lacks them.
+func (a *App) pendingSecret(ctx context.Context, namespace, name string) (*manifest.Object, error) {
+	values, err := a.Secrets.Values(ctx, name, true)
+	if _, missing := errors.AsType[*secrets.MissingKeysError](err); missing {
+		return nil, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("secret %s: %w", name, err)
+	}
+	return secrets.NewSecret(namespace, name, a.Config.Secrets[name].Type, values), nil
+}
+
+// ChartStore is where the app's charts keep their output and their generated values.
+func (s *Session) ChartStore() chartstore.Store {
+	return chartstore.Store{Client: s.Cluster.Core, Owner: s.Owner, IsDefault: s.App.Config.IsDefault}
 }
 
 // ReadTreeOffline is for a command that can do without the cluster. It asks that only for a chart that does not render otherwise.
 func (a *App) ReadTreeOffline(ctx context.Context) (*project.Tree, error) {
-	tree, err := a.Project.Read(ctx, a.OfflineTarget())
+	target := a.OfflineTarget()
+	target.Quick = true
+	tree, err := a.Project.Read(ctx, target)
 	if _, ofChart := errors.AsType[*chart.Error](err); ofChart {
 		if online, onlineErr := a.ReadTree(ctx); onlineErr == nil {
 			return online, nil
@@ -37,7 +60,7 @@ func (a *App) OfflineTarget() project.Target {
 }
 
 // loadOverlays leaves out `charts`, which take long and do not decide the namespace.
-func (a *App) loadOverlays(ctx context.Context, reader secrets.Reader) (project.Manifests, error) {
+func (a *App) loadOverlays(ctx context.Context, reader secrets.Reader) (*render.Manifests, error) {
 	target := a.OfflineTarget()
 	target.SkipCharts, target.Secrets = true, reader
 	return a.Project.LoadManifests(ctx, target)

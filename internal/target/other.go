@@ -5,7 +5,7 @@ import (
 	"context"
 
 	"github.com/shipit-k8s/shipit/internal/config"
-	"github.com/shipit-k8s/shipit/internal/project"
+	"github.com/shipit-k8s/shipit/internal/render"
 )
 
 // OtherEnvironment reads another environment of the same deploy.yaml. --context and -n apply to it
@@ -18,7 +18,7 @@ func (a *App) OtherEnvironment(ctx context.Context, name string) (*App, error) {
 	if err != nil {
 		return nil, err
 	}
-	namespace := func(c *config.Config) string { return cmp.Or(c.Namespace, project.StatedNamespace(c)) }
+	namespace := func(c *config.Config) string { return cmp.Or(c.Namespace, render.StatedNamespace(c)) }
 	if opts.Context != "" && other.Config.KubeContext != a.Config.KubeContext {
 		opts.Context = ""
 	}

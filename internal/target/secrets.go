@@ -8,12 +8,12 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/cluster/rollout"
 	"github.com/shipit-k8s/shipit/internal/plan"
-	"github.com/shipit-k8s/shipit/internal/project"
+	"github.com/shipit-k8s/shipit/internal/render"
 	"github.com/shipit-k8s/shipit/internal/secrets"
 )
 
 // manifestsForNamespace decrypts files only if the overlays do not render without their values.
-func (a *App) manifestsForNamespace(ctx context.Context) (project.Manifests, error) {
+func (a *App) manifestsForNamespace(ctx context.Context) (*render.Manifests, error) {
 	manifests, err := a.loadOverlays(ctx, a.Secrets.WithoutPrompts())
 	if secrets.Unavailable(err) {
 		return a.loadOverlays(ctx, a.Secrets.Reader)

@@ -14,7 +14,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/plan"
-	"github.com/shipit-k8s/shipit/internal/project"
+	"github.com/shipit-k8s/shipit/internal/render"
 	"github.com/shipit-k8s/shipit/internal/secrets"
 )
 
@@ -28,7 +28,7 @@ type Session struct {
 }
 
 // Session opens the app in the namespace that the flags, deploy.yaml and the manifests select. manifests may be nil.
-func (a *App) Session(manifests project.Manifests) (*Session, error) {
+func (a *App) Session(manifests *render.Manifests) (*Session, error) {
 	return a.SessionIn(a.Namespace(manifests))
 }
 
@@ -93,6 +93,11 @@ func (s *Session) FactsOf(ctx context.Context, history release.History, record *
 	}
 	facts.Secrets, _ = secrets.FromLive(s.Owner.Namespace, record.Secrets, facts.Live)
 	s.mask(ctx, facts)
+	memory, err := s.ChartStore().Memory(ctx)
+	if err != nil {
+		return facts, err
+	}
+	facts.Manifests = memory.KeepLive(facts.Manifests, facts.Live) // a password that was rotated since stays
 	return facts, nil
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/project"
+	"github.com/shipit-k8s/shipit/internal/render"
 )
 
 // Shell is where hooks and tasks run. With no cluster, their KUBECONFIG is empty.
@@ -34,7 +35,7 @@ func (a *App) Shell(namespace, commit string) hook.Shell {
 
 // shellBeforeRender is the shell for commands that may have to run before the manifests can render.
 func (a *App) shellBeforeRender(ctx context.Context) (hook.Shell, error) {
-	var manifests project.Manifests
+	var manifests *render.Manifests
 	if a.Options.Namespace == "" && a.Config.Namespace == "" {
 		manifests, _ = a.manifestsForNamespace(ctx)
 	}

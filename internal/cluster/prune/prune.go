@@ -4,6 +4,7 @@ package prune
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -12,6 +13,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/apply"
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
@@ -70,7 +73,16 @@ func (p Pruner) All(ctx context.Context, history release.History, volumes bool) 
 	if last := history.Last(); last != nil {
 		refs = last.Inventory()
 	}
-	refs = append(refs, p.Objects.Owner.ChartSecret(manifest.RendersRole), p.Objects.Owner.ChartSecret(manifest.GeneratedRole))
+	for _, role := range []string{manifest.RendersRole, manifest.GeneratedRole} {
+		owner := p.Objects.Owner
+		parts, err := p.Objects.Cluster.Core.Secrets(owner.Namespace).List(ctx, metav1.ListOptions{LabelSelector: owner.Selector(role)})
+		if err != nil {
+			return nil, nil, fmt.Errorf("listing the charts' Secrets: %w", err)
+		}
+		for _, secret := range parts.Items {
+			refs = append(refs, manifest.SecretRef(owner.Namespace, secret.Name))
+		}
+	}
 	live, unreadable, err := p.read(ctx, refs)
 	if err != nil {
 		return nil, nil, err

@@ -1,0 +1,102 @@
+package replay
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
+)
+
+// KeepLive returns the objects of an earlier release, with the live values in the place of the generated ones that
+// have been rotated or renewed since. It is for a rollback and for --only, which have no chart of that release to render.
+// A value that changed because its call's arguments did goes back with the rest of the release.
+func (m Memory) KeepLive(objects []*manifest.Object, live manifest.Set) []*manifest.Object {
+	type landing struct {
+		Landing
+		hasLive bool
+	}
+	var landings []landing
+	successors, byField := map[string]string{}, map[Landing]string{}
+	for _, object := range objects {
+		key := manifest.KeyOf(object)
+		if m.copyOf(key) == nil {
+			continue
+		}
+		liveFields := FieldsOf(live[key])
+		for field, text := range FieldsOf(object) {
+			place := Place{key, field}
+			l := m.recordedLayout(place, text)
+			for _, s := range l.spans {
+				was := Landing{place, text[s.start:s.end]}
+				found, ok := l.read(s, liveFields[field], m.textsAt(place))
+				landings = append(landings, landing{was, ok})
+				if ok && found.text != was.Text && m.succeeds(was, found.text) {
+					successors[was.Text], byField[was] = found.text, found.text
+				}
+			}
+		}
+	}
+	replacements := map[Place][]string{}
+	for _, l := range landings {
+		successor := byField[l.Landing]
+		if !l.hasLive {
+			successor = successors[l.Text]
+		}
+		if successor != "" {
+			replacements[l.Place] = append(replacements[l.Place], l.Text, successor)
+		}
+	}
+	objects = slices.Clone(objects)
+	for i, object := range objects {
+		key := manifest.KeyOf(object)
+		for place, pairs := range replacements {
+			if place.Object == key {
+				objects[i] = rewrite(objects[i], func(field, text string) string {
+					if field != place.Field {
+						return text
+					}
+					return strings.NewReplacer(pairs...).Replace(text)
+				})
+			}
+		}
+	}
+	return objects
+}
+
+// recordedLayout finds the remembered values in a field.
+func (m Memory) recordedLayout(place Place, text string) layout {
+	l, known := layout{text: text}, m.textsAt(place)
+	// Without draws, as an earlier shipit stored it, any value of a Secret that is as it was last deployed may be generated.
+	if len(m.Draws) == 0 && place.Object.Is(manifest.Secret) && strings.HasPrefix(place.Field, "data.") {
+		known = []string{m.copyOf(place.Object)[place.Field]}
+	}
+	for _, value := range known {
+		if len(value) < shortestUnique && value != strings.TrimSpace(text) {
+			continue
+		}
+		for _, at := range occurrences(text, value) {
+			s := span{Place: place, start: at, end: at + len(value)}
+			if pemBlock.FindString(value) == value {
+				s.form = inPEM
+			}
+			if !l.isGenerated(s.start) && !l.isGenerated(s.end-1) {
+				l.spans = append(l.spans, s)
+			}
+		}
+	}
+	slices.SortFunc(l.spans, func(a, b span) int { return a.start - b.start })
+	return l
+}
+
+// succeeds reports whether a live text has replaced a recorded one through no change of the chart or its values.
+func (m Memory) succeeds(recorded Landing, live string) bool {
+	newer := m.drawsOf(recorded.Place, live)
+	if len(newer) == 0 { // a person wrote it, unless a deploy did because the values give it
+		return !strings.Contains(m.copyOf(recorded.Object)[recorded.Field], live)
+	}
+	return slices.ContainsFunc(m.drawsOf(recorded.Place, recorded.Text), func(old *Draw) bool {
+		return slices.ContainsFunc(newer, func(d *Draw) bool {
+			return d.Func == "" || old.Func == "" || d.Func == old.Func && d.Args == old.Args
+		})
+	})
+}
