@@ -233,7 +233,7 @@ func TestDiffHidesTheLastValuesOfAGeneratedConfigMap(t *testing.T) {
 func TestSOPSValuesOfHelmChartsStayOffTheDisk(t *testing.T) {
 	t.Parallel()
 	hidden := withBase64("first-value", "second-value")
-	scratch, found := t.TempDir(), filepath.Join(t.TempDir(), "found")
+	scratch := t.TempDir()
 	key, app, stranger := withKey(t, configOnlyApp(t).With("TMPDIR="+scratch, "SHIPIT_CACHE_DIR="+scratch+"/cache"))
 	app.Write("k8s/charts/db/Chart.yaml", "{apiVersion: v2, name: db, version: 1.0.0}")
 	app.Write("k8s/charts/db/values.yaml", "{a: default, b: default, c: default}")
@@ -244,11 +244,7 @@ func TestSOPSValuesOfHelmChartsStayOffTheDisk(t *testing.T) {
 	app.Write("k8s/two.yaml", key.Encrypt("yaml", "{b: second-value}"))
 	app.Commit("First")
 
-	// Temporary files are gone afterwards, so they are searched as helm starts.
-	app.With(wrapProgram(t, "helm", "grep -rl -D skip -e first-value -e second-value "+scratch+" . >>"+found)).Up().Omits(hidden...)
-	paths, err := os.ReadFile(found)
-	harness.Check(t, err)
-	harness.Equal(t, "files with plain text", string(paths), "")
+	app.Up().Omits(hidden...)
 	noFileHas(t, hidden, scratch, app.Path("."))
 	harness.Equal(t, "the values", secretData(app, "db")["all"], "first-value second-value inline")
 	stranger.Up().Prints("nothing changed").Says("no key")

@@ -31,7 +31,7 @@ func FromObjects(objects []*unstructured.Unstructured) *Overlay {
 // Again renders the files that o has read once more, with another Options.Helm.
 func (o *Overlay) Again(ctx context.Context, helm HelmFunc) (_ *Overlay, err error) {
 	again := &Overlay{root: o.root, opts: o.opts, built: o.built, files: o.files, renders: map[string][]*unstructured.Unstructured{}}
-	again.opts.Helm, again.namespace, again.local, again.secretFiles, again.copying = helm, o.namespace, o.local, o.secretFiles, o.copying
+	again.opts.Helm, again.namespace, again.local, again.copying = helm, o.namespace, o.local, o.copying
 	r := again.newRender()
 	if again.objects, err = r.run(ctx); err != nil {
 		return nil, err

@@ -28,12 +28,11 @@ type Overlay struct {
 	files   *fileCache
 	objects []*unstructured.Unstructured // as the manifests have them
 
-	namespace   string
-	spellings   map[string][]string // normalised image name to the ways the manifests write it
-	local       []string
-	secretFiles []string
-	copying     copying
-	fromCharts  map[string]*unstructured.Unstructured // by HelmObject.ID
+	namespace  string
+	spellings  map[string][]string // normalised image name to the ways the manifests write it
+	local      []string
+	copying    copying
+	fromCharts map[string]*unstructured.Unstructured // by HelmObject.ID
 
 	mu      sync.Mutex
 	renders map[string][]*unstructured.Unstructured // by the refs they were made with
@@ -61,10 +60,6 @@ func LoadWith(ctx context.Context, path string, opts Options) (*Overlay, error) 
 	o.namespace = namespaceOf(o.root.content, o.objects)
 	o.spellings = spellingsIn(o.objects)
 	o.local = o.files.localPaths()
-	o.secretFiles = slices.DeleteFunc(o.files.secretPaths(), func(path string) bool {
-		_, local := slices.BinarySearch(o.local, path)
-		return !local
-	})
 	o.copying, o.fromCharts = o.findCopying(), first.fromCharts
 	return o, nil
 }
@@ -154,10 +149,6 @@ func (o *Overlay) Images() []string {
 
 // Files returns every local file that Load read: absolute, sorted, with symbolic links resolved.
 func (o *Overlay) Files() []string { return slices.Clone(o.local) }
-
-// SecretFiles returns those of Files that hold a Secret's values: the inputs of secret
-// generators, and files with Secret objects, patches of them or literals for them.
-func (o *Overlay) SecretFiles() []string { return slices.Clone(o.secretFiles) }
 
 // Kustomization returns the file that Write edits, and its content as Load read it. Plain manifests have none.
 func (o *Overlay) Kustomization() (path string, content []byte) { return o.root.file, o.root.content }

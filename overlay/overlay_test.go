@@ -44,7 +44,6 @@ func TestDescribesItself(t *testing.T) {
 	equal(t, []bool{o.Uses("docker.io/shop/api"), o.Uses("web")}, []bool{true, false})
 	file, _ := o.Kustomization()
 	equal(t, file, dir+"/home/kustomization.yml")
-	equal(t, o.SecretFiles(), []string{dir + "/extra/token.env"})
 	equal(t, len(o.Files()), len(featureful))
 }
 

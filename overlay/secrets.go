@@ -2,17 +2,14 @@ package overlay
 
 import (
 	"bytes"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
-	"sigs.k8s.io/kustomize/api/konfig"
 
 	"github.com/shipit-k8s/shipit/internal/files/realpath"
-	"github.com/shipit-k8s/shipit/internal/files/textfile"
 )
 
 // Secrets are found in the text, which works for inline patches and damaged files too.
@@ -25,27 +22,6 @@ var (
 
 func holdsSecret(text string) bool {
 	return secretDocument.MatchString(text) || secretKind.MatchString(text) && valuesField.MatchString(text)
-}
-
-// MayBeSecretFile reports whether [Overlay.SecretFiles] could list a file, for an overlay that does
-// not render: the file holds a Secret, or it is in or below a kustomization's folder, where a secret
-// generator may read it. Folders above top are not looked at.
-func MayBeSecretFile(top, path string) bool {
-	for dir := filepath.Dir(path); realpath.Within(top, dir); dir = filepath.Dir(dir) {
-		for _, name := range konfig.RecognizedKustomizationFileNames() {
-			if _, err := os.Lstat(filepath.Join(dir, name)); err == nil {
-				return true
-			}
-		}
-		if dir == filepath.Dir(dir) {
-			break
-		}
-	}
-	if !slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(path)) {
-		return false
-	}
-	content, err := textfile.ReadBytes(path, textfile.MaxSize)
-	return err != nil || holdsSecret(decoded(content))
 }
 
 // generatorSources is the inputs of a secret generator.
@@ -125,10 +101,4 @@ func joinReal(dir, path string) string {
 		path = filepath.Join(dir, path)
 	}
 	return realpath.Resolve(path)
-}
-
-func (c *fileCache) secretPaths() []string {
-	paths := slices.Concat(c.secretInputs())
-	slices.Sort(paths)
-	return slices.Compact(paths)
 }

@@ -7,22 +7,6 @@ import (
 
 const secret = "apiVersion: v1\nkind: Secret\nmetadata: {name: s}\n"
 
-func TestSecretFiles(t *testing.T) {
-	dir := tree{
-		"kustomization.yaml": "resources: [base, object.yaml, mention.yaml]\ngenerators: [generator.yaml]\n" +
-			"patches: [{path: patch.yaml, target: {kind: Secret, name: s}}]\n" +
-			"secretGenerator: [{name: a, files: [key=tls.key], envs: [a.env]}]\nconfigMapGenerator: [{name: c, envs: [c.env]}]\n",
-		"base/kustomization.yaml": "secretGenerator: [{name: b, literals: [A=1]}]\n",
-		"generator.yaml":          "apiVersion: builtin\nkind: SecretGenerator\nmetadata: {name: g}\nenvs: [g.env]\n",
-		"object.yaml":             service + "---\n" + secret + "stringData: {a: b}\n",
-		"mention.yaml":            "apiVersion: example.com/v1\nkind: Thing\nmetadata: {name: t}\nspec: {ref: {kind: Secret, name: s}}\n",
-		"patch.yaml":              "- {op: add, path: /stringData/c, value: d}\n",
-		"tls.key":                 "key", "a.env": "A=1", "c.env": "A=1", "g.env": "A=1",
-	}.write(t)
-	equal(t, strings.ReplaceAll(strings.Join(load(t, dir).SecretFiles(), " "), dir+"/", ""),
-		"a.env base/kustomization.yaml g.env object.yaml patch.yaml tls.key")
-}
-
 func TestErrorsHoldNoSecretValue(t *testing.T) {
 	const value = "hunter2xyzzy"
 	resources := "resources: [s.yaml]\n"

@@ -8,7 +8,6 @@ import (
 
 	"github.com/shipit-k8s/shipit/build"
 	"github.com/shipit-k8s/shipit/internal/cluster/hook"
-	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/prune"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/node/fleet"

@@ -2,7 +2,7 @@ package manifest
 
 // The roles of the Secrets in which shipit keeps what it knows of an app's charts.
 const (
-	// RendersRole holds helm's last output.
+	// RendersRole holds the charts' last output.
 	RendersRole = "renders"
 	// GeneratedRole holds the passwords that charts have generated, without which a kept volume may be useless.
 	GeneratedRole = "generated"
