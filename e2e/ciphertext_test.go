@@ -28,7 +28,7 @@ func TestWithoutTheKeyAChangedFileIsRefused(t *testing.T) {
 
 	before := app.State()
 	use(env2, flux1)
-	stranger.Run("up").Exits(1).Says("secret keys", "no key for keys.env", "changed since release 1").Omits("kept")
+	stranger.Run("up").Exits(1).Says("secret keys", "no key for keys.env", "changed since release 1")
 	stranger.Run("doctor").Exits(1).Prints("changed since release 1")
 	use(env1, flux2)
 	stranger.Run("diff").Exits(1).Says("secret flux", "no key for k8s/flux.yaml", "changed since release 1")

@@ -44,3 +44,19 @@ func TestFilesBeyondTheLimitsAreRefused(t *testing.T) {
 		}
 	}
 }
+
+// A manifest that was skipped would have its objects pruned.
+func TestAManifestInAnUnusualEncodingIsReadOrRefused(t *testing.T) {
+	const manifest = "# the page\napiVersion: v1\nkind: ConfigMap\nmetadata: {name: page}\n"
+	for name, text := range map[string]string{
+		"UTF-16 with no mark": strings.Join(strings.Split(manifest, ""), "\x00") + "\x00",
+		"carriage returns":    strings.ReplaceAll(manifest, "\n", "\r"),
+	} {
+		dir := t.TempDir()
+		check(t, os.WriteFile(filepath.Join(dir, "a.yaml"), []byte(strings.ReplaceAll(manifest, "page", "other")), 0o600))
+		check(t, os.WriteFile(filepath.Join(dir, "b.yaml"), []byte(text), 0o600))
+		if o, err := Load(t.Context(), dir, nil); err == nil && len(o.objects) != 2 {
+			t.Errorf("%s: the manifest was skipped", name)
+		}
+	}
+}

@@ -94,7 +94,7 @@ func folderRoot(dir string) (root, error) {
 	return r, nil
 }
 
-var typeField = regexp.MustCompile(`(?m)(^|[{,])\s*["']?(apiVersion|kind)["']?\s*:`)
+var typeField = regexp.MustCompile(`(?m)(^|[{,\r])\s*["']?(apiVersion|kind)["']?\s*:`)
 
 // isManifest passes over the other YAML and JSON that a project's folder holds. It says yes to a
 // damaged manifest, which must be reported: if it were skipped, its objects would be pruned.
@@ -107,5 +107,5 @@ func isManifest(path string) bool {
 		return true
 	}
 	text, err := textfile.Decode(content)
-	return err != nil || typeField.MatchString(text)
+	return err != nil || strings.ContainsRune(text, 0) || typeField.MatchString(text)
 }

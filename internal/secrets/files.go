@@ -120,6 +120,6 @@ func (r Reader) BuildSecret(ctx context.Context, path string) (*string, error) {
 		return nil, err
 	}
 	value := string(plain.Content)
-	r.mask(append(plain.Values, value))
+	r.memory().console.Mask(append(plain.Values, value)...)
 	return &value, nil
 }

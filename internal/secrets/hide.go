@@ -16,7 +16,7 @@ func (a App) HideDecrypted(all []*manifest.Object, before, after *manifest.Objec
 	if len(values) == 0 && !a.preview || manifest.MayBeSecret(before) || manifest.MayBeSecret(after) {
 		return before, after
 	}
-	a.mask(a.withoutNames(values, all))
+	a.mask(values, all)
 	hide := func(text string) string {
 		return sops.Placeholders.ReplaceAllString(a.shared.console.Masked(text), "***")
 	}

@@ -38,12 +38,12 @@ func (a App) MaskLocal(ctx context.Context, objects []*manifest.Object) {
 			values = append(values, os.Getenv(secret.Env))
 		}
 	}
-	a.mask(a.withoutNames(values, objects))
+	a.mask(values, objects)
 }
 
 // MaskObjects masks the values of the Secrets among the objects.
 func (a App) MaskObjects(objects []*manifest.Object) {
-	a.mask(a.withoutNames(secretValues(objects), objects))
+	a.mask(secretValues(objects), objects)
 }
 
 // MaskDeployed masks what can be known with no key and no deploy.yaml: the values of the Secrets among the
@@ -51,7 +51,7 @@ func (a App) MaskObjects(objects []*manifest.Object) {
 func (a App) MaskDeployed(manifests []*manifest.Object, deployed Deployed) {
 	a.rememberReleases(deployed.History)
 	objects := slices.AppendSeq(slices.Clone(manifests), maps.Values(deployed.Live))
-	a.mask(a.withoutNames(append(a.shared.plain.keys(), secretValues(objects)...), objects))
+	a.mask(append(a.shared.plain.keys(), secretValues(objects)...), objects)
 }
 
 func (a App) rememberReleases(history release.History) {
@@ -90,7 +90,7 @@ func (a App) MaskForeign(ctx context.Context, cluster ObjectReader, objects []*m
 			}
 		}
 	}
-	a.mask(a.withoutNames(values, objects))
+	a.mask(values, objects)
 }
 
 // ReadEach reads Secrets in order to mask them. One that the user may not read does not keep the others from being read.
@@ -115,14 +115,9 @@ func secretValues(objects []*manifest.Object) (values []string) {
 	return values
 }
 
-func (r Reader) mask(values []string) {
-	m := r.memory()
-	for _, value := range values {
-		if trimmed := strings.TrimSpace(value); len(trimmed) >= shortestSecret && trimmed != "true" && trimmed != "false" {
-			m.masked.set(value, true)
-		}
-	}
-	m.console.Mask(values...)
+// mask has the console mask the values, other than those that the objects show to be names.
+func (a App) mask(values []string, objects []*manifest.Object) {
+	a.shared.console.Mask(a.withoutNames(values, objects)...)
 }
 
 // withoutNames leaves out a value that is part of a name, as with DB_USER=shop, and so is no secret.

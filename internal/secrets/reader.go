@@ -42,9 +42,9 @@ type memory struct {
 	running   sync.Mutex // held while sops or a command runs, so that prompts take turns
 	decrypted map[sops.File]decryption
 
-	outputs          table[string] // by command
-	plain            table[bool]   // the values that were encrypted
-	masked, warnings table[bool]
+	outputs  table[string] // by command
+	plain    table[bool]   // the values that were encrypted
+	warnings table[bool]
 }
 
 type decryption struct {
@@ -161,9 +161,6 @@ func (r Reader) Redact(text string) string {
 	}
 	return text
 }
-
-// MaskedValues lists, in order, every value that this command has had the console mask so far.
-func (r Reader) MaskedValues() []string { return r.memory().masked.keys() }
 
 // silent is the console of the zero Reader.
 type silent struct{}

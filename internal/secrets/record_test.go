@@ -3,7 +3,6 @@ package secrets
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 
@@ -85,43 +84,30 @@ func TestOnlyValuesThatTheManifestsHoldAreRecorded(t *testing.T) {
 	})
 	equal(t, recorded, release.Encrypted{Values: []string{"in-env", "in-url"}})
 
-	elsewhere := NewReader(&console{}).For(&config.Config{})
+	c := &console{}
+	elsewhere := NewReader(c).For(&config.Config{})
 	elsewhere.MaskDeployed(nil, Deployed{History: release.History{{Encrypted: recorded}}})
-	equal(t, elsewhere.MaskedValues(), recorded.Values)
+	equal(t, c.masked, recorded.Values)
 }
 
 func TestNamesAndSpelledOutSettingsAreNotMasked(t *testing.T) {
 	t.Setenv("FROM_VARIABLE", "variable-value")
 	file := write(t, t.TempDir()+"/deploy.yaml", "HOST: db.example\nTOKEN: spelled-token\n")
-	app := NewReader(&console{}).For(&config.Config{Name: "shop", File: file, Secrets: map[string]config.Secret{"db": {Keys: keys{
+	c := &console{}
+	app := NewReader(c).For(&config.Config{Name: "shop", File: file, Secrets: map[string]config.Secret{"db": {Keys: keys{
 		"HOST": {Value: "db.example"}, "TOKEN": {Value: "spelled-token"}, "USER": {Value: "shop"}, "OTHER": {From: "FROM_VARIABLE"},
 	}}}})
 	app.MaskLocal(t.Context(), nil)
 	app.MaskObjects([]*manifest.Object{NewSecret("ns", "postgres-login", "", map[string]string{"user": "postgres", "password": "hunter2"})})
-	equal(t, app.MaskedValues(), []string{"hunter2", "spelled-token", "variable-value"})
+	equal(t, c.masked, []string{"hunter2", "spelled-token", "variable-value"})
 }
 
 func TestADiffHidesThePreviousValueToo(t *testing.T) {
-	c := &maskingConsole{}
-	app := NewReader(c).For(&config.Config{})
+	app := NewReader(&console{}).For(&config.Config{})
 	app.Remember([]string{"new-password"})
 	settings := func(password string) *manifest.Object {
 		return &manifest.Object{Object: map[string]any{"kind": "ConfigMap", "data": map[string]any{"url": "db://" + password, "mode": "fast"}}}
 	}
 	before, after := app.HideDecrypted(nil, settings("old-password"), settings("new-password"))
 	equal(t, fmt.Sprint(manifest.Data(before), manifest.Data(after)), "map[mode:fast url:*** (before)] map[mode:fast url:db://*** (after)]")
-}
-
-type maskingConsole struct {
-	silent
-	values []string
-}
-
-func (c *maskingConsole) Mask(values ...string) { c.values = slices.Concat(c.values, values) }
-
-func (c *maskingConsole) Masked(text string) string {
-	for _, value := range c.values {
-		text = strings.ReplaceAll(text, value, "***")
-	}
-	return text
 }

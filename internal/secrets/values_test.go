@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -14,12 +15,23 @@ import (
 
 // console records what a Reader tells the user. runs counts the runs of sops and of commands.
 type console struct {
-	silent
 	warnings []string
+	masked   []string // sorted
 	runs     int
 }
 
 func (c *console) Warn(text string) { c.warnings = append(c.warnings, text) }
+
+func (c *console) Mask(values ...string) {
+	c.masked = slices.Compact(slices.Sorted(slices.Values(slices.Concat(c.masked, values))))
+}
+
+func (c *console) Masked(text string) string {
+	for _, value := range c.masked {
+		text = strings.ReplaceAll(text, value, "***")
+	}
+	return text
+}
 
 func (c *console) Pause() func() {
 	c.runs++
@@ -172,7 +184,7 @@ func TestEachVersionIsDecryptedOnceAndEachCommandRunsOnce(t *testing.T) {
 	equal(t, c.runs, 3)
 	equal(t, app.Redact("hunter2 or swordfish"), "*** or ***")
 	app.MaskLocal(t.Context(), nil)
-	equal(t, app.MaskedValues(), []string{"from-command", "hunter2", "swordfish"})
+	equal(t, c.masked, []string{"from-command", "hunter2", "swordfish"})
 }
 
 func TestAPreviewNeedsNoKeyAndNoProgram(t *testing.T) {

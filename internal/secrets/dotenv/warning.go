@@ -3,8 +3,6 @@ package dotenv
 import (
 	"regexp"
 	"strings"
-
-	"github.com/shipit-k8s/shipit/internal/files/textfile"
 )
 
 // Warning is about a value that is taken as written, where a shell or Compose would expand it.
@@ -44,27 +42,4 @@ func (p *parser) expansionWarning(s string, i int) string {
 		}
 	}
 	return ""
-}
-
-// Resembles reports whether a file could be a dotenv file, even one with a mistake in it: it parses,
-// or a third of its lines are assignments. So could a file that cannot be read.
-func Resembles(path string) bool {
-	text, err := textfile.Read(path, MaxSize)
-	if err != nil {
-		return true
-	}
-	if file, err := Parse(text); err == nil {
-		return len(file.Values) > 0
-	}
-	lines, assignments := 0, 0
-	for line := range strings.Lines(text) {
-		line = strings.TrimSpace(line)
-		if line != "" && line[0] != '#' {
-			lines++
-			if assignment.MatchString(line) {
-				assignments++
-			}
-		}
-	}
-	return 3*assignments >= lines
 }
