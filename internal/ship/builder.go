@@ -26,12 +26,9 @@ type BuilderOptions struct {
 	CacheDir string
 	// Refresh looks for newer base images.
 	Refresh bool
-	// Connect reaches BuildKit. It is called only if there is something to build.
-	Connect func(context.Context) (*build.Builder, error)
-	// Keep, if set, gets the connection at Close, unless a build has failed: the cure may be a
-	// `docker login` or a new emulator, which only a new connection sees.
-	Keep   func(*build.Builder)
-	Report progress.Reporter
+	// BuildKit is contacted only if there is something to build.
+	BuildKit BuildKit
+	Report   progress.Reporter
 }
 
 // Builder hashes and builds the images of a working tree, each once. It is safe for concurrent use.
@@ -50,7 +47,7 @@ type Builder struct {
 
 	failed    atomic.Bool
 	repairing sync.Mutex
-	repairs   atomic.Int64 // how often a base was found incomplete
+	repairs   atomic.Int64 // counts the base images that were found incomplete
 }
 
 // imageKey is an image for some platforms.
@@ -75,10 +72,11 @@ func (b *Builder) Store() *build.Store { return b.store }
 // Close ends the connection to BuildKit, and closes the store.
 func (b *Builder) Close() {
 	for _, connection := range b.connection.computed() {
-		if b.opts.Keep != nil && !b.failed.Load() {
-			b.opts.Keep(connection)
-		} else {
+		// After a failure the cure may be a `docker login` or a new emulator, which only a new connection sees.
+		if b.failed.Load() {
 			_ = connection.Close() // nothing is left to flush
+		} else {
+			b.opts.BuildKit.release(connection)
 		}
 	}
 	_ = b.store.Close()
@@ -144,7 +142,7 @@ func (b *Builder) buildOnBases(ctx context.Context, in *Inputs, onLayer func(oci
 func (b *Builder) solve(ctx context.Context, spec build.Spec, onLayer func(ocispec.Descriptor)) (ocispec.Descriptor, error) {
 	report := b.opts.Report
 	buildkit, err := b.connection.get(ctx, struct{}{}, func() (*build.Builder, error) {
-		buildkit, err := b.opts.Connect(ctx)
+		buildkit, err := b.opts.BuildKit.acquire(ctx)
 		if err == nil {
 			report.Note("building with " + buildkit.String())
 		}

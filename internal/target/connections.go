@@ -1,45 +1,28 @@
 package target
 
 import (
-	"context"
 	"sync"
-	"time"
 
-	"github.com/shipit-k8s/shipit/build"
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/node/fleet"
 	"github.com/shipit-k8s/shipit/internal/ship"
 )
 
-// builderPingTimeout is how long a kept builder has to answer before another is looked for.
-const builderPingTimeout = 5 * time.Second
-
 // Connections keeps those to the API server, the nodes and the builder from one run for the next. The
 // zero value is ready, and safe for concurrent use. A nil one keeps nothing.
 type Connections struct {
-	nodes fleet.Pool
+	nodes   fleet.Pool
+	builder ship.BuildKitPool
 
 	mu       sync.Mutex
 	clusters map[string]*kube.Cluster // by context
-	builder  keptBuilder
-}
-
-// builderChoice is what selects a builder.
-type builderChoice struct {
-	address, helperImage, kubeContext string
-	tls                               build.TLS
-}
-
-type keptBuilder struct {
-	*build.Builder
-	choice builderChoice
 }
 
 // Close ends the connections to the nodes and the builder, once no run uses them.
 func (c *Connections) Close() {
 	c.nodes.Close()
-	c.keepBuilder(keptBuilder{})
+	c.builder.Close()
 }
 
 // cluster keeps to the cluster of the first run, whatever `kubectl config use-context` says later.
@@ -63,35 +46,6 @@ func (c *Connections) fleet(opts fleet.Options) *fleet.Fleet {
 		return fleet.New(opts)
 	}
 	return c.nodes.Get(opts)
-}
-
-// takeBuilder returns nil unless the kept builder is the chosen one, and answers.
-func (c *Connections) takeBuilder(ctx context.Context, choice builderChoice) *build.Builder {
-	if c == nil {
-		return nil
-	}
-	kept := c.swapBuilder(keptBuilder{})
-	if kept.Builder != nil && (kept.choice != choice || kept.Ping(ctx, builderPingTimeout) != nil) {
-		_ = kept.Close()
-		return nil
-	}
-	return kept.Builder
-}
-
-func (c *Connections) keepBuilder(builder keptBuilder) {
-	if c != nil {
-		builder = c.swapBuilder(builder)
-	}
-	if builder.Builder != nil {
-		_ = builder.Close() // nothing is left to flush
-	}
-}
-
-func (c *Connections) swapBuilder(builder keptBuilder) (before keptBuilder) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	before, c.builder = c.builder, builder
-	return before
 }
 
 // Nodes finds and reaches a cluster's nodes as the flags and deploy.yaml say.
