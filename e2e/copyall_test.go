@@ -31,7 +31,7 @@ func TestInitAndUpWithGitAmongTheInputs(t *testing.T) {
 	app.Commit("Before shipit")
 	app.Must("init")
 	app.Up().Prints("release 1 is live").Omits("starting over")
-	harness.Matches(t, "tag", app.Tag("api"), app.Head()+"-dirty-[0-9a-f]{8}")
+	harness.Matches(t, "tag", app.Tag("api"), app.Head()) // the new deploy.yaml is no input
 	harness.Equal(t, "the commit in the image", app.Get("api", "/src/.git/refs/heads/main")[:7], app.Head())
 	app.Up().Prints("nothing changed")
 

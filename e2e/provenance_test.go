@@ -107,11 +107,27 @@ func TestDeployYAMLIsAnInputOnlyByName(t *testing.T) {
 	app.Configure("# a comment")
 	app.Up().Prints("nothing changed").Omits("building")
 
+	app.Append("services/api/Dockerfile", "ARG MODE\nENV MODE=$MODE")
+	commit := app.Commit("Take an argument")
+	app.Replace("deploy.yaml", "    dockerfile:", "    args: {MODE: debug}\n    dockerfile:")
+	app.Must("build").Says(commit + "-dirty-")
+
 	app.Append("services/api/Dockerfile", "COPY deploy.yaml /www/")
 	app.Up()
 	app.Configure("# another comment")
 	app.Up()
 	harness.Equal(t, "the comment in the image", strings.Contains(app.Get("api", "/deploy.yaml"), "another"), true)
+}
+
+func TestUpgradeKeepsAnImageThatHasDeployYAML(t *testing.T) {
+	t.Parallel()
+	app := copyAllApp(t)
+	app.Replace(apiYAML, "replicas: 1", "replicas: 0")
+	app.Commit("Run no pod")
+	app.Released("0c32798d7b96").Up()
+	app.Up().Prints("nothing changed").Omits("building")
+	app.Configure("# a comment")
+	app.Up().Prints("nothing changed").Omits("building")
 }
 
 func TestSnapshotsJudgeFilesByContent(t *testing.T) {

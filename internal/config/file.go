@@ -71,6 +71,15 @@ func Load(path string) (*File, error) {
 	return load(path, text)
 }
 
+// Parse is Load for other content of the file at path, such as its committed version.
+func Parse(path string, content []byte) (*File, error) {
+	text, err := textfile.Decode(content)
+	if err != nil {
+		return nil, FileError(path, err)
+	}
+	return load(path, text)
+}
+
 func load(path, text string) (*File, error) {
 	root, err := parse(text)
 	if err != nil {

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/git"
 )
 
@@ -19,6 +20,8 @@ type Inputs struct {
 	// Dirs are the folders that the files are taken from. The first one's repository names the commit.
 	Dirs  []string
 	Files []string
+	// Images names the entries of deploy.yaml whose build settings count.
+	Images []string
 	// Reads reports whether a path is an input, or would be one if it existed.
 	Reads func(path string) bool
 }
@@ -50,14 +53,16 @@ type Comparer struct {
 
 	mu           sync.Mutex
 	repositories *repositories
+	// committed has the images of the committed deploy.yaml, if that has been edited.
+	committed map[string]config.Image
 }
 
 // NewComparer takes the result of State, so that the project's own repository is not read again.
-func (t *Tree) NewComparer(state git.State) *Comparer {
+func (t *Tree) NewComparer(ctx context.Context, state git.State) *Comparer {
 	r := newRepositories(t.Project)
 	root := t.Project.Repo.Root()
 	r.byRoot[root] = &repository{root: root, state: state, edits: t.Project.logEdits(root, state)}
-	return &Comparer{tree: t, repositories: r}
+	return &Comparer{tree: t, repositories: r, committed: t.Project.committedImages(ctx, state)}
 }
 
 // Compare finds the provenance of some inputs.
@@ -106,6 +111,11 @@ func (c *Comparer) Compare(ctx context.Context, in Inputs) (Provenance, error) {
 			if needsAll || in.Reads(submodule.Path) {
 				result.MissingSubmodules = append(result.MissingSubmodules, submodule)
 			}
+		}
+	}
+	for _, name := range in.Images {
+		if committed, found := c.committed[name]; found && !sameRecipe(committed, c.tree.Project.Config.Images[name]) {
+			result.Uncommitted = append(result.Uncommitted, c.tree.Project.Config.File)
 		}
 	}
 	c.traceIgnored(&result, ignored, involved)

@@ -57,7 +57,7 @@ func (c checkout) verdict(input string) string {
 	c.check(err)
 	state, err := tree.State(ctx)
 	c.check(err)
-	found, err := tree.NewComparer(state).Compare(ctx, Inputs{
+	found, err := tree.NewComparer(ctx, state).Compare(ctx, Inputs{
 		Dirs: []string{c.dir}, Files: []string{path}, Reads: func(other string) bool { return other == path },
 	})
 	c.check(err)

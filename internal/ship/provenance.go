@@ -36,7 +36,7 @@ func (b *Builder) State(ctx context.Context, targets map[string]Targets) (git.St
 	if err != nil {
 		return own, err
 	}
-	manifests, err := b.comparerFor(own).Compare(ctx, project.Inputs{
+	manifests, err := b.comparerFor(ctx, own).Compare(ctx, project.Inputs{
 		Dirs:  render.SourceDirs(b.tree.Project.Config),
 		Reads: func(path string) bool { return slices.Contains(b.tree.Manifests.Files(), path) },
 	})
@@ -74,15 +74,16 @@ func (b *Builder) Provenance(ctx context.Context, name string, platforms []ocisp
 			for _, dir := range image.Spec.Contexts {
 				inputs.Dirs = append(inputs.Dirs, realpath.Resolve(dir))
 			}
+			inputs.Images = append(inputs.Images, image.Spec.Name)
 			inputs.Files = append(inputs.Files, image.Own.Files()...)
 		}
-		return b.comparerFor(state).Compare(ctx, inputs)
+		return b.comparerFor(ctx, state).Compare(ctx, inputs)
 	})
 }
 
 // comparerFor goes by the first state that it is given, since a Builder serves one command.
-func (b *Builder) comparerFor(state git.State) *project.Comparer {
-	b.comparing.Do(func() { b.comparer = b.tree.NewComparer(state) })
+func (b *Builder) comparerFor(ctx context.Context, state git.State) *project.Comparer {
+	b.comparing.Do(func() { b.comparer = b.tree.NewComparer(ctx, state) })
 	return b.comparer
 }
 
