@@ -17,7 +17,7 @@ func (i *Inputs) Changed(before *Inputs) []string {
 	return differences(i.entries(), before.entries(), func(a, b inputs.Entry) bool { return a.Mode != b.Mode || a.Sum != b.Sum })
 }
 
-// Written is [Inputs.Changed] with the files that were written and have the content that they had.
+// Written is like [Inputs.Changed], and also lists files that were rewritten with the same content.
 func (i *Inputs) Written(before *Inputs) []string {
 	return differences(i.entries(), before.entries(), func(a, b inputs.Entry) bool {
 		return a.Mode != b.Mode || a.Sum != b.Sum || a.Stamp != b.Stamp
@@ -49,7 +49,7 @@ func (i *Inputs) Files() (paths []string) {
 	return slices.Compact(paths)
 }
 
-// entries has what was hashed, by absolute path.
+// entries returns the hashed files, by absolute path.
 func (i *Inputs) entries() map[string]inputs.Entry {
 	entries := map[string]inputs.Entry{}
 	summary := func(path string, sum digest.Digest) {

@@ -27,17 +27,17 @@ var errNoAnswer = errors.New("has stopped answering")
 // conn is a gRPC connection to a BuildKit. When it breaks, the next build dials again.
 type conn struct {
 	client    *client.Client
-	platforms []ocispec.Platform // whose programs the builder can run
+	platforms []ocispec.Platform // the platforms whose programs the builder can run
 	timeout   time.Duration      // how long the builder may take to answer
-	workers   proto.Message      // its first answer to ListWorkers
+	workers   proto.Message      // the builder's first answer to ListWorkers
 
 	mu      sync.Mutex
-	unused  net.Conn // dialled ahead of gRPC
+	unused  net.Conn // a connection that was dialled before gRPC asked for one
 	current net.Conn
 }
 
 func open(ctx context.Context, dial dialFunc) (*conn, error) {
-	// gRPC would hide the reason for a failure, and give up on someone who is typing a password.
+	// Dial here, since gRPC would hide the reason for a failure and time out while a password is being typed.
 	first, err := dial(ctx)
 	if err != nil {
 		return nil, err
@@ -115,7 +115,7 @@ func (c *conn) cacheWorkers(ctx context.Context, method string, req, reply any, 
 	return err
 }
 
-// ping fails if the builder is gone or does not answer. An old one answers "unimplemented", which counts.
+// ping fails if the builder is gone or does not answer. An old builder's "unimplemented" counts as an answer.
 func (c *conn) ping(ctx context.Context, timeout time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()

@@ -112,6 +112,6 @@ func addInput(opt *client.SolveOpt, context, image string, config []byte) error 
 	return err
 }
 
-// temporaryName names an image while it is in the engine. Removing it by its ID instead could
-// take one of the user's own with the same content.
+// temporaryName names an image while it is in the engine. Removing the image by its ID instead could
+// remove one of the user's images that has the same content.
 func temporaryName() string { return "shipit-build:" + strings.ToLower(rand.Text()) }

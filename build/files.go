@@ -73,7 +73,7 @@ func (e stampedEntry) Info() (fs.FileInfo, error) {
 	err = unix.Lstat(filepath.Join(e.folder.root, e.path), &st)
 	stamp, h := inputs.StampOf(&st), fnv.New64a()
 	_, _ = fmt.Fprint(h, stamp)
-	if err != nil || !stamp.Settled(e.folder.began) { // no later build may trust this copy
+	if err != nil || !stamp.Settled(e.folder.began) { // the file may change again unnoticed, so no later build may trust this copy
 		_, _ = fmt.Fprint(h, e.folder.began.UnixNano())
 	}
 	if stat, ok := info.Sys().(*fstypes.Stat); ok {

@@ -16,13 +16,13 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
-// The frontend takes what a platform leaves out from the process that it runs in. That is meant to
-// be the builder, and here is a workstation, which may be a Mac. The functions below put that right.
+// The frontend completes a partial platform with the OS and CPU of its own process. That process is meant to
+// be the builder, but here it runs on a workstation, which may be a Mac. The functions below correct that.
 
 var platformFlag = regexp.MustCompile(`(?m)^([^#\n]*?--platform=)(\S+)`)
 
 // completePlatforms returns the Dockerfile with the builder's OS or architecture added to each
-// `FROM --platform` that has only the other. One that is invalid is left for the build to explain.
+// `FROM --platform` that has only the other. An invalid platform is left for the build to report.
 func completePlatforms(dockerfile []byte, opts gateway.BuildOpts) []byte {
 	if len(opts.Workers) == 0 || len(opts.Workers[0].Platforms) == 0 || !platformFlag.Match(dockerfile) {
 		return dockerfile

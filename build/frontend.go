@@ -38,7 +38,7 @@ func (f frontend) build(ctx context.Context, c gateway.Client) (*gateway.Result,
 
 func (f frontend) Solve(ctx context.Context, req gateway.SolveRequest) (*gateway.Result, error) {
 	var op pb.Op
-	// A definition of one source has that and a final marker.
+	// The definition of a single source has two entries: the source and a final marker.
 	if def := req.Definition.GetDef(); len(def) == 2 && op.UnmarshalVT(def[0]) == nil &&
 		op.GetSource().GetIdentifier() == "local://"+localDockerfile {
 		result := gateway.NewResult()

@@ -157,10 +157,10 @@ func (s *Store) inputs(ctx context.Context, spec Spec, opts InputOptions) (*Inpu
 	return in, err
 }
 
-// omitted returns, relative to a context, those of the paths that are in it, and the store if it is.
+// omitted returns the paths that are inside a context, relative to it. The store's folder is always among the paths.
 func (s *Store) omitted(root string, paths []string) (omitted inputs.Omitted) {
 	if realpath.Within(root, realpath.Resolve(s.dir)) {
-		_ = s.stat.Make() // or the folders above the store would appear during the first build
+		_ = s.stat.Make() // otherwise the store's parent folders would appear as new inputs during the first build
 	}
 	for _, path := range append(slices.Clone(paths), s.dir) {
 		if rel, ok := below(root, realpath.Resolve(path)); ok && rel != "." {
@@ -275,7 +275,7 @@ func (i *Inputs) Dirs() []string {
 	return sortedKeys(dirs)
 }
 
-// undeclaredReads returns what the last build of a job read though its Dockerfile does not name it.
+// undeclaredReads returns the sources that a job's last build read and its Dockerfile does not name.
 func (s *Store) undeclaredReads(j *job) (sources []inputs.Source) {
 	data, err := os.ReadFile(s.notes.Path(j.undeclaredReadsNote()))
 	if err != nil || json.Unmarshal(data, &sources) != nil {

@@ -13,7 +13,7 @@ import (
 
 const (
 	tailLines = 30   // of each step's output, kept for the error
-	maxLine   = 4096 // a longer one is split
+	maxLine   = 4096 // a longer line is split
 )
 
 // buildLog turns BuildKit's progress into events, and remembers enough to explain a failure.
@@ -21,7 +21,7 @@ type buildLog struct {
 	mu     sync.Mutex
 	events func(Event)
 	steps  map[digest.Digest]*step
-	failed *step // the first to fail
+	failed *step // the first step to fail
 }
 
 type step struct {
@@ -42,7 +42,7 @@ func (l *buildLog) emit(e Event) {
 	}
 }
 
-// close ends the events.
+// close stops the delivery of events.
 func (l *buildLog) close() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -108,7 +108,7 @@ func (l *buildLog) write(s *step, stream int, data []byte) {
 			return
 		}
 		s.partial[stream] = rest
-		// Of a line that redraws itself, the last state counts.
+		// If a progress line redraws itself with carriage returns, only its last state is kept.
 		line = bytes.TrimRight(line, "\r")
 		if text := string(line[bytes.LastIndexByte(line, '\r')+1:]); text != "" {
 			s.tail = append(s.tail[max(0, len(s.tail)-tailLines+1):], text)

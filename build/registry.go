@@ -67,7 +67,7 @@ func (a *serialAuthorizer) Authorize(ctx context.Context, request *http.Request)
 	return a.Authorizer.Authorize(ctx, request)
 }
 
-// resolver is new for each call, as one remembers what it has pushed and would skip it for another repository.
+// resolver is new for each call: a resolver remembers the blobs it has pushed, and would skip them in another repository.
 func (r *Registry) resolver(ref string) (remotes.Resolver, reference.Named, error) {
 	named, err := reference.ParseDockerRef(ref)
 	return docker.NewResolver(docker.ResolverOptions{Hosts: r.hosts.Load().(docker.RegistryHosts)}), named, err
@@ -127,7 +127,7 @@ func (r *Registry) push(ctx context.Context, ref string, image ocispec.Descripto
 	if err != nil {
 		return err
 	}
-	// With the digest, the tag goes to the image alone and not to each manifest of an index.
+	// A reference with the digest tags only the image, and not each manifest of its index.
 	name, _, _ := strings.Cut(named.String(), "@")
 	pusher, err := resolver.Pusher(ctx, name+"@"+image.Digest.String())
 	if err != nil {
@@ -139,7 +139,7 @@ func (r *Registry) push(ctx context.Context, ref string, image ocispec.Descripto
 		return err
 	}
 	if _, known := r.existing.Load(named.Name()); !known {
-		r.hosts.Store(r.newHosts()) // a token from before the repository existed gives no right to it
+		r.hosts.Store(r.newHosts()) // a token from before the repository existed grants no access to it
 		r.existing.Store(named.Name(), true)
 	}
 	return nil

@@ -25,7 +25,7 @@ func denied(err error) bool {
 // deniedAsAbsent reports whether a look-up was denied only because there is no such image. It never
 // says so of a tag in a repository that is known to exist, unless the list of tags shows it.
 func (r *Registry) deniedAsAbsent(ctx context.Context, named reference.Named) bool {
-	// With no token of an earlier request, so that it is the login which is tested.
+	// Use no token from an earlier request, so that the login itself is tested.
 	hosts, err := r.newHosts()(reference.Domain(named))
 	if err != nil || len(hosts) == 0 {
 		return false
@@ -42,7 +42,7 @@ func (r *Registry) deniedAsAbsent(ctx context.Context, named reference.Named) bo
 	_ = response.Body.Close()
 	tagged, ok := named.(reference.Tagged)
 	if !ok {
-		return true // at worst, content is sent again
+		return true // if this is wrong, the push only sends content again
 	}
 	path := reference.Path(named)
 	listed, err := listsTag(docker.WithScope(ctx, "repository:"+path+":pull"), host, base.JoinPath(path, "tags/list"), tagged.Tag())

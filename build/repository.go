@@ -84,7 +84,7 @@ func (s *Store) export(ctx context.Context, r gitDir) (*os.File, error) {
 		return nil, fmt.Errorf("copying %s for the build: %w\n  if the build does not need it, list .git in .dockerignore", r.absolute, err)
 	}
 	now := time.Now()
-	_ = os.Chtimes(path, now, now) // at worst it is made again
+	_ = os.Chtimes(path, now, now) // if this fails, the export expires early and is made again
 	removeExports(s.exports, prefix, time.Minute)
 	return dir, nil
 }

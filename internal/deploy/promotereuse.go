@@ -23,7 +23,7 @@ type otherEnvironments struct {
 	ctx  context.Context
 	own  *target.App
 	apps func() []*target.App
-	// near are on this cluster, and far on others.
+	// near lists the environments on this cluster, and far lists those on other clusters.
 	near, far func() []*environment
 
 	mu     sync.Mutex

@@ -34,7 +34,7 @@ func readEnvironment(ctx context.Context, own, other *target.App) (*environment,
 	}
 	history, err := s.Records.History(ctx)
 	if unreachable, ok := errors.AsType[*kube.UnreachableError](err); ok {
-		return nil, errors.New(unreachable.Error()) // as that type, it would be reported as the target's cluster
+		return nil, errors.New(unreachable.Error()) // drops the type, which would blame the target's cluster
 	}
 	if err != nil {
 		return nil, err
@@ -59,7 +59,7 @@ func (e *environment) describe(record *release.Record) string {
 	return fmt.Sprintf("release %d of %s", record.Number, e.name())
 }
 
-// offer sends no request until a blob is read.
+// offer makes an Offer of a release's image. It contacts no node or registry until a blob is read.
 func (e *environment) offer(ctx context.Context, record *release.Record, image release.Image) ship.Offer {
 	offer := ship.Offer{From: e.describe(record), Image: image}
 	if image.Pushed {

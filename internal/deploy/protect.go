@@ -15,7 +15,7 @@ import (
 // risk is a way in which a deploy may undo what is live, or run what no commit describes.
 type risk struct {
 	what, advice string
-	// quiet is for a risk that is no reason for a warning in an environment without protect.
+	// quiet suppresses the warning in an environment without protect.
 	quiet bool
 }
 
@@ -82,7 +82,7 @@ func (r *upRun) uncommitted(found survey) (risks []risk) {
 	return risks
 }
 
-// lostCommits finds the live commits that this deploy's own do not contain.
+// lostCommits finds the live commits that the commits being deployed do not contain.
 func (r *upRun) lostCommits(ctx context.Context, found survey) (risks []risk, err error) {
 	type question struct{ name, commit, live string }
 	var asked []question
@@ -112,7 +112,7 @@ func (r *upRun) lostCommits(ctx context.Context, found survey) (risks []risk, er
 	return risks, nil
 }
 
-// liveReleases is the current release and, where that is of a part, those that the rest comes from.
+// liveReleases returns the current release and, if that was made with --only, the releases that the rest comes from.
 func liveReleases(history release.History) (records []*release.Record) {
 	var replaced []string
 	for record := history.Current(); record != nil; {

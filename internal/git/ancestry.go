@@ -13,7 +13,7 @@ const (
 	Contained Ancestry = iota
 	// NotContained is a commit that this clone has, on another branch or ahead.
 	NotContained
-	// NotFetched is a commit that this clone lacks, and therefore none of its commits contains.
+	// NotFetched is a commit that this clone lacks, so no local commit contains it.
 	NotFetched
 	// Shallow means that the clone's history is cut off before the answer.
 	Shallow
@@ -42,7 +42,7 @@ func (r *Repo) Contains(ctx context.Context, commit, ancestor string) (Ancestry,
 		}
 		answer = NotFetched
 	} else if _, err := local.run(ctx, nil, "merge-base", "--is-ancestor", commit, ancestor); err == nil {
-		return NotContained, nil // it is ahead, however short the history
+		return NotContained, nil // the ancestor is ahead of the commit, which even a shallow clone can tell
 	}
 	shallow, err := local.line(ctx, "rev-parse", "--is-shallow-repository")
 	if shallow == "true" {

@@ -75,14 +75,14 @@ func (c *changes) add(ctx context.Context, g git, name string, tracked bool, rec
 	}
 	inner := g.in(path)
 	if _, err := inner.run(ctx, nil, "cat-file", "-e", recorded+"^{commit}"); err != nil {
-		recorded = "" // new, or a shallow clone that lacks it: every file counts
+		recorded = "" // the submodule is new, or a shallow clone lacks the commit, so every file counts as changed
 	}
 	c.nested[path] = recorded
 	before := len(c.paths)
 	if err := c.since(ctx, inner, recorded); err != nil {
 		return err
 	}
-	if len(c.paths) == before { // another commit with the same files
+	if len(c.paths) == before { // the submodule is at another commit that has the same files
 		delete(c.nested, path)
 		c.paths[path] = true
 	}

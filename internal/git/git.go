@@ -18,7 +18,7 @@ type git struct {
 	program string
 	dir     string
 	env     []string
-	user    *syscall.Credential // nil: ourselves
+	user    *syscall.Credential // nil for the current user
 }
 
 // gitError is a git command that ended with a failure.

@@ -8,7 +8,7 @@ import (
 // ChangedError means that the source changed while it was being read, so no tag or snapshot would describe it.
 type ChangedError struct {
 	What string
-	// Reverted says that the content is as it was. The build may have seen it in between.
+	// Reverted says that the edit was undone. The build may still have read the edited content.
 	Reverted bool
 }
 

@@ -13,7 +13,7 @@ import (
 // ownPaths lists what shipit itself writes to while it runs: its cache, and the files that its
 // output is redirected to. dir is the project's folder.
 func ownPaths(cacheDir, dir string) (paths []string) {
-	// A cache folder that holds the project has more in it than the cache.
+	// A cache folder that contains the project is not shipit's alone.
 	if cache, err := realpath.Of(cacheDir); cacheDir != "" && err == nil && !realpath.Within(cache, dir) {
 		paths = append(paths, cache)
 	}

@@ -35,7 +35,7 @@ func (p *Project) WhenSums(ctx context.Context) (map[string]string, error) {
 	return sums, nil
 }
 
-// matchWhen refuses what matches nothing: after a typing error, the hook would never run again.
+// matchWhen refuses a pattern that matches nothing: after a typing error, the hook would never run again.
 func (p *Project) matchWhen(pattern string) ([]string, error) {
 	if strings.Contains(pattern, "**") {
 		return nil, fmt.Errorf("%s has **, which is not supported\n  name the folder: it stands for all files below it", pattern)
@@ -98,7 +98,7 @@ func (p *Project) hashTree(ctx context.Context, out io.Writer, name, root string
 // filesBelow leaves out what git ignores, such as __pycache__, unless that is all of the folder.
 func (p *Project) filesBelow(ctx context.Context, root string) (files []string, err error) {
 	if info, err := os.Stat(root); err != nil || !info.IsDir() {
-		return []string{"."}, nil //nolint:nilerr // reading it reports the error
+		return []string{"."}, nil //nolint:nilerr // hashFile reports the error
 	}
 	listed, err := p.Repo.Unignored(ctx, root)
 	if err != nil {

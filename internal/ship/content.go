@@ -31,7 +31,7 @@ func (e *sourceError) Unwrap() error { return e.error }
 // NodeContent reads each blob from the first of some nodes that has it. It lists and reaches the
 // nodes only when it needs them.
 func NodeContent(connections *fleet.Fleet, list func() ([]*corev1.Node, error)) content.Provider {
-	var reached memo[string, *fleet.Node] // the fleet would wait for a dead node again and again
+	var reached memo[string, *fleet.Node] // remembers failures, so that a dead node is waited for only once
 	return providerFunc(func(ctx context.Context, blob ocispec.Descriptor) (content.ReaderAt, error) {
 		nodes, failures := list()
 		for _, node := range nodes {

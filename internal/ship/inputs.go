@@ -116,7 +116,7 @@ func (b *Builder) CheckUnchanged(ctx context.Context) error {
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		if err != nil { // the next attempt reports it, if it lasts
+		if err != nil { // the next attempt reports the error, if it persists
 			return b.changed(in, nil, false)
 		}
 		if now.Hash != in.Own.Hash {

@@ -30,7 +30,7 @@ func (t Targets) MissingPlatforms(image release.Image) []string {
 
 // take uploads an offered image.
 func take(ctx context.Context, r Request, offer Offer) (Result, error) {
-	if plan.SameContent(offer.Image, r.Running) && canKeepRunning(r) { // so nothing rolls
+	if plan.SameContent(offer.Image, r.Running) && canKeepRunning(r) { // keep the running image, so that nothing rolls
 		result := Result{Image: r.Running, content: offer.Content}
 		if len(r.Running.Variants) == len(offer.Image.Variants) { // the hash covers the platforms
 			result.Image.Inputs = offer.Image.Inputs
@@ -51,7 +51,7 @@ func take(ctx context.Context, r Request, offer Offer) (Result, error) {
 	return Result{Image: image, content: offer.Content}, r.To.Upload(ctx, r, image)
 }
 
-// lacksIndex reports whether a destination goes by the digest of an image that its source knows by name only.
+// lacksIndex reports whether the destination needs the image's index, and neither the source nor the local store has it.
 func lacksIndex(ctx context.Context, to Destination, image release.Image) bool {
 	byDigest := func(image release.Image) bool { return strings.Contains(image.Ref, "@") || mirrorname.Is(image.Ref) }
 	if byDigest(image) || !byDigest(to.Named(image, image.Tag)) {
@@ -113,7 +113,7 @@ func (u uploader) reuseOffered(ctx context.Context, r Request) (_ Result, found 
 			s.Report.Note(fmt.Sprintf("%s is not built: %s has it with the same inputs", r.Name, offer.From))
 			return result, true, nil
 		}
-		// A fault of the destination comes again after the build, and is reported then.
+		// If the destination is at fault, the error recurs after the build, and is reported then.
 		s.Report.Verbose(r.Name, fmt.Sprintf("the image of %s cannot be reused: %v", offer.From, err))
 	}
 	return Result{}, false, ctx.Err()

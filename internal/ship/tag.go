@@ -60,7 +60,7 @@ func (s Shipper) tryTag(ctx context.Context, r Request, image release.Image) err
 }
 
 func tagRestored(ctx context.Context, r Request, image release.Image) error {
-	if image.Pushed { // pods go by its digest
+	if image.Pushed { // pods refer to a pushed image by its digest
 		return nil
 	}
 	err := Shipper{}.tryTag(ctx, r, image)

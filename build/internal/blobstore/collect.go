@@ -26,8 +26,8 @@ func (s *Store) Keep(owner string, images []ocispec.Descriptor) error {
 	if err != nil {
 		return err
 	}
-	// The root comes first, so that the images are never unprotected. With a full disk it
-	// cannot, and collecting is what makes room for it.
+	// Write the root first, so that the images are never unprotected. On a full disk that
+	// write fails, and is repeated once collecting has made room.
 	unwritten := roots.Write(name, data)
 	s.session.endIfIdle()
 	lock, err := lockStore(s.dir, syscall.LOCK_EX)
@@ -70,7 +70,7 @@ func (s *Store) collect(kept []ocispec.Descriptor) error {
 	return err
 }
 
-// sweepSessions returns the blobs that running processes use, and removes what ended ones left.
+// sweepSessions returns the blobs that running processes use, and removes the files of ended processes.
 func (s *Store) sweepSessions() (map[string]bool, error) {
 	dir := s.dir.Sub("sessions")
 	used, alive := map[string]bool{}, map[string]bool{}
@@ -109,13 +109,13 @@ func readSession(path string) (blobs []string, running bool, err error) {
 	return strings.Fields(string(data)), true, err
 }
 
-// Expire removes the files of a folder that have not been written for long, and names the rest.
+// Expire removes the files of a folder that have not been written for a long time, and lists the rest.
 func Expire(dir cachedir.Dir) (left []string) {
 	entries, _ := os.ReadDir(dir.Path())
 	for _, entry := range entries {
 		limit := maxIdle
 		if strings.HasPrefix(entry.Name(), ".") {
-			limit = time.Hour // a write that was killed
+			limit = time.Hour // a temporary file of a killed process
 		}
 		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > limit {
 			_ = os.Remove(dir.Path(entry.Name()))

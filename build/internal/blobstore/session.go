@@ -102,7 +102,7 @@ func (s *session) temp() (f *os.File, err error) {
 	return f, err
 }
 
-// endIfIdle gives up what the session holds, unless a build needs it.
+// endIfIdle releases the session's blobs, unless a build is running.
 func (s *session) endIfIdle() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -127,7 +127,7 @@ func (s *session) endLocked() error {
 	return f.Close()
 }
 
-// Busy keeps Keep from collecting what this process has used, until done is called.
+// Busy protects the blobs that this process has used from collection, until done is called.
 func (s *Store) Busy() (done func()) {
 	add := func(n int) {
 		s.session.mu.Lock()

@@ -47,7 +47,7 @@ func Open(dir cachedir.Dir) *Store {
 	return &Store{dir: dir, session: session{dir: dir}, writing: map[digest.Digest]chan struct{}{}}
 }
 
-// Close lets other processes collect what this one used.
+// Close lets other processes collect the blobs that this process has used.
 func (s *Store) Close() error { return s.session.end() }
 
 func (s *Store) blobs() cachedir.Dir { return s.dir.Sub("blobs", "sha256") }
@@ -57,12 +57,12 @@ func (s *Store) use(d digest.Digest) (string, error) {
 	if d.Validate() != nil || d.Algorithm() != digest.SHA256 {
 		return "", fmt.Errorf("%q is not a SHA-256 digest: %w", d, errdefs.ErrInvalidArgument)
 	}
-	// Reading goes on with a full disk; the next write reports it.
+	// A full disk must not stop reads. The next write reports the error.
 	_ = s.session.hold(d)
 	return s.blobs().Path(d.Encoded()), nil
 }
 
-// ReaderAt opens a blob. One of the wrong size counts as missing.
+// ReaderAt opens a blob. A blob of the wrong size counts as missing.
 func (s *Store) ReaderAt(_ context.Context, desc ocispec.Descriptor) (content.ReaderAt, error) {
 	path, err := s.use(desc.Digest)
 	if err != nil {

@@ -14,7 +14,7 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
-// Writer writes one blob. Until Commit, nobody sees it.
+// Writer writes one blob, which is invisible to readers until Commit.
 type Writer struct {
 	store    *Store
 	file     *os.File
@@ -86,10 +86,10 @@ func (w *Writer) Write(p []byte) (int, error) {
 	return n, w.store.explain(err)
 }
 
-// Digest is that of what has been written so far.
+// Digest returns the digest of the bytes written so far.
 func (w *Writer) Digest() digest.Digest { return w.digester.Digest() }
 
-// Size is how much has been written so far.
+// Size returns the number of bytes written so far.
 func (w *Writer) Size() int64 { return w.size }
 
 // Reader reads what has been written so far.

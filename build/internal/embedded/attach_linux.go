@@ -80,7 +80,7 @@ func attach(ctx context.Context, state string) (net.Conn, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, 2*time.Minute,
 		fmt.Errorf("the builder that uses %s does not answer\n  end its process (%s), then try again", state, serveCommand))
 	defer cancel()
-	var ended <-chan error // of the builder that this call has started
+	var ended <-chan error // reports the exit of the builder that this call has started
 	for {
 		if conn, err := greet(ctx, socketIn(dir)); err == nil {
 			return conn, nil
@@ -95,7 +95,7 @@ func attach(ctx context.Context, state string) (net.Conn, error) {
 			if err != nil {
 				return nil, fmt.Errorf("it did not start: %s\n  its cache in %s is safe to delete", lastLogLine(state, err), state)
 			}
-			ended = nil // other clients used it, and it exited, before this one connected
+			ended = nil // the builder served other clients, and exited before this client connected
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
 		case <-time.After(5 * time.Millisecond):
@@ -116,7 +116,7 @@ func greet(ctx context.Context, socket string) (net.Conn, error) {
 	return conn, nil
 }
 
-// start starts a builder and hands it the state folder's lock. It does nothing if another has the lock.
+// start starts a builder and hands it the state folder's lock. It does nothing if the lock is taken.
 func start(state string) (ended <-chan error, err error) {
 	lock, err := os.OpenFile(filepath.Join(state, "lock"), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
@@ -135,7 +135,8 @@ func start(state string) (ended <-chan error, err error) {
 	defer func() { _ = log.Close() }()
 	cmd := exec.Command("/proc/self/exe", serveCommand, state)
 	cmd.Args[0], cmd.Dir, cmd.Stderr, cmd.ExtraFiles = os.Args[0], "/", log, []*os.File{lock}
-	// Its own session, as it may outlive this client; its own mounts, so that none outlives it.
+	// The builder gets its own session, since it may outlive this client, and its own mount namespace,
+	// so that no mount outlives it.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Unshareflags: syscall.CLONE_NEWNS}
 	if err := cmd.Start(); err != nil {
 		return nil, err

@@ -50,7 +50,7 @@ func containerdDirs(root string) (dirs []string) {
 		if err != nil || !strings.HasPrefix(filepath.Base(program), "containerd") {
 			continue
 		}
-		// Anyone can name a program so, and what is found beside it will run as root.
+		// Only root's processes count: anyone can name a program containerd, and the runc beside it will run as root.
 		if status, err := os.ReadFile(filepath.Join(filepath.Dir(link), "status")); err == nil && strings.Contains(string(status), "\nUid:\t0\t0\t") {
 			dirs = append(dirs, filepath.Dir(program))
 		}

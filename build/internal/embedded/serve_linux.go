@@ -45,7 +45,7 @@ func serve(state string) error {
 	controller.Register(server)
 
 	clients := &countingListener{Listener: socket}
-	clients.add(1) // whoever started this has some time to connect
+	clients.add(1) // gives the client that started the builder time to connect
 	first := sync.OnceFunc(func() { clients.add(-1) })
 	clients.accepted = first
 	time.AfterFunc(10*time.Second, first)

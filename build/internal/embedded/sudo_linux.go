@@ -51,7 +51,7 @@ func (s *sudo) dial(ctx context.Context) (net.Conn, error) {
 		_ = conn.Close()
 		return nil, fmt.Errorf("it needs root, and sudo cannot be run: %w", err)
 	}
-	// The relay is root's and cannot be signalled. It ends when its input does.
+	// The relay runs as root, so it cannot be signalled. It exits when its input is closed.
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	greeted := make(chan error, 1)
 	go func() {

@@ -32,7 +32,7 @@ import (
 // settingsFile is buildkitd's. Its registries (mirrors, plain HTTP, certificates) apply here too.
 const settingsFile = "/etc/buildkit/buildkitd.toml"
 
-// newController assembles what buildkitd would, less what shipit never asks for. collect trims the cache.
+// newController sets up the parts of buildkitd that shipit uses. collect trims the cache.
 func newController(state string) (_ *control.Controller, collect func(context.Context) error, err error) {
 	ctx := context.Background()
 	w, err := newWorker(ctx, state)
@@ -69,7 +69,7 @@ func newController(state string) (_ *control.Controller, collect func(context.Co
 	collect = func(ctx context.Context) error {
 		mark := filepath.Join(state, "collected")
 		if info, err := os.Stat(mark); err == nil && time.Since(info.ModTime()).Abs() < 10*time.Minute {
-			return nil // the next deploy would have to wait for it
+			return nil // trimming this often would delay the next deploy
 		}
 		if err := os.WriteFile(mark, nil, 0o600); err != nil {
 			_ = os.Remove(mark) // if the disk is full, trimming matters all the more
@@ -117,7 +117,7 @@ func cachePolicy(diskSize int64) []client.PruneInfo {
 }
 
 func snapshotter(state string) runc.SnapshotterFactory {
-	// Trying overlayfs out takes a mount, so a folder from an earlier start is taken as the answer.
+	// Testing for overlayfs needs a mount, so the snapshotter of an earlier start is used if its folder exists.
 	if _, err := os.Stat(filepath.Join(state, "runc-overlayfs")); err != nil && overlayutils.Supported(state) != nil {
 		return runc.SnapshotterFactory{Name: "native", New: native.NewSnapshotter}
 	}

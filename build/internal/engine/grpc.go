@@ -53,12 +53,12 @@ type upgraded struct {
 
 func (u upgraded) Read(p []byte) (int, error) { return u.reader.Read(p) }
 
-// speaksHTTP2 asks on a connection of its own, since gRPC's error for a server that does not says nothing useful.
+// speaksHTTP2 probes on its own connection, since gRPC's error for an HTTP/1 server does not name the cause.
 func (e *Engine) speaksHTTP2(ctx context.Context) bool {
 	const (
 		preface       = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 		emptySettings = "\x00\x00\x00\x04\x00\x00\x00\x00\x00"
-		frameType     = 3 // its place in a frame's header
+		frameType     = 3 // the offset of the type in a frame's header
 	)
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
 	defer cancel()

@@ -15,7 +15,7 @@ import (
 
 // Load gives the engine an image under a name, for another to be built on.
 func (e *Engine) Load(ctx context.Context, name string, image ocispec.Manifest, from content.Provider) error {
-	// The engine opens only the layers that it lacks, and having built the image it seldom lacks any.
+	// The engine opens only the layers that it lacks, which is seldom any, since it built the image.
 	if e.load(ctx, name, image, from, false) == nil {
 		return nil
 	}

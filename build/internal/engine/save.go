@@ -92,7 +92,7 @@ func (s *saver) read(ctx context.Context, archive *tar.Reader) error {
 		if header.Typeflag != tar.TypeReg {
 			continue
 		}
-		// From Docker 25 every name is a digest. Before, only the configuration's was.
+		// From Docker 25, every file in the archive is named by its digest. Earlier, only the configuration was.
 		id := digest.NewDigestFromEncoded(digest.SHA256, strings.TrimSuffix(path.Base(header.Name), ".json"))
 		if s.missing[id] {
 			err = s.store(ctx, id, archive)
@@ -106,7 +106,7 @@ func (s *saver) read(ctx context.Context, archive *tar.Reader) error {
 	return nil
 }
 
-// identify sets a layer aside to learn its digest, which costs much less than compressing it.
+// identify copies a layer to a temporary file to learn its digest, which costs much less than compressing it.
 func (s *saver) identify(ctx context.Context, layer io.Reader) error {
 	aside, err := s.Blobs.NewWriter()
 	if err != nil {
@@ -150,7 +150,7 @@ func (s *saver) store(ctx context.Context, id digest.Digest, from io.Reader) err
 		s.Landed(blob)
 	}
 	if note, err := json.Marshal(blob); err == nil {
-		_ = s.Notes.Write(noteName(id), note) // without it the layer is only compressed again
+		_ = s.Notes.Write(noteName(id), note) // without the note, the layer is compressed again next time
 	}
 	return nil
 }

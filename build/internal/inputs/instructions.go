@@ -80,7 +80,7 @@ func isCommit(ref string) bool {
 }
 
 func (a *analyzer) mount(vars *scope, c *instructions.RunCommand) {
-	// What is not known is marked, to see which field of which mount it ends up in.
+	// Unknown values are replaced by a marker, to see which field of which mount they end up in.
 	const unknown = "\x00"
 	err := c.Expand(func(word string) (string, error) {
 		if v := vars.expand(a.lex, word); v.known {

@@ -69,7 +69,7 @@ type Layout struct {
 // LayoutOf takes, besides the recipe, what a base image's ONBUILD is known to read.
 func LayoutOf(r Recipe, undeclared []Source) Layout {
 	if len(r.Platforms) > 1 {
-		r.Platforms = nil // what differs among them is then not known
+		r.Platforms = nil // variables that differ between platforms then count as unknown
 	}
 	a := analyzeAll(r)
 	layout := Layout{indirect: slices.Concat(a.indirect, undeclared)}

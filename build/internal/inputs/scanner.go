@@ -147,7 +147,7 @@ func (s *Scanner) hash(ctx context.Context, req Request) (*Tree, error) {
 		return nil, err
 	}
 	if after := seal(records); !bytes.Equal(before, after) {
-		_ = s.cache.Write(name, after) // without it the next scan is only slower
+		_ = s.cache.Write(name, after) // without the cache, the next scan is only slower
 	}
 	return w.Tree, nil
 }

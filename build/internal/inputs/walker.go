@@ -67,7 +67,7 @@ func (w *walker) folder(ctx context.Context, rel string, m match) (found bool, e
 	dir, err := os.Open(filepath.Join(w.root, rel))
 	if err != nil {
 		if !m.taken() && rel != "" && errors.Is(err, fs.ErrPermission) {
-			return false, nil // BuildKit passes over it too
+			return false, nil // BuildKit skips an unreadable folder too
 		}
 		return false, unlessGone(err)
 	}
