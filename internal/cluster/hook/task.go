@@ -1,6 +1,7 @@
 package hook
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -22,7 +23,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/config"
 )
 
-// taskRole differs from a hook's, so that a deploy neither waits for a task nor deletes it.
+// taskRole differs from the role of a hook's pod, so that a deploy neither waits for a task nor deletes it.
 const taskRole = "task"
 
 // Task runs a one-off pod and deletes it, and returns its exit status. stdin may be nil. The output
@@ -47,9 +48,8 @@ func (p *Pods) Task(ctx context.Context, task config.Task, stdin io.Reader, outp
 		return 0, err
 	}
 	following, stop := context.WithCancelCause(ctx)
-	var feeding sync.WaitGroup
-	defer feeding.Wait()
 	defer stop(nil)
+	var feeding sync.WaitGroup
 	if stdin != nil {
 		feeding.Go(func() {
 			if err := p.feed(following, pod, stdin); err != nil {
@@ -57,16 +57,17 @@ func (p *Pods) Task(ctx context.Context, task config.Task, stdin io.Reader, outp
 			}
 		})
 	}
-	if err = p.follow(following, pod, output); err == nil {
+	err = p.follow(following, pod, output)
+	interrupted := context.Cause(following)
+	stop(nil)
+	feeding.Wait()
+	if err = cmp.Or(interrupted, err); err == nil {
 		return 0, nil
 	}
-	if now, unread := pods.Get(ctx, pod.Name, metav1.GetOptions{}); unread == nil {
+	if now, unread := pods.Get(ctx, pod.Name, metav1.GetOptions{}); unread == nil && interrupted == nil {
 		if ended := hookStatus(now).State.Terminated; ended != nil && (ended.Reason == "Error" || ended.ExitCode == 0) {
 			return int(ended.ExitCode), nil
 		}
-	}
-	if following.Err() != nil {
-		err = context.Cause(following)
 	}
 	return 0, fmt.Errorf("the task failed: %w", err)
 }
@@ -82,22 +83,27 @@ func (p *Pods) feed(ctx context.Context, pod *corev1.Pod, stdin io.Reader) error
 	if err := reaches(ctx, func(s corev1.ContainerState) bool { return s.Running != nil || s.Terminated != nil }); err != nil {
 		return err
 	}
-	streams := remotecommand.StreamOptions{Stdin: stdin, Stdout: io.Discard}
+	// With the output attached too, containerd would end the input as soon as the command closed its output.
+	streams := remotecommand.StreamOptions{Stdin: stdin}
 	_, err := podstream.Run(ctx, p.Client.Cluster.Config, pod, pod.Annotations[defaultContainer], nil, streams)
+	if err == nil || errors.Is(err, podstream.ErrInput) || errors.Is(err, podstream.ErrCutShort) {
+		return err
+	}
+	// A pod that has just ended refuses the request, and its status says so a moment later.
 	reported, cancel := context.WithTimeout(ctx, stuckTimeout)
 	defer cancel()
-	if err == nil || reaches(reported, func(s corev1.ContainerState) bool { return s.Terminated != nil }) == nil {
+	if reaches(reported, func(s corev1.ContainerState) bool { return s.Terminated != nil }) == nil {
 		return nil
 	}
 	return err
 }
 
-// RemoveTasks deletes the pods of tasks, as a killed `run` leaves them.
+// RemoveTasks deletes the pods of tasks. A `shipit run` that is killed leaves its pod behind.
 func (p *Pods) RemoveTasks(ctx context.Context, namespaces []string) error {
 	var errs []error
 	for _, namespace := range namespaces {
 		found, err := p.Client.List(ctx, manifest.Pod.WithVersion("v1"), namespace, p.Client.Owner.Selector(taskRole))
 		errs = append(errs, err, p.Client.Delete(ctx, found))
 	}
-	return errors.Join(slices.DeleteFunc(errs, apierrors.IsForbidden)...) // who may not list pods has run no task
+	return errors.Join(slices.DeleteFunc(errs, apierrors.IsForbidden)...) // a user who may not list pods has run no task
 }

@@ -13,7 +13,7 @@ import (
 const DefaultContainer = "kubectl.kubernetes.io/default-container"
 
 // ChooseContainer finds the wanted container. With "" it takes the default one, or else the first.
-// The error continues a sentence whose subject has the containers.
+// The error has no subject: the caller puts the pod or workload in front of it.
 func ChooseContainer(containers []corev1.Container, annotations map[string]string, wanted string) (corev1.Container, error) {
 	var names []string
 	for _, container := range containers {

@@ -4,6 +4,8 @@ package podstream
 import (
 	"context"
 	"errors"
+	"fmt"
+	"io"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -15,27 +17,61 @@ import (
 	"k8s.io/streaming/pkg/httpstream"
 )
 
+var (
+	// ErrCutShort means that the connection ended before the node had sent the command's exit status.
+	ErrCutShort = errors.New("the connection ended before the command did, so its input or output may be cut short")
+	// ErrInput means that the input could not be read on this machine.
+	ErrInput = errors.New("reading the input")
+)
+
 // Run runs a command in a container, and returns its exit status. With no command it attaches to the container's own.
-func Run(ctx context.Context, cfg *rest.Config, pod *corev1.Pod, container string, command []string, streams remotecommand.StreamOptions) (int, error) {
+// It returns ErrCutShort if the connection ends first, and ErrInput if streams.Stdin cannot be read.
+func Run(ctx context.Context, cfg *rest.Config, pod *corev1.Pod, container string, command []string,
+	streams remotecommand.StreamOptions,
+) (int, error) {
 	verb, query := "attach", url.Values{"container": {container}}
 	if len(command) > 0 {
 		verb, query["command"] = "exec", command
 	}
-	for name, wanted := range map[string]bool{"stdin": streams.Stdin != nil, "stdout": streams.Stdout != nil, "stderr": streams.Stderr != nil, "tty": streams.Tty} {
-		query.Set(name, strconv.FormatBool(wanted))
-	}
-	executor, err := Executor(cfg, pod.Namespace, pod.Name, verb, query)
+	query.Set("stdin", strconv.FormatBool(streams.Stdin != nil))
+	query.Set("stdout", strconv.FormatBool(streams.Stdout != nil))
+	query.Set("stderr", strconv.FormatBool(streams.Stderr != nil))
+	query.Set("tty", strconv.FormatBool(streams.Tty))
+	address, err := podURL(cfg, pod.Namespace, pod.Name, verb, query)
 	if err != nil {
 		return 0, err
 	}
-	err = executor.StreamWithContext(ctx, streams)
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	if streams.Stdin != nil {
+		streams.Stdin = failingReader{streams.Stdin, stop}
+	}
+	err = stream(ctx, cfg, address, streams)
+	if ctx.Err() != nil {
+		return 0, context.Cause(ctx)
+	}
 	if exited, ok := errors.AsType[exec.CodeExitError](err); ok {
 		return exited.Code, nil
 	}
 	return 0, err
 }
 
-// Executor speaks WebSocket, and SPDY to a server or proxy that does not.
+// failingReader reports an error of its reader. client-go would pass it to the command as the end of the input.
+type failingReader struct {
+	reader io.Reader
+	fail   func(error)
+}
+
+func (r failingReader) Read(into []byte) (int, error) {
+	n, err := r.reader.Read(into)
+	if err != nil && !errors.Is(err, io.EOF) {
+		r.fail(fmt.Errorf("%w: %w", ErrInput, err))
+	}
+	return n, err
+}
+
+// Executor speaks WebSocket, and SPDY to a server or proxy that does not. It cannot tell a lost connection from
+// success, so it is for callers that check the data themselves.
 func Executor(cfg *rest.Config, namespace, pod, verb string, query url.Values) (remotecommand.Executor, error) {
 	address, err := podURL(cfg, namespace, pod, verb, query)
 	if err != nil {

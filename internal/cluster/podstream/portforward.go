@@ -47,7 +47,7 @@ func Forward(ctx context.Context, cfg *rest.Config, pod *corev1.Pod, port int) (
 	return &PortForward{conn: conn, port: port, setup: time.Since(began), failed: make(chan struct{}), stop: stop}, nil
 }
 
-// Setup is how long it took to open.
+// Setup is how long the port-forward took to open.
 func (f *PortForward) Setup() time.Duration { return f.setup }
 
 // Dial succeeds even if the pod refuses the connection: see RemoteError.
@@ -85,7 +85,7 @@ func (f *PortForward) Dial() (*Conn, error) {
 	return &Conn{data}, nil
 }
 
-// RemoteError waits that long for the node to say why it could not connect. It is "" if it does not.
+// RemoteError waits for the node to say why it could not connect to the port. It returns "" if no reason comes.
 func (f *PortForward) RemoteError(wait time.Duration) string {
 	select {
 	case <-f.failed:

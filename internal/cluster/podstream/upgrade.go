@@ -14,16 +14,17 @@ import (
 	"k8s.io/streaming/pkg/httpstream/spdy"
 )
 
-// upgrade opens a SPDY connection whose socket is shut down when ctx ends. client-go's own ignores the
-// context once it has dialled, and so waits for as long as the API server waits for a node that is cut off.
-func upgrade(ctx context.Context, cfg *rest.Config, address *url.URL, protocol string) (httpstream.Connection, error) {
+// spdyTransport makes SPDY connections whose sockets are shut down when ctx ends. client-go's own transport ignores
+// the context once it has dialled, and so waits for as long as the API server waits for a node that is cut off.
+func spdyTransport(ctx context.Context, cfg *rest.Config) (http.RoundTripper, httpstream.UpgradeRoundTripper, error) {
 	tlsConfig, err := rest.TLSConfigFor(cfg)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	upgrader, err := spdy.NewRoundTripperWithConfig(spdy.RoundTripperConfig{TLS: tlsConfig, Proxier: cfg.Proxy, PingPeriod: 5 * time.Second})
+	settings := spdy.RoundTripperConfig{TLS: tlsConfig, Proxier: cfg.Proxy, PingPeriod: 5 * time.Second}
+	upgrader, err := spdy.NewRoundTripperWithConfig(settings)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	upgrader.Dialer = &net.Dialer{Control: func(_, _ string, socket syscall.RawConn) error {
 		context.AfterFunc(ctx, func() {
@@ -32,6 +33,12 @@ func upgrade(ctx context.Context, cfg *rest.Config, address *url.URL, protocol s
 		return nil
 	}}
 	transport, err := rest.HTTPWrappersForConfig(cfg, upgrader)
+	return transport, upgrader, err
+}
+
+// upgrade opens a SPDY connection that lasts until it is closed or ctx ends.
+func upgrade(ctx context.Context, cfg *rest.Config, address *url.URL, protocol string) (httpstream.Connection, error) {
+	transport, upgrader, err := spdyTransport(ctx, cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -39,6 +46,7 @@ func upgrade(ctx context.Context, cfg *rest.Config, address *url.URL, protocol s
 	if err != nil {
 		return nil, err
 	}
-	conn, _, err := clientspdy.NegotiateStreaming(clientspdy.NewUpgraderForStreaming(upgrader), &http.Client{Transport: transport}, request, protocol)
+	client := &http.Client{Transport: transport}
+	conn, _, err := clientspdy.NegotiateStreaming(clientspdy.NewUpgraderForStreaming(upgrader), client, request, protocol)
 	return conn, err
 }

@@ -1,0 +1,46 @@
+package e2e
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/shipit-k8s/shipit/e2e/internal/harness"
+)
+
+func TestExecAndTasksGetAllOfTheirInput(t *testing.T) {
+	t.Parallel()
+	app := harness.Sample(t, "api")
+	app.Configure(`tasks:
+  load: {from: deployment/api, command: [/bin/busybox, sh, -c, 'exec >/file 2>&1; cat; test $(wc -c </file) = 20000000']}
+  peek: {from: deployment/api, command: [/bin/busybox, head, -c, "1"]}`)
+	app.Up()
+	piped := app.Through("sh", "-c", `head -c 20000000 /dev/zero | "$@"`, "sh")
+	piped.Must("exec", "api", "--", "/bin/busybox", "sh", "-c", "cat >/file")
+	app.Must("exec", "api", "--", "/bin/busybox", "wc", "-c", "/file").Prints("20000000")
+	piped.Must("run", "load")
+
+	t.Log("a command may leave its input unread")
+	piped.Must("exec", "api", "--", "/bin/busybox", "head", "-c", "1")
+	piped.Must("run", "peek")
+
+	t.Log("with no shell, the input is whole or the command fails")
+	app.Must("exec", "api", "--", "/bin/busybox", "ln", "-s", "busybox", "/bin/dd")
+	if copied := piped.Run("exec", "api", "--", "/bin/dd", "of=/copy"); copied.Code != 0 {
+		copied.Exits(1).Says("input")
+	} else {
+		app.Must("exec", "api", "--", "/bin/busybox", "wc", "-c", "/copy").Prints("20000000")
+	}
+
+	unreadable := app.Through("sh", "-c", `"$@" <k8s`, "sh")
+	unreadable.Run("exec", "api", "--", "/bin/busybox", "cat").Exits(1).Says("reading the input")
+	unreadable.Run("run", "peek").Exits(1).Says("reading the input")
+}
+
+func TestDisruptExecFailsWhenItsOutputIsCut(t *testing.T) {
+	app := harness.Sample(t, "api")
+	app.Up()
+	dump := app.Start("exec", "api", "--", "/bin/busybox", "sh", "-c", "echo begun; sleep 600; echo ended")
+	dump.Await("begun")
+	harness.Restart(t, "containerd", app.Pods("api")[0].Spec.NodeName)
+	harness.Equal(t, "the output", strings.TrimSpace(dump.Wait().Exits(1).Says("cut short").Stdout), "begun")
+}
