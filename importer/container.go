@@ -30,8 +30,8 @@ type Container struct {
 	root string // on the node
 }
 
-// Container finds a running container by its ID. It must be one of runc or the like: the files of a
-// virtual machine are out of reach.
+// Container finds a running container by its ID. Its runtime must be runc, because containerd cannot
+// reach the files of a container that runs in a virtual machine.
 func (n *Node) Container(ctx context.Context, id string) (*Container, error) {
 	var spec struct {
 		Mounts []struct{ Destination string }
@@ -49,7 +49,9 @@ func (n *Node) Container(ctx context.Context, id string) (*Container, error) {
 			return err
 		}
 		runtime = got.GetContainer().GetRuntime().GetName()
-		return errors.Join(json.Unmarshal(got.GetContainer().GetSpec().GetValue(), &spec), json.Unmarshal([]byte(state.Info["config"]), &config))
+		return errors.Join(
+			json.Unmarshal(got.GetContainer().GetSpec().GetValue(), &spec),
+			json.Unmarshal([]byte(state.Info["config"]), &config))
 	})
 	switch {
 	case err != nil:
@@ -61,7 +63,8 @@ func (n *Node) Container(ctx context.Context, id string) (*Container, error) {
 	case !path.IsAbs(config.StateDir):
 		return nil, errors.New("containerd does not say where it keeps its state")
 	}
-	container := &Container{node: n, root: path.Join(path.Dir(config.StateDir), "io.containerd.runtime.v2.task", nodeimage.Namespace, id, "rootfs")}
+	root := path.Join(path.Dir(config.StateDir), "io.containerd.runtime.v2.task", nodeimage.Namespace, id, "rootfs")
+	container := &Container{node: n, root: root}
 	for _, mount := range spec.Mounts {
 		container.Mounts = append(container.Mounts, mount.Destination)
 	}
@@ -71,22 +74,34 @@ func (n *Node) Container(ctx context.Context, id string) (*Container, error) {
 // Apply unpacks an uncompressed layer, whiteouts included, over the container's root file system. That
 // needs no program in the container, and works if the root is read-only. Links are followed only within the root.
 func (r *Container) Apply(ctx context.Context, layer []byte) error {
-	blob := ocispec.Descriptor{MediaType: ocispec.MediaTypeImageLayer, Digest: digest.FromBytes(layer), Size: int64(len(layer))}
+	return r.withLease(ctx, func(c *client, l *lease) error { return r.apply(ctx, c, l, layer) })
+}
+
+// withLease gives do a lease of its own, since a layer is needed for a moment and the connection may last for days.
+func (r *Container) withLease(ctx context.Context, do func(*client, *lease) error) error {
 	return r.node.link.do(ctx, func(c *client) error {
-		// Its own lease, since the layer is needed for a moment and the connection may last for days.
 		l := &lease{id: "shipit-v1-" + rand.Text()}
-		expires := time.Now().Add(r.node.opts.LeaseTime).UTC().Format(time.RFC3339)
-		if _, err := c.leases.Create(ctx, &leasesapi.CreateRequest{ID: l.id, Labels: map[string]string{labelLeaseOwner: r.node.opts.Owner, labelExpire: expires}}); err != nil {
+		labels := map[string]string{
+			labelLeaseOwner: r.node.opts.Owner,
+			labelExpire:     time.Now().Add(r.node.opts.LeaseTime).UTC().Format(time.RFC3339),
+		}
+		if _, err := c.leases.Create(ctx, &leasesapi.CreateRequest{ID: l.id, Labels: labels}); err != nil {
 			return err
 		}
-		defer func() { _ = deleteLease(ctx, c, l.id) }() // else it expires
-		if err := r.node.put(ctx, c, l, upload{blob: blob, from: inMemory{bytes.NewReader(layer)}, missing: true, meter: &meter{}}); err != nil {
-			return err
-		}
-		root := &types.Mount{Type: "bind", Source: r.root, Options: []string{"bind", "rw"}}
-		_, err := c.diff.Apply(ctx, &diffapi.ApplyRequest{Diff: toProto(blob), Mounts: []*types.Mount{root}})
-		return err
+		defer func() { _ = deleteLease(ctx, c, l.id) }() // if that fails, the lease expires
+		return do(c, l)
 	})
+}
+
+func (r *Container) apply(ctx context.Context, c *client, l *lease, layer []byte) error {
+	blob := ocispec.Descriptor{MediaType: ocispec.MediaTypeImageLayer, Digest: digest.FromBytes(layer), Size: int64(len(layer))}
+	whole := upload{blob: blob, from: inMemory{bytes.NewReader(layer)}, missing: true, meter: &meter{}}
+	if err := r.node.put(ctx, c, l, whole); err != nil {
+		return err
+	}
+	root := &types.Mount{Type: "bind", Source: r.root, Options: []string{"bind", "rw"}}
+	_, err := c.diff.Apply(ctx, &diffapi.ApplyRequest{Diff: toProto(blob), Mounts: []*types.Mount{root}})
+	return err
 }
 
 // inMemory provides one blob.
