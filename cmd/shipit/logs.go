@@ -16,7 +16,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/ui"
 )
 
-// followTail is how much of the past -f begins with, unless --tail or --since says.
+// followTail is how many earlier lines -f begins with, unless --tail or --since is given.
 const followTail = 10
 
 func (c *cli) logs() *cobra.Command {

@@ -86,21 +86,35 @@ func (c *cli) action(do func(ctx context.Context, args []string) error) func(*co
 			c.opts.Passwords = transport.NewPasswords(c.password)
 		}
 		c.started = true
+		if err := c.selectApp(cmd, args); err != nil {
+			return err
+		}
 		return do(cmd.Context(), args)
 	}
 }
 
+// selectApp completes the flags that select an app, from the ENV argument and from the shipit whose script this runs in.
+func (c *cli) selectApp(cmd *cobra.Command, args []string) error {
+	if argumentName(cmd) == "ENV" && len(args) == 1 {
+		if c.opts.Environment != "" && c.opts.Environment != args[0] {
+			return target.Usage(fmt.Errorf("two environments are named: %s and %s", args[0], c.opts.Environment))
+		}
+		c.opts.Environment = args[0]
+	}
+	if cmd.Name() == "init" { // it makes a new app
+		return nil
+	}
+	opts, kubeconfig, err := c.opts.Inherit()
+	c.opts = opts
+	if kubeconfig != "" {
+		return os.Setenv("KUBECONFIG", kubeconfig)
+	}
+	return err
+}
+
 // environmentAction is action for a command whose one argument is the environment.
 func (c *cli) environmentAction(do func(ctx context.Context) error) func(*cobra.Command, []string) error {
-	return c.action(func(ctx context.Context, args []string) error {
-		if len(args) == 1 {
-			if c.opts.Environment != "" && c.opts.Environment != args[0] {
-				return target.Usage(fmt.Errorf("two environments are named: %s and %s", args[0], c.opts.Environment))
-			}
-			c.opts.Environment = args[0]
-		}
-		return do(ctx)
-	})
+	return c.action(func(ctx context.Context, _ []string) error { return do(ctx) })
 }
 
 // appFlag is for the commands that work from any machine, with or without a deploy.yaml.

@@ -2,15 +2,14 @@ package main
 
 import (
 	"context"
-	"io"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/shipit-k8s/shipit/internal/config"
+	"github.com/shipit-k8s/shipit/internal/dev"
 	"github.com/shipit-k8s/shipit/internal/target"
 )
 
@@ -19,9 +18,17 @@ func (c *cli) run() *cobra.Command {
 		Use:   "run [TASK [ARGS...]]",
 		Short: "Run a task of deploy.yaml, or list them",
 		Long: "Runs a task with sh, in deploy.yaml's folder, with a KUBECONFIG that selects the app's cluster\n" +
-			"and namespace, or with `from` in a pod of its own. What follows the task's name is the task's,\nand so is the exit status.",
+			"and namespace, or with `from` in a pod of its own, and exits with its status. shipit's flags go\n" +
+			"before the task's name: what follows the name is passed to the task.",
 		Example: "  shipit run\n  shipit run -e dev psql -c 'select 1'",
 		RunE: c.action(func(ctx context.Context, args []string) error {
+			var task dev.TaskOptions
+			if len(args) > 0 {
+				task = dev.TaskOptions{Name: args[0], Args: args[1:], Stdin: c.stdin, Stdout: c.stdout, Stderr: c.stderr}
+			}
+			if err := checkTaskArguments(c.opts, task.Name, task.Args, environments(ctx, c.opts)); err != nil {
+				return err
+			}
 			a, err := target.OpenWithoutBuild(ctx, c.opts)
 			if err != nil {
 				return err
@@ -29,22 +36,17 @@ func (c *cli) run() *cobra.Command {
 			if len(args) == 0 {
 				return c.printTasks(a.Config.Tasks)
 			}
-			name, args := args[0], args[1:]
-			if len(args) > 0 && args[0] == "--" {
-				args = args[1:]
+			if len(task.Args) > 0 && task.Args[0] == "--" {
+				task.Args = task.Args[1:]
 			}
-			stdin, local := c.stdin, a.Config.Tasks[name].From == ""
-			if !local && !isRedirected(stdin) {
-				stdin = nil
-			}
+			local := a.Config.Tasks[task.Name].From == ""
 			c.childHasTerminal.Store(local)
-			stdout := c.stdout
 			if !local {
 				log := c.console().LogWriter(c.stdout)
 				defer func() { _ = log.Close() }()
-				stdout = log
+				task.Stdout = log
 			}
-			status, err := a.RunTask(ctx, name, args, stdin, stdout, c.stderr)
+			status, err := dev.RunTask(ctx, a, task)
 			if err != nil || status == 0 {
 				return err
 			}
@@ -53,16 +55,6 @@ func (c *cli) run() *cobra.Command {
 	}
 	cmd.Flags().SetInterspersed(false)
 	return cmd
-}
-
-// isRedirected is false for a terminal and for /dev/null.
-func isRedirected(stdin io.Reader) bool {
-	file, ok := stdin.(*os.File)
-	if !ok {
-		return true
-	}
-	info, err := file.Stat()
-	return err == nil && info.Mode()&os.ModeCharDevice == 0
 }
 
 func (c *cli) printTasks(tasks map[string]config.Task) error {

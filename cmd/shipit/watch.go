@@ -57,7 +57,7 @@ func (c *cli) reportRound(result *deploy.Result, failure error) {
 	switch {
 	case errors.Is(err, dev.ErrSuperseded):
 		c.say(dev.ErrSuperseded.Error())
-	case recorded && stopped.Undone == "" && stopped.Applied: // the usual advice is to run `up` again
+	case recorded && stopped.Undone == "" && stopped.Applied: // the usual advice, to run `up` again, would be wrong here
 		c.reportError(stopped.Err)
 		c.say(fmt.Sprintf("\nrelease %d failed, and stays applied until the next save", stopped.Release))
 	case err != nil:

@@ -23,7 +23,7 @@ type Built struct {
 func Build(ctx context.Context, opts target.Options, rebuild bool) (*Built, error) {
 	return WithRestarts(ctx, opts, UpOptions{}, func(a *target.App, prepared bool) (*Built, error) {
 		if !prepared {
-			if err := a.Prepare(ctx); err != nil {
+			if err := Prepare(ctx, a); err != nil {
 				return nil, err
 			}
 		}

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
+	"github.com/shipit-k8s/shipit/internal/cluster/synced"
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/git"
 	"github.com/shipit-k8s/shipit/internal/plan"
@@ -134,9 +135,9 @@ func (p *promotion) warnOfSyncedPods(ctx context.Context) {
 	if err != nil {
 		return
 	}
-	if synced, _ := s.SyncedPods(ctx, objects); len(synced) > 0 {
+	if pods, _ := synced.List(ctx, s.Cluster.Core, objects); len(pods) > 0 {
 		p.to.Console.Warn(fmt.Sprintf("in %s, %s runs files from `shipit dev` that its image lacks, and they are not promoted\n  `%s` builds them in",
-			p.source.name(), synced[0].Workload, s.App.Options.Command("up")))
+			p.source.name(), pods[0].Workload, s.App.Options.Command("up")))
 	}
 }
 

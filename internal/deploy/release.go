@@ -31,7 +31,7 @@ type releaser struct {
 // recorded, there is a Result with an error too.
 func (r releaser) release(ctx context.Context, p plan.Plan, opts applyOptions) (*Result, release.History, error) {
 	s, console := r.session, r.session.App.Console
-	shell := s.App.Shell(s.Owner.Namespace, cmp.Or(opts.origin.Commit, opts.origin.Short()))
+	shell := Shell(s.App, s.Owner.Namespace, cmp.Or(opts.origin.Commit, opts.origin.Short()))
 	pods := &hook.Pods{Client: s.Objects, Vars: shell.Vars, Wanted: p.Wanted()}
 	done, err := executor{
 		opts: opts, objects: s.Objects, records: s.Records, pruner: prune.Pruner{Objects: s.Objects}, storage: r,

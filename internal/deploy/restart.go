@@ -70,7 +70,7 @@ func withPreparedApp[T any](ctx context.Context, opts target.Options, up UpOptio
 	return WithRestarts(ctx, opts, up, func(a *target.App, prepared bool) (*T, error) {
 		_, err := a.Cluster()
 		if err == nil && !prepared {
-			err = a.Prepare(ctx)
+			err = Prepare(ctx, a)
 		}
 		if err != nil {
 			return nil, err

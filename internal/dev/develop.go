@@ -1,33 +1,33 @@
 package dev
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"maps"
 	"slices"
-	"strings"
 	"sync/atomic"
+	"time"
 
-	"github.com/shipit-k8s/shipit/build"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
-	"github.com/shipit-k8s/shipit/internal/config"
+	"github.com/shipit-k8s/shipit/internal/cluster/synced"
 	"github.com/shipit-k8s/shipit/internal/deploy"
 	"github.com/shipit-k8s/shipit/internal/dev/filesync"
 	"github.com/shipit-k8s/shipit/internal/dev/forward"
+	"github.com/shipit-k8s/shipit/internal/dev/watch"
 	"github.com/shipit-k8s/shipit/internal/target"
 )
+
+// lastCheckTimeout bounds the search for synced pods after Ctrl-C.
+const lastCheckTimeout = 5 * time.Second
 
 // DevEvents are called as `dev` goes along.
 type DevEvents struct {
 	Events
 	// Forwarding comes after each deploy, with all local ports.
 	Forwarding func([]forward.Address)
-	// Synced and Health come at any time between Waiting and Changed. The paths are relative to deploy.yaml.
+	// Synced and Health come at any time between Waiting and Changed. A report's paths are relative to deploy.yaml.
 	Synced func(filesync.Report)
 	Health func([]Workload)
-	// Finishing comes before the last deploy.
+	// Finishing comes before the deploy with which `dev` ends after a sync.
 	Finishing func()
 }
 
@@ -51,7 +51,7 @@ func Develop(ctx context.Context, opts target.Options, up deploy.UpOptions, even
 	})
 	err = w.run(ctx, up, events.Events, d)
 	d.stop()
-	if !d.synced {
+	if !d.leavesSyncedPods(ctx) {
 		return nil, err
 	}
 	events.Finishing()
@@ -59,26 +59,19 @@ func Develop(ctx context.Context, opts target.Options, up deploy.UpOptions, even
 	return deploy.Up(context.WithoutCancel(ctx), w.opts, up)
 }
 
-// checkUnprotected refuses `protect`, under which only commits are to run.
-func checkUnprotected(opts target.Options, c *config.Config) error {
-	if !c.Protect {
-		return nil
-	}
-	return fmt.Errorf("%s has `protect`, and `dev` would run files that are not committed\n  name another environment, or deploy with `%s`",
-		cmp.Or(c.Environment, c.Name), opts.Command("up"))
-}
-
 // development is what `dev` does between two deploys.
 type development struct {
 	watcher *watcher
 	events  DevEvents
 
-	ports    forward.Listeners
-	syncer   atomic.Pointer[filesync.Syncer]
-	syncable []string // images
-	// hinting is false with prepare hooks, which come before each sync.
+	ports  forward.Listeners
+	syncer atomic.Pointer[filesync.Syncer]
+	// syncable names the images that the last syncer served.
+	syncable []string
+	// suspended says why there is no syncer.
+	suspended error
+	// hinting says that an event may start a sync. It is false with prepare hooks, which must run first.
 	hinting    atomic.Bool
-	noSyncer   error // why there is none
 	stopHealth func()
 	// synced is true from the first write to a pod until a deploy succeeds.
 	synced bool
@@ -88,11 +81,24 @@ type development struct {
 	objects []*manifest.Object
 }
 
+// leavesSyncedPods reports whether a last deploy is needed. It is not if a deploy or a rollback from elsewhere
+// has replaced the synced pods, and it would then undo that.
+func (d *development) leavesSyncedPods(ctx context.Context) bool {
+	if !d.synced {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastCheckTimeout)
+	defer cancel()
+	pods, err := synced.List(ctx, d.session.Cluster.Core, d.objects)
+	return err != nil || len(pods) > 0
+}
+
 func (d *development) start(ctx context.Context, a *target.App, result *deploy.Result, failure error) {
 	if result != nil {
 		session, err := a.SessionIn(result.Namespace)
 		if err != nil {
-			return // then nothing was deployed
+			d.suspended = err
+			return
 		}
 		d.session, d.objects = session, result.Objects
 		d.forward(ctx)
@@ -103,13 +109,13 @@ func (d *development) start(ctx context.Context, a *target.App, result *deploy.R
 	d.synced = d.synced && failure != nil
 	switch {
 	case failure != nil:
-		d.noSyncer = errors.New("the last deploy did not succeed")
-	case len(d.watcher.duringDeploy) > 0: // so it is not certain what the images have
-		d.noSyncer = errors.New("it was saved during the last deploy")
+		d.suspended = errors.New("the last deploy did not succeed")
+	case len(d.watcher.duringDeploy) > 0: // the images may or may not have that save
+		d.suspended = errors.New("a file was saved during the last deploy")
 	default:
-		d.noSyncer = d.startSync(ctx, result)
-		if d.noSyncer != nil && ctx.Err() == nil {
-			a.Console.Warn("files are not synced: " + d.noSyncer.Error())
+		d.suspended = d.startSync(ctx, result)
+		if d.suspended != nil && ctx.Err() == nil {
+			a.Console.Warn("files are not synced: " + d.suspended.Error())
 		}
 	}
 }
@@ -122,76 +128,89 @@ func (d *development) forward(ctx context.Context) {
 		d.events.Forwarding(addresses)
 	}
 	if err != nil && ctx.Err() == nil {
-		d.session.App.Console.Warn("not forwarded: " + err.Error())
+		d.session.App.Console.Warn("a port is not forwarded: " + err.Error())
 	}
 }
 
 func (d *development) startSync(ctx context.Context, result *deploy.Result) error {
-	a := d.session.App
+	session, a := d.session, d.session.App
 	if err := checkUnprotected(a.Options, a.Config); err != nil { // deploy.yaml may have changed
 		return err
 	}
-	history, err := d.session.Records.History(ctx)
-	if err != nil || history.Current() == nil {
+	history, err := session.Records.History(ctx)
+	if err != nil {
 		return err
+	}
+	current := history.Current()
+	if current == nil || current.Number != result.Release {
+		return filesync.ErrReleaseReplaced
 	}
 	var images []filesync.Image
 	d.syncable = nil
-	for _, built := range history.Current().Images {
+	for _, built := range current.Images {
 		settings, inputs := a.Config.Images[built.Name].Sync, d.watcher.scanner.images[built.Name].deployed
 		if settings.Enabled && inputs != nil && slices.Contains(result.Selected, built.Name) {
-			images, d.syncable = append(images, filesync.Image{Built: built, Inputs: inputs, Settings: settings}), append(d.syncable, built.Name)
+			images = append(images, filesync.Image{Built: built, Inputs: inputs, Settings: settings})
+			d.syncable = append(d.syncable, built.Name)
 		}
 	}
 	if len(images) == 0 {
 		return nil
 	}
 	d.hinting.Store(len(a.Config.Hooks.Prepare) == 0)
-	selected := slices.DeleteFunc(slices.Clone(d.objects), func(o *manifest.Object) bool { return result.Taken != nil && !result.Taken[manifest.KeyOf(o)] })
-	syncer, err := filesync.Start(ctx, d.session, images, selected, func(report filesync.Report) {
-		for i, path := range report.Paths {
-			report.Paths[i] = a.Project.Relative(path)
-		}
-		d.events.Synced(report)
+	leftOut := func(o *manifest.Object) bool { return result.Taken != nil && !result.Taken[manifest.KeyOf(o)] }
+	syncer, err := filesync.Start(ctx, session, filesync.Options{
+		Images:  images,
+		Objects: slices.DeleteFunc(slices.Clone(d.objects), leftOut),
+		Allowed: func(ctx context.Context) error { return checkMaySync(ctx, session, history) },
+		Report: func(report filesync.Report) {
+			for i, path := range report.Paths {
+				report.Paths[i] = a.Project.Relative(path)
+			}
+			d.events.Synced(report)
+		},
 	})
 	d.syncer.Store(syncer)
 	return err
 }
 
-func (d *development) sync(ctx context.Context, names []string, edited bool) (done bool, reason error) {
-	syncer := d.syncer.Load()
-	takesDeploy := func(name string) bool {
-		return !slices.Contains(d.syncable, name) && !d.watcher.scanner.onlyForHooks(name)
-	}
-	switch when := slices.IndexFunc(names, func(name string) bool { return strings.HasPrefix(name, whenFact) }); {
-	case len(d.syncable) == 0:
-		return false, nil
-	case when >= 0:
-		return false, fmt.Errorf("a hook runs %s changes", names[when])
-	case slices.ContainsFunc(names, takesDeploy):
-		return false, nil
-	case syncer == nil:
-		return false, d.noSyncer
-	}
-	names, err := d.watcher.prepareSync(ctx, names, edited)
-	if err != nil || slices.ContainsFunc(names, takesDeploy) {
-		return false, nil // the deploy reports the error
-	}
-	changed, now := map[string][]string{}, map[string]*build.Inputs{}
-	for _, name := range names {
-		for other, image := range d.session.App.Config.Images {
-			if slices.Contains(slices.Collect(maps.Values(image.ImageContexts)), name) {
-				return false, fmt.Errorf("%s is built on %s", other, name)
-			}
+func (d *development) sync(ctx context.Context, changed []watch.Key, edited bool) (done bool, reason error) {
+	scanner := d.watcher.scanner
+	need := decide(d.situation(), changed)
+	if !need.deploy && len(scanner.config.Hooks.Prepare) > 0 {
+		changed, err := d.watcher.prepareSync(ctx, edited)
+		if err != nil {
+			return false, nil //nolint:nilerr // the deploy reports the error
 		}
-		image := d.watcher.scanner.images[name]
-		changed[name], now[name] = image.changedPaths(), image.inputs
-		if len(changed[name]) == 0 || d.watcher.scanner.last[name].Sum != image.inputs.Hash.String() {
-			return false, nil // its arguments have changed, or it cannot be read
-		}
+		need = decide(d.situation(), changed)
 	}
-	reason = syncer.Sync(ctx, changed, now)
+	if need.deploy {
+		return false, need.reason
+	}
+	changes := map[string]filesync.Change{}
+	for _, name := range need.sync {
+		changes[name] = filesync.Change{Paths: scanner.images[name].changedPaths(), Inputs: scanner.images[name].inputs}
+	}
+	reason = d.syncer.Load().Sync(ctx, changes)
 	return reason == nil, reason
+}
+
+// situation gathers what decide needs from the last scan.
+func (d *development) situation() situation {
+	scanner := d.watcher.scanner
+	s := situation{images: map[string]syncableImage{}, deployReads: scanner.deployReads, suspended: d.suspended}
+	baseOf := map[string]string{}
+	for name, image := range scanner.config.Images {
+		for _, base := range image.ImageContexts {
+			baseOf[base] = name
+		}
+	}
+	for _, name := range d.syncable {
+		image := scanner.images[name]
+		readable := scanner.last[watch.Key{Kind: watch.Image, Name: name}].Sum == image.inputs.Hash.String()
+		s.images[name] = syncableImage{filesChanged: readable && len(image.changedPaths()) > 0, baseOf: baseOf[name]}
+	}
+	return s
 }
 
 func (d *development) stop() {

@@ -25,7 +25,7 @@ var defaultShell = []string{"sh", "-c", "if command -v bash >/dev/null; then exe
 // ExecOptions say what Exec runs, and where.
 type ExecOptions struct {
 	Workload, Container string
-	Command             []string // none: a shell
+	Command             []string // if it is empty, Exec starts a shell
 	Stdin               io.Reader
 	Stdout, Stderr      io.Writer
 }
@@ -37,12 +37,13 @@ func Exec(ctx context.Context, s *target.Session, opts ExecOptions) (int, error)
 	if err != nil {
 		return 0, err
 	}
-	container, err := podstream.ChooseContainer(slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers), pod.Annotations, opts.Container)
+	containers := slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers)
+	container, err := podstream.ChooseContainer(containers, pod.Annotations, opts.Container)
 	if err != nil {
 		return 0, target.Usage(fmt.Errorf("pod %s %w", pod.Name, err))
 	}
-	s.App.Console.Pause()() // writes what has been said, before the terminal's mode changes
-	streams := remotecommand.StreamOptions{Stdin: opts.Stdin, Stderr: opts.Stderr}
+	s.App.Console.Pause()() // flushes pending messages before the terminal's mode changes
+	streams := remotecommand.StreamOptions{Stdin: opts.Stdin, Stdout: opts.Stdout, Stderr: opts.Stderr}
 	if in, out := terminalOf(opts.Stdin), terminalOf(opts.Stdout); in >= 0 && out >= 0 {
 		before, err := term.MakeRaw(in)
 		if err != nil {
@@ -57,16 +58,18 @@ func Exec(ctx context.Context, s *target.Session, opts ExecOptions) (int, error)
 	if len(command) == 0 {
 		command, advice = defaultShell, "\n  if the image has no sh, name a program after --, or use `kubectl debug`"
 	}
-	var status int
-	run := func(ctx context.Context, out io.Writer) (err error) {
-		streams.Stdout = out
-		status, err = podstream.Run(ctx, s.Cluster.Config, pod, container.Name, command, streams)
-		return err
+	run := func(ctx context.Context, command []string, streams remotecommand.StreamOptions) (int, error) {
+		return podstream.Run(ctx, s.Cluster.Config, pod, container.Name, command, streams)
 	}
-	if terminalOf(opts.Stdout) >= 0 { // output that waits would go on after Ctrl-C
-		err = run(ctx, opts.Stdout)
+	var status int
+	if terminalOf(opts.Stdout) >= 0 { // read-ahead would keep printing after Ctrl-C
+		status, err = runWithWholeInput(ctx, run, command, streams)
 	} else {
-		err = withReadAhead(ctx, opts.Stdout, run)
+		err = withReadAhead(ctx, opts.Stdout, func(ctx context.Context, out io.Writer) (err error) {
+			streams.Stdout = out
+			status, err = runWithWholeInput(ctx, run, command, streams)
+			return err
+		})
 	}
 	if err != nil {
 		return 0, fmt.Errorf("running %s in pod %s: %w%s", command[0], pod.Name, err, advice)

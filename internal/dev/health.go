@@ -8,6 +8,7 @@ import (
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/rollout"
+	"github.com/shipit-k8s/shipit/internal/cluster/synced"
 	"github.com/shipit-k8s/shipit/internal/target"
 )
 
@@ -23,7 +24,7 @@ type Workload struct {
 
 // followHealth calls changed with the workloads that keep running, at first and after each change.
 func followHealth(ctx context.Context, s *target.Session, objects []*manifest.Object, changed func([]Workload)) (stop func()) {
-	objects = slices.DeleteFunc(slices.Clone(objects), func(o *manifest.Object) bool { return !target.ReplacesPods(o) })
+	objects = slices.DeleteFunc(slices.Clone(objects), func(o *manifest.Object) bool { return !synced.Replaceable(o) })
 	targets := rollout.WorkloadTargets(objects, objects, nil)
 	ctx, cancel := context.WithCancel(ctx)
 	var checking sync.WaitGroup
@@ -39,7 +40,10 @@ func followHealth(ctx context.Context, s *target.Session, objects []*manifest.Ob
 				now[i].Key = manifest.KeyOf(object)
 				if err != nil {
 					now[i].Problem = "unknown: " + err.Error()
-				} else if now[i].Ready, now[i].Wanted = results[i].Ready, results[i].Wanted; !results[i].Healthy {
+					continue
+				}
+				now[i].Ready, now[i].Wanted = results[i].Ready, results[i].Wanted
+				if !results[i].Healthy {
 					now[i].Problem = results[i].Detail
 				}
 			}

@@ -19,7 +19,7 @@ type podLogs map[string]func()
 func (running podLogs) follow(ctx context.Context, a *target.App, objects []*manifest.Object, since time.Time) {
 	cluster, err := a.Cluster()
 	if err != nil {
-		return // then nothing was deployed
+		return // without a cluster, nothing was deployed
 	}
 	obsolete := maps.Clone(running)
 	for _, object := range objects {
@@ -40,7 +40,8 @@ func (running podLogs) follow(ctx context.Context, a *target.App, objects []*man
 		running[id] = func() { cancel(); stream.Wait() }
 		stream.Go(func() {
 			opts := logs.Options{Follow: true, Tail: -1, Since: since, Warn: a.Console.Warn}
-			if err := logs.Stream(streaming, cluster.Config, cluster.HTTP, []logs.Source{source}, opts, a.Console.Output); streaming.Err() == nil {
+			err := logs.Stream(streaming, cluster.Config, cluster.HTTP, []logs.Source{source}, opts, a.Console.Output)
+			if streaming.Err() == nil {
 				a.Console.Warn(err.Error())
 			}
 		})

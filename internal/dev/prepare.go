@@ -2,9 +2,9 @@ package dev
 
 import (
 	"context"
-	"path/filepath"
 	"slices"
 
+	"github.com/shipit-k8s/shipit/internal/deploy"
 	"github.com/shipit-k8s/shipit/internal/dev/watch"
 	"github.com/shipit-k8s/shipit/internal/target"
 )
@@ -18,18 +18,19 @@ type hookRun struct {
 // runHooks runs the prepare hooks, and notes what a person may have saved meanwhile.
 func (w *watcher) runHooks(ctx context.Context, a *target.App, edited bool) hookRun {
 	before := w.scanner.last
-	err := a.Prepare(ctx)
+	err := deploy.Prepare(ctx, a)
 	after := w.scanner.scan(ctx)
-	isImage := func(name string) bool { return !filepath.IsAbs(name) } // its inputs are read after this
-	w.duringHooks = w.authors.MaybeEdited(slices.DeleteFunc(after.Changed(before), isImage), edited)
+	// Only files count: the deploy reads the inputs of images after the hooks, and so sees any save to those.
+	notFile := func(key watch.Key) bool { return key.Kind != watch.File }
+	w.duringHooks = w.authors.MaybeEdited(slices.DeleteFunc(after.Changed(before), notFile), edited)
 	return hookRun{after, err}
 }
 
 // prepareDeploy runs the prepare hooks ahead of a deploy, so that what they write is part of its view.
-// They do not run again for the files that they have just seen.
+// The hooks do not run again if they have just run for a sync, and no file has changed since.
 func (w *watcher) prepareDeploy(ctx context.Context, a *target.App, edited bool) error {
 	run := w.hooksRan
-	w.hooksRan = (hookRun{})
+	w.hooksRan = hookRun{}
 	if len(a.Config.Hooks.Prepare) == 0 {
 		w.duringHooks = nil
 		return nil
@@ -41,16 +42,12 @@ func (w *watcher) prepareDeploy(ctx context.Context, a *target.App, edited bool)
 	return run.err
 }
 
-// prepareSync runs the prepare hooks ahead of a sync, which then copies what they have written. It
-// returns what has changed besides the files that only they read.
-func (w *watcher) prepareSync(ctx context.Context, changed []string, edited bool) ([]string, error) {
-	if len(w.scanner.config.Hooks.Prepare) == 0 {
-		return changed, nil
-	}
+// prepareSync runs the prepare hooks ahead of a sync, and returns all that has changed once they have run.
+func (w *watcher) prepareSync(ctx context.Context, edited bool) ([]watch.Key, error) {
 	a, err := target.Open(ctx, w.opts)
 	if err != nil {
 		return nil, err
 	}
 	w.hooksRan = w.runHooks(ctx, a, edited)
-	return slices.DeleteFunc(w.hooksRan.after.Changed(w.deployed), w.scanner.onlyForHooks), w.hooksRan.err
+	return w.hooksRan.after.Changed(w.deployed), w.hooksRan.err
 }

@@ -10,8 +10,8 @@ import (
 // readAheadLimit is how far a command's output may be ahead of its reader.
 const readAheadLimit = 64 << 20
 
-// readAhead takes a command's output as it comes, while its reader is slow. The API server closes the
-// connection when the command ends, and the client's next ping then resets it, with all that is unread.
+// readAhead buffers a command's output for a slow reader. The API server closes the connection when the
+// command ends, and the client's next ping then resets it, which loses all output that is still unread.
 type readAhead struct {
 	mu      sync.Mutex
 	changed sync.Cond

@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/opencontainers/go-digest"
 
@@ -20,32 +19,30 @@ import (
 	"github.com/shipit-k8s/shipit/internal/target"
 )
 
-// errorFact names, in a view, the reason why deploy.yaml or the manifests cannot be read.
-const errorFact = ""
-
 // scanner makes views of all that a deploy reads, and keeps the notifier on the folders that hold it.
 type scanner struct {
 	opts     target.Options
 	notifier *watch.Notifier
 	files    watch.Files
 
-	// project, config and tree are the last that could be read; tree is nil until one could.
+	// project, config and tree are from the last read that succeeded. tree is nil until the manifests have rendered.
 	project *project.Project
 	config  *config.Config
 	tree    *project.Tree
 	err     error
-	// stamps are those of the files that config and tree came from, from before they were read.
+	// stamps has the stamp of each file that config and tree came from, taken before the file was read.
 	stamps map[string]string
 
-	// withoutTags has the files that --write edits, and rendered their sums when tree was read.
+	// withoutTags has the text of each file that --write edits, with the tags removed.
 	withoutTags map[string][]byte
-	rendered    map[string]string
-	images      map[string]watchedImage
-	last        watch.View
+	// rendered has the sum that each of those files had when tree was read.
+	rendered map[string]string
+	images   map[string]watchedImage
+	last     watch.View
 	// unselected has the images that --only leaves out.
 	unselected []string
-	// read has every file that a deploy itself has been seen to read.
-	read map[string]bool
+	// deployReads has every file that a deploy reads or has read, so a deleted manifest stays in it.
+	deployReads map[string]bool
 }
 
 type watchedImage struct {
@@ -58,11 +55,16 @@ type watchedImage struct {
 func newScanner(opts target.Options, p *project.Project) *scanner {
 	return &scanner{
 		opts: opts, project: p, config: p.Config, notifier: watch.NewNotifier(opts.Console.Warn),
-		rendered: map[string]string{}, images: map[string]watchedImage{}, read: map[string]bool{},
+		rendered: map[string]string{}, images: map[string]watchedImage{}, deployReads: map[string]bool{},
 	}
 }
 
-// scan has a fact for each file, by its path, and for each image, by its name.
+// failureView is a view that changes with the text of an error.
+func failureView(err error) watch.View {
+	return watch.View{{Kind: watch.Failure}: {Sum: err.Error()}}
+}
+
+// scan makes a new view, and watches the folders in which a change can affect it.
 func (s *scanner) scan(ctx context.Context) watch.View {
 	s.reread(ctx)
 	view := watch.View{}
@@ -72,7 +74,7 @@ func (s *scanner) scan(ctx context.Context) watch.View {
 	}
 	broken := s.err != nil
 	if broken {
-		view[errorFact] = watch.Fact{Sum: s.err.Error()}
+		view = failureView(s.err)
 	}
 	if s.tree != nil {
 		files = append(files, s.tree.Manifests.Files()...)
@@ -84,9 +86,9 @@ func (s *scanner) scan(ctx context.Context) watch.View {
 	maps.Copy(view, when)
 	dirs, broken = append(dirs, whenDirs...), broken || !complete
 	for _, path := range files {
-		s.read[path] = true
+		s.deployReads[path] = true
 	}
-	// What a hook reads is unknown, and so is where an error will be fixed.
+	// Watch the whole project, since a prepare hook may read any file, and any file may fix an error.
 	if hasHooks := len(s.config.Hooks.Prepare) > 0; hasHooks || broken {
 		all, allDirs := watch.Project(ctx, s.config.Dir)
 		all, allDirs = slices.DeleteFunc(all, s.project.Owns), slices.DeleteFunc(allDirs, s.project.Owns)
@@ -97,18 +99,16 @@ func (s *scanner) scan(ctx context.Context) watch.View {
 	}
 	for _, path := range files {
 		if path != "" {
-			view[path], dirs = s.fileFact(path), append(dirs, filepath.Dir(path))
+			view[watch.Key{Kind: watch.File, Name: path}] = s.fileFact(path)
+			dirs = append(dirs, filepath.Dir(path))
 		}
 	}
-	s.notifier.Watch(union(dirs, nil))
+	s.notifier.Watch(sortedSet(dirs))
 	s.last = view
 	return view
 }
 
-// onlyForHooks reports whether a name in a view is that of a file which is watched because a hook may read it.
-func (s *scanner) onlyForHooks(name string) bool { return filepath.IsAbs(name) && !s.read[name] }
-
-// fileFact ignores what --write writes.
+// fileFact returns a file's state, which does not change when --write edits the tags in it.
 func (s *scanner) fileFact(path string) watch.Fact {
 	fact := s.files.Fact(path)
 	if text, edited := s.withoutTags[path]; edited {
@@ -130,7 +130,7 @@ func (s *scanner) scannedDirs() []string {
 	return s.tree.Manifests.ScannedDirs()
 }
 
-// reread renders again only if it must, since that may run helm or clone a remote base.
+// reread renders again only if a manifest's file has changed, since rendering may fetch a chart or a remote base.
 func (s *scanner) reread(ctx context.Context) {
 	paths := []string{s.config.File}
 	if s.tree != nil {
@@ -163,11 +163,11 @@ func (s *scanner) reread(ctx context.Context) {
 	}
 }
 
-// scanImages has a fact for each image. complete is false if the inputs of one cannot be found.
+// scanImages returns a fact for each image. complete is false if an image's inputs cannot be read.
 func (s *scanner) scanImages(ctx context.Context) (view watch.View, dirs []string, complete bool) {
 	builder, err := ship.NewBuilder(s.tree, ship.BuilderOptions{CacheDir: s.opts.CacheDir})
 	if err != nil {
-		return watch.View{errorFact: {Sum: err.Error()}}, nil, false
+		return failureView(err), nil, false
 	}
 	defer builder.Close()
 	view, complete = watch.View{}, true
@@ -176,7 +176,8 @@ func (s *scanner) scanImages(ctx context.Context) (view watch.View, dirs []strin
 			continue
 		}
 		if _, err := builder.Inputs(ctx, name, nil); err != nil {
-			view[name], complete = watch.Fact{Sum: err.Error()}, false
+			view[watch.Key{Kind: watch.Image, Name: name}] = watch.Fact{Sum: err.Error()}
+			complete = false
 			image := s.tree.Project.Config.Images[name]
 			dirs = append(dirs, image.Context, filepath.Dir(image.Dockerfile))
 		}
@@ -187,19 +188,14 @@ func (s *scanner) scanImages(ctx context.Context) (view watch.View, dirs []strin
 			image.writes++
 		}
 		s.images[in.Spec.Name] = watchedImage{in.Own, image.writes, image.deployed}
-		view[in.Spec.Name] = watch.Fact{Sum: in.Own.Hash.String(), Stamp: strconv.Itoa(image.writes)}
+		key := watch.Key{Kind: watch.Image, Name: in.Spec.Name}
+		view[key] = watch.Fact{Sum: in.Own.Hash.String(), Stamp: strconv.Itoa(image.writes)}
 		dirs = append(dirs, in.Own.Dirs()...)
 	}
 	return view, dirs, complete
 }
 
-// scanForDeploy is scan as a deploy begins. describe compares later scans with it.
-func (s *scanner) scanForDeploy(ctx context.Context) watch.View {
-	s.scan(ctx)
-	return s.acceptLast()
-}
-
-// acceptLast takes the last scan as what the cluster has.
+// acceptLast records that the cluster has the last scan, or is about to get it, and returns that scan.
 func (s *scanner) acceptLast() watch.View {
 	for name, image := range s.images {
 		image.deployed = image.inputs
@@ -208,31 +204,38 @@ func (s *scanner) acceptLast() watch.View {
 	return s.last
 }
 
-// describe turns the names in a view into the paths that have changed, relative to deploy.yaml.
-func (s *scanner) describe(names []string) []string {
-	var paths, unexplained []string
-	for _, name := range names {
-		if filepath.IsAbs(name) {
-			paths = append(paths, name)
-		} else if changed := s.images[name].changedPaths(); len(changed) > 0 {
-			paths = append(paths, changed...)
-		} else if pattern, ok := strings.CutPrefix(name, whenFact); ok {
-			unexplained = append(unexplained, pattern)
-		} else if name != errorFact {
-			unexplained = append(unexplained, "the source of "+name)
+// describe turns changed keys into paths relative to deploy.yaml. The entries of `when` come first,
+// since a long list is cut, and they are the reason why a hook runs.
+func (s *scanner) describe(changed []watch.Key) []string {
+	var entries, paths, images []string
+	for _, key := range changed {
+		switch key.Kind {
+		case watch.File:
+			paths = append(paths, key.Name)
+		case watch.Image:
+			paths = append(paths, s.images[key.Name].changedPaths()...)
+			images = append(images, "the source of "+key.Name)
+		case watch.When:
+			entries = append(entries, key.Name)
+		case watch.Failure:
 		}
 	}
-	// An image also changes with its base or its arguments, and then their paths are the explanation.
+	// An image also changes with its base image or its arguments. If any file has changed, that file is the cause.
 	if len(paths) == 0 {
-		return unexplained
+		return append(entries, images...)
 	}
-	for i, path := range paths {
-		paths[i] = s.project.Relative(path)
+	for _, path := range sortedSet(paths) {
+		if path = s.project.Relative(path); !slices.Contains(entries, path) {
+			entries = append(entries, path)
+		}
 	}
-	return union(paths, nil)
+	return entries
 }
 
-// changedPaths falls back on the files that were saved as they are, or changed and changed back.
+func sortedSet(names []string) []string { return slices.Compact(slices.Sorted(slices.Values(names))) }
+
+// changedPaths returns the image's files that differ from the deployed ones. If none does, it returns the
+// files that were saved with the same content, or changed and changed back.
 func (i watchedImage) changedPaths() []string {
 	if i.inputs == nil || i.deployed == nil {
 		return nil

@@ -1,4 +1,4 @@
-// Package dev has the commands for working on a running app: `up --watch`, `dev` and `exec`.
+// Package dev has the commands for working on a running app: `up --watch`, `dev`, `exec` and `run`.
 package dev
 
 import (
@@ -36,7 +36,7 @@ type Events struct {
 	// Changed comes before each deploy but the first, with the paths that caused it, and with the
 	// reason if they could not be synced.
 	Changed func(names []string, notSynced error)
-	// Deployed comes after each, with what deploy.Up would have returned.
+	// Deployed comes after each deploy, with what deploy.Up would have returned.
 	Deployed func(*deploy.Result, error)
 	// Waiting says that there is nothing more to deploy.
 	Waiting func()
@@ -50,24 +50,24 @@ type watcher struct {
 
 	deployed watch.View
 	// duringDeploy is what changed during the last deploy, even if it has been changed back since.
-	duringDeploy []string
+	duringDeploy []watch.Key
 	// duringHooks is what changed during its prepare hooks, and may not have been written by them.
-	duringHooks []string
+	duringHooks []watch.Key
 	hooksRan    hookRun
 }
 
 // betweenDeploys is what happens from the end of one deploy to the start of the next.
 type betweenDeploys interface {
 	start(ctx context.Context, a *target.App, result *deploy.Result, failure error)
-	// sync may deal with what has changed, so that it takes no deploy. edited says that a person has saved.
-	sync(ctx context.Context, names []string, edited bool) (done bool, reason error)
+	// sync tries to deal with a change without a deploy. edited says that a person has saved a file.
+	sync(ctx context.Context, changed []watch.Key, edited bool) (done bool, reason error)
 	stop()
 }
 
 type onlyWatch struct{}
 
 func (onlyWatch) start(context.Context, *target.App, *deploy.Result, error) {}
-func (onlyWatch) sync(context.Context, []string, bool) (bool, error)        { return false, nil }
+func (onlyWatch) sync(context.Context, []watch.Key, bool) (bool, error)     { return false, nil }
 func (onlyWatch) stop()                                                     {}
 
 // Watch deploys, and again after each change, until ctx ends. It shows the pods' logs meanwhile.
@@ -88,7 +88,7 @@ func newWatcher(ctx context.Context, opts target.Options, up deploy.UpOptions) (
 	if err != nil {
 		return nil, err
 	}
-	opts.File = a.Config.File // while an editor has it renamed, no other is to be found in its place
+	opts.File = a.Config.File // a search could find another deploy.yaml while an editor has this one renamed
 	opts.Connections = &target.Connections{}
 	return &watcher{opts: opts, scanner: newScanner(opts, a.Project)}, nil
 }
@@ -115,7 +115,7 @@ func (w *watcher) run(ctx context.Context, up deploy.UpOptions, events Events, b
 			pods.follow(ctx, deployed, result.Objects, began)
 		}
 		between.start(ctx, deployed, result, err)
-		var changed []string
+		var changed []watch.Key
 		var notSynced error
 		waiting := sync.OnceFunc(events.Waiting)
 		for synced := true; synced; {
@@ -123,7 +123,7 @@ func (w *watcher) run(ctx context.Context, up deploy.UpOptions, events Events, b
 			if ctx.Err() != nil {
 				return ctx.Err()
 			}
-			changed = union(changed, w.scanner.last.Changed(w.deployed))
+			changed = watch.Union(changed, w.scanner.last.Changed(w.deployed))
 			synced, notSynced = between.sync(ctx, changed, edited)
 			if synced {
 				w.deployed, w.hooksRan = w.scanner.acceptLast(), hookRun{}
@@ -142,25 +142,30 @@ func (w *watcher) ignoreUnselected(ctx context.Context, result *deploy.Result) {
 	if result.Taken == nil || w.scanner.tree == nil {
 		return
 	}
-	unselected := slices.DeleteFunc(slices.Clone(w.scanner.tree.Images), func(name string) bool { return slices.Contains(result.Selected, name) })
+	selected := func(name string) bool { return slices.Contains(result.Selected, name) }
+	unselected := slices.DeleteFunc(slices.Clone(w.scanner.tree.Images), selected)
 	if slices.Equal(unselected, w.scanner.unselected) {
 		return
 	}
 	w.scanner.unselected = unselected
 	view := w.scanner.scan(ctx)
-	ignored := func(name string) bool { _, watched := view[name]; return !watched && slices.Contains(unselected, name) }
+	ignored := func(key watch.Key) bool {
+		_, watched := view[key]
+		return key.Kind == watch.Image && !watched && slices.Contains(unselected, key.Name)
+	}
 	w.deployed, w.duringDeploy = maps.Clone(w.deployed), slices.DeleteFunc(w.duringDeploy, ignored)
-	maps.DeleteFunc(w.deployed, func(name string, _ watch.Fact) bool { return ignored(name) })
+	maps.DeleteFunc(w.deployed, func(key watch.Key, _ watch.Fact) bool { return ignored(key) })
 }
 
-// deploy is one `up`. edited says that it was certainly caused by a person's save.
+// deploy runs one `up`. edited says that a person's save has caused it, and not a hook's write.
 func (w *watcher) deploy(ctx context.Context, up deploy.UpOptions, edited bool) (last *target.App, result *deploy.Result, err error) {
-	w.deployed, w.duringDeploy = w.scanner.acceptLast(), nil // any later change has left an event
+	w.deployed, w.duringDeploy = w.scanner.acceptLast(), nil // a change after that scan has left an event to be handled
 	started := time.Now()
 	result, err = deploy.WithRestarts(ctx, w.opts, up, func(a *target.App, prepared bool) (*deploy.Result, error) {
 		if last != nil { // this attempt includes what changed during the last one
 			w.authors.Edited(w.duringDeploy)
-			w.deployed, w.duringDeploy = w.scanner.scanForDeploy(ctx), nil
+			w.scanner.scan(ctx)
+			w.deployed, w.duringDeploy = w.scanner.acceptLast(), nil
 		}
 		last = a
 		if !prepared {
@@ -175,14 +180,15 @@ func (w *watcher) deploy(ctx context.Context, up deploy.UpOptions, edited bool) 
 	if last == nil { // deploy.yaml cannot be read
 		w.duringHooks, w.hooksRan = nil, hookRun{}
 	}
-	if _, changed := errors.AsType[*project.ChangedError](err); changed && len(w.duringDeploy) > 0 { // someone is typing, which is no error here
+	// Files that change during the build are no error here: the next deploy takes them.
+	if _, changed := errors.AsType[*project.ChangedError](err); changed && len(w.duringDeploy) > 0 {
 		err = ErrSuperseded
 	}
 	return last, result, err
 }
 
-// supervise notes what changes during a deploy. It lets builds and hooks finish, and ends only a
-// wait for pods that are out of date already.
+// supervise runs a deploy, and notes what changes meanwhile. It lets builds and hooks finish, and interrupts
+// only a long wait for pods that a newer save has made obsolete.
 func (w *watcher) supervise(ctx context.Context, awaited *rollouts, up func(context.Context) (*deploy.Result, error)) (result *deploy.Result, err error) {
 	deploying, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
@@ -218,15 +224,15 @@ func (w *watcher) supervise(ctx context.Context, awaited *rollouts, up func(cont
 }
 
 func (w *watcher) noteChanges(ctx context.Context) {
-	w.duringDeploy = union(w.duringDeploy, w.scanner.scan(ctx).Changed(w.deployed))
+	w.duringDeploy = watch.Union(w.duringDeploy, w.scanner.scan(ctx).Changed(w.deployed))
 }
 
-// next waits for a reason to deploy, and then for the saving to end. After a failure, saving a
-// file as it is counts too: that is how to try again.
-func (w *watcher) next(ctx context.Context, failed bool, waiting func()) (changed []string, edited bool) {
+// next waits for a change, and then until the files have stopped changing. After a failed deploy, saving a
+// file with the same content counts as a change, which lets the user try again.
+func (w *watcher) next(ctx context.Context, failed bool, waiting func()) (changed []watch.Key, edited bool) {
 	idle := w.scanner.scan(ctx)
 	view := idle
-	changed = union(w.duringDeploy, view.Changed(w.deployed))
+	changed = watch.Union(w.duringDeploy, view.Changed(w.deployed))
 	if len(changed)+len(w.duringHooks) == 0 {
 		waiting()
 	}
@@ -244,17 +250,17 @@ func (w *watcher) next(ctx context.Context, failed bool, waiting func()) (change
 		view = w.scanUntilStable(ctx, w.deployed)
 		changed = view.Changed(w.deployed)
 		if failed {
-			changed = union(changed, view.Written(idle))
+			changed = watch.Union(changed, view.Written(idle))
 		}
 	}
 	if maps.Equal(view, idle) {
 		w.scanUntilStable(ctx, nil)
 	}
 	w.authors.Edited(changed)
-	return union(changed, w.duringHooks), len(changed) > 0
+	return watch.Union(changed, w.duringHooks), len(changed) > 0
 }
 
-// scanUntilStable scans until two views in a row are the same, the first of which is given.
+// scanUntilStable scans until a view equals the one before it. last is the view before the first scan.
 func (w *watcher) scanUntilStable(ctx context.Context, last watch.View) watch.View {
 	for {
 		began := time.Now()
@@ -266,7 +272,7 @@ func (w *watcher) scanUntilStable(ctx context.Context, last watch.View) watch.Vi
 	}
 }
 
-// pause reports whether there was an event meanwhile.
+// pause waits, and reports whether a file system event came meanwhile.
 func (w *watcher) pause(ctx context.Context, length time.Duration) (notified bool) {
 	select {
 	case <-ctx.Done():
@@ -279,8 +285,4 @@ func (w *watcher) pause(ctx context.Context, length time.Duration) (notified boo
 	default:
 		return false
 	}
-}
-
-func union(a, b []string) []string {
-	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b))))
 }

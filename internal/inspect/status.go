@@ -7,6 +7,7 @@ import (
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
+	"github.com/shipit-k8s/shipit/internal/cluster/synced"
 	"github.com/shipit-k8s/shipit/internal/plan"
 	"github.com/shipit-k8s/shipit/internal/secrets"
 	"github.com/shipit-k8s/shipit/internal/target"
@@ -98,9 +99,9 @@ func ReadStatus(ctx context.Context, s *target.Session) (*Status, error) {
 	unknown("drift", err)
 	status.Certificates, err = certificates(ctx, s.ChartStore(), facts.Live)
 	unknown("certificates", err)
-	synced, err := s.SyncedPods(ctx, facts.LiveManifests())
+	syncedPods, err := synced.List(ctx, s.Cluster.Core, facts.LiveManifests())
 	unknown("synced pods", err)
-	for _, pod := range synced {
+	for _, pod := range syncedPods {
 		status.Synced = append(status.Synced, manifest.Key{Kind: manifest.Pod.Kind, Namespace: pod.Namespace, Name: pod.Name})
 	}
 	nodes, err := s.Nodes().ListFor(ctx, facts.Images)

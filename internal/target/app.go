@@ -55,13 +55,19 @@ func (o Options) Command(words string) string {
 	for _, flag := range [][2]string{
 		{"-f", o.File}, {"--app", o.App}, {"-e", o.Environment}, {"-n", o.Namespace}, {"--context", o.Context}, {"--kubeconfig", o.Kubeconfig},
 	} {
-		if plainWord.MatchString(flag[1]) {
-			command += " " + flag[0] + " " + flag[1]
-		} else if flag[1] != "" {
-			command += " " + flag[0] + " '" + strings.ReplaceAll(flag[1], "'", `'\''`) + "'"
+		if flag[1] != "" {
+			command += " " + flag[0] + " " + ShellWord(flag[1])
 		}
 	}
 	return command
+}
+
+// ShellWord quotes a word for a shell, if it needs that.
+func ShellWord(word string) string {
+	if plainWord.MatchString(word) {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }
 
 // UsageError is an error in how a command was called.
@@ -86,9 +92,12 @@ type App struct {
 
 // New joins a project and the options that selected it.
 func New(opts Options, p *project.Project) *App {
-	return &App{Options: opts, Project: p, Config: p.Config, Console: opts.Console, Secrets: opts.Secrets.For(p.Config), cluster: sync.OnceValues(func() (*kube.Cluster, error) {
+	a := &App{Options: opts, Project: p, Config: p.Config, Console: opts.Console, Secrets: opts.Secrets.For(p.Config)}
+	a.Secrets.ScriptVariables = a.ScriptVariables
+	a.cluster = sync.OnceValues(func() (*kube.Cluster, error) {
 		return opts.Connections.cluster(opts.Kubeconfig, cmp.Or(opts.Context, p.Config.KubeContext))
-	})}
+	})
+	return a
 }
 
 // Cluster reads the kubeconfig, once.

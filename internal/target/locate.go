@@ -51,7 +51,7 @@ func (a *App) locateNamed(ctx context.Context) (*Session, error) {
 		if owner.Namespace != "" {
 			return a.sessionOf(owner)
 		}
-		manifests, err := a.manifestsForNamespace(ctx)
+		manifests, err := a.ManifestsForNamespace(ctx)
 		renderErr = err
 		if err == nil {
 			return a.Session(manifests)

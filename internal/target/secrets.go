@@ -12,8 +12,8 @@ import (
 	"github.com/shipit-k8s/shipit/internal/secrets"
 )
 
-// manifestsForNamespace decrypts files only if the overlays do not render without their values.
-func (a *App) manifestsForNamespace(ctx context.Context) (*render.Manifests, error) {
+// ManifestsForNamespace decrypts files only if the overlays do not render without their values.
+func (a *App) ManifestsForNamespace(ctx context.Context) (*render.Manifests, error) {
 	manifests, err := a.loadOverlays(ctx, a.Secrets.WithoutPrompts())
 	if secrets.Unavailable(err) {
 		return a.loadOverlays(ctx, a.Secrets.Reader)
@@ -21,8 +21,8 @@ func (a *App) manifestsForNamespace(ctx context.Context) (*render.Manifests, err
 	return manifests, err
 }
 
-// decryptForMasking is for hooks that run ahead of the render. The render reports the errors.
-func (a *App) decryptForMasking(ctx context.Context) {
+// DecryptForMasking is for hooks that run ahead of the render. The render reports the errors.
+func (a *App) DecryptForMasking(ctx context.Context) {
 	_, _ = a.loadOverlays(ctx, a.Secrets.Reader)
 	for _, name := range a.Secrets.Names() {
 		_, _ = a.Secrets.Values(ctx, name, false)

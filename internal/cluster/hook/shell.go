@@ -22,9 +22,10 @@ const (
 
 // Shell runs the user's commands on this machine.
 type Shell struct {
-	Dir        string
-	Vars       map[string]string // SHIPIT_APP and the like
-	Kubeconfig []byte
+	Dir string
+	// Vars are SHIPIT_APP and the like, which a hook's pod gets too. LocalVars are only for this machine.
+	Vars, LocalVars map[string]string
+	Kubeconfig      []byte
 }
 
 // Task runs a script on the caller's own terminal, with the arguments after it, and returns its exit status.
@@ -48,7 +49,8 @@ func (s Shell) Task(ctx context.Context, name, script string, args []string, std
 	return cmd.ProcessState.ExitCode(), nil
 }
 
-// takesArguments reports whether a script places its arguments itself. A $1 in single quotes is awk's.
+// takesArguments reports whether a script places its arguments itself. A $1 in single quotes does not
+// count, since it is meant for a program such as awk.
 func takesArguments(script string) bool {
 	var quote rune
 	escaped := false
@@ -96,11 +98,11 @@ func (s Shell) stream(ctx context.Context, hook config.Hook, output func(string)
 		err = cmd.Wait()
 	}
 	if ctx.Err() != nil && cmd.Process != nil {
-		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) // there may be nobody left
+		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) // the group may have no process left
 	}
 	_ = writer.Close() // a pipe's Close cannot fail
 	<-done
-	if errors.Is(err, exec.ErrWaitDelay) { // it succeeded, and left something running on purpose
+	if errors.Is(err, exec.ErrWaitDelay) { // the hook succeeded, and left a background process running
 		return nil
 	}
 	return err
@@ -111,14 +113,17 @@ func (s Shell) command(ctx context.Context, script string, args []string) (*exec
 	cmd := exec.CommandContext(ctx, "/bin/sh", append([]string{"-e", "-c", "--", script}, args...)...)
 	cmd.Dir = s.Dir
 	cmd.Env = cmd.Environ()
-	for name, value := range s.Vars {
-		cmd.Env = append(cmd.Env, name+"="+value)
+	for _, vars := range []map[string]string{s.LocalVars, s.Vars} {
+		for name, value := range vars {
+			cmd.Env = append(cmd.Env, name+"="+value)
+		}
 	}
 	guard, err := newGuard(s.Kubeconfig)
 	if err != nil {
 		return nil, nil, fmt.Errorf("writing a kubeconfig for the command: %w", err)
 	}
-	cmd.Env = append(cmd.Env, "KUBECONFIG="+guard.kubeconfig)
+	// By the second variable, a shipit in the script tells whether the script has set KUBECONFIG itself.
+	cmd.Env = append(cmd.Env, "KUBECONFIG="+guard.kubeconfig, "SHIPIT_KUBECONFIG="+guard.kubeconfig)
 	return cmd, guard, nil
 }
 

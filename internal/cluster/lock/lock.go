@@ -78,6 +78,11 @@ func acquire(ctx context.Context, client coordinationclient.LeasesGetter, owner 
 			go l.keepRenewing(renewing)
 			return l, nil
 		}
+		if seen != nil {
+			if err := holderOf(seen).checkNotAncestor(); err != nil {
+				return nil, err
+			}
+		}
 		select {
 		case <-ctx.Done():
 			return nil, ctx.Err()

@@ -1,6 +1,10 @@
 package lock
 
-import "syscall"
+import (
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
 
 // processSpace identifies this boot of this machine. macOS has no PID namespaces.
 func processSpace() string {
@@ -9,4 +13,13 @@ func processSpace() string {
 		return ""
 	}
 	return boot
+}
+
+// parentOf returns the ID of a process's parent, or 0 if that is unknown.
+func parentOf(pid int) int {
+	info, err := unix.SysctlKinfoProc("kern.proc.pid", pid)
+	if err != nil {
+		return 0
+	}
+	return int(info.Eproc.Ppid)
 }

@@ -3,6 +3,7 @@
 package lock
 
 import (
+	"fmt"
 	"os"
 	"strings"
 )
@@ -15,4 +16,12 @@ func processSpace() string {
 		return ""
 	}
 	return strings.TrimSpace(string(boot)) + "/" + namespace
+}
+
+// parentOf returns the ID of a process's parent, or 0 if that is unknown.
+func parentOf(pid int) (parent int) {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)) // the process may have ended
+	_, rest, _ := strings.Cut(string(status), "\nPPid:")
+	_, _ = fmt.Sscan(rest, &parent)
+	return parent
 }

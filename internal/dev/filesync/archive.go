@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// whiteout, before a name in a layer, deletes it.
+	// whiteout is the prefix of a layer's entry that deletes the file with the rest of the name.
 	whiteout = ".wh."
 	// draft is the name under which a file is written, so that no program reads half of it.
 	draft = ".shipit-sync"
@@ -24,7 +24,7 @@ type write struct {
 	place
 }
 
-// writesOf puts each folder before what is in it.
+// writesOf returns a write for each place of each file. A folder comes before its content.
 func writesOf(files []*file) (writes []write) {
 	deleted := map[string]bool{}
 	for _, f := range files {
@@ -32,7 +32,7 @@ func writesOf(files []*file) (writes []write) {
 			writes, deleted[p.path] = append(writes, write{f, p}), f.deleted
 		}
 	}
-	// A whiteout in a folder that has just been deleted would make that again.
+	// A whiteout in a folder that has just been deleted would create that folder again.
 	writes = slices.DeleteFunc(writes, func(w write) bool { return w.deleted && deleted[path.Dir(w.path)] })
 	slices.SortStableFunc(writes, func(a, b write) int { return cmp.Compare(a.path, b.path) })
 	return writes
@@ -67,7 +67,7 @@ func (w write) header(kind byte, name, link string) tar.Header {
 	return tar.Header{Typeflag: kind, Name: name, Linkname: link, Mode: int64(w.mode), Uid: w.uid, Gid: w.gid}
 }
 
-// layer is for containerd. A layer cannot rename, so a file is written aside and then linked into place.
+// layer packs the writes for containerd. A layer cannot rename, so a file is written aside and then linked into place.
 func layer(writes []write) ([]byte, error) {
 	var a archive
 	for _, w := range writes {
@@ -87,7 +87,7 @@ func layer(writes []write) ([]byte, error) {
 	return a.finish()
 }
 
-// tarScript is for a container's own sh and tar: the script unpacks the archive from its standard input.
+// tarScript packs the writes for a container's own sh and tar. The script unpacks the archive from its standard input.
 func tarScript(writes []write) (script string, input []byte, err error) {
 	var a archive
 	var before, after strings.Builder

@@ -12,14 +12,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/remotecommand"
 
 	"github.com/shipit-k8s/shipit/importer"
 	"github.com/shipit-k8s/shipit/internal/cluster/listwatch"
-	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/podstream"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
+	"github.com/shipit-k8s/shipit/internal/cluster/synced"
 	"github.com/shipit-k8s/shipit/internal/node/fleet"
 	"github.com/shipit-k8s/shipit/internal/ship"
 	"github.com/shipit-k8s/shipit/internal/target"
@@ -33,7 +32,7 @@ type cluster interface {
 	// follow calls changed after each change to the pods, until ctx ends.
 	follow(ctx context.Context, changed func())
 	pods(namespace string) []*corev1.Pod
-	// connect prepares for write, so that the first save does not wait for that.
+	// connect prepares for write, so that the first save does not wait for a connection.
 	connect(ctx context.Context, c *container)
 	mark(ctx context.Context, pod *corev1.Pod) error
 	write(ctx context.Context, c *container, writes []write) error
@@ -46,9 +45,11 @@ type cluster interface {
 // access is how liveCluster reaches one container.
 type access struct {
 	node *fleet.Node
-	// direct is nil if the node's containerd cannot be used, and indirect then says why.
-	direct   *importer.Container
-	indirect error
+	// direct is nil if the node's containerd cannot be used, and notDirect then says why.
+	direct    *importer.Container
+	notDirect error
+	// mounts are the direct container's mount points, with the links on the way to them resolved.
+	mounts []string
 }
 
 type liveCluster struct {
@@ -93,69 +94,89 @@ func (l *liveCluster) follow(ctx context.Context, changed func()) {
 func (l *liveCluster) pods(namespace string) []*corev1.Pod { return l.caches[namespace].Items() }
 
 func (l *liveCluster) connect(ctx context.Context, c *container) {
+	c.notDirect = l.connectDirectly(ctx, c)
+}
+
+func (l *liveCluster) connectDirectly(ctx context.Context, c *container) (err error) {
 	if c.image.Built.Pushed {
-		c.indirect = errors.New("with a registry, shipit does not connect to nodes")
-		return
+		return errors.New("with a registry, shipit does not connect to nodes")
 	}
 	node := l.nodes.Find(c.pod.Spec.NodeName)
-	if node == nil { // it has joined since the deploy
-		if node, c.indirect = l.session.Cluster.Core.Nodes().Get(ctx, c.pod.Spec.NodeName, metav1.GetOptions{}); c.indirect != nil {
-			return
+	if node == nil { // the node has joined since the deploy
+		if node, err = l.session.Cluster.Core.Nodes().Get(ctx, c.pod.Spec.NodeName, metav1.GetOptions{}); err != nil {
+			return err
 		}
 	}
-	if c.node, c.indirect = l.fleet.Reach(ctx, node); c.indirect == nil {
-		c.direct, c.indirect = c.node.Container(ctx, c.id)
+	if c.node, err = l.fleet.Reach(ctx, node); err != nil {
+		return err
 	}
+	direct, err := c.node.Container(ctx, c.id)
+	if err != nil {
+		return err
+	}
+	if c.mounts, err = resolveMounts(ctx, direct); err != nil {
+		return err
+	}
+	c.direct = direct
+	return nil
 }
 
 func (l *liveCluster) mark(ctx context.Context, pod *corev1.Pod) error {
-	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"labels":{%q:"1"}}}`, pod.UID, manifest.SyncedLabel)
-	_, err := l.session.Cluster.Core.Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: "shipit-dev"})
-	return err
+	return synced.Mark(ctx, l.session.Cluster.Core, pod)
 }
 
 func (l *liveCluster) write(ctx context.Context, c *container, writes []write) error {
 	if c.direct != nil {
-		return writeLayer(ctx, c.direct, writes)
+		return writeLayer(ctx, c, writes)
 	}
 	err := l.writeTar(ctx, c, writes)
-	if err == nil {
-		return nil
+	if _, refused := errors.AsType[unsafeWrite](err); err == nil || refused {
+		return err
 	}
 	l.connect(ctx, c)
-	if c.direct != nil { // the node was away only for a while
-		return writeLayer(ctx, c.direct, writes)
+	if c.direct != nil { // the node was unreachable only for a while
+		return writeLayer(ctx, c, writes)
 	}
-	reason, _, _ := strings.Cut(c.indirect.Error(), "\n")
+	reason, _, _ := strings.Cut(c.notDirect.Error(), "\n")
 	return fmt.Errorf("%s, and the container's sh and tar failed: %w", reason, err)
 }
 
-func writeLayer(ctx context.Context, to *importer.Container, writes []write) error {
-	for _, w := range writes {
-		if err := checkMounts(w.path, to.Mounts); err != nil {
-			return err
-		}
-		if w.deleted && hasMountBelow(w.path, to.Mounts) {
-			return fmt.Errorf("%s has a volume in it", w.path)
-		}
+func writeLayer(ctx context.Context, c *container, writes []write) error {
+	found, err := locateDirectly(ctx, c.direct, writes)
+	if err != nil {
+		return err
+	}
+	if err := checkWrites(writes, found, c.mounts); err != nil {
+		return err
 	}
 	data, err := layer(writes)
 	if err != nil {
 		return err
 	}
-	return to.Apply(ctx, data)
+	return c.direct.Apply(ctx, data)
 }
 
 func (l *liveCluster) writeTar(ctx context.Context, c *container, writes []write) error {
+	shell := func(script string, input []byte) (string, error) {
+		stdout, stderr, err := l.shell(ctx, c, script, input)
+		if reason, _, _ := strings.Cut(strings.TrimSpace(stderr), "\n"); err != nil && reason != "" {
+			err = fmt.Errorf("%w: %s", err, reason)
+		}
+		return stdout, err
+	}
+	found, mounts, err := locateWithShell(shell, writes)
+	if err != nil {
+		return err
+	}
+	if err := checkWrites(writes, found, mounts); err != nil {
+		return err
+	}
 	for some := range slices.Chunk(writes, scriptWrites) {
 		script, input, err := tarScript(some)
 		if err != nil {
 			return err
 		}
-		if output, err := l.shell(ctx, c, script, input); err != nil {
-			if reason, _, _ := strings.Cut(strings.TrimSpace(output), "\n"); reason != "" {
-				return fmt.Errorf("%w: %s", err, reason)
-			}
+		if _, err := shell(script, input); err != nil {
 			return err
 		}
 	}
@@ -163,14 +184,14 @@ func (l *liveCluster) writeTar(ctx context.Context, c *container, writes []write
 }
 
 func (l *liveCluster) run(ctx context.Context, c *container, script string) error {
-	output, err := l.shell(ctx, c, script, nil)
-	for line := range strings.Lines(output) {
+	stdout, stderr, err := l.shell(ctx, c, script, nil)
+	for line := range strings.Lines(stdout + stderr) {
 		l.session.App.Console.Output(c.pod.Name, line)
 	}
 	return err
 }
 
-func (l *liveCluster) shell(ctx context.Context, c *container, script string, input []byte) (output string, err error) {
+func (l *liveCluster) shell(ctx context.Context, c *container, script string, input []byte) (string, string, error) {
 	var stdout, stderr bytes.Buffer
 	streams := remotecommand.StreamOptions{Stdout: &stdout, Stderr: &stderr}
 	if input != nil {
@@ -178,12 +199,12 @@ func (l *liveCluster) shell(ctx context.Context, c *container, script string, in
 	}
 	status, err := podstream.Run(ctx, l.session.Cluster.Config, c.pod, c.name, []string{"sh", "-ec", script}, streams)
 	if err != nil {
-		return "", err // the streams may still be written to
+		return "", "", err // the streams may still be written to
 	}
 	if status != 0 {
 		err = fmt.Errorf("exit status %d", status)
 	}
-	return stdout.String() + stderr.String(), err
+	return stdout.String(), stderr.String(), err
 }
 
 func (l *liveCluster) ended(ctx context.Context, c *container) bool {

@@ -22,14 +22,14 @@ type container struct {
 	image    *image
 	access
 
-	version                   int // it has the files up to this one
+	version                   int // the container has all files up to this version
 	connected, marked, warned bool
-	// runFailed lasts, since the program may not have taken the files up.
+	// runFailed is never cleared, since the program may not have loaded the files of that sync.
 	runFailed error
 }
 
-// update gives a container the files that it lacks.
-func (s *Syncer) update(ctx context.Context, c *container) error {
+// update gives a container the files that it lacks, if allowed returns nil.
+func (s *Syncer) update(ctx context.Context, c *container, allowed func() error) error {
 	if !c.connected {
 		s.cluster.connect(ctx, c)
 		c.connected = true
@@ -43,9 +43,12 @@ func (s *Syncer) update(ctx context.Context, c *container) error {
 	if len(files) == 0 {
 		return c.runFailed
 	}
+	if err := allowed(); err != nil {
+		return err
+	}
 	// The mark comes before the first write, so that the next deploy replaces the pod however this process ends.
 	if !c.marked {
-		s.wrote.Store(true) // also if only the answer is lost
+		s.wrote.Store(true) // the label may be set even if the request fails
 		if err := s.cluster.mark(ctx, c.pod); err != nil {
 			return fmt.Errorf("marking it as synced: %w", err)
 		}
@@ -67,44 +70,65 @@ func (s *Syncer) findContainers() {
 	known := s.containers
 	s.containers = map[string]*container{}
 	for _, i := range s.images {
-		for pod, name := range s.containersOf(i) {
-			if id := runningID(pod, name); id != "" {
-				s.containers[id] = cmp.Or(known[id], &container{pod: pod, name: name, id: id, image: i})
+		for _, workload := range i.workloads {
+			for pod, name := range i.containersIn(s.podsOf(workload)) {
+				if id := runningID(pod, name); id != "" {
+					s.containers[id] = cmp.Or(known[id], &container{pod: pod, name: name, id: id, image: i})
+				}
 			}
 		}
 	}
 }
 
-// checkCrashes refuses to leave a save to a container that the kubelet may not start again for minutes.
-func (s *Syncer) checkCrashes(i *image) error {
-	for pod, name := range s.containersOf(i) {
-		if status := statusOf(pod, name); status.State.Running == nil && status.RestartCount > 0 {
-			return fmt.Errorf("pod %s has crashed, and waits to be restarted", pod.Name)
+// checkPods returns the reason why a sync would not show in the pods of an image's workloads.
+func (s *Syncer) checkPods(i *image) error {
+	total := 0
+	for _, workload := range i.workloads {
+		pods, containers := s.podsOf(workload), 0
+		for pod, name := range i.containersIn(pods) {
+			// The kubelet may not start the container again for minutes.
+			if status := statusOf(pod, name); status.State.Running == nil && status.RestartCount > 0 {
+				return fmt.Errorf("pod %s has crashed, and waits to be restarted", pod.Name)
+			}
+			containers++
 		}
+		if len(pods) > 0 && containers == 0 { // as after `kubectl rollout undo`
+			return fmt.Errorf("%s no longer runs %s", manifest.KeyOf(workload), i.Built.Ref)
+		}
+		total += containers
+	}
+	if total == 0 {
+		return fmt.Errorf("no pod runs %s", i.Built.Ref)
 	}
 	return nil
 }
 
-// containersOf names the containers that have an image, in the pods that are not being deleted.
-func (s *Syncer) containersOf(i *image) iter.Seq2[*corev1.Pod, string] {
+// podsOf returns a workload's pods, except those that have failed or are being deleted.
+func (s *Syncer) podsOf(workload *manifest.Object) (pods []*corev1.Pod) {
+	selector := manifest.PodSelector(workload)
+	for _, pod := range s.cluster.pods(workload.GetNamespace()) {
+		owned := selector.Matches(labels.Set(pod.Labels)) && metav1.GetControllerOf(pod) != nil
+		if owned && pod.DeletionTimestamp == nil && pod.Status.Phase != corev1.PodFailed {
+			pods = append(pods, pod)
+		}
+	}
+	return pods
+}
+
+// containersIn yields the pod and the name of each container that has this image.
+func (i *image) containersIn(pods []*corev1.Pod) iter.Seq2[*corev1.Pod, string] {
 	return func(yield func(*corev1.Pod, string) bool) {
-		for _, workload := range i.workloads {
-			selector := manifest.PodSelector(workload)
-			for _, pod := range s.cluster.pods(workload.GetNamespace()) {
-				if !selector.Matches(labels.Set(pod.Labels)) || metav1.GetControllerOf(pod) == nil || pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodFailed {
-					continue
-				}
-				for _, c := range lasting(&pod.Spec) {
-					if c.Image == i.Built.Ref && !yield(pod, c.Name) {
-						return
-					}
+		for _, pod := range pods {
+			for _, c := range lasting(&pod.Spec) {
+				if c.Image == i.Built.Ref && !yield(pod, c.Name) {
+					return
 				}
 			}
 		}
 	}
 }
 
-// lasting has a pod's containers and sidecars.
+// lasting returns the containers of a pod that keep running: its ordinary containers and its sidecars.
 func lasting(spec *corev1.PodSpec) []corev1.Container {
 	sidecars := slices.DeleteFunc(slices.Clone(spec.InitContainers), func(c corev1.Container) bool {
 		return c.RestartPolicy == nil || *c.RestartPolicy != corev1.ContainerRestartPolicyAlways

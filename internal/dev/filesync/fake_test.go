@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -151,10 +152,11 @@ func (t tree) apply(layer []byte) error {
 type rig struct {
 	*fakeCluster
 	*Syncer
-	dir     string
-	base    tree
-	store   *build.Store
-	scanned *build.Inputs
+	dir      string
+	base     tree
+	store    *build.Store
+	scanned  *build.Inputs
+	replaced atomic.Bool
 }
 
 const deployment = `{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {selector: {matchLabels: {app: web}},
@@ -184,7 +186,13 @@ func newRig(t *testing.T, base tree, files buildtest.Files) *rig {
 		}
 		return []listing{paths}, nil
 	}
-	r.Syncer = start(t.Context(), r.fakeCluster, []*image{i}, output{func(Report) {}, func(string) {}, filepath.Base})
+	allowed := func(context.Context) error {
+		if r.replaced.Load() {
+			return ErrReleaseReplaced
+		}
+		return nil
+	}
+	r.Syncer = start(t.Context(), r.fakeCluster, []*image{i}, caller{allowed, func(Report) {}, func(string) {}, filepath.Base})
 	t.Cleanup(func() { r.Close() })
 	return r
 }
@@ -225,7 +233,7 @@ func (r *rig) scan() error {
 	if len(changed) == 0 {
 		return nil
 	}
-	return r.Sync(r.t.Context(), map[string][]string{"web": changed}, map[string]*build.Inputs{"web": now})
+	return r.Sync(r.t.Context(), map[string]Change{"web": {changed, now}})
 }
 
 // await waits until every pod has what a new image would.

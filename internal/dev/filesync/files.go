@@ -22,16 +22,17 @@ const sizeLimit = 64 << 20
 
 // dependencyFiles are read by package managers without being named.
 var dependencyFiles = []string{
-	"package.json", "package-lock.json", "npm-shrinkwrap.json", "yarn.lock", "pnpm-lock.yaml", "bun.lock", "bun.lockb", "deno.json", "deno.lock",
-	"requirements*.txt", "constraints*.txt", "pyproject.toml", "poetry.lock", "uv.lock", "Pipfile", "Pipfile.lock", "setup.py", "setup.cfg", "environment.y*ml",
-	"Gemfile", "Gemfile.lock", "*.gemspec", "composer.json", "composer.lock", "go.mod", "go.sum", "Cargo.toml", "Cargo.lock",
-	"mix.exs", "mix.lock", "pom.xml", "*.gradle", "*.gradle.kts", "*.csproj", "cpanfile",
+	"package.json", "package-lock.json", "npm-shrinkwrap.json", "yarn.lock", "pnpm-lock.yaml", "bun.lock", "bun.lockb",
+	"deno.json", "deno.lock", "requirements*.txt", "constraints*.txt", "pyproject.toml", "poetry.lock", "uv.lock",
+	"Pipfile", "Pipfile.lock", "setup.py", "setup.cfg", "environment.y*ml", "Gemfile", "Gemfile.lock", "*.gemspec",
+	"composer.json", "composer.lock", "go.mod", "go.sum", "Cargo.toml", "Cargo.lock", "mix.exs", "mix.lock",
+	"pom.xml", "*.gradle", "*.gradle.kts", "*.csproj", "cpanfile",
 }
 
-// file is one path of the working tree that differs from the image, or did.
+// file is one path of the working tree that has changed since the image was built.
 type file struct {
 	build.File
-	deleted bool   // Mode then says only whether it was a folder
+	deleted bool   // if it is set, Mode says only whether this was a folder
 	data    []byte // the content, or a link's target
 	places  []place
 	version int
@@ -66,7 +67,7 @@ func readFile(name string) (file, error) {
 	default:
 		f.data, err = os.ReadFile(name)
 	}
-	if errors.Is(err, fs.ErrNotExist) { // just now
+	if errors.Is(err, fs.ErrNotExist) { // it was deleted after the Lstat
 		return file{deleted: true}, nil
 	}
 	f.Sum = sha256.Sum256(f.data)
@@ -92,9 +93,9 @@ func (i *image) change(ctx context.Context, name string) (*file, error) {
 	case existed && !now.deleted && (before == now.File || before.Mode.IsDir() && before.Mode == now.Mode):
 		return nil, nil
 	case existed && !now.deleted && before.Mode.IsDir() != now.Mode.IsDir():
-		return nil, errors.New("a file and a folder have changed places")
+		return nil, errors.New("a file has become a folder, or a folder a file")
 	case strings.HasPrefix(filepath.Base(name), whiteout):
-		return nil, errors.New("its name has a meaning in a layer")
+		return nil, errors.New("a name that starts with .wh. would delete a file in an image layer")
 	}
 	if now.deleted {
 		now.Mode = before.Mode & fs.ModeDir
@@ -127,19 +128,23 @@ func (i *image) checkPlace(p build.Place, name string, mode fs.FileMode) error {
 		return err
 	}
 	if p.Named && mode&fs.ModeSymlink != 0 {
-		return errors.New("COPY follows this link")
+		return errors.New("it is a link, and COPY takes the file behind it")
 	}
 	return checkRuns(p, filepath.Base(name), i.Settings.IgnoreRunSteps)
 }
 
-// checkRuns refuses a file that a RUN step may read, unless the user knows better and nothing says otherwise.
+// checkRuns refuses a file that a RUN step may read. With sync.ignoreRunSteps, it refuses only a file that
+// a RUN step names, and lists of dependencies.
 func checkRuns(p build.Place, name string, ignore bool) error {
 	if len(p.Runs) == 0 {
 		return nil
 	}
 	isSeparator := func(r rune) bool { return unicode.IsSpace(r) || strings.ContainsRune(`"'=;&|<>(),/`, r) }
 	named := slices.Contains(strings.FieldsFunc(strings.Join(p.Runs, " "), isSeparator), name)
-	listsDependencies := slices.ContainsFunc(dependencyFiles, func(pattern string) bool { ok, _ := path.Match(pattern, name); return ok })
+	listsDependencies := slices.ContainsFunc(dependencyFiles, func(pattern string) bool {
+		matches, _ := path.Match(pattern, name) // the patterns are valid
+		return matches
+	})
 	switch {
 	case named || listsDependencies:
 		return errors.New("a RUN step depends on it")
@@ -150,11 +155,19 @@ func checkRuns(p build.Place, name string, ignore bool) error {
 }
 
 func checkMounts(name string, mounts []string) error {
-	for _, mount := range mounts {
-		mount = path.Join("/", mount)
-		if name == mount || strings.HasPrefix(name, mount+"/") {
-			return fmt.Errorf("%s is a volume", mount)
-		}
+	if mount := mountOf(name, mounts); mount != "" {
+		return fmt.Errorf("%s is a volume", mount)
 	}
 	return nil
+}
+
+// mountOf returns the mount point that is at a path or above it, or "" if the path is in the root file system.
+func mountOf(name string, mounts []string) string {
+	for _, mount := range mounts {
+		mount = path.Join("/", mount)
+		if mount != "/" && strings.HasPrefix(name+"/", mount+"/") {
+			return mount
+		}
+	}
+	return ""
 }

@@ -13,7 +13,7 @@ import (
 type listing map[string]*listed
 
 type listed struct {
-	layer    int // the first that has it
+	layer    int // the first layer that has the path
 	isDir    bool
 	children []string
 }
@@ -30,7 +30,7 @@ func (l listing) add(name string, isDir bool, layer int) {
 	}
 }
 
-// onlyCopied reports whether a folder is there for no reason but a COPY of what is now deleted.
+// onlyCopied reports whether the image has a folder only because of a COPY of files that are now deleted.
 // built says that the image was built with the folder in its context.
 func (l listing) onlyCopied(folder string, built bool, deleted map[string]bool) bool {
 	if entry := l[folder]; entry != nil {
@@ -44,10 +44,10 @@ func (l listing) onlyCopied(folder string, built bool, deleted map[string]bool) 
 	return !built && (l[folder] == nil || l[folder].isDir) // behind a link there may be anything
 }
 
-// deletions is what the containers have, or are about to, as far as deleting a folder depends on it.
+// deletions has the effects of past and pending syncs that decide whether a folder can be deleted.
 type deletions struct {
 	deleted  map[string]bool // paths in the container
-	occupied map[string]bool // the folders there that hold something synced
+	occupied map[string]bool // folders in the container that hold a synced file
 }
 
 func deletionsOf(files ...map[string]*file) deletions {
@@ -74,8 +74,8 @@ func (d deletions) add(f *file) {
 	}
 }
 
-// deletableFolders keeps of each deleted folder the places that a new image would not have. Deleting
-// takes everything in a folder along, and the base image or a RUN step may have files in it too.
+// deletableFolders returns the deleted folders, each with only those places that a new image would not have.
+// Deleting a folder removes everything in it, and the base image or a RUN step may have put files there too.
 func (i *image) deletableFolders(ctx context.Context, folders, others map[string]*file) (map[string]*file, error) {
 	if len(folders) == 0 {
 		return nil, nil

@@ -44,7 +44,7 @@ func (s storedImage) each(ctx context.Context, do func(nodeimage.Image, content.
 	return nil
 }
 
-// readFile takes the file from any of the platforms.
+// readFile reads a file from the first platform's image that has it.
 func (s storedImage) readFile(ctx context.Context, name string) (data []byte, err error) {
 	err = s.each(ctx, func(image nodeimage.Image, from content.Provider) (err error) {
 		if data == nil {
@@ -55,7 +55,7 @@ func (s storedImage) readFile(ctx context.Context, name string) (data []byte, er
 	return data, err
 }
 
-// listings has one for each platform.
+// listings lists the paths of each platform's image.
 func (s storedImage) listings(ctx context.Context) (all []listing, err error) {
 	err = s.each(ctx, func(image nodeimage.Image, from content.Provider) error {
 		paths := listing{}

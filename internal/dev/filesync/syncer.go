@@ -1,7 +1,7 @@
 // Package filesync copies changed files into the running containers of one release.
 //
 // It keeps the files that differ from each image, and gives every container those that it lacks.
-// The system's events start that at once, and the watcher's scan finds what they missed.
+// A file system event starts a sync at once, and the watcher's scan later finds what the events missed.
 package filesync
 
 import (
@@ -18,6 +18,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/listwatch"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
+	"github.com/shipit-k8s/shipit/internal/cluster/synced"
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/target"
 )
@@ -30,6 +31,9 @@ const (
 	// retryInterval is how often a container that could not be updated is tried again.
 	retryInterval = 2 * time.Second
 )
+
+// ErrReleaseReplaced is for Options.Allowed to wrap, once the release that is being synced is no longer the current one.
+var ErrReleaseReplaced = errors.New("the app has been changed from elsewhere")
 
 // Image is an image that runs, with the inputs that it was built from.
 type Image struct {
@@ -56,8 +60,20 @@ type image struct {
 	listings []listing // nil until a folder is deleted
 }
 
-// output is the user's side of a Syncer.
-type output struct {
+// Options say what a Syncer serves.
+type Options struct {
+	Images []Image
+	// Objects include the workloads whose pods get the files.
+	Objects []*manifest.Object
+	// Allowed is asked before each sync. An error prevents the sync, and says why.
+	Allowed func(context.Context) error
+	// Report is called after each sync.
+	Report func(Report)
+}
+
+// caller has the functions through which a Syncer asks and tells its caller.
+type caller struct {
+	allowed  func(context.Context) error
 	report   func(Report)
 	warn     func(string)
 	relative func(path string) string
@@ -65,7 +81,7 @@ type output struct {
 
 // Syncer is safe for concurrent use.
 type Syncer struct {
-	output
+	caller
 	cluster cluster
 	images  map[string]*image
 
@@ -80,27 +96,28 @@ type Syncer struct {
 	mu         sync.Mutex
 	version    int
 	containers map[string]*container // by ID
-	// unscanned says that something was synced on a hint alone. If that is undone in a way that gives no hint,
-	// a scan finds nothing changed, so it is read again a little later.
+	// unscanned says that a file was synced on a hint alone. If that edit is undone in a way that gives no hint,
+	// a scan finds nothing changed, so the synced files are read again a little later.
 	unscanned bool
 }
 
-// Start follows the pods of the workloads among objects, until Close. report is called for each sync.
-func Start(ctx context.Context, session *target.Session, given []Image, objects []*manifest.Object, report func(Report)) (*Syncer, error) {
+// Start follows the pods of the workloads, and keeps them in sync until Close.
+func Start(ctx context.Context, session *target.Session, opts Options) (*Syncer, error) {
+	a := session.App
 	var images []*image
-	for _, one := range given {
-		images = append(images, newImage(one, objects, session.App.Options.CacheDir))
+	for _, given := range opts.Images {
+		images = append(images, newImage(given, opts.Objects, a.Options.CacheDir))
 	}
 	live, err := openCluster(ctx, session, images)
 	if err != nil {
 		return nil, err
 	}
-	return start(ctx, live, images, output{report, session.App.Console.Warn, session.App.Project.Relative}), nil
+	return start(ctx, live, images, caller{opts.Allowed, opts.Report, a.Console.Warn, a.Project.Relative}), nil
 }
 
-func start(ctx context.Context, where cluster, images []*image, out output) *Syncer {
+func start(ctx context.Context, where cluster, images []*image, to caller) *Syncer {
 	s := &Syncer{
-		output: out, cluster: where, images: map[string]*image{},
+		caller: to, cluster: where, images: map[string]*image{},
 		hints: map[string]bool{}, hinted: listwatch.NewNotifier(),
 	}
 	for _, i := range images {
@@ -116,9 +133,12 @@ func start(ctx context.Context, where cluster, images []*image, out output) *Syn
 
 func newImage(given Image, objects []*manifest.Object, cacheDir string) *image {
 	stored := storedImage{cacheDir, given.Built}
-	i := &image{Image: given, owners: &owners{stored.readFile, map[string]string{}}, files: map[string]*file{}, list: stored.listings}
+	i := &image{
+		Image: given, owners: &owners{stored.readFile, map[string]string{}},
+		files: map[string]*file{}, list: stored.listings,
+	}
 	for _, object := range objects {
-		if !target.ReplacesPods(object) {
+		if !synced.Replaceable(object) {
 			continue
 		}
 		for _, c := range lasting(&manifest.Template(object).Spec) {
@@ -174,22 +194,31 @@ func (s *Syncer) run(ctx context.Context, podsChanged listwatch.Notifier) {
 	}
 }
 
-// Sync brings the containers up to date with a scan, which found these paths changed in an image.
-// The error says why that takes a deploy.
-func (s *Syncer) Sync(ctx context.Context, changed map[string][]string, now map[string]*build.Inputs) error {
+// Change is what a scan has found changed in the inputs of one image.
+type Change struct {
+	Paths  []string      // absolute
+	Inputs *build.Inputs // as they are now
+}
+
+// Sync brings the containers up to date with a scan. The changes are keyed by the image's name.
+// An error says why they need a deploy instead.
+func (s *Syncer) Sync(ctx context.Context, changes map[string]Change) error {
+	if err := s.allowed(ctx); err != nil {
+		return err
+	}
 	var paths []string
-	for name, some := range changed {
+	for name, change := range changes {
 		i := s.images[name]
-		for _, path := range some {
-			if i.Inputs.Reads(path) != now[name].Reads(path) {
-				return fmt.Errorf("what %s is built from has changed", name)
+		for _, path := range change.Paths {
+			if i.Inputs.Reads(path) != change.Inputs.Reads(path) {
+				return fmt.Errorf("%s is now built from a different set of files", name)
 			}
 		}
-		paths = append(paths, some...)
+		paths = append(paths, change.Paths...)
 		if len(i.workloads) == 0 {
 			return fmt.Errorf("%s is not in a container that keeps running", name)
 		}
-		if err := s.checkCrashes(i); err != nil {
+		if err := s.checkPods(i); err != nil {
 			return err
 		}
 	}
@@ -206,8 +235,9 @@ func (s *Syncer) readAgain(ctx context.Context) {
 	}
 }
 
-// sync takes all of the paths or none. With early, it leaves two things to the scan: an empty file, as its
-// writer may not be done, and a folder, whose files may have come or gone with no event.
+// sync copies all of the paths or none. early means that an event, not a scan, has named them. Two kinds are
+// then left to the scan: an empty file, whose writer may not be done, and a folder, whose files may have come
+// or gone with no event.
 func (s *Syncer) sync(ctx context.Context, paths []string, early bool) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -223,7 +253,7 @@ func (s *Syncer) sync(ctx context.Context, paths []string, early bool) error {
 		if found[i], err = s.changes(ctx, i, names, early); err != nil {
 			return err
 		}
-		if err := s.checkCrashes(i); err != nil && early && len(found[i]) > 0 {
+		if err := s.checkPods(i); err != nil && early && len(found[i]) > 0 {
 			return err
 		}
 	}
@@ -277,7 +307,7 @@ func (s *Syncer) changes(ctx context.Context, i *image, names []string, early bo
 			}
 			changes[name], size = f, size+len(f.data)
 			if size > sizeLimit {
-				return nil, errors.New("too much has changed since the last deploy")
+				return nil, errors.New("over 64 MB of files have changed since the last deploy")
 			}
 		}
 	}
@@ -286,21 +316,23 @@ func (s *Syncer) changes(ctx context.Context, i *image, names []string, early bo
 	return changes, err
 }
 
-// catchUp serves the containers that have started since the last sync.
+// catchUp updates the containers that have started since the last sync.
 func (s *Syncer) catchUp(ctx context.Context) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for c, err := range s.updateAll(ctx) {
-		if err != nil && ctx.Err() == nil && !c.warned {
+		// After another deploy, its pods are not meant to have these files. The next save says so.
+		if err != nil && ctx.Err() == nil && !c.warned && !errors.Is(err, ErrReleaseReplaced) {
 			c.warned = true
 			s.warn(fmt.Sprintf("pod %s is not in sync: %v", c.pod.Name, err))
 		}
 	}
 }
 
-// updateAll has an entry for each container that runs.
+// updateAll updates the containers at the same time, and returns the outcome for each one that still runs.
 func (s *Syncer) updateAll(ctx context.Context) map[*container]error {
 	s.findContainers()
+	allowed := sync.OnceValue(func() error { return s.allowed(ctx) })
 	results := map[*container]error{}
 	var mu sync.Mutex
 	var updating sync.WaitGroup
@@ -308,7 +340,7 @@ func (s *Syncer) updateAll(ctx context.Context) map[*container]error {
 		updating.Go(func() {
 			limited, cancel := context.WithTimeout(ctx, updateTimeout)
 			defer cancel()
-			if err := s.update(limited, c); err == nil || !s.cluster.ended(ctx, c) {
+			if err := s.update(limited, c, allowed); err == nil || !s.cluster.ended(ctx, c) {
 				mu.Lock()
 				defer mu.Unlock()
 				results[c] = err

@@ -95,6 +95,7 @@ func TestWhatTakesADeploy(t *testing.T) {
 	for reason, change := range map[string]func(*rig){
 		"pod one: the write failed": func(r *rig) { r.failures = 1000 },
 		"pod two has crashed":       func(r *rig) { r.setPod("two", corev1.ContainerStatus{Name: "app", RestartCount: 2}) },
+		"changed from elsewhere":    func(r *rig) { r.replaced.Store(true) },
 		"an earlier COPY may have":  func(r *rig) { must(t, os.Remove(r.path("both"))) },
 		"data is a volume":          func(r *rig) { r.save("mounted/data/seed", "1") },
 	} {
@@ -103,5 +104,36 @@ func TestWhatTakesADeploy(t *testing.T) {
 		r.startPod("one")
 		r.save("page", "2")
 		buildtest.WantError(t, r.scan(), reason)
+	}
+}
+
+func TestASaveThatNoPodWouldGetTakesADeploy(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, nil, buildtest.Files{"src/page": "1"})
+	r.save("page", "2")
+	buildtest.WantError(t, r.scan(), "no pod runs web:1")
+
+	r.startPod("undone")
+	r.fakeCluster.mu.Lock()
+	undone := r.fakeCluster.running["undone"].DeepCopy()
+	undone.Spec.Containers[0].Image = "web:0"
+	r.fakeCluster.running["undone"] = undone
+	r.fakeCluster.mu.Unlock()
+	r.save("page", "3")
+	buildtest.WantError(t, r.scan(), "deployment/web no longer runs web:1")
+}
+
+func TestThePodsOfAnotherDeployGetNoFiles(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, nil, buildtest.Files{"src/page": "1"})
+	r.startPod("ours")
+	r.save("page", "2")
+	must(t, r.scan())
+	r.replaced.Store(true)
+	r.startPod("theirs")
+	r.catchUp(t.Context())
+	r.Close()
+	if got := r.files["theirs"]["/app/page"]; got != "1" || r.marked["theirs"] {
+		t.Errorf("the new pod has %q, and is marked: %t", got, r.marked["theirs"])
 	}
 }

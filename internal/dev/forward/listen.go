@@ -37,7 +37,7 @@ type listener struct {
 }
 
 // Set opens the ports that are new and closes those that are gone. The others stay open, with their
-// connections. A port that cannot be opened does not keep the rest from it.
+// connections. If a port cannot be opened, the rest still are.
 func (l *Listeners) Set(ctx context.Context, s *target.Session, ports []Port) (addresses []Address, err error) {
 	if l.cluster != s.Cluster { // deploy.yaml names another context now
 		l.Close()
@@ -52,7 +52,7 @@ func (l *Listeners) Set(ctx context.Context, s *target.Session, ports []Port) (a
 	if l.open == nil {
 		l.open = map[Port]*listener{}
 	}
-	for _, asked := range []bool{true, false} { // so that no default takes a port that was asked for
+	for _, asked := range []bool{true, false} { // named ports come first, so that no default takes one of them
 		for _, port := range ports {
 			if l.open[port] != nil || asked != (port.Local != 0) {
 				continue
@@ -121,7 +121,7 @@ func listen(ctx context.Context, port Port) (sockets []net.Listener, local int, 
 		return sockets, port.Local, err
 	}
 	local = port.Remote
-	if local < 1024 { // those are root's: 80 becomes 8080
+	if local < 1024 { // only root may listen there, so 80 becomes 8080
 		local += 8000
 	}
 	for ; local <= 65535; local++ {
@@ -133,7 +133,7 @@ func listen(ctx context.Context, port Port) (sockets []net.Listener, local int, 
 	return sockets, local, err
 }
 
-// listenOn takes IPv6 too where there is any, since localhost may mean either.
+// listenOn listens on IPv4, and on IPv6 if the machine has it, since localhost may resolve to either.
 func listenOn(ctx context.Context, port int) ([]net.Listener, error) {
 	var config net.ListenConfig
 	v4, err := config.Listen(ctx, "tcp4", "127.0.0.1:"+strconv.Itoa(port))

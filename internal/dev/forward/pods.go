@@ -16,7 +16,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/target"
 )
 
-// errNotListening means that nothing reached a program, so that trying again is safe.
+// errNotListening means that no program got any data, so the connection can safely be tried again.
 var errNotListening = errors.New("nothing listens")
 
 // backend is a port of a ready pod.
@@ -29,7 +29,7 @@ type backend struct {
 type podConn interface {
 	io.ReadWriter
 	CloseWrite() error
-	// Refusal is for a connection that ended with no answer. It is nil if a program may have seen it.
+	// Refusal says why a connection ended with no answer. It is nil if a program may have accepted the connection.
 	Refusal() error
 	Close()
 }

@@ -22,11 +22,11 @@ import (
 	"github.com/shipit-k8s/shipit/internal/target"
 )
 
-// Port is one port of a Service or a workload, and the local one that was asked for.
+// Port is one port of a Service or a workload, and the local port that was asked for.
 type Port struct {
 	Target manifest.Ref
 	Remote int
-	Local  int    // 0: the usual one for Remote, or the next that is free
+	Local  int    // 0 means the usual local port for Remote, or the next free one
 	Scheme string // http, https, or "" if it is not known
 }
 
@@ -37,7 +37,8 @@ type offer struct {
 	target         intstr.IntOrString
 }
 
-// Resolve finds the wanted ports among the app's objects. With nil, it takes those of all Services that select pods.
+// Resolve finds the wanted ports among the app's objects. If wanted is nil, it takes the ports of
+// all Services that select pods.
 func Resolve(ctx context.Context, s *target.Session, refs []manifest.Ref, wanted []config.Port) (ports []Port, err error) {
 	refs = slices.DeleteFunc(slices.Clone(refs), func(ref manifest.Ref) bool { return !ref.Is(manifest.Service) && !ref.RunsPods() })
 	services := slices.DeleteFunc(slices.Clone(refs), func(ref manifest.Ref) bool { return !ref.Is(manifest.Service) })
@@ -54,7 +55,7 @@ func Resolve(ctx context.Context, s *target.Session, refs []manifest.Ref, wanted
 		if want.Unknown != nil {
 			return nil, want.Unknown
 		}
-		ref, err := inspect.ChooseOne(s, services, "Service", want.Target) // a Service is often named as its workload is
+		ref, err := inspect.ChooseOne(s, services, "Service", want.Target) // a Service often has its workload's name
 		if err != nil {
 			if ref, err = inspect.ChooseOne(s, refs, "Service or workload", want.Target); err != nil {
 				return nil, err

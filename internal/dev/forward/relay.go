@@ -19,8 +19,9 @@ import (
 
 const (
 	retryPause = 100 * time.Millisecond
-	// podWait is how long a connection waits for a ready pod, and listenWait for that to listen, as a server does that reloads.
-	podWait    = time.Minute
+	// podWait is how long a connection waits for a ready pod.
+	podWait = time.Minute
+	// listenWait is how long it then waits for the pod to listen, since a server that reloads stops for a moment.
 	listenWait = 10 * time.Second
 	// lastDialWait is how long the last of the pods may take to be reached.
 	lastDialWait = 20 * time.Second
@@ -48,7 +49,7 @@ func newRelay(s *target.Session, port Port) *relay {
 	}
 }
 
-// warn keeps a browser's many connections from each saying the same.
+// warn reports at most one error in each listenWait, since a browser opens many connections that fail alike.
 func (r *relay) warn(err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -82,7 +83,8 @@ func (r *relay) serve(ctx context.Context, client net.Conn) {
 		} else if refusedSince.IsZero() {
 			refusedSince = time.Now()
 		}
-		if apierrors.IsForbidden(err) || in.size > replayLimit || time.Since(began) > podWait || !refusedSince.IsZero() && time.Since(refusedSince) > listenWait {
+		timedOut := time.Since(began) > podWait || !refusedSince.IsZero() && time.Since(refusedSince) > listenWait
+		if timedOut || apierrors.IsForbidden(err) || in.size > replayLimit {
 			r.warn(err)
 			return
 		}
@@ -124,7 +126,7 @@ func (w *firstWrite) Write(data []byte) (int, error) {
 	return w.Writer.Write(data)
 }
 
-// open tries the pods in turn. One on a node that is cut off counts as ready for most of a minute.
+// open tries the pods in turn. A pod on a node that is cut off counts as ready for most of a minute.
 func (r *relay) open(ctx context.Context) (podConn, error) {
 	backends, err := r.backends(ctx)
 	for i, to := range r.silentLast(backends) {

@@ -17,12 +17,12 @@ import (
 	"github.com/fsnotify/fsnotify"
 )
 
-// pollInterval is for when the operating system will not watch everything.
+// pollInterval is the pause between scans when the operating system cannot watch every folder.
 const pollInterval = time.Second
 
 // Notifier says when something happens in one of its folders.
 type Notifier struct {
-	notify  *fsnotify.Watcher // nil if the system has none left
+	notify  *fsnotify.Watcher // nil if the system's limit on watchers is reached
 	dirs    map[string]fs.FileInfo
 	events  chan struct{}
 	polling atomic.Bool
@@ -95,13 +95,13 @@ func (n *Notifier) poll(reason error) {
 	}
 }
 
-// Events receives once for any number of events.
+// Events returns a channel that receives one value for any number of events since the last receive.
 func (n *Notifier) Events() <-chan struct{} { return n.events }
 
-// OnPath has tell called with the path of each event. It must not block, and may miss some.
+// OnPath sets a function that is given the path of each event. The function must not block, and may miss events.
 func (n *Notifier) OnPath(tell func(path string)) { n.onPath.Store(&tell) }
 
-// Watch replaces the folders. A missing one is waited for, and subfolders are not included. It signals
+// Watch sets the folders to watch. A missing one is waited for, and subfolders are not included. It signals
 // if a folder is new, since a file may have changed there before the watching began.
 func (n *Notifier) Watch(dirs []string) {
 	if n.notify == nil {
@@ -146,7 +146,7 @@ func nearestFolder(dir string) (string, fs.FileInfo) {
 	}
 }
 
-// isScratch knows the files that Vim, Emacs, Kate and JetBrains' editors write between saves.
+// isScratch reports whether a path is one of the files that Vim, Emacs, Kate and JetBrains' editors write between saves.
 func isScratch(path string) bool {
 	name := filepath.Base(path)
 	swap := strings.HasPrefix(name, ".") && (strings.HasPrefix(filepath.Ext(name), ".sw") || strings.HasSuffix(name, ".kate-swp"))

@@ -9,8 +9,8 @@ import (
 	"time"
 )
 
-// View is all that matters at one moment, by name: a file's path, or whatever else the caller names.
-type View map[string]Fact
+// View is the state of all that a deploy depends on, at one moment.
+type View map[Key]Fact
 
 // Fact is the state of one thing. The zero Fact stands for one that does not exist.
 type Fact struct {
@@ -20,29 +20,29 @@ type Fact struct {
 	Stamp string
 }
 
-// Changed lists, sorted, what has other content than it had before.
-func (v View) Changed(before View) []string {
+// Changed returns the sorted keys whose content differs from that in an earlier view.
+func (v View) Changed(before View) []Key {
 	return v.differences(before, func(a, b Fact) bool { return a.Sum != b.Sum })
 }
 
-// Written lists, sorted, what has been written to, whether or not that changed it.
-func (v View) Written(before View) []string {
+// Written returns the sorted keys that have been written to since an earlier view, even with the same content.
+func (v View) Written(before View) []Key {
 	return v.differences(before, func(a, b Fact) bool { return a != b })
 }
 
-func (v View) differences(before View, differ func(a, b Fact) bool) (names []string) {
-	for name, fact := range v {
-		if differ(fact, before[name]) {
-			names = append(names, name)
+func (v View) differences(before View, differ func(a, b Fact) bool) (keys []Key) {
+	for key, fact := range v {
+		if differ(fact, before[key]) {
+			keys = append(keys, key)
 		}
 	}
-	for name, fact := range before {
-		if _, present := v[name]; !present && differ(Fact{}, fact) {
-			names = append(names, name)
+	for key, fact := range before {
+		if _, present := v[key]; !present && differ(Fact{}, fact) {
+			keys = append(keys, key)
 		}
 	}
-	slices.Sort(names)
-	return names
+	slices.SortFunc(keys, compareKeys)
+	return keys
 }
 
 // coarsestClock is how far apart two writes can be and still get the same modification time.
@@ -51,7 +51,7 @@ const coarsestClock = 2 * time.Second
 // Files makes the facts of files, and reads one again only if it may have changed.
 type Files struct{ settled map[string]Fact }
 
-// Stamp is the Stamp of a file or a folder.
+// Stamp returns the Fact.Stamp of a file or a folder, or "" if it does not exist.
 func Stamp(path string) string {
 	info, err := os.Stat(path)
 	if err != nil {
@@ -64,7 +64,7 @@ func stampOf(info os.FileInfo) string {
 	return fmt.Sprint(info.Size(), info.Mode(), info.ModTime().UnixNano())
 }
 
-// Fact is the zero Fact for all but regular files.
+// Fact returns the state of a regular file, and the zero Fact for any other path.
 func (f *Files) Fact(path string) Fact {
 	info, err := os.Stat(path)
 	if err != nil || !info.Mode().IsRegular() {

@@ -30,12 +30,19 @@ func expect(t *testing.T, what string, got []string, want ...string) {
 	}
 }
 
+func names(keys []Key) (names []string) {
+	for _, key := range keys {
+		names = append(names, key.Name)
+	}
+	return names
+}
+
 func awaitEvent(t *testing.T, b *Notifier, why string) {
 	t.Helper()
 	select {
 	case <-b.Events():
 	case <-time.After(time.Minute):
-		t.Fatalf("no ring for %s", why)
+		t.Fatalf("no event for %s", why)
 	}
 	for { // the rest of the burst
 		select {
@@ -72,7 +79,7 @@ func TestViewsTellAChangeFromAWrite(t *testing.T) {
 	look := func() View {
 		view := View{}
 		for _, name := range []string{"edited", "gone", "new", "never", "touched"} {
-			view[name] = files.Fact(filepath.Join(dir, name))
+			view[Key{File, name}] = files.Fact(filepath.Join(dir, name))
 		}
 		return view
 	}
@@ -87,8 +94,8 @@ func TestViewsTellAChangeFromAWrite(t *testing.T) {
 	check(t, os.Remove(dir+"/gone"))
 	write(t, dir+"/new", "")
 	check(t, os.Chtimes(dir+"/touched", time.Time{}, time.Unix(1, 0)))
-	expect(t, "changed", look().Changed(before), "edited", "gone", "new")
-	expect(t, "written", look().Written(before), "edited", "gone", "new", "touched")
+	expect(t, "changed", names(look().Changed(before)), "edited", "gone", "new")
+	expect(t, "written", names(look().Written(before)), "edited", "gone", "new", "touched")
 }
 
 func TestProjectLeavesOutWhatIsIgnored(t *testing.T) {
@@ -108,14 +115,14 @@ func TestProjectLeavesOutWhatIsIgnored(t *testing.T) {
 	expect(t, "folders", dirs, dir, dir+"/a", dir+"/a/b", dir+"/empty")
 }
 
-func TestDoubtRunsOut(t *testing.T) {
+func TestAHookCannotCauseALoop(t *testing.T) {
 	var authors Authors
-	expect(t, "the first run", authors.MaybeEdited([]string{"generated"}, false))
-	authors.Edited([]string{"source"})
-	all := []string{"generated", "source", "unseen"}
-	expect(t, "after a save", authors.MaybeEdited(all, true), "source", "unseen")
+	all := []Key{{File, "generated"}, {File, "source"}, {File, "unseen"}}
+	expect(t, "the first run", names(authors.MaybeEdited(all[:1], false)))
+	authors.Edited(all[1:2])
+	expect(t, "after a save", names(authors.MaybeEdited(all, true)), "source", "unseen")
 	for range maxEditsDuringHooks - 1 {
-		expect(t, "while the saving goes on", authors.MaybeEdited(all, true), "source")
+		expect(t, "while the saving goes on", names(authors.MaybeEdited(all, true)), "source")
 	}
-	expect(t, "a hook that rewrites its source", authors.MaybeEdited(all, true))
+	expect(t, "a hook that rewrites its source", names(authors.MaybeEdited(all, true)))
 }

@@ -1,0 +1,67 @@
+package filesync
+
+import (
+	"bytes"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/shipit-k8s/shipit/build"
+	"github.com/shipit-k8s/shipit/internal/testkit/buildtest"
+)
+
+func TestNoWriteFollowsOrReplacesALinkIntoAVolume(t *testing.T) {
+	if _, err := os.Stat("/proc/self/mounts"); err != nil {
+		t.Skip("the script is for Linux containers")
+	}
+	root, err := filepath.EvalSymlinks(buildtest.Folder(t, buildtest.Files{"www/page": "", "srv/data/db": "", "lib/code": ""}))
+	must(t, err)
+	for name, target := range map[string]string{
+		"www/uploads": "../srv/data", "www/db": root + "/srv/data/db", "www/later": "../srv/data/absent",
+		"www/srv": "../srv", "www/lib": "../lib", "srv/data/out": "../../www/page",
+	} {
+		must(t, os.Symlink(target, filepath.Join(root, name)))
+	}
+	shell := func(script string, input []byte) (string, error) {
+		cmd := exec.CommandContext(t.Context(), "sh", "-ec", script)
+		cmd.Stdin = bytes.NewReader(input)
+		output, err := cmd.Output()
+		return string(output), err
+	}
+	saved, deleted := &file{}, &file{deleted: true}
+	folder := &file{File: build.File{Mode: fs.ModeDir}}
+	for _, test := range []struct {
+		path    string
+		change  *file
+		refusal string
+	}{
+		{"www/page", saved, ""},
+		{"www/new/it's deep", saved, ""},
+		{"www/lib/code", deleted, ""},
+		{"www/lib/new", folder, ""},
+		{"www/lib", folder, "through a link"},
+		{"www/uploads", folder, "into the volume"},
+		{"www/uploads", deleted, "into the volume"},
+		{"www/uploads/db", deleted, "into the volume"},
+		{"www/uploads/new/deep", saved, "into the volume"},
+		{"www/uploads/out", saved, "into the volume"},
+		{"www/db", saved, "into the volume"},
+		{"www/later/file", saved, "into the volume"},
+		{"www/srv/data/db", saved, "into the volume"},
+		{"www/srv", deleted, "has a volume in it"},
+	} {
+		t.Run(test.path, func(t *testing.T) {
+			writes := []write{{test.change, place{path: filepath.Join(root, test.path)}}}
+			found, _, err := locateWithShell(shell, writes)
+			must(t, err)
+			err = checkWrites(writes, found, []string{"/", root + "/srv/data"})
+			if test.refusal == "" {
+				must(t, err)
+			} else {
+				buildtest.WantError(t, err, test.refusal)
+			}
+		})
+	}
+}

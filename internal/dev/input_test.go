@@ -1,0 +1,58 @@
+package dev
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"k8s.io/client-go/tools/remotecommand"
+)
+
+// runHere runs the commands on this machine.
+func runHere(ctx context.Context, command []string, streams remotecommand.StreamOptions) (int, error) {
+	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = streams.Stdin, streams.Stdout, streams.Stderr
+	if err := cmd.Run(); cmd.ProcessState == nil {
+		return 0, err
+	}
+	return cmd.ProcessState.ExitCode(), nil
+}
+
+func TestTheShellAroundACommandChangesNothing(t *testing.T) {
+	for _, test := range []struct {
+		variable, want string
+		command        []string
+		status         int
+	}{
+		{"PLAIN", "input", []string{"sh", "-c", "cat; exit 7"}, 7},
+		{"PLAIN", "[a b][$c]", []string{"printf", "[%s]", "a b", "$c"}, 0},
+		{"with.dot", "set\n", []string{"printenv", "with.dot"}, 0},
+	} {
+		t.Setenv(test.variable, "set")
+		var output strings.Builder
+		streams := remotecommand.StreamOptions{Stdin: strings.NewReader("input"), Stdout: &output}
+		status, err := runWithWholeInput(t.Context(), runHere, test.command, streams)
+		if status != test.status || err != nil || output.String() != test.want {
+			t.Errorf("%q: got %q, %d, %v", test.command, output.String(), status, err)
+		}
+	}
+}
+
+func TestInputThatIsLeftOverFailsWithNoShell(t *testing.T) {
+	for taken, want := range map[int64]error{0: nil, 2: errInputLeft, 100: nil} {
+		noShell := func(_ context.Context, command []string, streams remotecommand.StreamOptions) (int, error) {
+			if command[0] == "sh" {
+				return 0, exec.ErrNotFound
+			}
+			_, err := io.Copy(io.Discard, io.LimitReader(streams.Stdin, taken))
+			return 0, err
+		}
+		streams := remotecommand.StreamOptions{Stdin: strings.NewReader("input")}
+		if _, err := runWithWholeInput(t.Context(), noShell, []string{"/load"}, streams); !errors.Is(err, want) {
+			t.Errorf("after %d bytes: got %v, want %v", taken, err, want)
+		}
+	}
+}
