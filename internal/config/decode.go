@@ -53,9 +53,7 @@ func (d *decoder) scalar(v *value, key []string, raw bool) text {
 		return content
 	}
 	unknown := Unknown{Key: key, Err: faultf(v.line, "%v", err)}
-	if unset, ok := errors.AsType[*unsetError](err); ok {
-		unknown.prefix, unknown.suffix = unset.prefix, unset.suffix
-	} else {
+	if _, unset := errors.AsType[*unsetError](err); !unset {
 		d.fault = cmp.Or(d.fault, unknown.Err)
 	}
 	d.unknown = append(d.unknown, unknown)

@@ -21,8 +21,6 @@ var (
 // unsetError means that a text needs a variable that is not set.
 type unsetError struct {
 	name, advice string
-	// The expanded text before the first such variable, and after the last.
-	prefix, suffix string
 }
 
 func (e *unsetError) Error() string { return e.name + " is not set\n  " + e.advice }
@@ -48,9 +46,8 @@ func (x *expander) expand(s string, depth int) (string, error) {
 			return "", errExpansion
 		}
 		replacement, err := x.evaluate(after[1:end], depth)
-		if unset, ok := errors.AsType[*unsetError](err); ok {
-			unset.prefix = out.String() + unset.prefix
-			return "", x.expandRest(unset, after[end+1:], depth)
+		if _, unset := errors.AsType[*unsetError](err); unset {
+			return "", x.checkRest(err, after[end+1:], depth)
 		} else if err != nil {
 			return "", err
 		}
@@ -59,18 +56,13 @@ func (x *expander) expand(s string, depth int) (string, error) {
 	}
 }
 
-// expandRest expands the text after an unset variable, and returns the error first with that as its suffix.
-func (x *expander) expandRest(first *unsetError, rest string, depth int) error {
-	whole := *first
-	expanded, err := x.expand(rest, depth)
-	if later, ok := errors.AsType[*unsetError](err); ok {
-		whole.suffix = later.suffix
-	} else if err != nil {
+// checkRest returns a mistake in the text after an unset variable, or else that variable's error.
+func (x *expander) checkRest(unset error, rest string, depth int) error {
+	_, err := x.expand(rest, depth)
+	if _, alsoUnset := errors.AsType[*unsetError](err); err != nil && !alsoUnset {
 		return err
-	} else {
-		whole.suffix += expanded
 	}
-	return &whole
+	return unset
 }
 
 func (x *expander) evaluate(body string, depth int) (string, error) {

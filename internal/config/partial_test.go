@@ -58,23 +58,3 @@ func TestSecretFilesAreFoundDespiteAFault(t *testing.T) {
 		{"/nonexistent/a.env", "the Secret a"}, {"/nonexistent/token", "the build secret s"}, {"/nonexistent/id", "the ssh mount k"},
 	})
 }
-
-func TestWhichFilesAnUnknownPathCouldBe(t *testing.T) {
-	paths := []string{"/nonexistent/prod.env", "/nonexistent/keys/prod.env", "/nonexistent/keys/x", "/elsewhere/.env"}
-	for written, want := range map[string][]bool{
-		"${F}":                         {true, true, true, true},
-		"${F}.env":                     {true, true, false, true},
-		"./keys/${F}":                  {false, true, true, false},
-		"${NO:-keys}/p${F}-${G}.env":   {false, true, false, false},
-		"${NO:-keys/${F}}${NO:-.env}":  {false, true, false, false},
-		"${DIR}/prod.env":              {true, true, false, false},
-		"keys/${not an expansion}.env": {true, true, true, true},
-	} {
-		files := resolvePartly(t, minimal+"secrets: {s: {envFile: '"+written+"'}}").UnknownSecretFiles()
-		for i, path := range paths {
-			if len(files) != 1 || files[0].Matches(path) != want[i] {
-				t.Errorf("%s and %s: got %+v", written, path, files)
-			}
-		}
-	}
-}

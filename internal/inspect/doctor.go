@@ -261,7 +261,7 @@ func (d *doctor) checkBuilder(ctx context.Context) {
 	case d.app.Config.Builder == "cluster":
 		d.add(ctx, d.clusterBuilder(ctx))
 	default:
-		builder, err := d.app.ConnectBuildKit(ctx)
+		builder, err := d.app.BuildKit().Connect(ctx)
 		if err != nil {
 			d.add(ctx, failed("builder", err, "start it, or choose another with `builder:` in deploy.yaml"))
 			return

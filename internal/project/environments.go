@@ -17,7 +17,6 @@ import (
 // environment is another environment of the same deploy.yaml, as far as it can be read here.
 type environment struct {
 	config       *config.Config
-	unknownFiles []config.UnknownFile
 	manifests    *render.Manifests // nil if it has none, or with manifestsErr
 	manifestsErr error
 	// manifests leaves out the charts, and withCharts has them too.
@@ -42,7 +41,7 @@ func (t *Tree) renderOthers(ctx context.Context, reader secrets.Reader) (others 
 	p := t.Project
 	for _, partial := range t.otherConfigs() {
 		c := partial.Config
-		other := environment{config: c, unknownFiles: partial.UnknownSecretFiles(), manifestsErr: partial.Require("overlay")}
+		other := environment{config: c, manifestsErr: partial.Require("overlay")}
 		other.chartsErr, other.withCharts = partial.Require("charts"), sync.OnceValues(func() (*render.Manifests, error) {
 			manifests, _, err := p.loadManifests(ctx, c, Target{Secrets: reader, Quick: true})
 			return manifests, err

@@ -1,11 +1,8 @@
 package target
 
 import (
-	"context"
-
 	"github.com/opencontainers/go-digest"
 
-	"github.com/shipit-k8s/shipit/build"
 	"github.com/shipit-k8s/shipit/internal/project"
 	"github.com/shipit-k8s/shipit/internal/ship"
 )
@@ -32,9 +29,4 @@ func (a *App) BuildKit() ship.BuildKit {
 // LastBuild is the owner, in the local store, of what was built and not deployed.
 func (a *App) LastBuild() string {
 	return a.Config.Name + "/build-" + digest.FromString(a.Config.File + " " + a.Config.Environment).Encoded()[:8]
-}
-
-// ConnectBuildKit makes a new connection to the builder.
-func (a *App) ConnectBuildKit(ctx context.Context) (*build.Builder, error) {
-	return a.BuildKit().Connect(ctx)
 }
