@@ -29,8 +29,8 @@ type stepRun struct {
 
 	written   manifest.Set
 	workloads []rollout.Result
-	// passed has the phases of hooks that have succeeded.
-	passed map[string]bool
+	// passed has the Helm hooks of the steps that have succeeded.
+	passed []plan.HelmHook
 	// undo removes the keys that were added for the pre hooks.
 	undo []func(context.Context) error
 	// postHooksRan is set until their time is on the clock.
@@ -40,7 +40,7 @@ type stepRun struct {
 // runSteps runs the plan's steps for the last release of the history, and updates that record as they go.
 // The outcome says how far they came, with an error too.
 func (e executor) runSteps(ctx context.Context, p plan.Plan, history release.History) (done outcome, err error) {
-	r := &stepRun{executor: e, plan: p, history: history, record: history.Last(), written: manifest.Set{}, passed: map[string]bool{}}
+	r := &stepRun{executor: e, plan: p, history: history, record: history.Last(), written: manifest.Set{}}
 	for _, step := range p.Steps() {
 		if err = step.Run(ctx, r); err != nil {
 			break
@@ -122,11 +122,14 @@ func (r *stepRun) RestartBlocked(ctx context.Context, changes []plan.Change) err
 }
 
 func (r *stepRun) RunHooks(ctx context.Context, step plan.RunHooks) error {
-	if r.passed[step.Phase] {
-		return nil
-	}
+	step.Helm = slices.DeleteFunc(slices.Clone(step.Helm), func(h plan.HelmHook) bool {
+		return slices.ContainsFunc(r.passed, func(passed plan.HelmHook) bool { return passed.Key == h.Key && passed.Event == h.Event })
+	})
 	err := r.hooks.RunStep(ctx, step, func(h plan.ScheduledHook) { r.record.HookSums = h.Succeeded(r.record.HookSums) })
-	r.passed[step.Phase], r.postHooksRan = err == nil, r.record.Applied
+	if err == nil {
+		r.passed = append(r.passed, step.Helm...)
+	}
+	r.postHooksRan = r.record.Applied
 	return err
 }
 

@@ -224,7 +224,9 @@ func (h HelmHook) prepared(owner manifest.Owner, imported []string, objects []*m
 	manifest.ForbidPulls(h.Wanted, imported)
 	if ttl, set, _ := unstructured.NestedInt64(h.Wanted.Object, "spec", "ttlSecondsAfterFinished"); set && ttl < shortestTTL && h.Is(manifest.Job) {
 		_ = unstructured.SetNestedField(h.Wanted.Object, int64(shortestTTL), "spec", "ttlSecondsAfterFinished") // spec is a map
-		h.OnSuccess, h.OnFailure = true, true
+		if ttl == 0 {                                                                                           // Otherwise the Job stays for a while, since pods may be polling it.
+			h.OnSuccess, h.OnFailure = true, true
+		}
 	}
 	// Charts often give a hook's pod the app's labels. A gate that nothing opens keeps the app's requests away from it.
 	if h.Runs() && slices.ContainsFunc(objects, func(o *manifest.Object) bool {

@@ -17,38 +17,46 @@ import (
 func (p Plan) Steps() (steps []Step) {
 	rest := p
 	for _, hooks := range p.hookSteps(p.PreHooks(), Pre) {
-		var first []Change
-		first, hooks.Held = rest.aheadOf(hooks)
-		for _, c := range rest.outdated(first) {
-			steps = append(steps, AddKeys{c})
-		}
-		advice := fmt.Sprintf("the pre hooks did not run, because they may need this object\n  if they do not, annotate it with %s%s",
-			withWorkloads.annotation(), describeHeld(hooks.Held, "it"))
-		steps = appendAwait(append(steps, Apply{Changes: first}), first, advice)
-		rest = rest.after(first)
-		hooks.Pending = map[manifest.Key]bool{}
-		for _, c := range rest.Changes {
-			hooks.Pending[c.Key] = c.Action != Keep
-		}
-		steps = append(steps, hooks)
+		var more []Step
+		more, rest = rest.preHookSteps(hooks)
+		steps = append(steps, more...)
 	}
 	if p.HasPreHooks() {
 		steps = append(steps, MarkApplied{rest.Configs})
 	}
-	post := p.hookSteps(p.PostHooks(), Post)
 	now, later := rest.split()
 	steps = append(steps, applySteps(now)...)
-	if len(post) > 0 {
-		steps = append(steps, p.unblockSteps(post[0], now.Changes)...)
-	}
+	steps = append(steps, p.unblockSteps(helmStep(p.PostHooks(), p.attempt()), now.Changes)...)
 	steps = append(append(steps, rest.laterSteps(later)...), AwaitApp{})
-	for _, hooks := range post {
+	for _, hooks := range p.hookSteps(p.PostHooks(), Post) {
 		steps = append(steps, hooks)
 	}
 	if p.Prunes() && len(leftoversOf(p.Facts.History, p.declared())) > 0 {
 		steps = append(steps, PruneLeftovers{})
 	}
 	return steps
+}
+
+// preHookSteps applies and awaits what precedes the hooks, and runs them. It also returns what is then left of the plan.
+func (p Plan) preHookSteps(hooks RunHooks) (steps []Step, rest Plan) {
+	first, held := p.aheadOf(hooks)
+	rest = p.after(first)
+	hooks.Held, hooks.Pending = held, map[manifest.Key]bool{}
+	for _, c := range rest.Changes {
+		hooks.Pending[c.Key] = c.Action != Keep
+	}
+	for _, c := range p.outdated(first) {
+		steps = append(steps, AddKeys{c})
+	}
+	steps = append(steps, Apply{Changes: first})
+	if len(hooks.Own) > 0 { // A new chart goes ahead of deploy.yaml's hooks, and its pods may wait for its own.
+		installs := helmStep(slices.DeleteFunc(p.PostHooks(), func(h HelmHook) bool { return h.Event != PostInstall }), p.attempt())
+		installs.Pending = hooks.Pending
+		steps = append(steps, p.unblockSteps(installs, first)...)
+	}
+	advice := "the pre hooks did not run, because they may need this object\n  if they do not, annotate it with " +
+		withWorkloads.annotation() + describeHeld(held, "it")
+	return append(appendAwait(steps, first, advice), hooks), rest
 }
 
 // HasPreHooks reports whether any hook runs before the apply.

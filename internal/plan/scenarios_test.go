@@ -266,7 +266,11 @@ func TestPlansWithHelmHooks(t *testing.T) {
 		"an upgrade": {
 			live: list(ready(db), dbService, ready(web)), wanted: list(helmJob("hook", "pre-upgrade", usesDB), db, dbService, pods("web", "web", "web:2", "", "")), want: "pre-upgrade hooks | apply deployment/web",
 		},
-		"both kinds of hook":  {wanted: list(install(usesDB), db, dbService, web, pods("api", "api", builtImage, "", "")), pre: fromAPI, want: "apply deployment/db service/db | await deployment/db | pre-install hooks | apply deployment/web | await deployment/web | pre hooks | apply deployment/api"},
+		"both kinds of hook": {wanted: list(install(usesDB), db, dbService, web, pods("api", "api", builtImage, "", "")), pre: fromAPI, want: "apply deployment/db service/db | await deployment/db | pre-install hooks | apply deployment/web | await deployment/web | pre hooks | apply deployment/api"},
+		"a post-install hook, and a pre hook of deploy.yaml": {
+			wanted: list(helmJob("hook", "post-install", ""), web), pre: localHook,
+			want: "apply deployment/web | if the rollout of deployment/web stalls post-install hooks now | await deployment/web | pre hooks | post-install hooks",
+		},
 		"a post-install hook": {wanted: list(helmJob("hook", "post-install", usesDB), db, dbService, web), want: "apply deployment/db service/db deployment/web | if the rollout of deployment/db deployment/web stalls post-install hooks now | post-install hooks"},
 	})
 }

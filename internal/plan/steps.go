@@ -39,7 +39,7 @@ type Executor interface {
 	AwaitApp(ctx context.Context) error
 	// RestartBlocked replaces the workloads' pods that crashed or could not start.
 	RestartBlocked(ctx context.Context, changes []Change) error
-	// RunHooks runs one phase of hooks, unless it has passed earlier in this deploy.
+	// RunHooks runs one phase of hooks, without those that an Unblock step has run successfully.
 	RunHooks(ctx context.Context, hooks RunHooks) error
 	// MarkApplied records that the pre hooks have passed, and the configuration that each workload is to get.
 	MarkApplied(ctx context.Context, configs map[string]release.Config) error
