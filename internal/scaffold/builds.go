@@ -39,6 +39,8 @@ func (b *build) makesSame(other *build) bool {
 
 func (b *build) stage() *stage { return cmp.Or(b.file.stage(b.Target), b.file.last()) }
 
+func (b *build) inputs() inputs { return b.file.inputs(b.Target, b.Args) }
+
 // candidates are the builds that an image's name points to, the likeliest first.
 func (p *project) candidates(i *image) (all []*build) {
 	if !buildable(i.name) {
@@ -69,8 +71,7 @@ func (p *project) candidates(i *image) (all []*build) {
 	}
 	// One that extends the image does not make it.
 	all = filter(all, func(b *build) bool {
-		bases, _ := b.file.inputs(b.Target, b.Args)
-		return !slices.ContainsFunc(bases, func(base string) bool { return familiar(base) == familiar(i.name) })
+		return !slices.ContainsFunc(b.inputs().images, func(base string) bool { return familiar(base) == familiar(i.name) })
 	})
 	slices.SortStableFunc(all, likelier)
 	return all
@@ -88,8 +89,7 @@ func (p *project) developmentBuild(e *environment, i *image) *build {
 				return s.evidence == configured && s.stated.Origin == stated.Origin
 			}) {
 				b := &build{Build: stated, file: d, reason: "as in " + p.relative(stated.File), forDevelopment: true}
-				_, sources := d.inputs(b.Target, b.Args)
-				b.missing = missing(b.Context, sources)
+				b.missing = missing(b.Context, b.inputs().specific())
 				return b.matched(quality, label)
 			}
 		}
@@ -204,7 +204,7 @@ func (p *project) usualBuild(d *dockerfile, target string) *build {
 }
 
 func (p *project) guessBuild(d *dockerfile, target string, args map[string]*string) *build {
-	_, sources := d.inputs(target, args)
+	sources := d.inputs(target, args).specific()
 	context := d.nearestContext(p.dir, sources)
 	return &build{
 		Build: tooling.Build{Context: context, Dockerfile: d.path, Target: target, Args: args},
@@ -249,8 +249,7 @@ func (p *project) stateBuild(d *dockerfile, stated tooling.Build) *build {
 	} else if overlap(words(s.name), variants) && d.deployedTarget() != "" {
 		b.Target, b.Sync = d.deployedTarget(), false
 	}
-	_, sources := d.inputs(b.Target, b.Args)
-	b.missing = missing(b.Context, sources)
+	b.missing = missing(b.Context, b.inputs().specific())
 	return b
 }
 

@@ -36,6 +36,7 @@ func (p *project) charts() (sources []*source) {
 			} else {
 				s.spare = len(files) > 1
 			}
+			s.stated.Values = appendNew(s.stated.Values, p.encryptedValues(dir, s.label)...)
 			sources = append(sources, s)
 		}
 	}
@@ -76,7 +77,7 @@ func (p *project) valuesLabel(file string) string {
 	if own := filter(name, func(word string) bool { return slices.Contains(environmentWords, word) }); len(own) == 1 && name[0] != "values" {
 		return own[0] // api-prod.yaml
 	}
-	return cmp.Or(config.Label(strings.Join(without(name, []string{"values"}), "-")), p.labelOf(filepath.Dir(file)))
+	return cmp.Or(config.Label(strings.Join(without(name, []string{"values", "enc", "sops", "encrypted"}), "-")), p.labelOf(filepath.Dir(file)))
 }
 
 // valuesFiles finds those that stand for an environment: in the chart, or elsewhere with its keys.
@@ -85,6 +86,7 @@ func (p *project) valuesFiles(dir string) []string {
 	return filter(p.found.yaml, func(file string) bool {
 		name, folder := words(stem(file)), filepath.Base(filepath.Dir(file))
 		if file == filepath.Join(dir, "values.yaml") || p.valuesLabel(file) == "" || p.isSide(filepath.Dir(file)) ||
+			slices.Contains(p.found.encrypted, file) && !overlap(words(p.relative(file)), environmentWords) ||
 			overlap(name, slices.Concat(exampleWords, []string{"secret", "secrets", "schema", "ci", "common"})) {
 			return false
 		}
@@ -94,13 +96,18 @@ func (p *project) valuesFiles(dir string) []string {
 		if !slices.Contains(name, "values") && folder != "values" && !slices.Contains(environmentFolders, folder) {
 			return false
 		}
-		if at := slices.IndexFunc(p.found.charts, func(chart string) bool { return realpath.Within(chart, file) }); at >= 0 {
-			return p.found.charts[at] == dir
+		if owner := p.chartOf(file); owner != "" {
+			return owner == dir
 		}
 		own := topKeys(file)
 		named := len(p.found.charts) == 1 || strings.Contains(p.relative(file), filepath.Base(dir))
 		return named && len(own) > 0 && 4*len(without(own, keys)) <= len(own)
 	})
+}
+
+// chartOf returns the chart whose folder holds a file, or "".
+func (p *project) chartOf(file string) string {
+	return cmp.Or(filter(p.found.charts, func(chart string) bool { return realpath.Within(chart, file) })...)
 }
 
 func topKeys(file string) []string {

@@ -2,6 +2,7 @@ package scaffold
 
 import (
 	"cmp"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,23 +14,27 @@ import (
 	"github.com/shipit-k8s/shipit/internal/scaffold/tooling"
 )
 
+// maxVariable bounds an ENV value, since lines that repeat a variable can double it without end.
+const maxVariable = 64 << 10
+
 type dockerfile struct {
 	path string
-	// labels are what its name and its folders say that it builds, the nearest first.
-	labels              []string
-	variant, production bool // as Dockerfile.dev and Dockerfile.prod are
+	// labels are the names that its file name and its folders suggest for its image, the nearest first.
+	labels []string
+	// variant marks a file for development or tests, such as Dockerfile.dev, and production one like Dockerfile.prod.
+	variant, production bool
 	stages              []*stage
-	args, env           map[string]string // with their defaults
+	args, env           map[string]string // the defaults of ARG, and the values of ENV
 	text                string
 }
 
-// stage holds texts as they are written, with their variables.
+// stage holds its texts as they are written, with variables not yet expanded.
 type stage struct {
-	name, base string
-	from       []string // the stages and images that it copies from
-	sources    []string // what it copies from the context
-	command    string
-	ports      []string
+	name, base   string
+	from         []string // the stages and images that it copies from
+	sources      []string // the paths that it copies from the context
+	command      string
+	instructions []*parser.Node
 }
 
 func (p *project) readDockerfiles() {
@@ -40,20 +45,25 @@ func (p *project) readDockerfiles() {
 		}
 	}
 	for _, path := range paths {
-		if d := p.readDockerfile(path); d != nil {
-			p.dockerfiles = append(p.dockerfiles, d)
-		} else {
-			p.unreadable = append(p.unreadable, path)
+		d, err := p.readDockerfile(path)
+		if err != nil {
+			p.noteUnreadable(path, err)
+			continue
 		}
+		p.dockerfiles = append(p.dockerfiles, d)
 	}
 }
 
-func (p *project) readDockerfile(path string) *dockerfile {
-	d := &dockerfile{path: path, args: map[string]string{}, env: map[string]string{}, text: tooling.ReadText(path)}
-	result, err := parser.Parse(strings.NewReader(d.text))
+func (p *project) readDockerfile(path string) (*dockerfile, error) {
+	text, err := tooling.ReadFile(path)
 	if err != nil {
-		return nil
+		return nil, err
 	}
+	result, err := parser.Parse(strings.NewReader(text))
+	if err != nil {
+		return nil, err
+	}
+	d := &dockerfile{path: path, args: map[string]string{}, env: map[string]string{}, text: text}
 	names := p.parts(filepath.Dir(path))
 	if match := dockerfileName.FindStringSubmatch(filepath.Base(path)); match != nil {
 		own := words(match[1] + " " + match[2])
@@ -69,11 +79,14 @@ func (p *project) readDockerfile(path string) *dockerfile {
 	}
 	for _, instruction := range result.AST.Children {
 		d.read(instruction)
+		if len(d.stages) > 0 {
+			d.last().instructions = append(d.last().instructions, instruction)
+		}
 	}
 	if len(d.stages) == 0 {
-		return nil
+		return nil, errors.New("it has no FROM line")
 	}
-	return d
+	return d, nil
 }
 
 func (d *dockerfile) read(instruction *parser.Node) {
@@ -92,11 +105,14 @@ func (d *dockerfile) read(instruction *parser.Node) {
 	case name == "env":
 		for i := 0; i+1 < len(args); i += 3 { // name, value, separator
 			d.env[args[i]] = d.expand(args[i+1], nil)
+			if len(d.env[args[i]]) > maxVariable {
+				d.env[args[i]] = "$"
+			}
 		}
 	case name == "from":
 		s := &stage{base: args[0]}
 		if parent := d.stage(args[0]); parent != nil {
-			s.command, s.ports = parent.command, slices.Clone(parent.ports)
+			s.command = parent.command
 		}
 		if len(args) == 3 {
 			s.name = strings.ToLower(args[2])
@@ -111,8 +127,6 @@ func (s *stage) read(instruction string, flags, args []string) {
 	switch instruction {
 	case "cmd", "entrypoint":
 		s.command = strings.Join(args, " ")
-	case "expose":
-		s.ports = appendNew(s.ports, args...)
 	case "copy", "add":
 		for _, flag := range flags {
 			if from, ok := strings.CutPrefix(flag, "--from="); ok {
@@ -139,18 +153,26 @@ func (s *stage) readMount(options string) {
 	if mount["from"] != "" {
 		s.from = append(s.from, mount["from"])
 	} else if mount["type"] == "bind" {
-		s.sources = append(s.sources, mount["source"], mount["src"])
+		s.sources = append(s.sources, cmp.Or(mount["source"], mount["src"], "."))
 	}
 }
 
 func (d *dockerfile) last() *stage { return d.stages[len(d.stages)-1] }
 
-// stage finds one by its name or number, or returns nil.
+// stage finds a stage by its name or number, or returns nil.
 func (d *dockerfile) stage(name string) *stage {
 	for i, s := range d.stages {
 		if name != "" && s.name == strings.ToLower(name) || name == strconv.Itoa(i) {
 			return s
 		}
+	}
+	return nil
+}
+
+// stageBefore finds the stage that the FROM line of s names. It returns nil if the name is an image's.
+func (d *dockerfile) stageBefore(s *stage, name string) *stage {
+	if other := d.stage(name); slices.Index(d.stages, other) < slices.Index(d.stages, s) {
+		return other
 	}
 	return nil
 }
@@ -162,7 +184,7 @@ func (d *dockerfile) compiles(s *stage) bool {
 	})
 }
 
-// deployedTarget is "" unless the last stage is for development and an earlier one is not.
+// deployedTarget names the stage to deploy if the last stage is for development. Otherwise it returns "".
 func (d *dockerfile) deployedTarget() string {
 	if overlap(words(d.last().name), variants) {
 		for _, s := range slices.Backward(d.stages) {
@@ -174,7 +196,7 @@ func (d *dockerfile) deployedTarget() string {
 	return ""
 }
 
-// expand leaves a dollar where a value is not known.
+// expand replaces variables, and leaves a dollar sign in place of one whose value is not known.
 func (d *dockerfile) expand(text string, args map[string]*string) string {
 	return os.Expand(strings.Trim(text, `"'`), func(variable string) string {
 		name, fallback, _ := strings.Cut(variable, ":-")
@@ -185,27 +207,41 @@ func (d *dockerfile) expand(text string, args map[string]*string) string {
 	})
 }
 
-// inputs returns the images that a build uses, and those of its sources that can tell one folder from another.
-func (d *dockerfile) inputs(target string, args map[string]*string) (images, sources []string) {
-	stages := []*stage{d.last()}
-	if s := d.stage(target); s != nil {
-		stages[0] = s
-	}
-	for i := 0; i < len(stages); i++ { // it grows
-		for j, name := range append([]string{stages[i].base}, stages[i].from...) {
-			name = d.expand(name, args)
-			if other := d.stage(name); other != nil && (j > 0 || slices.Index(d.stages, other) < slices.Index(d.stages, stages[i])) {
-				stages = appendNew(stages, other)
-			} else {
-				images = appendNew(images, name)
-			}
+// wholeContext is the source of a line such as `COPY . .`.
+const wholeContext = "*"
+
+// inputs are what a build reads, in its target stage and in the stages that the target needs.
+type inputs struct {
+	images  []string
+	sources []string // paths and patterns, relative to the context
+}
+
+// specific returns the sources that can tell one folder from another.
+func (in inputs) specific() []string { return without(in.sources, []string{wholeContext}) }
+
+func (d *dockerfile) inputs(target string, args map[string]*string) (in inputs) {
+	stages := []*stage{cmp.Or(d.stage(target), d.last())}
+	use := func(other *stage, image string) {
+		if other != nil {
+			stages = appendNew(stages, other)
+		} else {
+			in.images = appendNew(in.images, image)
 		}
-		for _, source := range stages[i].sources {
+	}
+	for i := 0; i < len(stages); i++ { // the loop appends the stages that it finds
+		s := stages[i]
+		base := d.expand(s.base, args)
+		use(d.stageBefore(s, base), base)
+		for _, from := range s.from {
+			from = d.expand(from, args)
+			use(d.stage(from), from)
+		}
+		for _, source := range s.sources {
 			source = d.expand(source, args)
-			if clean := filepath.Clean("/" + source)[1:]; clean != "" && clean != "*" && !strings.ContainsAny(source, "$:<") { // a URL or here-document
-				sources = appendNew(sources, clean)
+			if !strings.ContainsAny(source, "$:<") { // an unknown variable, a URL or a here-document
+				in.sources = appendNew(in.sources, cmp.Or(filepath.Clean("/" + source)[1:], wholeContext))
 			}
 		}
 	}
-	return images, sources
+	return in
 }

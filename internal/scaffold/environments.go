@@ -28,7 +28,7 @@ func (e *environment) doubt(format string, args ...any) {
 	e.doubts = appendNew(slices.Clone(e.doubts), fmt.Sprintf(format, args...))
 }
 
-func (p *project) chooseEnvironments(sources []*source) {
+func (p *project) chooseEnvironments(sources, encryptedManifests []*source) {
 	sources = p.withLabels(p.chooseSources(sources))
 	slices.SortStableFunc(sources, func(a, b *source) int {
 		return cmp.Or(trueFirst(a.runsPods(), b.runsPods()), trueFirst(a.err == nil, b.err == nil), cmp.Compare(b.evidence, a.evidence),
@@ -37,7 +37,7 @@ func (p *project) chooseEnvironments(sources []*source) {
 	common := filter(sources, func(s *source) bool { return s.label == "" })
 	var all []*environment
 	for _, s := range filter(sources, func(s *source) bool { return s.label != "" }) {
-		at := slices.IndexFunc(all, func(e *environment) bool { return e.name == s.label && !conflicts(e.sources, s) })
+		at := slices.IndexFunc(all, func(e *environment) bool { return sameEnvironment(e.name, s.label) && !conflicts(e.sources, s) })
 		if at >= 0 {
 			all[at].sources = append(all[at].sources, s)
 		} else if s.kind != plainFile || !slices.ContainsFunc(all, func(e *environment) bool { return e.name == s.label && e.sources[0].dir() == s.dir() }) {
@@ -62,12 +62,15 @@ func (p *project) chooseEnvironments(sources []*source) {
 	all = filter(all, func(e *environment) bool { return slices.ContainsFunc(e.sources, (*source).runsPods) })
 	p.leaveOut(filter(sources, func(s *source) bool { return !used(s) && !s.spare && s.err == nil }), "they repeat other sources or run nothing")
 	for _, s := range filter(sources, func(s *source) bool { return !used(s) && !s.spare && s.err != nil }) {
-		p.guess("%s is left out (%s)", p.describe(s.path), p.reason(s.err))
+		p.leaveOut([]*source{s}, "rendering fails ("+strings.ReplaceAll(p.reason(s.err), "\n", " ")+")")
 	}
 	for at, e := range all {
 		all[at] = p.asListed(e)
 	}
 	p.environments = p.named(all)
+	for _, e := range p.environments {
+		p.addEncryptedManifests(e, encryptedManifests)
+	}
 	p.reportEnvironments()
 }
 
@@ -221,14 +224,9 @@ func (p *project) warnOfRepeats(e *environment) {
 	}
 }
 
+// reason is an error's whole message, with paths relative to the project.
 func (p *project) reason(err error) string {
-	line, _, _ := strings.Cut(err.Error(), "\n")
-	const most = 240
-	runes := []rune(strings.ReplaceAll(line, p.dir+"/", ""))
-	if len(runes) > most {
-		runes = append(runes[:most], '…')
-	}
-	return string(runes)
+	return strings.ReplaceAll(strings.TrimSpace(err.Error()), p.dir+"/", "")
 }
 
 // typeField is in every file that a folder's overlay would read.

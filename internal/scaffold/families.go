@@ -106,13 +106,8 @@ func (p *project) chooseSources(sources []*source) []*source {
 		case !repeats && (len(f.own) > 0 && f.usable() || f.kind == first.kind && filepath.Base(f.root) == filepath.Base(first.root)):
 			chosen, own = append(chosen, p.withoutStrays(f)...), appendNew(own, f.own...)
 		default:
-			for _, s := range f.sources {
-				if !conflicts(chosen, s) && s.err == nil && (s.evidence >= scripted || provides(f.sources, s, chosen) || !s.runsPods() && routesTo(s, chosen)) {
-					chosen = append(chosen, s)
-				} else {
-					unrelated = append(unrelated, s)
-				}
-			}
+			needed := f.neededBy(chosen)
+			chosen, unrelated = append(chosen, needed...), append(unrelated, without(f.sources, needed)...)
 		}
 	}
 	p.leaveOut(others, "they deploy the same app in another way")
@@ -120,29 +115,31 @@ func (p *project) chooseSources(sources []*source) []*source {
 	return chosen
 }
 
-func (p *project) withoutStrays(f *family) []*source {
-	strays := filter(f.sources, f.isStray)
-	p.leaveOutUnneeded(strays)
-	return without(f.sources, strays)
-}
-
-func (p *project) leaveOutUnneeded(sources []*source) {
-	p.leaveOut(sources, "the app does not seem to need them")
-	p.undeployed = append(p.undeployed, sources...)
-}
-
-// undeployedPaths names the folders that run pods and are left out, and the files left out of a folder that is deployed.
-func (p *project) undeployedPaths() (paths []string) {
-	for _, s := range p.undeployed {
-		if slices.ContainsFunc(p.environments, func(e *environment) bool {
-			return slices.ContainsFunc(e.sources, func(other *source) bool { return other.dir() == s.dir() })
-		}) {
-			paths = append(paths, s.path)
-		} else if s.runsPods() {
-			paths = append(paths, s.dir())
+// neededBy picks from a family that runs none of the project's images, such as a database's chart. If it takes a
+// source for one environment, it also takes the versions of that source for the other environments.
+func (f *family) neededBy(app []*source) []*source {
+	fitting := filter(f.sources, func(s *source) bool { return !conflicts(app, s) })
+	var needed []*source
+	for _, s := range fitting {
+		wanted := s.evidence >= scripted || provides(f.sources, s, app) || !s.runsPods() && routesTo(s, app)
+		if wanted && s.err == nil && !conflicts(needed, s) {
+			needed = append(needed, s)
 		}
 	}
-	return paths
+	return filter(fitting, func(s *source) bool {
+		return slices.ContainsFunc(needed, func(other *source) bool {
+			return other == s || other.label != s.label && conflicts([]*source{other}, s)
+		})
+	})
+}
+
+func (p *project) withoutStrays(f *family) []*source {
+	// A chart is one source for each of its values files, and is stray only if all of them are.
+	strays := filter(f.sources, func(s *source) bool {
+		return !slices.ContainsFunc(f.sources, func(other *source) bool { return other.path == s.path && !f.isStray(other) })
+	})
+	p.leaveOutUnneeded(strays)
+	return without(f.sources, strays)
 }
 
 // isStray spots a folder that is no part of the app, such as the roles for a CI system or an add-on of the cluster.

@@ -36,12 +36,23 @@ var (
 		eclipse-mosquitto eclipse-temurin elasticsearch fedora fluentd ghost golang gradle haproxy httpd influxdb kibana kong logstash mariadb maven
 		memcached mongo mongo-express mysql nats nats-streaming neo4j nextcloud nginx node openjdk php phpmyadmin postgres python rabbitmq redis
 		registry ruby rust scratch solr sonarqube telegraf tomcat traefik ubuntu varnish vault wordpress zookeeper`)
+	// statefulImages declare a VOLUME, which init cannot see without pulling them.
+	statefulImages = strings.Fields(`cassandra clickhouse couchdb eclipse-mosquitto ghost influxdb mariadb mongo mysql neo4j
+		nextcloud postgres rabbitmq redis registry wordpress`)
 	vendors = strings.Fields(`apache/ bitnami/ bitnamilegacy/ cloudflare/ confluentinc/ curlimages/ docker.elastic.co/ envoyproxy/ gcr.io/distroless/
 		grafana/ hashicorp/ jaegertracing/ k8s.gcr.io/ linuxserver/ lscr.io/ mcr.microsoft.com/ minio/ nginxinc/ ollama/ otel/ oven/ pgvector/ postgis/ prom/
 		qdrant/ quay.io/keycloak/ quay.io/minio/ quay.io/prometheus/ rancher/ redis/ registry.k8s.io/ timescale/ valkey/`)
 
 	synonyms = [][]string{strings.Fields("frontend front web ui client webapp"), strings.Fields("backend back api server")}
 )
+
+// sameEnvironment treats the long and short spellings of an environment's name as one.
+func sameEnvironment(a, b string) bool {
+	spellings := [][]string{{"dev", "develop", "development"}, {"stg", "stage", "staging"}, {"prd", "prod", "production"}}
+	return a == b || slices.ContainsFunc(spellings, func(names []string) bool {
+		return slices.Contains(names, a) && slices.Contains(names, b)
+	})
+}
 
 // words splits a name at everything but letters and digits.
 func words(name string) []string {

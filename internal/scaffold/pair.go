@@ -32,6 +32,11 @@ func (p *project) image(name string) *image {
 	return nil
 }
 
+// built returns the images that are paired with a build.
+func (p *project) built() []*image {
+	return filter(p.images, func(i *image) bool { return i.build != nil })
+}
+
 func (p *project) collectImages() {
 	for _, e := range p.environments {
 		for _, s := range e.sources {
@@ -211,7 +216,7 @@ func (p *project) addBases() {
 			continue
 		}
 		i.build.bases = map[string]string{}
-		refs, _ := i.build.file.inputs(i.build.Target, i.build.Args)
+		refs := i.build.inputs().images
 		for _, ref := range appendNew(slices.Sorted(maps.Keys(i.build.Bases)), refs...) {
 			key := strings.TrimSuffix(ref, ":latest")
 			if i.build.Contexts[key] != "" || i.build.bases[key] != "" {

@@ -1,6 +1,7 @@
 package scaffold
 
 import (
+	"path/filepath"
 	"strings"
 	"testing"
 )
@@ -57,8 +58,8 @@ func TestPartsOfAnApp(t *testing.T) {
 			kustomized.with(tree{"k3s/ingress.yaml": ingressTo("api"), "k3s/other.yaml": ingressTo("grafana")}),
 			sources{"": "deploy/app k3s/ingress.yaml"}, "no part of the app: k3s/other.yaml",
 		},
-		"an action that runs kubectl": {kustomized.with(tree{
-			"k3s/db.yaml": db, ".github/workflows/a.yaml": "jobs: {a: {steps: [{uses: some/kubectl@v1, with: {args: apply -f k3s/db.yaml -n shop}}]}}\n",
+		"a workflow that runs kubectl": {kustomized.with(tree{
+			"k3s/db.yaml": db, ".github/workflows/a.yaml": "jobs: {a: {steps: [{run: kubectl apply -f k3s/db.yaml -n shop}]}}\n",
 		}), sources{"": "deploy/app k3s -n shop"}, "parts of one app"},
 		"namespaces that are named for the app's": {tree{
 			"k8s/api/a.yaml": inNamespace("shop", api), "k8s/db/a.yaml": inNamespace("shop-db", db),
@@ -125,4 +126,50 @@ func TestManifestsWithOnlyPlaceholdersGiveWayToOthers(t *testing.T) {
 	same(t, "sources", r.sources(), map[string]string{"": "k8s"})
 	same(t, "warnings", r.Warnings, nil)
 	r.wantText("doubts", r.Doubts, "no part of the app: kustomize")
+}
+
+func chartTree(dir, template string) tree {
+	return tree{
+		dir + "/Chart.yaml":       "{apiVersion: v2, name: " + filepath.Base(dir) + ", version: 1.0.0}\n",
+		dir + "/values.yaml":      "replicas: 1\nauth: {}\n",
+		dir + "/templates/a.yaml": template,
+	}
+}
+
+func TestEachEnvironmentGetsTheDatabaseChart(t *testing.T) {
+	const api = "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: api}\n" +
+		"spec: {template: {spec: {containers: [{name: app, image: me/api, env: [{name: DB, value: db}]}]}}}\n"
+	const values = "replicas: 2\n"
+	app := chartTree("helm/shop", api).with(chartTree("infra/db", deployment("db", "postgres")+object("Service", "db"))).with(tree{
+		"api/Dockerfile": anything, "api/a": "", "helm/shop/values-dev.yaml": values, "helm/shop/values-prod.yaml": values,
+		"infra/db/values-dev.yaml": values,
+	})
+	const script = "helm upgrade --install db infra/db -f infra/db/values-dev.yaml\n"
+	for name, test := range map[string]struct {
+		files tree
+		prod  string
+	}{
+		"a script for dev only":    {tree{"dev.sh": script}, "db=infra/db"},
+		"values for each":          {tree{"dev.sh": script, "infra/db/values-prod.yaml": values}, "db=infra/db+values-prod.yaml"},
+		"no script":                {tree{"infra/db/values-prod.yaml": values}, "db=infra/db+values-prod.yaml"},
+		"another spelling of prod": {tree{"infra/db/values-production.yaml": values}, "db=infra/db+values-production.yaml"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := propose(t, app.with(test.files))
+			same(t, "sources", r.sources(), map[string]string{
+				"default": "dev", "dev": "db=infra/db+values-dev.yaml shop=helm/shop+values-dev.yaml",
+				"prod": test.prod + " shop=helm/shop+values-prod.yaml",
+			})
+			said := strings.Join(append(r.Guesses, r.Doubts...), "\n")
+			same(t, "a chart in use is called left out", strings.Contains(said, "left out") || strings.Contains(said, "part of the app"), false)
+		})
+	}
+}
+
+func TestAChartsErrorIsShownWhole(t *testing.T) {
+	const message = "first line of the reason\\nset auth.password to go on"
+	r := propose(t, chartTree("chart", deployment("api", "me/api")+`{{ fail "`+message+`" }}`))
+	r.wantText("warnings", r.Warnings, "first line of the reason")
+	r.wantText("warnings", r.Warnings, "set auth.password to go on")
 }

@@ -29,9 +29,9 @@ func (p *project) proposePrepare(ctx context.Context) {
 	if err != nil {
 		repo = &git.Repo{} // a deploy reports it
 	}
-	for _, i := range filter(p.images, func(i *image) bool { return i.build != nil }) {
+	for _, i := range p.built() {
 		b := i.build
-		_, sources := b.file.inputs(b.Target, b.Args)
+		sources := b.inputs().specific()
 		lacked, unmade := lacking(b.Context, sources), b.missing
 		for _, source := range sources {
 			path := filepath.Join(b.Context, source)
@@ -118,7 +118,7 @@ func addHook(hooks []prepareHook, hook prepareHook) []prepareHook {
 
 // prepareHooks are those of an environment's images and of their bases.
 func (p *project) prepareHooks(e *environment) (hooks []prepareHook) {
-	built := filter(p.images, func(i *image) bool { return i.build != nil })
+	built := p.built()
 	for _, i := range built {
 		if slices.ContainsFunc(built, func(user *image) bool { return e.uses(user) && p.buildsOn(user, i) }) {
 			for _, hook := range i.build.prepare {

@@ -37,33 +37,29 @@ func TestPrepareHooks(t *testing.T) {
 			".github/workflows/ci.yml":    workflow("      - run: mvn package\n"),
 			".github/workflows/image.yml": workflow("      - run: mvn -pl other package\n      - run: docker compose run --rm maven mvn -pl api -am package\n      - run: docker build api\n"),
 		}, "docker compose run --rm maven mvn -pl api -am package"},
-		"Gradle in a Jenkinsfile": {"build/libs/*.jar", tree{
-			"settings.gradle.kts": "", "api/build.gradle.kts": "", "Jenkinsfile": "sh 'gradle :web:bootJar'\nsh 'gradle :api:bootJar'\n",
+		"Gradle in a README": {"build/libs/*.jar", tree{
+			"settings.gradle.kts": "", "api/build.gradle.kts": "", "README.md": "- `gradle :web:bootJar`\n- `gradle :api:bootJar`\n",
 		}, "gradle :api:bootJar"},
 		"Go in a script": {"bin/api", tree{
 			"cmd/api/main.go": "", "api/a": "",
 			"scripts/build.sh": "export CGO_ENABLED=0\nROOT=$(dirname \"$0\")/..\ncd \"$ROOT\"\nGOOS=darwin go build -o api/bin/api ./cmd/api\n" +
 				"go build -ldflags \"-X main.v=$(git describe)\" -o \"$PWD/api/bin/api\" ./cmd/api\n",
-		}, "CGO_ENABLED=0 GOOS=linux go build -o ./api/bin/api ./cmd/api"},
+		}, "CGO_ENABLED=0 GOOS=linux go build -buildvcs=false -o ./api/bin/api ./cmd/api"},
 		"Go with no output": {"server", tree{
 			"api/cmd/server/main.go": "", "api/Makefile": "export GOARCH := arm64\nall:\n\tgo build -ldflags '-s -w' ./cmd/server\n",
-		}, "cd api && GOOS=linux GOARCH=arm64 go build -ldflags '-s -w' ./cmd/server"},
+		}, "cd api && GOOS=linux GOARCH=arm64 go build -buildvcs=false -ldflags '-s -w' ./cmd/server"},
 		"two programs in Tilt": {"out", tree{
 			"api/a/main.go": "", "api/b/main.go": "",
 			"Tiltfile": "command = 'GOOS=linux go build -o out/a ./a'\nif os.name == 'nt':\n  command = 'a.bat'\n" +
 				"local_resource('a', command, dir='api')\nlocal_resource('b', cmd='cd api; go build -o out/b ./b')\nlocal('touch ran')\n",
-		}, "cd api && GOOS=linux go build -o out/a ./a\ncd api && GOOS=linux go build -o out/b ./b"},
+		}, "cd api && GOOS=linux go build -buildvcs=false -o out/a ./a\ncd api && GOOS=linux go build -buildvcs=false -o out/b ./b"},
+		"Go with -C, which has to come first": {"server", tree{
+			"api/main.go": "", "Makefile": "all:\n\tgo build -C api -buildvcs=true -o server .\n",
+		}, "GOOS=linux go build -C api -buildvcs=false -o server ."},
 		"npm for two folders": {"dist/a dist/b", tree{
 			"api/package.json": "", "web/package.json": "",
-			"justfile": "all:\n  npm --prefix web run build\n  npm install build\n  NODE_ENV=production npm --prefix api run build\n",
+			"build.sh": "npm --prefix web run build\n  npm install build\n  NODE_ENV=production npm --prefix api run build\n",
 		}, "NODE_ENV=production npm --prefix api run build"},
-		"dotnet": {"publish", tree{
-			"api/src/Api.csproj": "", "build.sh": "dotnet build api/src\ndotnet publish api/src/Api.csproj -c Release -o api/publish\n",
-		}, "dotnet publish api/src/Api.csproj -c Release -o api/publish"},
-		"Cargo's profile": {"target/release/api", tree{
-			"api/Cargo.toml": "", "api/Makefile": "a:\n\tcargo build\nb:\n\tcargo build --release\n",
-		}, "cd api && cargo build --release"},
-		"Hugo": {"public", tree{"api/hugo.toml": "", "api/Makefile": "a:\n\thugo server\nb:\n\thugo\n"}, "cd api && hugo"},
 
 		"another project's command": {"dist", tree{"api/a": "", "web/package.json": "", "web/Makefile": "a:\n\tnpm run build\n"}, ""},
 		"a file that none makes":    {"data.json", tree{"api/package.json": "", "api/Makefile": "a:\n\tnpm run build\n"}, ""},
@@ -86,8 +82,7 @@ func TestPrepareHooks(t *testing.T) {
 // builder is a project that any of the tools could build, with a script.
 func builder(copies, script string) tree {
 	return copying(copies).with(tree{
-		"api/pom.xml": "", "api/build.gradle": "", "api/build.sbt": "", "api/package.json": "", "api/hugo.toml": "", "api/main.go": "",
-		"api/Cargo.toml": "", "api/a.csproj": "", "api/build.sh": script + "\n",
+		"api/pom.xml": "", "api/build.gradle": "", "api/package.json": "", "api/main.go": "", "api/build.sh": script + "\n",
 	})
 }
 
@@ -102,7 +97,6 @@ func TestOnlyAPlainBuildBecomesAHook(t *testing.T) {
 			"docker compose run m ssh host mvn package", "mvn -s $SETTINGS package", "mvn -P $PROFILE clean package", "mvn -s $HOME/.m2/s.xml package",
 			"mvn $FLAGS package", "mvn '' package", "mvn 'clean package'", "mvn package builds the jar and then you deploy it", "MAVEN_ARGS=deploy mvn package",
 		}},
-		{"target/*.jar", "sbt clean assembly", []string{"sbt assembly publish", "sbt package Docker/publish", "sbt '~ package'"}},
 		{"build/libs/*.jar", "gradle --no-daemon clean build -x test", []string{
 			"gradle build publish jib flywayClean", "gradle build --continuous", "gradle -t build", "gradle build --scan", "gradle build -Ppat=hunter2", "gradle -x build",
 		}},
@@ -110,18 +104,9 @@ func TestOnlyAPlainBuildBecomesAHook(t *testing.T) {
 			"npm run build:deploy", "npm run build:watch", "npm run build -- --watch", "npm run build -- -w src", "yarn build -w src", "pnpm -w deploy build",
 			"DATABASE_URL=postgres://u:hunter2@db/x npm run build", "env GH_PAT=hunter2 npm run build", "npm run build -- --token hunter2",
 		}},
-		{"public", "hugo --gc --minify -b https://example.com/", []string{
-			"hugo --config hugo.toml deploy", "hugo -D server", "hugo -w", "hugo -b https://u:hunter2@example.com", "hugo -d ../..", "hugo -b $URL",
-		}},
-		{"server", "GOOS=linux go build -trimpath -ldflags '-s -w' -o server .", []string{
+		{"server", "GOOS=linux go build -buildvcs=false -trimpath -ldflags '-s -w' -o server .", []string{
 			"KEY=hunter2; go build -ldflags \"-X main.apiKey=$KEY\" -o server .", "go build -toolexec ./upload -o server .", "go build -tags $TAGS -o server .",
 			"GOPROXY=https://u:hunter2@example.com go build -o server .", "go build -o server and run it",
-		}},
-		{"target/release/api", "cargo build --release --locked", []string{
-			"cargo build --release --config registry.token=hunter2", "cargo build --release --target aarch64-unknown-linux-musl",
-		}},
-		{"out", "dotnet publish -c Release -o out", []string{
-			"dotnet publish -o out /t:PublishContainer", "dotnet publish -o out -p:PublishProfile=azure", "dotnet publish -o out and copy it",
 		}},
 	} {
 		for _, command := range tool.refused {
@@ -139,18 +124,17 @@ func TestOnlyAPlainBuildBecomesAHook(t *testing.T) {
 }
 
 func TestPrepareHookDoesNotPickAnArchitecture(t *testing.T) {
-	const loop, build = "for a in arm64 amd64; do GOARCH=$a go build -o ", "cd api && GOARCH=arm64 GOOS=linux go build -o server-arm64 ."
+	const both = "GOARCH=arm64 go build -o server-arm64 .\nGOARCH=amd64 go build -o server-amd64 ."
+	const build = "cd api && GOARCH=arm64 GOOS=linux go build -buildvcs=false -o server-arm64 ."
 	for _, test := range []struct {
 		copies, script string
 		want           []string
 	}{
-		{"server", loop + "server .; done", nil},
+		{"server", "GOARCH=arm64 go build -o server .\nGOARCH=amd64 go build -o server .", nil},
 		{"server", "if pi; then A=arm64; else A=amd64; fi; GOARCH=$A go build -o server .", nil},
-		{"out", "for a in arm64 x64; do dotnet publish -r linux-$a -o out; done", nil},
-		{"server-arm64", loop + "server-$a .; done", []string{build}},
-		{"server-*", loop + "server-$a .; done", []string{build, strings.ReplaceAll(build, "arm64", "amd64")}},
-		{"target/x86_64-unknown-linux-musl/release/api", "for a in aarch64 x86_64; do cargo build -r --target $a-unknown-linux-musl; done",
-			[]string{"cd api && cargo build -r --target x86_64-unknown-linux-musl"}},
+		{"server", "for a in arm64 amd64; do GOARCH=$a go build -o server .; done", nil},
+		{"server-arm64", both, []string{build}},
+		{"server-*", both, []string{build, strings.ReplaceAll(build, "arm64", "amd64")}},
 	} {
 		same(t, test.script, propose(t, builder(test.copies, test.script)).prepare(""), test.want)
 	}
@@ -188,17 +172,17 @@ func TestPrepareHookIsOnlyInTheEnvironmentsThatNeedIt(t *testing.T) {
 }
 
 func TestPrepareHookWithNoManifests(t *testing.T) {
-	r := propose(t, tree{"Dockerfile": "FROM nginx\nCOPY public /www\nEXPOSE 80\n", "hugo.toml": "", "Makefile": "a:\n\thugo --minify\n"})
-	r.wantText("file's lines", []string{string(r.YAML)}, `run: "hugo --minify"`)
+	r := propose(t, tree{"Dockerfile": "FROM nginx\nCOPY public /www\nEXPOSE 80\n", "package.json": "", "Makefile": "a:\n\tnpm run build\n"})
+	r.wantText("file's lines", []string{string(r.YAML)}, `run: "npm run build"`)
 }
 
 func TestFilesThatCannotBeParsedAreMarked(t *testing.T) {
 	for name, text := range map[string]string{
-		"skaffold.yaml": "build: [", "docker-bake.hcl": "target {", "Tiltfile": "docker_build(", ".github/workflows/a.yml": "jobs: {",
-		"compose.yaml": "services: [", "a.sh": "docker build '", "web/Dockerfile": "no stage\n", "Makefile": "\xff\xfea",
+		"skaffold.yaml": "build: [", "Tiltfile": "docker_build(", ".github/workflows/a.yml": "jobs: {",
+		"compose.yaml": "services: [", "compose.yml": "services: {a: {extends: {service: b, file: 1}}}", "a.sh": "docker build '", "web/Dockerfile": "no stage\n", "Makefile": "a\xff",
 	} {
 		r := propose(t, copying(".").with(tree{name: text}))
-		r.wantText("file's lines", []string{string(r.YAML)}, "# CHECK: these cannot be parsed, so what they say may be missing here: "+name+"\n")
+		r.wantText("file's lines", []string{string(r.YAML)}, "# CHECK: init could not read "+name+": ")
 	}
 }
 
@@ -215,5 +199,5 @@ func TestToolsFilesMayBeLinks(t *testing.T) {
 	}
 	r := result{t: t}
 	r.wantText("file's lines", []string{string(proposal.YAML)}, `run: "cd api && npm run build"`)
-	r.wantText("doubts", proposal.Doubts, "may be missing here: skaffold.yaml")
+	r.wantText("doubts", proposal.Doubts, "could not read skaffold.yaml: no such file")
 }

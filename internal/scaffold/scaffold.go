@@ -20,7 +20,9 @@ type Proposal struct {
 	YAML []byte
 	// Manifests are new files that the deploy.yaml names, for a project that has none.
 	Manifests []File
-	Guesses   []string // one sentence each
+	// Ignores keep the dotenv files of `secrets` out of the images.
+	Ignores []Ignore
+	Guesses []string // one sentence each
 	// Doubts are the guesses that are marked in the file.
 	Doubts []string
 	// Warnings say why a deploy would fail, or would not run the project's code.
@@ -41,8 +43,9 @@ type project struct {
 	dockerfiles   []*dockerfile
 	environments  []*environment // the default comes first
 	images        []*image       // every image of the manifests, and then their bases
-	undeployed    []*source      // those that seem to be no part of the app
-	unreadable    []string       // Dockerfiles, and the files of tools
+	omissions     []omission
+	unreadable    map[string]error // by path
+	ignores       []Ignore
 	manifests     []File
 	guesses       []string
 	warnings      []string
@@ -54,14 +57,19 @@ func Propose(ctx context.Context, dir, cacheDir string) (Proposal, error) {
 	if err != nil {
 		return Proposal{}, err
 	}
-	p := &project{dir: dir, cacheDir: cacheDir}
+	p := &project{dir: dir, cacheDir: cacheDir, unreadable: map[string]error{}}
 	if p.found, err = search(ctx, dir); err != nil {
 		return Proposal{}, fmt.Errorf("searching %s: %w", dir, err)
 	}
-	p.stated = tooling.Read(dir, p.found.tooling)
-	p.unreadable = p.stated.Unreadable
+	p.stated = tooling.Read(ctx, dir, p.found.tooling)
+	for path, err := range p.stated.Unreadable {
+		p.noteUnreadable(path, err)
+	}
+	for _, path := range slices.Concat(p.found.yaml, p.found.dotenv) {
+		p.checkReadable(path)
+	}
 	p.readDockerfiles()
-	p.chooseEnvironments(p.readSources(ctx))
+	p.chooseEnvironments(p.readSources(ctx), p.render(ctx, p.encryptedManifests()))
 	if err := ctx.Err(); err != nil {
 		return Proposal{}, err
 	}
@@ -75,9 +83,14 @@ func Propose(ctx context.Context, dir, cacheDir string) (Proposal, error) {
 	p.proposePrepare(ctx)
 	p.proposeSync()
 	p.proposeSecrets()
+	p.proposeIgnores()
+	p.reportOmissions()
 	p.reportUnpaired()
 	content, doubts := p.yaml(p.name())
-	return Proposal{YAML: content, Manifests: p.manifests, Guesses: p.guesses, Doubts: doubts, Warnings: p.warnings}, nil
+	return Proposal{
+		YAML: content, Manifests: p.manifests, Ignores: p.ignores,
+		Guesses: p.guesses, Doubts: doubts, Warnings: p.warnings,
+	}, nil
 }
 
 func (p *project) guess(format string, args ...any) {

@@ -15,15 +15,18 @@ import (
 	"github.com/shipit-k8s/shipit/internal/scaffold/tooling"
 )
 
-// files are paths, each list in the order of the names.
+// files are the paths that search has found, each list in alphabetical order.
 type files struct {
 	dockerfiles, kustomizations, yaml, dotenv, tooling []string
-	charts, folders                                    []string
+	charts, folders, bake                              []string
+	// encrypted are the files that SOPS has encrypted. They may also be under yaml or dotenv.
+	encrypted []string
 }
 
 var (
 	dockerfileName = regexp.MustCompile(`^(?:(.+)[._-])?(?i:dockerfile|containerfile)([._-].+|[A-Z].*)?$`)
 	dotenvName     = regexp.MustCompile(`^\.env([._-].+)?$|\.env$`)
+	secretsName    = regexp.MustCompile(`(?i)(^|[._-])(enc|encrypted|sops|secrets?)([._-]|$)`)
 	notDockerfiles = []string{".dockerignore", ".md", ".txt", ".go", ".py", ".js", ".ts", ".rs", ".sh", ".json", ".yaml", ".yml", ".bak", ".orig", ".swp", ".tmpl", ".j2"}
 	foreignFolders = []string{"node_modules", "vendor", "third_party", "testdata", "venv", "site-packages", "target", "__pycache__"}
 	hiddenButOurs  = []string{".docker", ".k8s", ".kubernetes", ".kustomize", ".helm", ".deploy", ".infra", ".github", ".gitea", ".forgejo"}
@@ -31,6 +34,7 @@ var (
 
 func search(ctx context.Context, root string) (files, error) {
 	var found files
+	var otherSecrets []string
 	err := filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
 		if path == root && err != nil || ctx.Err() != nil {
 			return cmp.Or(ctx.Err(), err)
@@ -47,11 +51,12 @@ func search(ctx context.Context, root string) (files, error) {
 			if exists(filepath.Join(path, "Chart.yaml")) {
 				found.charts = append(found.charts, path)
 			}
-		case !entry.Type().IsRegular() && entry.Type() != fs.ModeSymlink:
 		case tooling.Reads(path):
 			found.tooling = append(found.tooling, path)
 		case strings.Contains(strings.TrimPrefix(path, root), "/.git"): // only the workflows there count
-		case slices.Contains(konfig.RecognizedKustomizationFileNames(), name):
+		case strings.HasPrefix(name, "docker-bake"):
+			found.bake = append(found.bake, path)
+		case isKustomizationFile(name):
 			found.kustomizations = append(found.kustomizations, path)
 		case dockerfileName.MatchString(name) && !slices.Contains(notDockerfiles, filepath.Ext(name)):
 			found.dockerfiles = append(found.dockerfiles, path)
@@ -59,10 +64,17 @@ func search(ctx context.Context, root string) (files, error) {
 			found.yaml = append(found.yaml, path)
 		case dotenvName.MatchString(name):
 			found.dotenv = append(found.dotenv, path)
+		case secretsName.MatchString(name):
+			otherSecrets = append(otherSecrets, path)
 		}
 		return nil
 	})
+	found.encrypted = filter(slices.Concat(found.yaml, found.dotenv, otherSecrets), func(path string) bool { return encrypted(path) != nil })
 	return found, err
+}
+
+func isKustomizationFile(name string) bool {
+	return slices.Contains(konfig.RecognizedKustomizationFileNames(), name)
 }
 
 func isYAML(name string) bool {

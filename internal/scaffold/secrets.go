@@ -14,7 +14,6 @@ import (
 	"github.com/shipit-k8s/shipit/internal/plan"
 	"github.com/shipit-k8s/shipit/internal/scaffold/tooling"
 	"github.com/shipit-k8s/shipit/internal/secrets/dotenv"
-	"github.com/shipit-k8s/shipit/internal/secrets/sops"
 )
 
 // secret is one that the pods read as variables, and that no manifest provides.
@@ -27,8 +26,8 @@ type secret struct {
 
 func (p *project) proposeSecrets() {
 	for _, e := range p.environments {
-		if slices.ContainsFunc(e.sources, func(s *source) bool { return s.err != nil }) {
-			continue // what does not render may provide them
+		if slices.ContainsFunc(e.sources, func(s *source) bool { return s.err != nil }) || e.hasOpaqueManifest() {
+			continue // a source that init cannot read may provide the Secrets
 		}
 		for _, s := range unresolvedSecrets(objectsOf(e.sources)) {
 			s.envFile, s.stated = p.envFileFor(e, s)
@@ -89,9 +88,13 @@ func (p *project) envFileFor(e *environment, s secret) (path string, stated bool
 			return file, true
 		}
 	}
-	files := filter(p.found.dotenv, func(file string) bool {
+	// An encrypted file may also be flat YAML or JSON.
+	flat := filter(p.found.encrypted, func(file string) bool {
+		return !isEncryptedManifest(file) && p.chartOf(file) == "" && !e.hasValues(file)
+	})
+	files := filter(appendNew(slices.Clone(p.found.dotenv), flat...), func(file string) bool {
 		name := words(filepath.Base(file))
-		near := filepath.Dir(file) == p.dir || overlap(words(p.relative(file)), without(words(s.name), []string{"env"})) ||
+		near := encrypted(file) != nil || filepath.Dir(file) == p.dir || overlap(words(p.relative(file)), without(words(s.name), []string{"env"})) ||
 			slices.ContainsFunc(e.sources, func(source *source) bool { return source.dir() == filepath.Dir(file) })
 		return !overlap(name, exampleWords) && p.suits(file, e) && !p.isSide(filepath.Dir(file)) && (near || s.keys != nil) && hasKeys(file, s.keys)
 	})
@@ -102,7 +105,14 @@ func (p *project) envFileFor(e *environment, s secret) (path string, stated bool
 		own := words(p.relative(file))
 		return len(filter(without(words(e.name+" "+s.name), []string{"env"}), func(word string) bool { return slices.Contains(own, word) }))
 	}
-	return slices.MinFunc(files, func(a, b string) int { return cmp.Or(affinity(b)-affinity(a), len(a)-len(b)) }), false
+	return slices.MinFunc(files, func(a, b string) int {
+		// A plain file beside an encrypted one is usually its decrypted copy, or has the values for local runs.
+		return cmp.Or(trueFirst(encrypted(a) != nil, encrypted(b) != nil), affinity(b)-affinity(a), len(a)-len(b))
+	}), false
+}
+
+func (e *environment) hasValues(file string) bool {
+	return slices.ContainsFunc(e.sources, func(s *source) bool { return slices.Contains(s.stated.Values, file) })
 }
 
 // suits keeps .env.prod from dev, and .env.local from prod.
@@ -127,12 +137,11 @@ func hasKeys(path string, keys map[string]string) bool {
 	return len(variables) > 0 && len(without(slices.Collect(maps.Values(sourcesOf(keys, variables))), variables)) == 0
 }
 
-// variablesIn names those that have a value.
+// variablesIn lists the variables of a dotenv file that have a value.
 func variablesIn(path string) []string {
-	text := tooling.ReadText(path)
-	if encrypted := sops.Recognize(path, []byte(text)); encrypted != nil {
-		return encrypted.Names()
+	if file := encrypted(path); file != nil {
+		return file.Names()
 	}
-	file, _ := dotenv.Parse(text) // a faulty file has none
+	file, _ := dotenv.Parse(tooling.ReadText(path)) // a faulty file counts as empty
 	return filter(slices.Collect(maps.Keys(file.Values)), func(name string) bool { return file.Values[name] != "" })
 }

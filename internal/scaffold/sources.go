@@ -76,12 +76,6 @@ func (p *project) readSources(ctx context.Context) []*source {
 	return main
 }
 
-func (p *project) leaveOut(sources []*source, reason string) {
-	if len(sources) > 0 {
-		p.guess("left out, since %s: %s", reason, p.list(pathsOf(sources)))
-	}
-}
-
 func (p *project) parts(dir string) []string {
 	if dir == p.dir {
 		return nil

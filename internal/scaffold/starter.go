@@ -1,29 +1,26 @@
 package scaffold
 
 import (
-	"cmp"
 	"fmt"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/shipit-k8s/shipit/internal/config"
+	"github.com/shipit-k8s/shipit/internal/files/realpath"
 )
 
 // proposeManifests writes a kustomization for a project that has Dockerfiles and nothing to deploy them with.
 func (p *project) proposeManifests() error {
-	compose := cmp.Or(p.stated.ComposeFiles...)
-	for _, file := range p.stated.ComposeFiles {
-		if len(file) < len(compose) {
-			compose = file
-		}
-	}
-	kompose := fmt.Sprintf("`kompose convert -f %s -o k8s/`", p.relative(compose))
 	dockerfiles := p.deployedDockerfiles()
+	compose, kompose := p.composeFile()
 	switch {
+	case len(dockerfiles) == 0 && len(p.unreadable) > 0:
+		return fmt.Errorf("found no Kubernetes manifests and no Dockerfile to use in %s, and could not read these files:\n  %s",
+			p.dir, strings.Join(p.unreadableReasons(), "\n  "))
 	case len(dockerfiles) == 0 && compose != "":
-		return fmt.Errorf("%s has a Compose file, but no Kubernetes manifests\n  write them with %s (see https://kompose.io), and run init again", p.dir, kompose)
+		return fmt.Errorf("%s has a Compose file, but no Kubernetes manifests\n"+
+			"  write them with %s (see https://kompose.io), and run init again", p.dir, kompose)
 	case len(dockerfiles) == 0:
 		return fmt.Errorf("%s has no Kubernetes manifests to deploy, and no Dockerfile\n"+
 			"  run init in the project's folder; it needs a Dockerfile, or a kustomization, chart or manifest with a workload", p.dir)
@@ -32,13 +29,54 @@ func (p *project) proposeManifests() error {
 	for n := 2; exists(filepath.Join(p.dir, dir)); n++ {
 		dir = fmt.Sprint("k8s-", n)
 	}
-	e := &environment{sources: []*source{{kind: kustomization, path: filepath.Join(p.dir, dir)}}}
+	overlay := &source{kind: kustomization, path: filepath.Join(p.dir, dir)}
+	e := &environment{sources: []*source{overlay}}
+	workloads := p.addWorkloads(dockerfiles)
+	p.addBases() // a base image of the project passes on its ports, volumes and health check
 	resources := "resources:\n"
+	var claims []claim
+	for _, w := range workloads {
+		b := p.image(w.Image).build
+		c := p.containerOf(b, b.stage())
+		w.Ports, w.Probe, w.Claims = c.ports, c.probe(), c.claims(w.Name, claims)
+		claims = append(claims, w.Claims...)
+		file := filepath.Join(dir, w.Name+".yaml")
+		p.reportWorkload(e, w, c, file)
+		content, err := w.manifest()
+		if err != nil {
+			return fmt.Errorf("writing %s: %w", file, err)
+		}
+		p.manifests = append(p.manifests, File{file, content})
+		overlay.images = append(overlay.images, w.Image)
+		resources += "  - " + w.Name + ".yaml\n"
+	}
+	p.manifests = append(p.manifests, File{filepath.Join(dir, "kustomization.yaml"), []byte(resources)})
+	if compose != "" {
+		p.warn("%s has none of the variables, volumes and other services of %s\n"+
+			"  add them, or remove %[1]s and deploy.yaml, run %[3]s, and then init again", dir, compose, kompose)
+	}
+	p.environments = []*environment{e}
+	return nil
+}
+
+// composeFile returns the Compose file with the shortest path, if there is any, and the command that converts it.
+func (p *project) composeFile() (file, kompose string) {
+	if len(p.stated.ComposeFiles) == 0 {
+		return "", ""
+	}
+	file = p.relative(slices.MinFunc(p.stated.ComposeFiles, func(a, b string) int { return len(a) - len(b) }))
+	return file, fmt.Sprintf("`kompose convert -f %s -o k8s/`", file)
+}
+
+// addWorkloads names a workload and an image for each Dockerfile, and adds the images to the project.
+func (p *project) addWorkloads(dockerfiles []*dockerfile) (workloads []workload) {
+	taken := []string{"kustomization"} // each workload gets a file with its name
 	for _, d := range dockerfiles {
 		name := workloadName(d.labels[0])
-		for n := 2; strings.Contains(resources, " "+name+".yaml\n") || name == "kustomization"; n++ {
+		for n := 2; slices.Contains(taken, name); n++ {
 			name = fmt.Sprint(workloadName(d.labels[0]), "-", n)
 		}
+		taken = append(taken, name)
 		i := &image{name: p.folderName() + "/" + name, commands: []string{""}}
 		if name == p.folderName() {
 			i.name = name
@@ -46,24 +84,38 @@ func (p *project) proposeManifests() error {
 		b := p.usualBuild(d, "")
 		b.reason = "there were no manifests"
 		p.assign(i, b)
-		ports := b.ports()
-		if len(ports) == 0 {
-			e.doubts = append(e.doubts, fmt.Sprintf("%s has no Service, since %s has no EXPOSE", name, p.relative(d.path)))
-		}
-		e.sources[0].images = append(e.sources[0].images, i.name)
-		p.images, resources = append(p.images, i), resources+"  - "+name+".yaml\n"
-		p.manifests = append(p.manifests, File{filepath.Join(dir, name+".yaml"), workloadManifest(name, i.name, ports)})
+		p.images = append(p.images, i)
+		workloads = append(workloads, workload{Name: name, Image: i.name})
 	}
-	p.manifests = append(p.manifests, File{filepath.Join(dir, "kustomization.yaml"), []byte(resources)})
-	if compose != "" {
-		p.warn("%s has none of the variables, volumes and other services of %s\n  add them, or remove %[1]s and deploy.yaml, run %[3]s, and then init again",
-			dir, p.relative(compose), kompose)
-	}
-	p.environments = []*environment{e}
-	return nil
+	return workloads
 }
 
-// deployedDockerfiles takes one for each name, and none that only others build on.
+// reportWorkload says what a workload's manifest may lack, and where it would lose data or hide files.
+func (p *project) reportWorkload(e *environment, w workload, c *container, file string) {
+	dockerfile := p.relative(p.image(w.Image).build.Dockerfile)
+	if len(w.Ports) == 0 {
+		e.doubt("%s has no Service, since %s has no EXPOSE", w.Name, dockerfile)
+	}
+	for _, claim := range w.Claims {
+		e.doubt("%s keeps its VOLUME %s in the claim %s, which starts empty and asks the default StorageClass for 1Gi",
+			w.Name, claim.Path, claim.Name)
+		if slices.ContainsFunc(c.copiedTo, func(path string) bool { return realpath.Within(claim.Path, path) }) {
+			p.warn("the claim %s hides the files that %s copies into %s\n"+
+				"  if the program needs them, copy them elsewhere, or mount the claim in %s at the folder that holds only data",
+				claim.Name, dockerfile, claim.Path, file)
+		}
+	}
+	for _, volume := range c.unresolved {
+		p.warn("%s has no claim for VOLUME %s, whose path init cannot tell, so each deploy would drop its data\n"+
+			"  add a PersistentVolumeClaim for that folder to %s", w.Name, volume, file)
+	}
+	if len(w.Claims) == 0 && slices.Contains(statefulImages, c.base) {
+		p.warn("%s is built on %s, which stores data, and has no claim, so each deploy would drop that data\n"+
+			"  add a PersistentVolumeClaim for the image's data folder to %s", w.Name, c.base, file)
+	}
+}
+
+// deployedDockerfiles takes one Dockerfile for each name, and leaves out those that are only a base for others.
 func (p *project) deployedDockerfiles() (chosen []*dockerfile) {
 	all := slices.Clone(p.dockerfiles)
 	if deployed := filter(all, func(d *dockerfile) bool { return !d.variant }); len(deployed) > 0 {
@@ -72,8 +124,7 @@ func (p *project) deployedDockerfiles() (chosen []*dockerfile) {
 	slices.SortStableFunc(all, func(a, b *dockerfile) int { return trueFirst(a.production, b.production) })
 	for _, d := range all {
 		isBase := d.last().command == "" && slices.ContainsFunc(all, func(other *dockerfile) bool {
-			bases, _ := other.inputs("", nil)
-			return other != d && slices.ContainsFunc(bases, func(base string) bool {
+			return other != d && slices.ContainsFunc(other.inputs("", nil).images, func(base string) bool {
 				return buildable(base) && (&image{name: familiar(base)}).match(d.labels[0]) >= byPart
 			})
 		})
@@ -84,55 +135,11 @@ func (p *project) deployedDockerfiles() (chosen []*dockerfile) {
 	return chosen
 }
 
-// workloadName suits a Service too, which must start with a letter.
+// workloadName returns a name that starts with a letter, as a Service's name must.
 func workloadName(label string) string {
 	name := config.Label(label)
 	if name == "" || name[0] < 'a' {
 		name = "app-" + name
 	}
 	return config.Label(name[:min(len(name), 55)])
-}
-
-type port struct {
-	number   uint64
-	protocol string
-}
-
-func (b *build) ports() (ports []port) {
-	for _, exposed := range b.stage().ports {
-		text, protocol, _ := strings.Cut(b.file.expand(exposed, b.Args), "/")
-		if number, err := strconv.ParseUint(text, 10, 16); err == nil && number > 0 {
-			ports = appendNew(ports, port{number, strings.ToLower(cmp.Or(protocol, "tcp"))})
-		}
-	}
-	return ports
-}
-
-func workloadManifest(name, image string, ports []port) []byte {
-	name = scalar(name)
-	out := fmt.Appendf(nil, `apiVersion: apps/v1
-kind: Deployment
-metadata:
-  name: %[1]s
-spec:
-  selector:
-    matchLabels: {app: %[1]s}
-  template:
-    metadata:
-      labels: {app: %[1]s}
-    spec:
-      containers:
-        - name: %[1]s
-          image: %[2]s
-`, name, image)
-	if len(ports) == 0 {
-		return out
-	}
-	out = append(out, "          ports:\n"...)
-	service := fmt.Appendf(nil, "---\napiVersion: v1\nkind: Service\nmetadata:\n  name: %[1]s\nspec:\n  selector: {app: %[1]s}\n  ports:\n", name)
-	for _, p := range ports {
-		out = fmt.Appendf(out, "            - {containerPort: %d, protocol: %s}\n", p.number, strings.ToUpper(p.protocol))
-		service = fmt.Appendf(service, "    - {name: %s-%d, port: %[2]d, protocol: %s}\n", p.protocol, p.number, strings.ToUpper(p.protocol))
-	}
-	return append(out, service...)
 }

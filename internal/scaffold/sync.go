@@ -18,7 +18,7 @@ var (
 
 // proposeSync turns on sync where Skaffold or Tilt does it, or where every workload of an image reloads its files.
 func (p *project) proposeSync() {
-	for _, i := range filter(p.images, func(i *image) bool { return i.build != nil }) {
+	for _, i := range p.built() {
 		b := i.build
 		if b.Sync {
 			p.guess("`shipit dev` syncs the files of %s, as %s does", i.name, p.relative(b.File))

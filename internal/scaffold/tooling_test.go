@@ -3,6 +3,7 @@ package scaffold
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/shipit-k8s/shipit/internal/config"
@@ -15,6 +16,8 @@ var opaque = tree{
 }
 
 func TestEachToolGivesTheBuilds(t *testing.T) {
+	const rules = "REGISTRY ?= reg.example/me # ours\nDOCKER := docker\nimage:\n\t@cd .. && $(DOCKER) build --pull -f src/build/Recipe \\\n" +
+		"\t\t--target one --build-arg COLOR=$(NAME) -t $(REGISTRY)/${NAME}:$(shell touch ran) src\n"
 	for name, files := range map[string]tree{
 		"Skaffold": {"skaffold.yaml": `
 build:
@@ -25,23 +28,6 @@ build:
   artifacts:
     - {image: blue, context: src, docker: {dockerfile: src/build/Recipe, target: one, buildArgs: {COLOR: blue}}}
 `},
-		"bake": {"docker-bake.hcl": `
-variable "REGISTRY" { default = "reg.example/me" }
-variable "TAG" {}
-target "_common" {
-  context    = "src"
-  dockerfile = "build/Recipe"
-  args       = { BUILD_DATE = timestamp() }
-}
-target "app" {
-  matrix   = { color = ["red", "blue"] }
-  name     = "app-${color}"
-  inherits = ["_common"]
-  target   = "one"
-  args     = { COLOR = color }
-  tags     = ["${REGISTRY}/${color}:${TAG}", lower("X")]
-}
-`},
 		"Tilt": {"Tiltfile": `
 load('ext://x', 'y')
 registry = 'reg.example/me'
@@ -49,51 +35,48 @@ for color in ['red', 'blue']:
     docker_build(registry + '/%s' % color, 'src', dockerfile='src/build/Recipe', target='one', build_args={'COLOR': color})
 local('touch ran')
 `},
-		"Makefile": {
-			"common.mk": "REGISTRY ?= reg.example/me # ours\nDOCKER := docker\nimage:\n\t@cd .. && $(DOCKER) build --pull -f src/build/Recipe \\\n" +
-				"\t\t--target one --build-arg COLOR=$(NAME) -t $(REGISTRY)/${NAME}:$(shell touch ran) src\n",
-			"x/Makefile": "NAME = red\ninclude ../common.mk\n", "y/Makefile": "NAME = blue\r\ninclude ../common.mk\r\n",
-		},
+		"Makefile": {"x/Makefile": "NAME = red\n" + rules, "y/Makefile": strings.ReplaceAll("NAME = blue\n"+rules, "\n", "\r\n")},
 		"script": {"scripts/build.sh": `#!/bin/bash
 ROOT="$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)"
 REGISTRY=${REGISTRY:-reg.example/me}
-colors=(red blue)
+options=(--target=one -f "$ROOT/src/build/Recipe")
 again() { again; printf $'\0'; }
 build() {
-  local name=$1
-  sudo docker buildx build --push -t "$REGISTRY/$name:$(touch ran)" --target=one --build-arg "COLOR=$name" -f "$ROOT/src/build/Recipe" "$ROOT/src"
+  sudo docker buildx build --push -t "$REGISTRY/red:$(touch ran)" --build-arg COLOR=red "${options[@]}" "$ROOT/src"
 }
-for color in "${colors[@]}"; do build "$color"; done
+for tag in 1 2; do docker build -t "$REGISTRY/blue:$tag" --build-arg COLOR=blue "${options[@]}" src; done
 `},
 		"workflow": {".github/workflows/images.yml": `
 env: {REGISTRY: reg.example/me}
 jobs:
-  images:
-    strategy: {matrix: {color: [red], include: [{color: red, stage: one}, {color: blue, stage: one}]}}
+  red:
+    env: {COLOR: red}
     steps:
-      - {id: meta, uses: docker/metadata-action@v5, with: {images: "${{ env.REGISTRY }}/${{ matrix.color }}"}}
+      - {id: meta, uses: docker/metadata-action@v5, with: {images: "${{ env.REGISTRY }}/${{ env.COLOR }}"}}
       - uses: docker/build-push-action@v6
         with:
           context: src
           file: src/build/Recipe
-          target: ${{ matrix.stage }}
+          target: one
           tags: ${{ steps.meta.outputs.tags }}
           build-args: |
-            COLOR=${{ matrix.color }}
+            COLOR=${{ env.COLOR }}
             VERSION=${{ github.sha }}
-`},
-		"workflow's script": {".github/workflows/images.yml": `
-jobs:
-  images:
-    strategy: {matrix: {color: [red, blue]}}
+  blue:
     steps:
       - working-directory: src
-        env: {NAME: "${{ matrix.color }}"}
+        env: {NAME: blue}
         run: docker build -f build/Recipe --target one --build-arg COLOR=$NAME -t ${{ secrets.USER }}/$NAME .
 `},
-		"README and Jenkinsfile": {
-			"README.md":   "Use docker build to build it:\n```sh\n$ docker build -t <you>/red -f src/build/Recipe \\\n  --target one --build-arg COLOR=red src\n```\n",
-			"Jenkinsfile": "steps {\n  sh 'docker build -t me/blue:${env.BUILD_ID} -f src/build/Recipe --target one --build-arg COLOR=blue src'\n}\n",
+		"README": {
+			"README.md": "Use docker build to build it:\n```sh\n$ docker build -t <you>/red -f src/build/Recipe \\\n  --target one --build-arg COLOR=red src\n```\n" +
+				"Then run `docker build -t me/blue -f src/build/Recipe --target one --build-arg COLOR=blue src` too.\n",
+		},
+		"Compose with extends and include": {
+			"compose.yaml": "include: [parts/blue.yaml, compose.yaml]\nservices:\n" +
+				"  red: {extends: {file: parts/base.yaml, service: base}, build: {args: [COLOR=red]}, ports: ['${PORT}:80'], volumes: ['${DATA:-./data}:/data']}\n",
+			"parts/base.yaml": "services: {base: {build: {context: ../src, dockerfile: build/Recipe, target: one}}}\n",
+			"parts/blue.yaml": "services: {blue: {extends: {file: base.yaml, service: base}, build: {args: {COLOR: blue}}}}\n",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -119,7 +102,7 @@ func TestBuildsForDevelopmentAreNotTaken(t *testing.T) {
 		"Tilt's Dockerfile":    {"web/Dockerfile.dev": anything, "Tiltfile": "docker_build('me/web', 'web', dockerfile='web/Dockerfile.dev', live_update=[])\n"},
 		"a stale context":      {"web/Dockerfile": "FROM a\nCOPY a .\n", "Tiltfile": "docker_build('me/web', '.', dockerfile='web/Dockerfile')\n"},
 		"files that are cut short": {
-			"Tiltfile": "docker_build(", "docker-bake.hcl": "target {", "skaffold.yaml": "build: [", "a.sh": "docker build '", "Makefile": "A = $(A\nb:\n\t$(A)$",
+			"Tiltfile": "docker_build(", "skaffold.yaml": "build: [", "a.sh": "docker build '", "Makefile": "A = $(A\nb:\n\t$(A)$",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -155,7 +138,7 @@ services:
     build:
       <<: *build
       target: runtime
-      args: {GO: 1.10, TOKEN: , MODE: "$MODE", PRICE: "$$5"}
+      args: {GO: "1.10", TOKEN: , MODE: "$MODE", PRICE: "$$5"}
       ssh: [default]
       secrets: [npmrc, {source: key, target: api-key}]
       additional_contexts: ["docs=./docs", "base=service:common"]
@@ -180,4 +163,23 @@ secrets:
 	if web := c.Images["x/web"]; web.Context != c.Dir+"/ui" || web.Args["A"] != "b=c" {
 		t.Errorf("web = %+v", web)
 	}
+}
+
+func TestAReadmeKeepsItsFolderUntilTheNextHeading(t *testing.T) {
+	const install = "helm install shop . -n store\n"
+	for readme, want := range map[string]string{
+		"```sh\ncd helm/shop\n\n" + install + "```\n":                     "shop=helm/shop -n store",
+		"~~~\r\ncd helm/shop\r\n# Install it\r\n" + install + "~~~\r\n":   "shop=helm/shop -n store",
+		"```\ncd helm/shop\n```\n\nThen:\n\n```\n" + install + "```\n":    "shop=helm/shop -n store",
+		"    cd helm\n\n    cd shop\n\n    " + install:                    "shop=helm/shop -n store",
+		"```\ncd helm/shop\n```\n\n## Other\n\n```\n" + install + "```\n": "shop=helm/shop",
+	} {
+		r := propose(t, chartTree("helm/shop", deployment("api", "me/api")).with(tree{"README.md": readme}))
+		same(t, readme, r.sources()[""], want)
+	}
+}
+
+func TestBakeFilesAreNamedAsUnread(t *testing.T) {
+	r := propose(t, copying(".").with(tree{"docker-bake.hcl": "target \"api\" {}\n"}))
+	r.wantText("doubts", r.Doubts, "compare the images with the targets of docker-bake.hcl")
 }

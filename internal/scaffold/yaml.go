@@ -65,8 +65,14 @@ func (p *project) yaml(name string) (content []byte, doubts []string) {
 	}
 	w.line("name: %s", scalar(name))
 	first, several := p.environments[0], len(p.environments) > 1
-	if len(p.unreadable) > 0 {
-		w.check("", "these cannot be parsed, so what they say may be missing here: "+p.list(p.unreadable))
+	for _, reason := range p.unreadableReasons() {
+		w.check("", "init could not read "+reason)
+	}
+	if len(p.found.bake) > 0 {
+		w.check("", "init does not read bake files, so compare the images with the targets of "+p.list(p.found.bake))
+	}
+	if paths := p.unusedEncrypted(); len(paths) > 0 {
+		w.check("", "these SOPS files are not used; name them under secrets, overlay or a chart's values: "+p.list(paths))
 	}
 	if paths := p.undeployedPaths(); len(paths) > 0 {
 		w.check("", "these are taken to be no part of the app: "+p.list(paths))
@@ -77,7 +83,7 @@ func (p *project) yaml(name string) (content []byte, doubts []string) {
 	w.comment("kubeContext: home  # deploy only there, whatever the current context is")
 
 	w.section("What to build, by the name in the manifests. Paths are relative to this file.")
-	built := filter(p.images, func(i *image) bool { return i.build != nil })
+	built := p.built()
 	if len(built) == 0 {
 		w.comment("images:\n  shop/api: services/api")
 	}

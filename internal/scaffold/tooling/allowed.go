@@ -22,7 +22,7 @@ func whole(pattern string) *regexp.Regexp { return regexp.MustCompile(`^(` + pat
 
 // These match a program's name and its arguments, joined by spaces.
 var (
-	goAllowed = whole(`go build` + anyOf(`-(a|v|x|trimpath)`, `-buildvcs=(true|false|auto)`, `-mod[ =](vendor|readonly|mod)`, `-buildmode[ =](exe|pie)`,
+	goAllowed = whole(`go build` + anyOf(`-(a|v|x|trimpath)`, `-mod[ =](vendor|readonly|mod)`, `-buildmode[ =](exe|pie)`,
 		`-(o|C)[ =]`+localPath, `-(tags|installsuffix)[ =][\w,]+`) + anyOf(`\.`, localPath+`(/[\w./-]*|\.go)`))
 
 	gradleAllowed = whole(`gradlew?` + anyOf(`:?([\w.-]+:)*(clean|test|check|`+gradleGoals+`)`, `(-x|--exclude-task) :?([\w.-]+:)*(test|check|\w+(Test|Check))`,
@@ -34,12 +34,6 @@ var (
 		`(-f|--file|-s|--settings)[ =]`+localPath, `(-pl|--projects)[ =][\w.:][\w./:,-]*`, `-P ?`+release,
 		`-D(skipTests|skipITs|[\w.-]+\.skip)(=true)?`, `-Drevision=`+version, quarkusPackage))
 
-	sbtAllowed = whole(`sbt` + anyOf(`([\w-]+[/:])*(clean|compile|test|assembly|stage|package)`, `--?(batch|no-colors)`))
-
-	cargoAllowed = whole(`(cargo|cross)( \+(stable|beta|nightly|\d[\d.]*))? (zig)?build` + anyOf(`-[rqv]`,
-		`--(release|locked|frozen|offline|workspace|all|bins|all-features|no-default-features|quiet|verbose)`,
-		`(-p|--package|--bin|--profile|--target|-F|--features)[ =]\w[\w.,/-]*`, `(--target-dir|--manifest-path)[ =]`+localPath))
-
 	// -w names a workspace only for npm. Passed on to the script, it means to watch.
 	npmOptions  = anyOf(`--(silent|if-present|workspaces)`, `(--prefix|-C|-w|--workspace)[ =]@?`+localPath)
 	nodeOptions = anyOf(`--(silent|if-present|recursive)|-r`, `(--prefix|--cwd|--dir|-C|--filter)[ =]@?`+localPath)
@@ -48,15 +42,6 @@ var (
 	nodeAllowed = whole(`npm` + npmOptions + ` run` + nodeScript + npmOptions + `( --` + nodePassed + `)?` +
 		`|((yarn|pnpm)` + nodeOptions + `( run)?|bun` + nodeOptions + ` run)` + nodeScript + `( --)?` + nodePassed)
 
-	// A publish profile, or the target PublishContainer, can upload.
-	dotnetAllowed = whole(`dotnet publish` + anyOf(`\.|`+localPath+`(/[\w./-]*|\.(\w\wproj|slnx?))|[A-Z][\w.]*|src`, `--(nologo|no-restore|no-self-contained)`,
-		`--self-contained([ =](true|false))?`, `(-c|--configuration)[ =](?i:release|debug)`, `(-o|--output)[ =]`+localPath,
-		`(-r|--runtime)[ =]linux-[\w-]+`, `(-f|--framework)[ =]net[\d.]+`, `--os[ =]linux`, `(-a|--arch)[ =](x64|arm64|arm)`,
-		`[-/]p:(UseAppHost|PublishSingleFile|PublishTrimmed|PublishReadyToRun)=(?i:true|false)`, `-p:Version=`+version))
-
-	hugoAllowed = whole(`hugo( build)?` + anyOf(`-[DEF]`, `--(minify|gc|quiet|buildDrafts|buildExpired|buildFuture|enableGitInfo)`,
-		`(-d|--destination|-s|--source|--config|-t|--theme)[ =]`+localPath, `(-e|--environment)[ =]`+release, `(-b|--baseURL)[ =](https?://[\w.-]+(:\d+)?)?/?[\w./-]*`))
-
 	serviceAllowed = whole(`docker[ -]compose` + anyOf(`(-f|--file)[ =]`+localPath) + ` run` + anyOf(`--rm|--no-deps|-T`) + ` \w[\w.-]*`)
 )
 
@@ -64,16 +49,16 @@ const quarkusPackage = `-Dquarkus\.package\.(jar\.)?type=(uber|fast)-jar`
 
 var (
 	settingAllowed = whole(`(CGO_ENABLED=[01]|GOOS=linux|GOARCH=[a-z\d]{3,8}|GOARM=[567]|GOAMD64=v\d|GO111MODULE=(on|auto)|GOWORK=off|GOFLAGS=-mod=(vendor|readonly|mod)|` +
-		`(NODE_ENV|HUGO_ENV|HUGO_ENVIRONMENT)=production|NODE_OPTIONS=--(max[-_]old[-_]space[-_]size=\d+|openssl-legacy-provider)|(CI|GENERATE_SOURCEMAP)=(true|false|1|0)?)`)
+		`NODE_ENV=production|NODE_OPTIONS=--(max[-_]old[-_]space[-_]size=\d+|openssl-legacy-provider)|(CI|GENERATE_SOURCEMAP)=(true|false|1|0)?)`)
 	programAllowed = whole(localPath)
 
 	linkerAllowed = whole(anyOf(`-s|-w|-buildid=|-extldflags[ =]["']?-static["']?`))
-	// A build is whole without its version, commit or date, so these are left out.
+	// A program works without its version, commit or date, so the flags that stamp them are left out.
 	linkerStamp  = regexp.MustCompile(`-X[ =]?["']?[\w./-]+\.(?i:v|(app|git|build)?_?(version|commit|sha|hash|revision|branch|tag|date|time))=[^\s"']*["']?`)
-	unknownStamp = whole(`(-Drevision|-Pversion|[-/]p:Version)=\S*` + Unknown + `\S*`)
+	unknownStamp = whole(`(-Drevision|-Pversion)=\S*` + Unknown + `\S*`)
 )
 
-// allow gives a command without its version stamps, and reports whether all the rest is listed. The program is args[at].
+// allow removes a command's version stamps, and reports whether every other word is allowed. The program is args[at].
 func (c *compiler) allow(settings, args []string, at int) ([]string, bool) {
 	if slices.ContainsFunc(settings, func(s string) bool { return !settingAllowed.MatchString(s) }) || !programAllowed.MatchString(args[at]) ||
 		at > 0 && !matchesWords(serviceAllowed, args[:at]) {
@@ -97,11 +82,28 @@ func (c *compiler) allow(settings, args []string, at int) ([]string, bool) {
 				return nil, false
 			}
 			kept = append(kept, "-ldflags", value)
+		case c == golang && strings.HasPrefix(flag, "-buildvcs"): // it is set below
 		case !unknownStamp.MatchString(args[i]):
 			kept, checked = append(kept, args[i]), append(checked, args[i])
 		}
 	}
+	if c == golang {
+		// Go would stamp the commit into the program, and so every commit would change the image.
+		kept = slices.Insert(kept, goFlagsStart(kept, at), "-buildvcs=false")
+	}
 	return kept, matchesWords(c.allowed, checked)
+}
+
+// goFlagsStart returns the position after `go build` and its -C flag, which has to come first.
+func goFlagsStart(args []string, at int) int {
+	start := at + 2
+	if start < len(args) && strings.HasPrefix(args[start], "-C=") {
+		return start + 1
+	}
+	if start+1 < len(args) && args[start] == "-C" {
+		return start + 2
+	}
+	return start
 }
 
 // matchesWords refuses a word with a space, which the pattern would take for two.

@@ -8,13 +8,13 @@ import (
 	"strings"
 )
 
-// commandLine is a program's arguments.
+// commandLine is a program's arguments, split into flags and other words.
 type commandLine struct {
 	flags map[string][]string
 	words []string
 }
 
-// parseFlags takes every flag but the switches to have a value.
+// parseFlags assumes that every flag has a value, except for those listed in switches.
 func parseFlags(args []string, switches string) commandLine {
 	c := commandLine{flags: map[string][]string{}}
 	for i := 0; i < len(args); i++ {
@@ -41,7 +41,7 @@ func (c commandLine) all(names ...string) (values []string) {
 
 func (c commandLine) one(names ...string) string { return cmp.Or(c.all(names...)...) }
 
-// program notes what a command builds or deploys. A program in a variable is told by its arguments.
+// program records what a command builds or deploys. If the program's name is an unknown variable, its arguments decide.
 func (sh *shell) program(args []string) {
 	name, args := filepath.Base(args[0]), args[1:]
 	is := func(names ...string) bool { return name == Unknown || slices.Contains(names, name) }
@@ -96,7 +96,7 @@ func (b Build) setBuildxOptions(dir string, args, contexts []string) {
 	}
 }
 
-// rooted takes an unknown folder at the start of a path for the project's.
+// rooted assumes that an unknown folder at the start of a path is the project's folder.
 func (sh *shell) rooted(path string) string {
 	if rest, ok := strings.CutPrefix(path, Unknown+"/"); ok {
 		return filepath.Join(sh.root, rest)
@@ -132,21 +132,24 @@ func (sh *shell) kubectl(args []string) {
 func (sh *shell) helm(args []string) {
 	c := parseFlags(args, "-i --install --wait --wait-for-jobs --atomic --create-namespace --debug --force --dry-run --reuse-values --reset-values "+
 		"--cleanup-on-fail --dependency-update --devel --no-hooks --skip-crds --rollback-on-failure")
+	if len(c.words) > 0 && c.words[0] == "secrets" { // the helm-secrets plugin wraps the command
+		c.words = c.words[1:]
+	}
 	if len(c.words) < 3 {
 		return
 	}
 	d := Deploy{Release: c.words[1], Namespace: c.one("-n", "--namespace"), Set: settings(c.all("--set", "--set-string"))}
 	for _, file := range c.all("-f", "--values") {
-		if path := sh.find(sh.rooted(file)); path != "" {
+		if path := sh.find(sh.rooted(strings.TrimPrefix(file, "secrets://"))); path != "" {
 			d.Values = append(d.Values, path)
 		} else {
-			d.Set = nil // they may make sense only with that file
+			d.Set = nil // the --set values may make sense only together with the missing file
 		}
 	}
 	sh.deploy(c.words[2], d)
 }
 
-// settings reads the values of helm's --set, without those that are not known.
+// settings parses helm's --set flags, and leaves out the values that are not known.
 func settings(flags []string) map[string]string {
 	set := map[string]string{}
 	for _, flag := range flags {
@@ -162,36 +165,49 @@ func settings(flags []string) map[string]string {
 	return set
 }
 
+// beforeCommand matches what may precede a command in prose: a list marker, a prompt, an opening quote or a colon.
+const beforeCommand = "^(?:[\\s$>*@-]*|.*?(['\"`])|.*?: +)"
+
 var (
-	continuation = regexp.MustCompile(`\\\n`)
-	// embeddedCommand finds a command among other text: in a list, after a prompt, or in quotes.
-	embeddedCommand = regexp.MustCompile("^(?:[\\s$>*@-]*|.*?(['\"`])|.*?: +)((?:cd|sudo|docker|podman|nerdctl|buildah|kubectl|kustomize|helm|microk8s|minikube) .*)")
-	embeddedCompile = regexp.MustCompile("^(?:[\\s$>*@-]*|.*?(['\"`])|.*?: +)((?:\\w+=\\S* +)*(?:\\./)?(?:" + compilerNames + ")\\b.*)")
+	continuation    = regexp.MustCompile(`\\\n`)
+	embeddedCommand = regexp.MustCompile(beforeCommand + `((?:cd|sudo|docker|podman|nerdctl|buildah|kubectl|kustomize|helm|microk8s|minikube) .*)`)
+	embeddedCompile = regexp.MustCompile(beforeCommand + `((?:\w+=\S* +)*(?:\./)?(?:` + compilerNames + `)\b.*)`)
 	placeholder     = regexp.MustCompile(`\{\{.*?\}\}|<[\w -]+>|\$\{\w+\.[\w.]+\}`)
 )
 
-// commandLines picks the commands out of a file whose own language is not read.
-func (r reader) commandLines(text string) error {
-	sh := r.newShell(r.dir())
+var codeFence = regexp.MustCompile("^[\\s>]*(```|~~~)")
+
+// markdown follows a README as its reader would: in one shell, from each heading to the next.
+func (r reader) markdown(text string) error {
+	sh, inCode := r.newShell(r.dir()), false
 	for line := range strings.Lines(continuation.ReplaceAllString(text, " ")) {
-		if strings.TrimSpace(line) == "" || strings.HasPrefix(line, "#") {
+		switch {
+		case codeFence.MatchString(line) && strings.Count(line, "```") < 2:
+			inCode = !inCode
+		case !inCode && strings.HasPrefix(line, "#"):
 			sh = r.newShell(r.dir())
-		}
-		line = placeholder.ReplaceAllString(line, Unknown)
-		match := embeddedCommand.FindStringSubmatch(line)
-		if match == nil {
-			match = embeddedCompile.FindStringSubmatch(line)
-		}
-		if match == nil {
-			continue
-		}
-		command := match[2]
-		if quote := match[1]; quote != "" {
-			command, _, _ = strings.Cut(command, quote)
-		}
-		if sh.run(command) != nil {
-			_ = sh.run(strings.TrimRight(command, `'" `)) // the end of a quoted script, or else prose
+		default:
+			sh.runEmbedded(line)
 		}
 	}
 	return nil
+}
+
+// runEmbedded reads the command in a line that may also hold other text.
+func (sh *shell) runEmbedded(line string) {
+	line = placeholder.ReplaceAllString(line, Unknown)
+	match := embeddedCommand.FindStringSubmatch(line)
+	if match == nil {
+		match = embeddedCompile.FindStringSubmatch(line)
+	}
+	if match == nil {
+		return
+	}
+	command := match[2]
+	if quote := match[1]; quote != "" {
+		command, _, _ = strings.Cut(command, quote)
+	}
+	if sh.run(command) != nil {
+		_ = sh.run(strings.TrimRight(command, `'" `)) // it is the last line of a quoted script, or else prose
+	}
 }

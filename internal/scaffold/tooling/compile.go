@@ -17,24 +17,24 @@ import (
 // Compile is a command that makes files outside any Dockerfile, such as mvn package.
 type Compile struct {
 	Origin
-	// Command is for /bin/sh in Dir.
+	// Command is a line for /bin/sh, to be run in Dir.
 	Dir, Command string
 	// Output is the file or folder that the command names, or "" for the compiler's usual folder.
 	Output string
 
 	compiler *compiler
-	project  string   // the folder that it builds, with those below
-	modules  []string // the only ones that it builds, if it names any
+	project  string   // the folder that it builds, including the modules below it
+	modules  []string // the modules that the command is limited to, if any
 }
 
-// compiler is how a program is told to build, and where it puts the result.
+// compiler describes the commands with which a program builds, and where it puts the result.
 type compiler struct {
 	programs *regexp.Regexp
 	// goal matches the arguments, joined by spaces, of a command that builds.
 	goal *regexp.Regexp
 	// allowed matches the commands that do nothing else.
 	allowed *regexp.Regexp
-	// markers are patterns for the file that makes a folder a project, and folders are made beside that file.
+	// markers are patterns for the file that makes a folder a project. The output goes into one of folders, beside it.
 	markers, folders                       string
 	outputFlags, projectFlags, moduleFlags string
 }
@@ -55,33 +55,17 @@ var (
 			allowed: mavenAllowed, markers: "pom.xml", folders: "target", projectFlags: "-f --file", moduleFlags: "-pl --projects",
 		},
 		{
-			programs: regexp.MustCompile(`^sbt$`), goal: regexp.MustCompile(`(^|[ /:])(assembly|stage|package)( |$)`),
-			allowed: sbtAllowed, markers: "build.sbt", folders: "target",
-		},
-		{
-			programs: regexp.MustCompile(`^(cargo|cross)$`), goal: regexp.MustCompile(`^(\+\S+ )?(zig)?build( |$)`),
-			allowed: cargoAllowed, markers: "Cargo.toml", folders: "target", outputFlags: "--target-dir", projectFlags: "--manifest-path",
-		},
-		{
 			programs: regexp.MustCompile(`^(npm|yarn|pnpm|bun)$`), goal: regexp.MustCompile(`^(-\S+ (\S+ )?)*(run )?build([:-]\S+)?( |$)`),
 			allowed: nodeAllowed, markers: "package.json", folders: "dist build out public www .next .output",
 			projectFlags: "--prefix --cwd --dir -C", moduleFlags: "-w --workspace --filter",
-		},
-		{
-			programs: regexp.MustCompile(`^dotnet$`), goal: regexp.MustCompile(`^publish( |$)`),
-			allowed: dotnetAllowed, markers: "*.??proj *.sln *.slnx", folders: "bin", outputFlags: "-o --output",
-		},
-		{
-			programs: regexp.MustCompile(`^hugo$`), goal: regexp.MustCompile(`^($|-|build( |$))`),
-			allowed: hugoAllowed, markers: "hugo.* config.* config", folders: "public", outputFlags: "-d --destination", projectFlags: "-s --source",
 		},
 	}
 )
 
 // compilerNames is a pattern for the programs of compilers.
-const compilerNames = `go|gradlew?|mvnw?|sbt|cargo|cross|npm|yarn|pnpm|bun|dotnet|hugo`
+const compilerNames = `go|gradlew?|mvnw?|npm|yarn|pnpm|bun`
 
-// Makes reports whether the command gives a file or folder, or a part of it. The path may be a pattern.
+// Makes reports whether the command makes a file or folder, or a part of it. The path may be a pattern.
 func (c Compile) Makes(wanted string) bool {
 	if c.Output != "" {
 		matches, _ := filepath.Match(wanted, c.Output) // a bad pattern matches nothing
@@ -90,7 +74,7 @@ func (c Compile) Makes(wanted string) bool {
 	for folder := wanted; folder != c.project && realpath.Within(c.project, folder); folder = filepath.Dir(folder) {
 		module := filepath.Dir(folder)
 		if slices.Contains(strings.Fields(c.compiler.folders), filepath.Base(folder)) && c.compiler.isProject(module) && c.builds(module) {
-			return c.hasProfileOf(wanted[len(folder):] + "/")
+			return true
 		}
 	}
 	return false
@@ -100,26 +84,8 @@ func (c Compile) builds(module string) bool {
 	return len(c.modules) == 0 || slices.ContainsFunc(c.modules, func(name string) bool { return strings.HasSuffix(name, filepath.Base(module)) })
 }
 
-var cargoRelease = regexp.MustCompile(` (--release|-r|--profile[ =]release)( |$)`)
-
-// hasProfileOf tells Cargo's target/release from its target/debug, and from those of another system.
-func (c Compile) hasProfileOf(below string) bool {
-	if !c.compiler.programs.MatchString("cargo") {
-		return true
-	}
-	// With --target, the profile's folder is in one with the target's name.
-	target := flagValue(strings.Fields(c.Command), "--target")
-	if first, _, _ := strings.Cut(strings.TrimPrefix(below, "/"), "/"); first != "" && first != target && (target != "" || strings.Contains(first, "-linux-")) {
-		return false
-	}
-	if cargoRelease.MatchString(c.Command) {
-		return !strings.Contains(below, "/debug/")
-	}
-	return !strings.Contains(below, "/release/")
-}
-
 func (c *compiler) isProject(dir string) bool {
-	entries, _ := os.ReadDir(dir) // then it has no marker
+	entries, _ := os.ReadDir(dir) // an unreadable folder has no marker
 	return slices.ContainsFunc(entries, func(entry os.DirEntry) bool {
 		return slices.ContainsFunc(strings.Fields(c.markers), func(marker string) bool {
 			matches, _ := path.Match(marker, entry.Name()) // the patterns are valid
@@ -128,7 +94,7 @@ func (c *compiler) isProject(dir string) bool {
 	})
 }
 
-// findCompiler returns the position of the program, which is past the start only in `docker compose run SERVICE PROGRAM`.
+// findCompiler also returns the program's position in args, which is 0 except in `docker compose run SERVICE PROGRAM`.
 func findCompiler(args []string) (*compiler, int) {
 	line := strings.Join(args, " ")
 	inService := (strings.HasPrefix(line, "docker compose ") || strings.HasPrefix(line, "docker-compose ")) && slices.Contains(args, "run")
@@ -142,7 +108,7 @@ func findCompiler(args []string) (*compiler, int) {
 	return nil, 0
 }
 
-// compile notes a command that only builds, given the NAME=value words before it.
+// compile records a command if all that it does is build. settings are the NAME=value words in front of it.
 func (sh *shell) compile(settings, args []string) {
 	if len(args) > 1 && (args[0] == "sh" || args[0] == "bash") {
 		args = args[1:]
@@ -151,6 +117,7 @@ func (sh *shell) compile(settings, args []string) {
 	if compiler == nil {
 		return
 	}
+	unknownArchitecture := compiler == golang && !known(sh.variables["GOARCH"].Str)
 	if compiler == golang {
 		settings = sh.goSettings(settings)
 	}
@@ -160,7 +127,7 @@ func (sh *shell) compile(settings, args []string) {
 		if !ok || !c.locate(args[at+1:]) || !c.staysIn(sh.root) || !c.spell(settings, args) {
 			continue
 		}
-		if !c.picksArchitecture() {
+		if !c.picksArchitecture(unknownArchitecture) {
 			sh.facts.Compiles = append(sh.facts.Compiles, c)
 		}
 		return
@@ -184,27 +151,33 @@ func (c *Compile) staysIn(root string) bool {
 }
 
 var (
-	architectureOption = regexp.MustCompile(`(?:GOARCH=| (?:-r|--runtime)[ =]linux-(?:musl-)?| (?:-a|--arch)[ =])(\w+)`)
+	architectureOption = regexp.MustCompile(`GOARCH=(\w+)`)
 	architectures      = []*regexp.Regexp{
 		regexp.MustCompile(`\b(amd64|x86_64|x64)\b`), regexp.MustCompile(`\b(arm64|aarch64)\b`), regexp.MustCompile(`\b(arm|armv[67]l?|armhf)\b`),
 		regexp.MustCompile(`\bi?386\b`), regexp.MustCompile(`\briscv64\b`), regexp.MustCompile(`\bppc64le\b`), regexp.MustCompile(`\bs390x\b`),
 	}
 )
 
-// picksArchitecture reports whether the command is for one of several that its file has, as in a loop, a matrix or a branch.
-// Only the cluster says which is right, unless the output's name does.
-func (c *Compile) picksArchitecture() bool {
+// picksArchitecture reports whether the command builds for one of several architectures that its file names.
+// Only the cluster can say which one is right, unless the output's name includes it.
+func (c *Compile) picksArchitecture(unknown bool) bool {
 	match := architectureOption.FindStringSubmatch(c.Command)
-	if match == nil || !strings.Contains(c.Command, "GOARCH=") && c.compiler == golang || strings.Contains(strings.TrimPrefix(c.Output, c.Dir), match[1]) {
+	if match == nil && !unknown || match != nil && strings.Contains(strings.TrimPrefix(c.Output, c.Dir), match[1]) {
 		return false
 	}
-	text := ReadText(c.File)
-	return slices.ContainsFunc(architectures, func(other *regexp.Regexp) bool { return !other.MatchString(match[1]) && other.MatchString(text) })
+	text, named := ReadText(c.File), 0
+	for _, architecture := range architectures {
+		if architecture.MatchString(text) {
+			named++
+		}
+	}
+	return named > 1
 }
 
 var goVariables = []string{"CGO_ENABLED", "GOOS", "GOARCH", "GOARM"}
 
-// goSettings adds the variables that were set earlier in the file. The program is to run on Linux, whatever this machine is.
+// goSettings adds the Go variables that were set earlier in the file.
+// GOOS defaults to linux, since the program will run in a container whatever this machine is.
 func (sh *shell) goSettings(settings []string) []string {
 	settings = slices.DeleteFunc(slices.Clone(settings), func(s string) bool {
 		name, value, _ := strings.Cut(s, "=")
@@ -222,7 +195,7 @@ func (sh *shell) goSettings(settings []string) []string {
 	return settings
 }
 
-// flagValue takes the last of a flag's values.
+// flagValue returns the last value given for any of the named flags.
 func flagValue(args []string, names string) (value string) {
 	for i, arg := range args {
 		name, joined, isJoined := strings.Cut(arg, "=")
@@ -237,7 +210,7 @@ func flagValue(args []string, names string) (value string) {
 	return value
 }
 
-// locate works out what the command builds, and reports whether that is in Dir.
+// locate works out the project and the output of the command, and reports whether that project exists.
 func (c *Compile) locate(args []string) bool {
 	c.project = under(c.Dir, flagValue(args, c.compiler.projectFlags))
 	if info, err := os.Stat(c.project); err == nil && !info.IsDir() {
@@ -256,12 +229,10 @@ func (c *Compile) locate(args []string) bool {
 	if c.compiler == golang {
 		return c.locateGo(args[len(args)-1], output)
 	}
-	return c.compiler.isProject(c.project) || slices.ContainsFunc(args, func(arg string) bool { // as in dotnet publish src/api
-		return arg != "" && arg[0] != '-' && exists(under(c.Dir, arg)) && (c.compiler.isProject(under(c.Dir, arg)) || c.compiler.isProject(filepath.Dir(under(c.Dir, arg))))
-	})
+	return c.compiler.isProject(c.project)
 }
 
-// locateGo takes the command's last word, which is a package, a file, or neither.
+// locateGo is locate for `go build`, whose last word may be a package or a file.
 func (c *Compile) locateGo(last, output string) bool {
 	source := c.project
 	if last != output && (strings.HasPrefix(last, ".") || strings.HasSuffix(last, ".go")) {
@@ -273,15 +244,15 @@ func (c *Compile) locateGo(last, output string) bool {
 	return exists(source)
 }
 
-// spell writes the command for /bin/sh, and reports whether it can.
+// spell sets Command. It returns false if the program is missing, or an argument cannot be quoted.
 func (c *Compile) spell(settings, args []string) bool {
-	words := slices.Clone(settings) // none that is allowed needs quotes
+	words := slices.Clone(settings) // no allowed setting needs quotes
 	if strings.Contains(args[0], "/") {
 		info, err := os.Stat(under(c.Dir, args[0]))
 		if err != nil {
 			return false
 		}
-		if info.Mode()&0o111 == 0 { // a wrapper that was committed on Windows
+		if info.Mode()&0o111 == 0 { // a wrapper that was committed on Windows is not executable
 			words = append(words, "sh")
 		}
 	}
@@ -307,7 +278,7 @@ func Quote(text string) (string, bool) {
 	return quoted, err == nil
 }
 
-// onlyCompiles reads with a reader whose other facts are dropped.
+// onlyCompiles calls read, and keeps only the Compiles among the facts that it finds.
 func (r reader) onlyCompiles(read func(reader)) {
 	inner := r
 	inner.facts = &Facts{}

@@ -2,124 +2,146 @@ package tooling
 
 import (
 	"cmp"
+	"context"
+	"errors"
+	"io/fs"
 	"maps"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
+	"github.com/compose-spec/compose-go/v2/loader"
+	"github.com/compose-spec/compose-go/v2/types"
 )
 
-type composeFile struct {
+// composeModel is the part of a Compose project that concerns builds. Its texts still hold their variables.
+// The library's own Project does not fit, since its ports and sizes can be decoded only after interpolation.
+type composeModel struct {
+	Include  []types.IncludeConfig     `yaml:"include"`
 	Services map[string]composeService `yaml:"services"`
 	Secrets  map[string]BuildSecret    `yaml:"secrets"`
 }
 
 type composeService struct {
-	Image   string        `yaml:"image"`
-	Build   *composeBuild `yaml:"build"`
-	Volumes []yaml.Node   `yaml:"volumes"`
-	Develop yaml.Node     `yaml:"develop"`
+	Image   string             `yaml:"image"`
+	Build   *types.BuildConfig `yaml:"build"`
+	Volumes []any              `yaml:"volumes"` // a volume stays a string if its variables keep it from being parsed
+	Develop any                `yaml:"develop"`
 }
 
-type composeBuild struct {
-	Context    string          `yaml:"context"`
-	Dockerfile string          `yaml:"dockerfile"`
-	Inline     string          `yaml:"dockerfile_inline"`
-	Target     string          `yaml:"target"`
-	Args       pairs           `yaml:"args"`
-	Contexts   pairs           `yaml:"additional_contexts"`
-	SSH        pairs           `yaml:"ssh"`
-	Secrets    []composeSecret `yaml:"secrets"`
-}
-
-func (b *composeBuild) UnmarshalYAML(n *yaml.Node) error {
-	if n.Kind == yaml.ScalarNode {
-		return n.Decode(&b.Context)
-	}
-	type long composeBuild
-	return n.Decode((*long)(b))
-}
-
-type composeSecret struct {
-	Source string `yaml:"source"`
-	Target string `yaml:"target"`
-}
-
-func (s *composeSecret) UnmarshalYAML(n *yaml.Node) error {
-	if n.Kind == yaml.ScalarNode {
-		return n.Decode(&s.Source)
-	}
-	type long composeSecret
-	return n.Decode((*long)(s))
-}
-
-// pairs is a mapping, or a list of NAME=value. A name may have no value.
-type pairs map[string]*string
-
-func (p *pairs) UnmarshalYAML(n *yaml.Node) error {
-	if n.Kind != yaml.SequenceNode {
-		return n.Decode((*map[string]*string)(p))
-	}
-	*p = pairs{}
-	var items []string
-	err := n.Decode(&items)
-	for _, item := range items {
-		name, value, assigned := strings.Cut(item, "=")
-		(*p)[name] = nil
-		if assigned {
-			(*p)[name] = &value
-		}
-	}
-	return err
-}
-
-func (r reader) compose(text string) error {
-	var file composeFile
-	if err := yaml.Unmarshal([]byte(text), &file); err != nil {
+func (r reader) compose(string) error {
+	if err := r.composeProject(r.dir(), []string{r.File}, map[string]bool{}); err != nil {
 		return err
 	}
 	r.facts.ComposeFiles = append(r.facts.ComposeFiles, r.File)
-	for _, name := range slices.Sorted(maps.Keys(file.Services)) {
-		if s := file.Services[name]; s.Build != nil && s.Build.Inline == "" {
-			r.addBuild(r.service(name, s, file.Secrets))
+	return nil
+}
+
+// composeProject reads files that are merged into one project. It loads each included project by itself,
+// because the library would also read and expand that project's .env, with no limit.
+func (r reader) composeProject(dir string, files []string, seen map[string]bool) error {
+	if seen[files[0]] {
+		return nil
+	}
+	seen[files[0]] = true
+	model, err := loadCompose(r.ctx, dir, files)
+	if err != nil {
+		return err
+	}
+	for _, name := range slices.Sorted(maps.Keys(model.Services)) {
+		if s := model.Services[name]; s.Build != nil && s.Build.DockerfileInline == "" {
+			r.addBuild(r.service(dir, name, s, model.Secrets))
+		}
+	}
+	for _, include := range model.Include {
+		var paths []string
+		for _, path := range include.Path {
+			paths = append(paths, withDefaults(path))
+		}
+		if paths = existing(dir, paths); len(paths) == 0 { // a remote project is not fetched
+			continue
+		}
+		includedDir := under(dir, cmp.Or(withDefaults(include.ProjectDirectory), filepath.Dir(paths[0])))
+		if err := r.composeProject(includedDir, paths, seen); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func (r reader) service(name string, s composeService, secrets map[string]BuildSecret) Build {
-	c, b := s.Build, r.newBuild(name, withDefaults(s.Image))
-	b.Context, b.Target = under(r.dir(), withDefaults(c.Context)), withDefaults(c.Target)
-	b.Dockerfile = under(b.Context, cmp.Or(withDefaults(c.Dockerfile), "Dockerfile"))
-	b.Mounted = !s.Develop.IsZero() || slices.ContainsFunc(s.Volumes, func(volume yaml.Node) bool {
-		source, _, _ := strings.Cut(volume.Value, ":")
-		return strings.HasPrefix(source, ".") && slices.Contains([]string{b.Context, b.Context + "/src"}, under(r.dir(), source))
+func loadCompose(ctx context.Context, dir string, files []string) (model composeModel, err error) {
+	details := types.ConfigDetails{WorkingDir: dir}
+	for _, file := range files {
+		text, err := ReadFile(file)
+		if err != nil {
+			return model, err
+		}
+		details.ConfigFiles = append(details.ConfigFiles, types.ConfigFile{Filename: file, Content: []byte(text)})
+	}
+	// Validation is off, so that a key from another version of Compose costs no build. Without it, the library
+	// panics on some values of the wrong type.
+	defer func() {
+		if recover() != nil {
+			err = errors.New("a key has a value of the wrong type; `docker compose config` names it")
+		}
+	}()
+	merged, err := loader.LoadModelWithContext(ctx, details, func(o *loader.Options) {
+		o.SetProjectName("project", true)
+		o.SkipValidation, o.SkipInterpolation, o.SkipNormalization, o.SkipInclude = true, true, true, true
+		o.ResolvePaths = false
+		o.ResourceLoaders = []loader.ResourceLoader{unreadableFiles{dir}}
 	})
-	for name, value := range c.Args {
+	if err == nil {
+		err = loader.Transform(merged, &model)
+	}
+	return model, err
+}
+
+// unreadableFiles is a loader.ResourceLoader that refuses a pipe or a huge file in `extends`,
+// which the library would otherwise read whole.
+type unreadableFiles struct{ dir string }
+
+func (u unreadableFiles) Accept(path string) bool {
+	_, err := ReadFile(under(u.dir, path))
+	return err != nil && !errors.Is(err, fs.ErrNotExist)
+}
+
+func (u unreadableFiles) Load(_ context.Context, path string) (string, error) {
+	_, err := ReadFile(under(u.dir, path))
+	return under(u.dir, path), err
+}
+
+func (u unreadableFiles) Dir(path string) string { return filepath.Dir(path) }
+
+func (r reader) service(dir, name string, s composeService, secrets map[string]BuildSecret) Build {
+	b := r.newBuild(name, withDefaults(s.Image))
+	b.Context, b.Target = under(dir, withDefaults(s.Build.Context)), withDefaults(s.Build.Target)
+	b.Dockerfile = under(b.Context, cmp.Or(withDefaults(s.Build.Dockerfile), "Dockerfile"))
+	b.Mounted = s.Develop != nil || slices.ContainsFunc(s.Volumes, func(volume any) bool {
+		var mount types.ServiceVolumeConfig
+		return loader.Transform(volume, &mount) == nil && mount.Type == types.VolumeTypeBind &&
+			slices.Contains([]string{b.Context, b.Context + "/src"}, under(dir, mount.Source))
+	})
+	for name, value := range s.Build.Args {
 		b.Args[name] = nil
-		if value != nil {
+		if value != nil && r.budget.spend(len(*value)) {
 			b.Args[name] = new(emptyIfUnset(*value))
 		}
 	}
-	for name, source := range c.Contexts {
-		if source != nil {
-			b.setContext(r.dir(), name, withDefaults(*source))
-		}
+	for name, source := range s.Build.AdditionalContexts {
+		b.setContext(dir, name, withDefaults(source))
 	}
-	for id, path := range c.SSH {
-		if path != nil {
-			id += "=" + withDefaults(*path)
-		}
-		b.setSSH(r.dir(), id)
+	for _, key := range s.Build.SSH {
+		b.setSSH(dir, key.ID+"="+withDefaults(key.Path))
 	}
-	for _, secret := range c.Secrets {
+	for _, secret := range s.Build.Secrets {
 		source := secrets[secret.Source]
 		if source.File != "" {
-			source.File = under(r.dir(), withDefaults(source.File))
+			source.File = under(dir, withDefaults(source.File))
 		}
 		if source != (BuildSecret{}) && known(source.File) {
-			b.Secrets[cmp.Or(secret.Target, secret.Source)] = source
+			b.Secrets[cmp.Or(strings.TrimPrefix(secret.Target, "/run/secrets/"), secret.Source)] = source
 		}
 	}
 	return b
@@ -127,7 +149,7 @@ func (r reader) service(name string, s composeService, secrets map[string]BuildS
 
 var composeVariable = regexp.MustCompile(`\$\$|\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)(?::?-([^}]*)|([^}]*))\}`)
 
-// withDefaults gives each variable its default.
+// withDefaults replaces each variable with its default, or with Unknown if it has none.
 func withDefaults(text string) string {
 	return composeVariable.ReplaceAllStringFunc(text, func(variable string) string {
 		switch match := composeVariable.FindStringSubmatch(variable); {
@@ -141,7 +163,7 @@ func withDefaults(text string) string {
 	})
 }
 
-// emptyIfUnset rewrites a value for deploy.yaml, where an unset variable would be an error.
+// emptyIfUnset gives each variable an empty default, since an unset variable is an error in deploy.yaml.
 func emptyIfUnset(text string) string {
 	return composeVariable.ReplaceAllStringFunc(text, func(variable string) string {
 		match := composeVariable.FindStringSubmatch(variable)

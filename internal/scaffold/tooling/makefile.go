@@ -6,29 +6,29 @@ import (
 	"strings"
 )
 
-var (
-	makeAssignment = regexp.MustCompile(`^\s*(?:(?:export|override)\s+)?([\w.-]+)\s*(\?|\+|:{0,3}|!)=\s*([^#]*)`)
-	makeInclude    = regexp.MustCompile(`^-?include\s+([^#]+)`)
-)
+var makeAssignment = regexp.MustCompile(`^\s*(?:(?:export|override)\s+)?([\w.-]+)\s*(\?|\+|:{0,3}|!)=\s*([^#]*)`)
 
-// makefile has the variables and recipes of a Makefile and of those that it includes. Conditions are not read.
+// makefile has the variables and recipes of a Makefile. Conditions and included files are not read.
 type makefile struct {
 	dir       string
+	budget    *budget
 	variables map[string]string
 	exported  []string
 	recipes   []string
-	files     []string
 }
 
 func (r reader) makefile(text string) error {
-	m := &makefile{dir: r.dir(), variables: map[string]string{"CURDIR": r.dir(), "PWD": r.dir(), "HOME": "~"}, files: []string{r.File}}
+	m := &makefile{
+		dir: r.dir(), budget: r.budget,
+		variables: map[string]string{"CURDIR": r.dir(), "PWD": r.dir(), "HOME": "~"},
+	}
 	m.read(text)
+	top := r.newShell(r.dir())
+	for _, name := range m.exported {
+		top.set(name, m.expand("$("+name+")", nil))
+	}
 	for _, recipe := range m.recipes {
-		sh := r.newShell(r.dir())
-		for _, name := range m.exported {
-			sh.set(name, m.expand("$("+name+")", nil))
-		}
-		_ = sh.run(strings.TrimLeft(m.expand(recipe, nil), "\t @+-")) // a line of .ONESHELL may be no whole command
+		_ = top.subshell().run(strings.TrimLeft(m.expand(recipe, nil), "\t @+-")) // under .ONESHELL, a line may be only part of a command
 	}
 	return nil
 }
@@ -41,14 +41,6 @@ func (m *makefile) read(text string) {
 			m.assign(match[1], match[2], strings.TrimSpace(match[3]))
 			if strings.HasPrefix(strings.TrimSpace(line), "export ") {
 				m.exported = append(m.exported, match[1])
-			}
-		} else if match := makeInclude.FindStringSubmatch(line); match != nil {
-			for _, path := range existing(m.dir, strings.Fields(m.expand(match[1], nil))) {
-				// The values of an included dotenv file must not reach deploy.yaml.
-				if !slices.Contains(m.files, path) && (strings.HasSuffix(path, ".mk") || strings.Contains(path, "Makefile")) {
-					m.files = append(m.files, path)
-					m.read(ReadText(path))
-				}
 			}
 		}
 	}
@@ -66,9 +58,9 @@ func (m *makefile) assign(name, operator, value string) {
 	}
 }
 
-// expand gives Unknown for functions and automatic variables. within are the variables being expanded.
+// expand replaces variables, and gives Unknown for functions and automatic variables.
+// within lists the variables that are being expanded, so that a cycle ends.
 func (m *makefile) expand(text string, within []string) string {
-	const maxDepth = 8
 	var out strings.Builder
 	for {
 		before, rest, found := strings.Cut(text, "$")
@@ -83,7 +75,7 @@ func (m *makefile) expand(text string, within []string) string {
 			out.WriteString("$")
 		case name == "shell pwd":
 			out.WriteString(m.dir)
-		case defined && !slices.Contains(within, name) && len(within) < maxDepth:
+		case defined && !slices.Contains(within, name) && m.budget.spend(stepCost+len(value)):
 			out.WriteString(m.expand(value, append(within, name)))
 		default:
 			out.WriteString(Unknown)
@@ -92,7 +84,7 @@ func (m *makefile) expand(text string, within []string) string {
 	}
 }
 
-// referenceEnd measures what follows a dollar: one character, or a pair of brackets.
+// referenceEnd returns the length of the reference after a dollar sign: one character, or a pair of brackets.
 func referenceEnd(text string) int {
 	depth := 0
 	for i, c := range []byte(text) {

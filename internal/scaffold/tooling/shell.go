@@ -8,28 +8,22 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"mvdan.cc/sh/v3/expand"
 	"mvdan.cc/sh/v3/syntax"
 )
 
-// maxCommands bounds the work on one script, whose functions may call each other without end.
-const maxCommands = 5000
-
-// shell follows a script's variables, loops, functions and cd, through every branch. It starts no program.
+// shell follows a script's variables and cd, and starts no program. It reads every branch, loop and function once.
 type shell struct {
 	reader
-	cwd       string
-	variables variables
-	functions map[string]*syntax.Stmt
-	budget    *int
-	stdout    io.Writer
+	start, cwd string
+	variables  variables
+	stdout     io.Writer
 }
 
 func (r reader) newShell(dir string) *shell {
-	return &shell{reader: r, cwd: dir, variables: variables{}, functions: map[string]*syntax.Stmt{}, budget: new(maxCommands), stdout: io.Discard}
+	return &shell{reader: r, start: dir, cwd: dir, variables: variables{}, stdout: io.Discard}
 }
 
 var (
@@ -42,7 +36,7 @@ func (r reader) script(text string) error {
 		return r.runScript(text)
 	}
 	if compilerName.MatchString(text) {
-		r.onlyCompiles(func(r reader) { _ = r.runScript(text) }) // it may have nothing to do with a deploy
+		r.onlyCompiles(func(r reader) { _ = r.runScript(text) }) // a script that deploys nothing is not worth a CHECK
 	}
 	return nil
 }
@@ -70,7 +64,7 @@ func (sh *shell) subshell() *shell {
 
 func (sh *shell) walk(node syntax.Node) {
 	syntax.Walk(node, func(node syntax.Node) bool {
-		if *sh.budget <= 0 {
+		if !sh.budget.spend(stepCost) {
 			return false
 		}
 		switch n := node.(type) {
@@ -79,20 +73,11 @@ func (sh *shell) walk(node syntax.Node) {
 		case *syntax.CallExpr:
 			sh.command(n)
 		case *syntax.FuncDecl:
-			sh.subshell().walk(n.Body) // its caller may be in another file
-			sh.functions[n.Name.Value] = n.Body
+			sh.subshell().walk(n.Body)
 		case *syntax.Subshell:
 			sh.subshell().statements(n.Stmts)
-		case *syntax.ForClause:
-			loop, ok := n.Loop.(*syntax.WordIter)
-			if !ok {
-				return true
-			}
-			items := sh.fields(loop.Items...)
-			for _, item := range items[:min(len(items), maxCombinations)] {
-				sh.set(loop.Name.Value, item)
-				sh.statements(n.Do)
-			}
+		case *syntax.WordIter:
+			sh.set(n.Name.Value, Unknown)
 		default:
 			return true
 		}
@@ -100,7 +85,7 @@ func (sh *shell) walk(node syntax.Node) {
 	})
 }
 
-// command keeps the variables before a program for that program alone.
+// command reads a simple command. Assignments in front of a program apply only to that program.
 func (sh *shell) command(call *syntax.CallExpr) {
 	args := sh.fields(call.Args...)
 	if len(args) > 0 && len(call.Assigns) > 0 {
@@ -145,17 +130,55 @@ func (sh *shell) assign(a *syntax.Assign) {
 }
 
 func (sh *shell) text(word *syntax.Word) string {
+	if !sh.affords(word) {
+		return Unknown
+	}
 	return orElse(Unknown, func() (string, error) { return expand.Literal(sh.config(word), word) })
 }
 
 func (sh *shell) fields(words ...*syntax.Word) (all []string) {
 	for _, word := range words {
-		all = append(all, orElse([]string{Unknown}, func() ([]string, error) { return expand.Fields(sh.config(word), word) })...)
+		fields := []string{Unknown}
+		if sh.affords(word) {
+			fields = orElse(fields, func() ([]string, error) { return expand.Fields(sh.config(word), word) })
+		}
+		all = append(all, fields...)
 	}
 	return all
 }
 
-// orElse also survives a panic, as the library has on $'\0'.
+var (
+	braceList  = regexp.MustCompile(`\{[^{}]*,[^{}]*\}`)
+	braceRange = regexp.MustCompile(`\{-?\d+\.\.`)
+)
+
+// affords charges a word's variables to the budget. It also refuses the forms whose result can be far larger than
+// their parts, and which no build command needs: {1..N}, many {a,b} in one word, and ${a//x/$b}.
+func (sh *shell) affords(word *syntax.Word) bool {
+	const maxLists = 3
+	lists, multiplies := 0, false
+	syntax.Walk(word, func(node syntax.Node) bool {
+		switch n := node.(type) {
+		case *syntax.Lit:
+			lists += len(braceList.FindAllString(n.Value, -1))
+			multiplies = multiplies || braceRange.MatchString(n.Value)
+		case *syntax.ParamExp:
+			if n.Param != nil {
+				value := sh.variables[n.Param.Value]
+				cost := len(value.Str) + totalLength(value.List) + stepCost*len(value.List)
+				if n.Repl != nil {
+					cost *= stepCost // each byte may be a match
+				}
+				sh.budget.spend(cost)
+			}
+			multiplies = multiplies || n.Repl != nil && n.Repl.All && n.Repl.With != nil && n.Repl.With.Lit() == ""
+		}
+		return true
+	})
+	return !sh.budget.exceeded() && !multiplies && lists <= maxLists
+}
+
+// orElse returns the fallback if an expansion fails or panics, as the library does on $'\0'.
 func orElse[T any](fallback T, expansion func() (T, error)) (result T) {
 	result = fallback
 	defer func() { _ = recover() }()
@@ -195,7 +218,6 @@ func (sh *shell) config(word *syntax.Word) *expand.Config {
 var wrappers = []string{"sudo", "exec", "time", "command", "env", "k3s", "k0s", "microk8s", "minikube"}
 
 func (sh *shell) call(settings, args []string) {
-	*sh.budget--
 	for len(args) > 0 && (slices.Contains(wrappers, args[0]) || strings.Contains(args[0], "=")) {
 		if strings.Contains(args[0], "=") {
 			settings = append(settings, args[0])
@@ -203,15 +225,6 @@ func (sh *shell) call(settings, args []string) {
 		args = args[1:]
 	}
 	if len(args) == 0 {
-		return
-	}
-	if body := sh.functions[args[0]]; body != nil {
-		inner := sh.subshell()
-		inner.variables["@"] = list(args[1:]...)
-		for i, arg := range args[1:] {
-			inner.set(strconv.Itoa(i+1), arg)
-		}
-		inner.walk(body)
 		return
 	}
 	switch last := args[len(args)-1]; filepath.Base(args[0]) {
@@ -249,12 +262,13 @@ func (sh *shell) back() {
 	}
 }
 
-func (sh *shell) print(text string) { _, _ = fmt.Fprintln(sh.stdout, text) } // to memory
+func (sh *shell) print(text string) { _, _ = fmt.Fprintln(sh.stdout, text) } // writing to memory cannot fail
 
-// dirs are where a command may be meant to run: scripts are often called from the project's folder.
-func (sh *shell) dirs() []string { return []string{sh.cwd, sh.root} }
+// dirs are the folders where a command may be meant to run, the likeliest first. A README often leaves out
+// the `cd` back, and a script is often called from the project's folder.
+func (sh *shell) dirs() []string { return []string{sh.cwd, sh.start, sh.root} }
 
-// find returns "" for a path that is in none of dirs.
+// find looks for a path in each of dirs, and returns "" if none has it.
 func (sh *shell) find(path string) string {
 	for _, dir := range sh.dirs() {
 		if path := under(dir, path); exists(path) {
@@ -274,7 +288,8 @@ func list(items ...string) expand.Variable {
 
 type variables map[string]expand.Variable
 
-// environment makes a variable that the script does not set Unknown, unless it is given a default.
+// environment implements expand.WriteEnviron. A variable that the script does not set is Unknown,
+// unless the word being expanded gives it a default.
 type environment struct {
 	variables variables
 	cwd       string

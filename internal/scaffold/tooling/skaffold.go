@@ -66,7 +66,7 @@ func (r reader) skaffold(text string) error {
 		}
 		r.pipeline(config)
 		optional := r
-		optional.Tool = Docs // a profile is one way among several
+		optional.Tool = Docs // a profile is optional, so it counts no more than a README
 		for _, profile := range config.Profiles {
 			optional.pipeline(profile)
 		}
@@ -104,7 +104,7 @@ func (r reader) artifact(a skaffoldArtifact) {
 		r.facts.Builds = append(r.facts.Builds, b)
 		return
 	}
-	// Skaffold looks in the context first.
+	// Skaffold looks for the Dockerfile in the context first, and then beside its own file.
 	name := cmp.Or(a.Docker.Dockerfile, "Dockerfile")
 	b.Dockerfile = under(b.Context, name)
 	if !exists(b.Dockerfile) && a.Docker.Dockerfile != "" {

@@ -9,7 +9,7 @@ import (
 	"go.starlark.net/syntax"
 )
 
-// tiltfile follows literals, and the variables that hold them.
+// tiltfile reads a Tiltfile without running it. It knows only literals, and the variables that hold them.
 type tiltfile struct {
 	reader
 	variables map[string][]string
@@ -27,6 +27,9 @@ func (r reader) tiltfile(text string) error {
 
 func (t tiltfile) read(statements []syntax.Stmt) {
 	for _, statement := range statements {
+		if !t.budget.spend(stepCost) {
+			return
+		}
 		switch s := statement.(type) {
 		case *syntax.AssignStmt:
 			t.calls(s.RHS)
@@ -52,7 +55,7 @@ func (t tiltfile) read(statements []syntax.Stmt) {
 	}
 }
 
-// branches are both, less one that is only for Windows.
+// branches returns the statements of both branches, except for a branch that runs only on Windows.
 func (t tiltfile) branches(s *syntax.IfStmt) []syntax.Stmt {
 	if test, ok := s.Cond.(*syntax.BinaryExpr); ok && t.text(test.Y) == "nt" {
 		if test.Op == syntax.EQL {
@@ -74,13 +77,13 @@ func (t tiltfile) calls(expr syntax.Expr) {
 	})
 }
 
-// extend notes that a variable holds more than it was assigned.
+// extend records that unknown items were added to a list variable.
 func (t tiltfile) extend(name string, more syntax.Expr) {
 	t.variables[name] = append(slices.Clone(t.variables[name]), Unknown)
 	t.syncSteps[name] = t.syncSteps[name] || t.syncs(more)
 }
 
-// syncs reports whether a live_update copies files. One with only run steps does not.
+// syncs reports whether a live_update copies files. A live_update with only run steps does not.
 func (t tiltfile) syncs(steps syntax.Expr) (found bool) {
 	if steps == nil {
 		return false
@@ -116,10 +119,6 @@ func (t tiltfile) call(call *syntax.CallExpr) {
 	switch function.Name {
 	case "docker_build", "docker_build_with_restart":
 		t.addBuild(t.dockerBuild(call, function.Name == "docker_build"))
-	case "custom_build":
-		sh := t.newShell(t.dir())
-		sh.set("EXPECTED_REF", text(0, "ref"))
-		_ = sh.run(text(1, "command")) // it may be for another shell
 	case "local":
 		t.local(text(-1, "dir"), text(0, "command"))
 	case "local_resource":
@@ -148,9 +147,9 @@ func (t tiltfile) call(call *syntax.CallExpr) {
 	}
 }
 
-// local reads only what a command compiles. What it applies is often no part of the app.
+// local records only what a command compiles, since the manifests that it applies are often not part of the app.
 func (t tiltfile) local(dir, command string) {
-	t.onlyCompiles(func(r reader) { _ = r.newShell(under(t.dir(), dir)).run(command) }) // it may be for another shell
+	t.onlyCompiles(func(r reader) { _ = r.newShell(under(t.dir(), dir)).run(command) }) // the command may be for another shell
 }
 
 func (t tiltfile) dockerBuild(call *syntax.CallExpr, mayReload bool) Build {
@@ -176,7 +175,7 @@ func (t tiltfile) dockerBuild(call *syntax.CallExpr, mayReload bool) Build {
 	return b
 }
 
-// argument returns nil for one that is not given.
+// argument finds a call's argument by position or by name, and returns nil if it is not given.
 func argument(call *syntax.CallExpr, position int, name string) syntax.Expr {
 	for i, arg := range call.Args {
 		if named, ok := arg.(*syntax.BinaryExpr); ok && named.Op == syntax.EQ {
@@ -192,7 +191,7 @@ func argument(call *syntax.CallExpr, position int, name string) syntax.Expr {
 
 func (t tiltfile) text(expr syntax.Expr) string { return strings.Join(t.texts(expr), " ") }
 
-// texts gives a string, or the strings of a list.
+// texts evaluates an expression to one string, or to the strings of a list.
 func (t tiltfile) texts(expr syntax.Expr) (texts []string) {
 	switch e := expr.(type) {
 	case nil:
@@ -203,7 +202,7 @@ func (t tiltfile) texts(expr syntax.Expr) (texts []string) {
 		}
 		return []string{e.Raw}
 	case *syntax.Ident:
-		if value, ok := t.variables[e.Name]; ok {
+		if value, ok := t.variables[e.Name]; ok && t.budget.spend(totalLength(value)) {
 			return value
 		}
 	case *syntax.ListExpr:
@@ -217,7 +216,7 @@ func (t tiltfile) texts(expr syntax.Expr) (texts []string) {
 		case e.Op == syntax.PLUS && len(left) == 1 && len(right) == 1:
 			return []string{left[0] + right[0]}
 		case e.Op == syntax.PERCENT && len(left) == 1 && len(right) == 1:
-			return []string{strings.ReplaceAll(left[0], "%s", right[0])}
+			return []string{strings.Replace(left[0], "%s", right[0], 1)}
 		}
 	}
 	return []string{Unknown}

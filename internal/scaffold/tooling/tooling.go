@@ -3,6 +3,7 @@ package tooling
 
 import (
 	"cmp"
+	"context"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -15,7 +16,7 @@ import (
 // Unknown stands for the part of a text that only running something would give.
 const Unknown = "\ue000"
 
-// Tool is a kind of file. A later one is likelier to describe the image that is deployed.
+// Tool is a kind of file. The higher its value, the likelier it is to describe the image that is deployed.
 type Tool int
 
 // The kinds of file.
@@ -25,11 +26,10 @@ const (
 	Tilt
 	Script
 	Workflow
-	Bake
 	Skaffold
 )
 
-// Origin is where something is stated.
+// Origin is the file that states a fact.
 type Origin struct {
 	File string
 	Tool Tool
@@ -38,21 +38,21 @@ type Origin struct {
 // Build is one stated build of an image. Paths are absolute, or start with ~/.
 type Build struct {
 	Origin
-	Name   string   // of the service or target, if it has one
-	Images []string // without tags; they may hold Unknown
+	Name   string   // the name of the Compose service, if it is one
+	Images []string // names without tags, which may contain Unknown
 	// Dockerfile is "" for a builder that uses none, such as Jib.
 	Context, Dockerfile, Target string
-	// Args are in deploy.yaml's syntax. A nil one comes from the environment.
+	// Args are in deploy.yaml's syntax. A nil value comes from the environment.
 	Args     map[string]*string
-	Contexts map[string]string // name to folder
-	Bases    map[string]string // name to the Name of another Build of this file
+	Contexts map[string]string // maps a named context to its folder
+	Bases    map[string]string // maps a named context to the Name of another Build in this file
 	Secrets  map[string]BuildSecret
-	SSH      map[string]string // id to path, or to "" for the agent
+	SSH      map[string]string // maps an id to a path, or to "" for the agent
 	// Sync says that the tool copies changed files into the container, and Mounted that it mounts the source there.
 	Sync, Mounted bool
 }
 
-// BuildSecret has one field set.
+// BuildSecret is the source of a build secret. Exactly one field is set.
 type BuildSecret struct {
 	File        string `yaml:"file"`
 	Environment string `yaml:"environment"`
@@ -64,7 +64,7 @@ type Deploy struct {
 	Path, Namespace string
 	// OnlyRendered says that the command prints the manifests, which may be only a check.
 	OnlyRendered bool
-	// These are for a chart. Values are paths.
+	// Release, Values and Set apply only to a chart. Values holds the paths of its values files.
 	Release string
 	Values  []string
 	Set     map[string]string
@@ -87,21 +87,25 @@ type Facts struct {
 	Builds  []Build
 	Deploys []Deploy
 	Secrets []Secret
-	// Compiles may make what a Dockerfile copies.
+	// Compiles are the commands that may make files for a Dockerfile to copy.
 	Compiles []Compile
-	// RemoteCharts are those of Skaffold and Tilt.
+	// RemoteCharts are the charts that Skaffold or Tilt installs from a repository.
 	RemoteCharts []RemoteChart
-	// PartlyRead are the files that may deploy more than Deploys has.
+	// PartlyRead are the files that may deploy more than Deploys lists.
 	PartlyRead []string
-	// ComposeFiles are all that were read, and Unreadable the files that could not be read or parsed.
-	ComposeFiles, Unreadable []string
+	// ComposeFiles are the Compose files that were read.
+	ComposeFiles []string
+	// Unreadable gives the reason for each file that could not be read or parsed.
+	Unreadable map[string]error
 }
 
 // reader collects the facts of one file.
 type reader struct {
 	Origin
-	root  string
-	facts *Facts
+	ctx    context.Context
+	root   string
+	facts  *Facts
+	budget *budget
 }
 
 type format struct {
@@ -113,13 +117,11 @@ type format struct {
 var formats = []format{
 	{regexp.MustCompile(`/\.(github|gitea|forgejo)/workflows/[^/]+\.ya?ml$`), Workflow, reader.workflow},
 	{regexp.MustCompile(`/skaffold[^/]*\.ya?ml$`), Skaffold, reader.skaffold},
-	{regexp.MustCompile(`/docker-bake[^/]*\.hcl$`), Bake, reader.bake},
 	{regexp.MustCompile(`/Tiltfile$`), Tilt, reader.tiltfile},
 	{regexp.MustCompile(`/(docker-)?compose([.-][^/]+)?\.ya?ml$`), Compose, reader.compose},
 	{regexp.MustCompile(`/(GNUm|M|m)akefile$`), Script, reader.makefile},
 	{regexp.MustCompile(`\.(ba)?sh$`), Script, reader.script},
-	{regexp.MustCompile(`(?i)/(\.?justfile|taskfile\.ya?ml|jenkinsfile|\.(gitlab-ci|travis|drone|woodpecker)\.ya?ml)$`), Script, reader.commandLines},
-	{regexp.MustCompile(`(?i)/[^/]*(readme|deploy|install|setup|k[38]s|kubernetes)[^/]*\.md$`), Docs, reader.commandLines},
+	{regexp.MustCompile(`(?i)/[^/]*(readme|deploy|install|setup|k[38]s|kubernetes)[^/]*\.md$`), Docs, reader.markdown},
 }
 
 func formatOf(path string) int {
@@ -129,36 +131,40 @@ func formatOf(path string) int {
 // Reads reports whether a file's name is that of a known tool.
 func Reads(path string) bool { return formatOf(path) >= 0 }
 
-// Read reads those of the files that it knows. root is the project's folder.
-func Read(root string, paths []string) Facts {
-	var facts Facts
+// Read collects the facts of those files whose names it knows. root is the project's folder.
+func Read(ctx context.Context, root string, paths []string) Facts {
+	facts := Facts{Unreadable: map[string]error{}}
 	for _, path := range paths {
 		at := formatOf(path)
-		if at < 0 {
+		if at < 0 || ctx.Err() != nil {
 			continue
 		}
-		r := reader{Origin{path, formats[at].tool}, root, &facts}
-		text, err := readText(path)
+		before := facts
+		r := reader{Origin{path, formats[at].tool}, ctx, root, &facts, &budget{}}
+		text, err := ReadFile(path)
 		if err == nil {
 			err = formats[at].read(r, text)
 		}
-		if err != nil && r.Tool != Docs {
-			facts.Unreadable = append(facts.Unreadable, path)
+		if r.budget.exceeded() { // what was read so far may be cut short
+			facts, err = before, errTooMuchExpansion
+		}
+		if err != nil {
+			facts.Unreadable[path] = err
 		}
 	}
 	return facts
 }
 
-// ReadText returns "" for a file that cannot be read as text, which then counts for nothing.
-func ReadText(path string) string {
-	text, _ := readText(path)
-	return text
+// ReadFile returns a file's text, with line feeds. It refuses a pipe, a device and a file that is too large.
+func ReadFile(path string) (string, error) {
+	text, err := textfile.Read(path, textfile.MaxSize)
+	return strings.ReplaceAll(text, "\r\n", "\n"), err
 }
 
-func readText(path string) (string, error) {
-	const maxSize = 4 << 20
-	text, err := textfile.Read(path, maxSize)
-	return strings.ReplaceAll(text, "\r\n", "\n"), err
+// ReadText is ReadFile for a caller to whom an unreadable file counts as empty.
+func ReadText(path string) string {
+	text, _ := ReadFile(path)
+	return text
 }
 
 func (r reader) dir() string { return filepath.Dir(r.File) }
@@ -176,9 +182,9 @@ func (r reader) newBuild(name string, refs ...string) Build {
 	return b
 }
 
-// addBuild drops one that is not local, or whose files are gone.
+// addBuild records a build and returns true, unless its context or Dockerfile is not on disk.
 func (r reader) addBuild(b Build) bool {
-	if filepath.Base(b.Dockerfile) == "Dockerfile" { // docker and podman fall back on these
+	if filepath.Base(b.Dockerfile) == "Dockerfile" { // docker and podman also accept these names
 		b.Dockerfile = cmp.Or(existing(filepath.Dir(b.Dockerfile), []string{"Dockerfile", "dockerfile", "Containerfile"})...)
 	}
 	if !exists(b.Context) || !exists(b.Dockerfile) {
@@ -191,7 +197,7 @@ func (r reader) addBuild(b Build) bool {
 	return true
 }
 
-// addDeploy takes a pattern, in which Unknown is any name.
+// addDeploy records each path that matches a pattern, in which Unknown matches any name. It reports whether any did.
 func (r reader) addDeploy(dir, pattern string, d Deploy) bool {
 	if pattern == "" || pattern == "-" || filepath.Base(pattern) == Unknown && filepath.Base(filepath.Dir(pattern)) != "overlays" {
 		return false
@@ -219,7 +225,7 @@ func (r reader) addRemoteChart(name string) {
 	}
 }
 
-// setArg takes a value in which nothing is left to expand.
+// setArg sets a build argument to a literal value. If the value is not known, it will come from the environment.
 func (b Build) setArg(name, value string) {
 	if !known(name) {
 		return
@@ -230,17 +236,17 @@ func (b Build) setArg(name, value string) {
 	}
 }
 
-// setContext takes the source of a named context, as buildx and Compose write it.
+// setContext sets a named context to a folder, or to another Compose service.
 func (b Build) setContext(dir, name, source string) {
 	kind, other, _ := strings.Cut(source, ":")
-	if kind == "service" || kind == "target" {
+	if kind == "service" {
 		b.Bases[name] = other
 	} else if path := under(dir, source); exists(path) {
 		b.Contexts[name] = path
 	}
 }
 
-// setSecret takes the value of buildx's --secret.
+// setSecret adds a build secret, given the value of buildx's --secret flag.
 func (b Build) setSecret(dir, options string) {
 	fields := map[string]string{}
 	for option := range strings.SplitSeq(options, ",") {
@@ -257,7 +263,7 @@ func (b Build) setSecret(dir, options string) {
 	}
 }
 
-// setSSH takes ID or ID=PATH.
+// setSSH adds an ssh agent or key, given as ID or ID=PATH.
 func (b Build) setSSH(dir, agent string) {
 	id, path, _ := strings.Cut(agent, "=")
 	b.SSH[id] = ""
@@ -288,7 +294,7 @@ func under(dir, path string) string {
 	return filepath.Join(dir, path)
 }
 
-// existing returns those of the paths that are there.
+// existing resolves paths against dir, and returns those that exist.
 func existing(dir string, paths []string) (found []string) {
 	for _, path := range paths {
 		path = under(dir, path)

@@ -11,7 +11,7 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// workflowScope is what a workflow and each of its jobs have.
+// workflowScope has the fields of a workflow and of each of its jobs.
 type workflowScope struct {
 	Env      yaml.Node
 	Defaults struct {
@@ -19,9 +19,8 @@ type workflowScope struct {
 			Directory string `yaml:"working-directory"`
 		}
 	}
-	Jobs     map[string]workflowScope
-	Strategy struct{ Matrix yaml.Node }
-	Steps    []workflowStep
+	Jobs  map[string]workflowScope
+	Steps []workflowStep
 }
 
 type workflowStep struct {
@@ -30,21 +29,24 @@ type workflowStep struct {
 	Env, With     yaml.Node
 }
 
-// expressions has the values of ${{ }}, by names such as matrix.app.
+// expressions has the values of ${{ }}, by names such as env.IMAGE.
 type expressions map[string]string
+
+// maxExpression bounds a value, since variables that repeat one another can double without end.
+const maxExpression = 16 << 10
 
 var workflowExpression = regexp.MustCompile(`\$\{\{\s*(.*?)\s*\}\}`)
 
 func (e expressions) expand(text string) string {
 	return workflowExpression.ReplaceAllStringFunc(text, func(expression string) string {
-		if value, ok := e[workflowExpression.FindStringSubmatch(expression)[1]]; ok {
+		if value, ok := e[workflowExpression.FindStringSubmatch(expression)[1]]; ok && len(value) <= maxExpression {
 			return value
 		}
 		return Unknown
 	})
 }
 
-// with returns a copy that also has a node's scalars, below a name.
+// with returns a copy to which the scalars of a YAML node are added, as name.key.
 func (e expressions) with(name string, node yaml.Node) expressions {
 	all := maps.Clone(e)
 	if node.Kind == yaml.ScalarNode {
@@ -56,72 +58,31 @@ func (e expressions) with(name string, node yaml.Node) expressions {
 	return all
 }
 
-var kubernetesProgram = regexp.MustCompile(`\b(kubectl|helm)\b`)
-
 func (r reader) workflow(text string) error {
 	var w workflowScope
 	if err := yaml.Unmarshal([]byte(text), &w); err != nil {
 		return err
 	}
 	top := filepath.Join(r.dir(), "../..")
-	global := expressions{"github.workspace": top, "github.repository": Unknown + "/" + strings.ToLower(filepath.Base(top))}.with("env", w.Env)
+	repository := Unknown + "/" + strings.ToLower(filepath.Base(top))
+	global := expressions{"github.workspace": top, "github.repository": repository}.with("env", w.Env)
 	for _, name := range slices.Sorted(maps.Keys(w.Jobs)) {
 		job := w.Jobs[name]
-		for _, values := range jobMatrix(global, job.Strategy.Matrix) {
-			values = values.with("env", job.Env)
-			for _, step := range job.Steps {
-				own := values.with("env", step.Env).with("with", step.With)
-				switch action, _, _ := strings.Cut(step.Uses, "@"); action {
-				case "docker/metadata-action":
-					values["steps."+step.ID+".outputs.tags"] = own["with.images"]
-				case "docker/build-push-action":
-					r.addBuild(r.buildAction(top, own))
-				case "":
-					r.runStep(under(top, own.expand(cmp.Or(step.Directory, job.Defaults.Run.Directory, w.Defaults.Run.Directory))), step.Run, own)
-				default:
-					// Such actions run the program that they are named for.
-					if program := kubernetesProgram.FindString(filepath.Base(action)); program != "" {
-						args := strings.TrimSpace(cmp.Or(own["with.args"], own["with.command"]))
-						r.runStep(top, program+" "+strings.TrimPrefix(args, program+" "), own)
-					}
-				}
+		values := global.with("env", job.Env)
+		for _, step := range job.Steps {
+			own := values.with("env", step.Env).with("with", step.With)
+			switch action, _, _ := strings.Cut(step.Uses, "@"); action {
+			case "docker/metadata-action":
+				values["steps."+step.ID+".outputs.tags"] = own["with.images"]
+			case "docker/build-push-action":
+				r.addBuild(r.buildAction(top, own))
+			case "":
+				dir := cmp.Or(step.Directory, job.Defaults.Run.Directory, w.Defaults.Run.Directory)
+				r.runStep(under(top, own.expand(dir)), step.Run, own)
 			}
 		}
 	}
 	return nil
-}
-
-func jobMatrix(global expressions, matrix yaml.Node) (all []expressions) {
-	var axes map[string][]yaml.Node
-	_ = matrix.Decode(&axes) // an axis that is an expression stays unknown
-	included := axes["include"]
-	maps.DeleteFunc(axes, func(name string, values []yaml.Node) bool {
-		return name == "include" || name == "exclude" || len(values) == 0
-	})
-	if len(axes) > 0 || len(included) == 0 {
-		for _, combination := range combinations(axes) {
-			values := global
-			for name, value := range combination {
-				values = values.with("matrix."+name, value)
-			}
-			all = append(all, values)
-		}
-	}
-	original := len(all)
-	for _, entry := range included {
-		extra, extends := expressions{}.with("matrix", entry), false
-		for i, values := range all[:original] {
-			if !slices.ContainsFunc(slices.Collect(maps.Keys(axes)), func(axis string) bool {
-				return extra["matrix."+axis] != "" && extra["matrix."+axis] != values["matrix."+axis]
-			}) {
-				all[i], extends = values.with("matrix", entry), true
-			}
-		}
-		if !extends {
-			all = append(all, global.with("matrix", entry))
-		}
-	}
-	return all
 }
 
 func (r reader) buildAction(top string, values expressions) Build {
@@ -149,5 +110,5 @@ func (r reader) runStep(dir, script string, values expressions) {
 			sh.set(name, value)
 		}
 	}
-	_ = sh.run(values.expand(script)) // it may be for another shell
+	_ = sh.run(values.expand(script)) // the step may be written for another shell
 }
