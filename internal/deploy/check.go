@@ -3,6 +3,7 @@ package deploy
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/prune"
 	"github.com/shipit-k8s/shipit/internal/config"
@@ -27,11 +28,11 @@ func checkedPlan(ctx context.Context, s *target.Session, facts plan.Facts, _ []c
 // newPlan also reads what else the order of the changes depends on, which is usually nothing.
 func newPlan(ctx context.Context, s *target.Session, facts plan.Facts) (plan.Plan, error) {
 	p, err := plan.New(facts)
-	if err == nil {
-		err = p.CheckScaleDown()
-	}
 	if err != nil {
 		return p, err
+	}
+	if err := p.CheckScaleDown(); err != nil {
+		return p, errors.New(s.Cluster.Addressed(err.Error()))
 	}
 	nearby, err := s.Objects.Nearby(ctx, p.NearbyQuery())
 	return p.WithNearby(nearby), err

@@ -64,7 +64,8 @@ func (r *upRun) deployToNewNamespace(ctx context.Context) (*Result, error) {
 	if result == nil && !errors.Is(err, errOvertaken) {
 		// Deleting it could break a simultaneous deploy, and the next `up` would have to wait for it to go.
 		s.App.Console.Warn(fmt.Sprintf("namespace %s was created for this deploy, and stays\n"+
-			"  if nothing else uses it: kubectl delete namespace %[1]s", s.Owner.Namespace))
+			"  if nothing else uses it, delete it with all that it holds: %s",
+			s.Owner.Namespace, s.Cluster.Kubectl("", "delete namespace "+s.Owner.Namespace)))
 	}
 	return result, err
 }

@@ -40,7 +40,8 @@ func (c Client) judgeRefusals(ctx context.Context, p plan.Plan, failures []error
 			changes[i].Unchecked, changes[i].Obstacle = true, obstacle
 		case err == nil:
 		case p.RefusalAdvice(err.Error()) != "":
-			refused = append(refused, fmt.Errorf("%w\n  %s", c.refusal(change, err), p.RefusalAdvice(err.Error())))
+			advice := c.Cluster.Addressed(p.RefusalAdvice(err.Error()))
+			refused = append(refused, fmt.Errorf("%w\n  %s", c.refusal(change, err), advice))
 		default:
 			refused = append(refused, c.refusal(change, err))
 		}

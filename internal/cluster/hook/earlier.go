@@ -59,7 +59,8 @@ func (r Runner) awaitEarlier(ctx context.Context, ref manifest.Ref, limit time.D
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
 	case timedOut && run.busy:
-		return nil, fmt.Errorf("%w after %s\n  wait for it, or stop it halfway: kubectl -n %s delete %s", errStillRunning, limit, ref.Namespace, ref.Key)
+		return nil, fmt.Errorf("%w after %s\n  wait for it, or stop it halfway: %s",
+			errStillRunning, limit, r.Pods.Client.Cluster.Kubectl(ref.Namespace, "delete "+ref.Key.String()))
 	case err != nil && !failed && !timedOut:
 		return nil, err
 	}

@@ -19,6 +19,11 @@ func (c *Cluster) Kubectl(namespace, words string) string {
 	return command + " " + words
 }
 
+// Addressed adds those flags to the kubectl commands in advice that was written with no cluster at hand.
+func (c *Cluster) Addressed(advice string) string {
+	return strings.ReplaceAll(advice, "kubectl ", c.Kubectl("", ""))
+}
+
 // quoted makes a word safe to paste into a shell.
 func quoted(word string) string {
 	if shellWord(word) == word {

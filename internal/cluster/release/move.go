@@ -88,7 +88,7 @@ func (s *Store) UnfinishedMove(ctx context.Context) (environment string, err err
 	if err != nil || len(all) < 2 || !slices.Contains(all, unnamed) {
 		return "", err
 	}
-	old, err := (&Store{s.secrets, unnamed}).History(ctx)
+	old, err := (&Store{s.secrets, unnamed, s.Kubectl}).History(ctx)
 	if err != nil {
 		return "", err
 	}
@@ -96,7 +96,7 @@ func (s *Store) UnfinishedMove(ctx context.Context) (environment string, err err
 		if owner == unnamed || s.owner != unnamed && s.owner != owner {
 			continue
 		}
-		history, err := (&Store{s.secrets, owner}).History(ctx)
+		history, err := (&Store{s.secrets, owner, s.Kubectl}).History(ctx)
 		if err != nil || history.SharesRelease(old) {
 			return owner.Environment, err
 		}
