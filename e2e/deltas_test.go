@@ -86,7 +86,7 @@ func TestSoakDeltasAndOtherMachines(t *testing.T) {
 
 	t.Log("a layer with nothing in common")
 	writeNoise(t, app, "services/api/src/noise", 1)
-	app.Must("up", "-v").Says("node1 gets a layer of 1 MB whole: too much of it has changed").Omits("delta of")
+	app.Must("up", "-v").Says("node1 gets a layer of 1 MB whole: too much of the layer has changed").Omits("delta of")
 }
 
 // Only node1 has the image, which it got as a delta. The machines that copy it have no cache and no builder.

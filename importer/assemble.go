@@ -93,7 +93,7 @@ func (a assembly) run(ctx context.Context, sendPatch func() (ocispec.Descriptor,
 	return err
 }
 
-// end removes the container, also after Ctrl-C. What it misses, the next Retain removes.
+// end removes the container, also after Ctrl-C. If that fails, the next Retain removes the container.
 func (a assembly) end(ctx context.Context, failure error) {
 	remove := func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
@@ -107,12 +107,14 @@ func (a assembly) end(ctx context.Context, failure error) {
 		a.node.removals.start(remove)
 		return
 	}
-	// The whole layer may need the room. Whatever stays goes with the lease.
+	// The delta has failed, so the whole layer is sent next and may need this disk space. Anything that is not removed
+	// here is freed when the lease ends.
 	remove()
 	_ = collect(ctx, a.c)
 }
 
-// removals are those of containers whose layer is complete. Only Retain and Close wait for them.
+// removals tracks the background removal of containers that have finished their layer. Only Retain and Close wait for
+// it.
 type removals struct{ running sync.RWMutex }
 
 func (r *removals) start(remove func()) {
@@ -123,7 +125,7 @@ func (r *removals) start(remove func()) {
 	}()
 }
 
-// wait may be called while others start, unlike a WaitGroup's.
+// wait returns once no removal is running. Unlike a WaitGroup's Wait, it may be called while new removals start.
 func (r *removals) wait() {
 	r.running.Lock()
 	defer r.running.Unlock()
@@ -235,8 +237,8 @@ func assemblerSpec(store, ref string, base ocispec.Descriptor) specs.Spec {
 	}
 }
 
-// removeAssembler removes whatever there is of a container. The record goes last of all that does
-// not expire, because the rest is found by it.
+// removeAssembler removes all parts of a container that exist. The container's record is deleted after the other parts
+// that do not expire, because a later clean-up finds those through the record.
 func (n *Node) removeAssembler(ctx context.Context, c *client, id string) error {
 	tasks := tasksapi.NewTasksClient(c.grpc)
 	_, err := tasks.Delete(ctx, &tasksapi.DeleteTaskRequest{ContainerID: id})
@@ -263,7 +265,7 @@ func (n *Node) removeAssemblers(ctx context.Context, c *client) error {
 	defer n.hold.using.Unlock()
 	list, err := containersapi.NewContainersClient(c.grpc).List(ctx, &containersapi.ListContainersRequest{Filters: []string{fmt.Sprintf("labels.%q", labelAssembler)}})
 	for _, container := range list.GetContainers() {
-		if container.Labels[labelAssembler] == n.opts.Owner || time.Since(container.CreatedAt.AsTime()) > n.opts.LeaseTime {
+		if container.Labels[labelAssembler] == n.opts.Owner || time.Since(container.CreatedAt.AsTime()) > n.opts.leaseTime {
 			err = errors.Join(err, n.removeAssembler(ctx, c, container.ID))
 		}
 	}

@@ -32,7 +32,7 @@ type base struct {
 	blob  ocispec.Descriptor
 	from  content.Provider
 	score float64
-	// related is false if only its size speaks for it.
+	// related is true if the base shares paths with the new layer, and false if it was chosen by its size alone.
 	related bool
 }
 
@@ -54,7 +54,8 @@ func (n *Node) findBase(ctx context.Context, c *client, source *deltaSource, lay
 	names := source.deltas.names.get(layer, head, differ.Names)
 	scored := func(b base, from content.Provider, head []byte) base {
 		shared := overlap(source.deltas.names.get(b.blob, head, differ.Names), names)
-		// A layer's head may hold nothing but what was added or renamed, so size alone counts a little.
+		// The start of a layer may hold only files that were added or renamed, so a similar size scores a little even
+		// with no path in common.
 		const bySize = 0.01
 		return base{b.blob, from, b.score * max(shared, bySize), shared > 0}
 	}
@@ -78,7 +79,7 @@ func (n *Node) findBase(ctx context.Context, c *client, source *deltaSource, lay
 			}
 		}
 	}
-	// A layer in the cache that is a good match saves looking at the node's.
+	// If a layer in the local cache is a good match, the node's layers are not read at all.
 	const good = 0.5
 	for _, b := range remote {
 		if best.score >= min(good, b.score) {

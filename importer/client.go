@@ -82,7 +82,7 @@ func (c *client) timeCall(ctx context.Context, method string, request, reply any
 	began := time.Now()
 	err := call(ctx, method, request, reply, cc, opts...)
 	if _, failed := found(err); failed == nil {
-		// Of two calls that end together the slower may win, which is near enough.
+		// If two calls end at the same moment, the slower time may be stored. That is accurate enough.
 		if took, best := int64(time.Since(began)), c.quickest.Load(); best == 0 || took < best {
 			c.quickest.Store(took)
 		}

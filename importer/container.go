@@ -83,7 +83,7 @@ func (r *Container) withLease(ctx context.Context, do func(*client, *lease) erro
 		l := &lease{id: "shipit-v1-" + rand.Text()}
 		labels := map[string]string{
 			labelLeaseOwner: r.node.opts.Owner,
-			labelExpire:     time.Now().Add(r.node.opts.LeaseTime).UTC().Format(time.RFC3339),
+			labelExpire:     time.Now().Add(r.node.opts.leaseTime).UTC().Format(time.RFC3339),
 		}
 		if _, err := c.leases.Create(ctx, &leasesapi.CreateRequest{ID: l.id, Labels: labels}); err != nil {
 			return err

@@ -23,8 +23,8 @@ import (
 const minDelta = 256 << 10
 
 var (
-	errNoBase = errors.New("the node has no layer like it")
-	errNoRoom = errors.New("the node's disk has no room to rebuild it")
+	errNoBase = errors.New("the node has no similar layer")
+	errNoRoom = errors.New("the node's disk has no room to rebuild the layer")
 )
 
 // deltaSourceFor returns the source if a blob may travel to this node as a delta, else nil.
@@ -36,8 +36,8 @@ func (n *Node) deltaSourceFor(blob ocispec.Descriptor, from content.Provider) *d
 	return source
 }
 
-// needsAssembler reports whether an image's successor may come as a delta. The program then travels
-// with the image, so that the first edit is as small as any other.
+// needsAssembler reports whether the next version of an image could be sent as a delta. If so, the program that
+// applies patches is sent with this version, so that the first edit does not have to carry it.
 func (n *Node) needsAssembler(img nodeimage.Image, from content.Provider) bool {
 	return slices.ContainsFunc(img.Layers, func(layer nodeimage.Layer) bool { return n.deltaSourceFor(layer.Blob, from) != nil })
 }
@@ -48,7 +48,8 @@ func (n *Node) deliver(ctx context.Context, c *client, l *lease, u upload) error
 	if source == nil || !u.missing {
 		return n.write(ctx, c, l, u)
 	}
-	// The whole layer sets out first. If the link turns out slow, it stops, and can resume.
+	// Start by sending the whole layer. If the link turns out to be slow, that upload is paused, and it resumes if the
+	// delta fails.
 	u.sent = new(int64)
 	timed := u
 	timed.probe = &probe{always: source.deltas.opts.Always, size: u.blob.Size, roundTrip: time.Duration(c.quickest.Load())}
@@ -107,7 +108,7 @@ func (n *Node) usableBase(ctx context.Context, c *client, u upload, source *delt
 	go func() { reproducible <- source.deltas.reproducible.get(u.blob, head, differ.Reproducible) }()
 	old, err := n.findBase(ctx, c, source, u.blob, head, link)
 	if !<-reproducible && err == nil {
-		err = errors.New("the node cannot compress it as its builder did")
+		err = errors.New("the layer's compression cannot be reproduced")
 	}
 	return old, err
 }

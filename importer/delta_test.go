@@ -161,7 +161,7 @@ func TestLayerTravelsAsDelta(t *testing.T) {
 		app.edit()
 		app.layer = recompressed(t, store, app.layer)
 		app.image = store.Image(t, app.layer, app.other)
-		app.wantWhole(node, "cannot compress it")
+		app.wantWhole(node, "compression cannot be reproduced")
 
 		t.Log("a layer with nothing in common")
 		_, _ = rand.Read(app.data)

@@ -34,7 +34,8 @@ type Deltas struct {
 	reproducible byLayer[bool]
 }
 
-// byLayer keeps what a layer's head shows. It decompresses one at a time, as each takes megabytes.
+// byLayer caches a value that is computed from the start of each layer. It examines one layer at a time, since
+// decompressing one takes megabytes of memory.
 type byLayer[T any] struct {
 	mu    sync.Mutex
 	known map[digest.Digest]T
@@ -57,7 +58,7 @@ func (b *byLayer[T]) get(layer ocispec.Descriptor, head []byte, examine func([]b
 // Delta is the outcome of trying to send a layer as a delta.
 type Delta struct {
 	Layer ocispec.Descriptor
-	// Sent is the bytes that stood for it.
+	// Sent is how many bytes were sent in place of the layer.
 	Sent int64
 	// Err says why the whole layer was sent instead.
 	Err error
@@ -68,9 +69,9 @@ func NewDeltas(opts DeltaOptions) *Deltas {
 	return &Deltas{opts: opts, patches: map[[2]digest.Digest]madePatch{}, bases: map[digest.Digest]*baseSize{}}
 }
 
-// Source returns from in a form with which Preload, Stage and Tag send deltas. The bases are the
-// layers of the node's latest images that have ref's repository, with or without a mirror. Report may be nil, and is not called
-// for a layer that is small, has no base, or crosses a fast link.
+// Source wraps from, so that Preload, Stage and Tag send deltas. The bases are the layers of the node's latest images
+// in ref's repository, mirrored or not. report may be nil. It is not called for a layer that is small, has no base, or
+// crosses a fast link.
 func (d *Deltas) Source(from content.Provider, ref string, report func(Delta)) content.Provider {
 	if report == nil {
 		report = func(Delta) {}

@@ -53,12 +53,13 @@ type Options struct {
 	// Disk measures the node's file system that holds dir, which containerd cannot do. Without it,
 	// or if it fails, a full disk shows only when a write fails.
 	Disk func(ctx context.Context, dir string) (Disk, error)
-	// LeaseTime is how long an unfinished import stays on the node to be resumed, and must exceed
-	// twice the time that one image takes. The default is two hours.
-	LeaseTime time.Duration
 	// CollectLater lets a Retain that keeps some image return before containerd has freed the space
 	// of the others, which can take seconds.
 	CollectLater bool
+
+	// leaseTime is how long an unfinished import stays on the node to be resumed. It must exceed
+	// twice the time that one image takes. The default is two hours.
+	leaseTime time.Duration
 }
 
 // Disk describes a file system, in bytes.
@@ -96,7 +97,7 @@ func Connect(ctx context.Context, dial func(context.Context) (net.Conn, error), 
 	if err := nodeimage.CheckOwner(opts.Owner); err != nil {
 		return nil, err
 	}
-	opts.LeaseTime = cmp.Or(opts.LeaseTime, 2*time.Hour)
+	opts.leaseTime = cmp.Or(opts.leaseTime, 2*time.Hour)
 	n := &Node{opts: opts, link: newLink(dial), senders: make(chan struct{}, 3)}
 	n.assembler = sync.OnceValue(func() program { return programFor(opts.Platform.Architecture) })
 	// A first dial that fails is not repeated: it is more likely the wrong socket than a restart.

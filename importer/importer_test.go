@@ -147,7 +147,7 @@ func TestInterruptedImportResumes(t *testing.T) {
 
 func TestAbandonedImportExpires(t *testing.T) {
 	eachVersion(t, func(t *testing.T, m *nodetest.Machine, store nodetest.Store) {
-		node := connect(t, m, importer.Options{Owner: "a", LeaseTime: 5 * time.Second})
+		node := connect(t, m, importer.Options{Owner: "a"}.WithLeaseTime(5*time.Second))
 		first, second := store.Random(t, 100), store.Random(t, 4<<20)
 		stopped := errors.New("stopped")
 		must(t, node.Stage(t.Context(), store.Image(t, first).Descriptor, store, nil))

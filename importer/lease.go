@@ -23,7 +23,7 @@ const (
 
 // hold is what keeps imported content from containerd's garbage collector until it has a name.
 type hold struct {
-	// using is held shared by whatever adds to the lease, and alone to release it.
+	// using is read-locked by every call that adds to the lease, and write-locked to release the lease.
 	using sync.RWMutex
 
 	mu       sync.Mutex
@@ -50,28 +50,29 @@ func (l *lease) add(ctx context.Context, c *client, kind string, id digest.Diges
 	return err
 }
 
-// lease returns a lease with at least half its time left. One cannot be extended.
+// lease returns a lease with at least half its time left. containerd cannot extend a lease, so an older one is
+// replaced.
 func (n *Node) lease(ctx context.Context, c *client) (*lease, error) {
 	h := &n.hold
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.lease != nil && time.Since(h.lease.created) < n.opts.LeaseTime/2 {
+	if h.lease != nil && time.Since(h.lease.created) < n.opts.leaseTime/2 {
 		return h.lease, nil
 	}
 	var skew time.Duration
 	for {
-		// Without the monotonic reading, which stands still while a laptop sleeps.
+		// Round(0) drops the monotonic clock reading, which stands still while a laptop sleeps.
 		l := &lease{id: "shipit-v1-" + rand.Text(), created: time.Now().Round(0)}
 		made, err := c.leases.Create(ctx, &leasesapi.CreateRequest{ID: l.id, Labels: map[string]string{
 			labelLeaseOwner: n.opts.Owner,
-			labelExpire:     l.created.Add(skew + n.opts.LeaseTime).UTC().Format(time.RFC3339),
+			labelExpire:     l.created.Add(skew + n.opts.leaseTime).UTC().Format(time.RFC3339),
 		}})
 		if err != nil {
 			return nil, err
 		}
 		// The node's clock decides when a lease expires, and a board with no battery can be far off.
 		off := made.Lease.CreatedAt.AsTime().Sub(l.created)
-		if skew != 0 || off.Abs() < max(n.opts.LeaseTime/4, time.Minute) {
+		if skew != 0 || off.Abs() < max(n.opts.leaseTime/4, time.Minute) {
 			h.lease, h.all = l, append(h.all, l.id)
 			return l, nil
 		}
@@ -157,7 +158,7 @@ func collect(ctx context.Context, c *client) error {
 	return err
 }
 
-// keyedLock is a lock for each key, that can be given up waiting for.
+// keyedLock is one mutex for each key. A caller stops waiting when its context ends.
 type keyedLock struct {
 	mu   sync.Mutex
 	held map[string]chan struct{}

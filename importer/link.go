@@ -123,7 +123,8 @@ func (l *link) do(ctx context.Context, operation func(*client) error) error {
 }
 
 func restarting(err error) bool {
-	// An error that wraps a status is another node's, met while reading from it.
+	// Only a bare gRPC status is this node's. A wrapped one came from another node, while a blob was being read from
+	// it.
 	s, ok := err.(interface{ GRPCStatus() *status.Status })
 	if !ok {
 		return false

@@ -15,9 +15,11 @@ const (
 )
 
 const (
-	// The first pieces are 1/200 of the blob, within these bounds: one that is slow then takes 5 ms or more.
+	// The first pieces are 1/200 of the blob, within these bounds. On a link that is slow enough for a delta, such a
+	// piece takes at least 5 ms, which can be measured.
 	minPiece, maxPiece = 20 << 10, 64 << 10
-	// agreeing pieces in a row show a slow link. Fewer may have met a busy processor.
+	// The link counts as slow after this many slow pieces in a row. A single slow piece may be due to a busy
+	// processor.
 	agreeing = 3
 )
 
@@ -40,7 +42,7 @@ type probe struct {
 func (p *probe) piece() int64 {
 	size := min(max(p.size/200, minPiece), maxPiece) << (2 * (p.fast / agreeing))
 	size = max(size, p.least)
-	// Waiting for answers must cost a fast link next to nothing.
+	// Stop timing before the round trips that it takes would noticeably delay an upload over a fast link.
 	if size > chunkSize || size > p.left/4 || time.Duration(p.fast)*p.roundTrip > p.deltaTime()/20 {
 		return 0
 	}

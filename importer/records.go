@@ -102,7 +102,7 @@ func (r records) InUse(ctx context.Context) (map[string]nodeimage.Use, error) {
 	return used, err
 }
 
-// native translates the errors that callers act on, and leaves the rest to link.do.
+// native turns gRPC's NotFound and AlreadyExists into errdefs errors, and leaves other errors for link.do to handle.
 func native(err error) error {
 	switch status.Code(err) {
 	case codes.NotFound:

@@ -18,8 +18,8 @@ func (n *Node) Ping(ctx context.Context) error {
 	return plain(err)
 }
 
-// Finish ends the imports so far as Close does, and keeps the connection. Later ones assume nothing
-// about the node, on which another machine may have deleted the owner's leases meanwhile.
+// Finish releases the finished imports' leases as Close does, but keeps the connection. Later imports start with a new
+// lease, since another machine may delete the owner's leases in the meantime.
 func (n *Node) Finish(ctx context.Context) {
 	h := &n.hold
 	if c := n.link.current(); c != nil && h.finished() {

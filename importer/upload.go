@@ -73,7 +73,8 @@ func (n *Node) put(ctx context.Context, c *client, l *lease, u upload) error {
 	return nil
 }
 
-// putPart is put for what a delta is made of. It takes no place among the senders: its layer has one.
+// putPart is like put, for a patch or for the program that applies it. It takes no slot in n.senders, because the
+// layer that it belongs to already holds one.
 func (n *Node) putPart(ctx context.Context, c *client, l *lease, u upload) error {
 	unlock, err := n.busy.lock(ctx, "blob "+u.blob.Digest.String())
 	if err != nil {
@@ -115,7 +116,7 @@ func (n *Node) write(ctx context.Context, c *client, l *lease, u upload) error {
 			if _, err := c.content.Abort(ctx, &contentapi.AbortRequest{Ref: ref}); err != nil || !resumed {
 				return nodeimage.Corrupt(u.blob)
 			}
-			// The fault may be in what the earlier run left, so start from nothing.
+			// The corruption may be in the part that an earlier run wrote, so send the blob again from its start.
 		case strings.Contains(text, "no space left on device"):
 			_, _ = c.content.Abort(ctx, &contentapi.AbortRequest{Ref: ref})
 			return err
@@ -136,7 +137,7 @@ func (u upload) send(ctx context.Context, c *client, ref string) (resumed bool, 
 	}
 	var offset int64
 	if !u.missing || u.blob.Size > smallBlob {
-		// A failed Send has its reason in the next Recv.
+		// If Send fails, the next Recv returns the reason.
 		_ = stream.Send(&contentapi.WriteContentRequest{Action: contentapi.WriteAction_STAT, Ref: ref, Total: u.blob.Size, Expected: u.blob.Digest.String()})
 		state, err := stream.Recv()
 		if err != nil {
@@ -218,7 +219,7 @@ func (u upload) sendTimed(c *client, stream contentapi.Content_WriteClient, sour
 			return offset, err
 		}
 		began, before := time.Now(), c.written.Load()
-		// A failed Send has its reason in the next Recv.
+		// If Send fails, the next Recv returns the reason.
 		_ = stream.Send(&contentapi.WriteContentRequest{Action: contentapi.WriteAction_WRITE, Ref: ref, Offset: offset, Data: data})
 		if _, err := stream.Recv(); err != nil {
 			return offset, err

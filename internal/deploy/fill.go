@@ -49,7 +49,8 @@ func Fill(ctx context.Context, opts target.Options) ([]Filled, error) {
 	for _, s := range sessions {
 		apps = append(apps, newAppFill(f, s))
 	}
-	// What runs comes first in every app, so that no earlier release takes the time or the disk space that it needs.
+	// Repair the running images of every app first, so that no earlier release uses up the time or disk space that
+	// they need.
 	for _, earlier := range []bool{false, true} {
 		for _, a := range unlockedFirst(ctx, apps) {
 			a.fill(ctx, earlier)
@@ -69,7 +70,8 @@ func Fill(ctx context.Context, opts target.Options) ([]Filled, error) {
 	return results, errors.Join(failures...)
 }
 
-// unlockedFirst keeps one app's deploy from holding up the repair of the others.
+// unlockedFirst puts the apps that are being deployed last, so that waiting for their locks does not hold up the
+// others.
 func unlockedFirst(ctx context.Context, apps []*appFill) []*appFill {
 	var free, locked []*appFill
 	for _, a := range apps {
@@ -85,7 +87,7 @@ func unlockedFirst(ctx context.Context, apps []*appFill) []*appFill {
 	return append(free, locked...)
 }
 
-// filler is what the apps of one `fill` share. They take turns.
+// filler is the state that the apps of one `fill` share. The apps are filled one at a time.
 type filler struct {
 	store *build.Store
 	nodes *ship.NodeList // nil until an app needs them
@@ -135,7 +137,7 @@ func (a *appFill) groupOf(ctx context.Context, record *release.Record, nodes shi
 	return group, nil
 }
 
-// liveGroups has what pods may need now. It may return groups along with an error.
+// liveGroups returns the images that pods may need now. It may return groups along with an error.
 func (a *appFill) liveGroups(ctx context.Context, history release.History, nodes ship.NodeList) ([]imageGroup, error) {
 	var groups []imageGroup
 	var failure error

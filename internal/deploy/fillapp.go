@@ -38,7 +38,8 @@ func newAppFill(f *filler, s *target.Session) *appFill {
 	}}
 }
 
-// fill restores what runs or, with earlier, the other kept releases. Only the first can fail the command.
+// fill restores the images that run or, if earlier is set, those of the other kept releases. A failure with an earlier
+// release is only a warning.
 func (a *appFill) fill(ctx context.Context, earlier bool) {
 	a.finished = true
 	terminating := a.session.Objects.NamespaceTerminating(ctx)
@@ -89,7 +90,8 @@ func (a *appFill) restoreAll(ctx context.Context, all ship.NodeList, earlier boo
 	// A node is best filled while it is cordoned, before any pod lands there.
 	groups, unplaced := find(ctx, history, all.Uncordoned())
 	for _, group := range groups {
-		// Ahead of the import, so that after a kill `down` and the clean-up still know where to look.
+		// Record the nodes before the import, so that `down` and the clean-up know where to look even if this process
+		// is killed.
 		if *group.record, err = a.withNodes(ctx, *group.record, a.reach(ctx, connections, group)); err != nil {
 			return err
 		}
@@ -167,7 +169,8 @@ func (a *appFill) restore(ctx context.Context, connections *fleet.Fleet, all shi
 	return nodes.Names()
 }
 
-// unvisited has the transfers of each of the group's requests, and says which of them a node lacks.
+// unvisited plans a transfer for each image and node of the group that has not been handled yet, and notes whether the
+// node lacks the image.
 func (a *appFill) unvisited(ctx context.Context, nodes *ship.Nodes, group imageGroup) [][]transfer {
 	planned := make([][]transfer, len(group.requests))
 	for i, r := range group.requests {

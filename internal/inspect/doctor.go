@@ -129,7 +129,7 @@ func (d *doctor) checkFile(ctx context.Context, opts target.Options) (err error)
 	return ctx.Err()
 }
 
-// unprepared turns a failure into a warning if the prepare hooks, which doctor does not run, may fix it.
+// unprepared turns a failure into a warning if the prepare hooks may fix it, since doctor does not run them.
 func (d *doctor) unprepared(f Finding) Finding {
 	if len(d.app.Config.Hooks.Prepare) > 0 {
 		f.Status, f.Fix = Warned, f.Fix+"\nthe prepare hooks were not run, and may fix this: `shipit build` runs them"
@@ -271,7 +271,7 @@ func (d *doctor) checkBuilder(ctx context.Context) {
 	}
 }
 
-// clusterBuilder only looks, since connecting would install it.
+// clusterBuilder only checks the builder's pod, since connecting to the builder would install it.
 func (d *doctor) clusterBuilder(ctx context.Context) Finding {
 	if d.session == nil {
 		return Finding{Check: "builder", Status: Skipped, Detail: "needs the cluster"}

@@ -74,7 +74,8 @@ func (d *doctor) checkMirror(ctx context.Context, connections *fleet.Fleet, node
 	return findings
 }
 
-// sharingFinding fails only if no two nodes share: otherwise `up` makes up for the one that does not.
+// sharingFinding is a failure only if no two nodes share images. Otherwise it is a warning, since `up` sends the
+// images to a node that cannot pull.
 func sharingFinding(node *corev1.Node, seen ship.Sharing, othersShare bool) Finding {
 	f := Finding{Check: mirrorCheck, Status: Warned, Fix: mirrorSetUp}
 	switch {

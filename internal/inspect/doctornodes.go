@@ -171,8 +171,8 @@ func diskFinding(report fleet.Report) Finding {
 	return f
 }
 
-// removeHelperNamespace undoes what trying `via: pod` made, unless a deploy has come to use it. It
-// waits, since no helper can start in a namespace that is being deleted.
+// removeHelperNamespace deletes the namespace that the check of `via: pod` created, unless a deploy has started to use
+// it. It waits for the deletion, since no helper pod can start in a namespace that is terminating.
 func (d *doctor) removeHelperNamespace(ctx context.Context) {
 	last, cancel := kube.Afterwards(ctx)
 	defer cancel()

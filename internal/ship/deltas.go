@@ -15,7 +15,7 @@ import (
 // deltasVariable overrides the choice between a delta and the whole layer.
 const deltasVariable = "SHIPIT_DELTAS"
 
-// deltas is the patches of one deploy, and the bytes that they saved.
+// deltas holds the patches of one deploy, and counts the bytes that they saved.
 type deltas struct {
 	patches *importer.Deltas // nil if they are switched off
 

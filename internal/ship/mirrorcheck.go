@@ -30,7 +30,7 @@ type Sharing struct {
 	PullErr error
 }
 
-// partners is how many more nodes one is tried with, before the fault is taken to be its own.
+// partners is how many more nodes a failing node is tried with, before the fault is taken to be its own.
 const partners = 3
 
 type pair struct{ server, puller int }
@@ -64,7 +64,8 @@ func ring(nodes int) (pairs []pair) {
 	return pairs
 }
 
-// secondTries pairs each node that has not served, or not pulled, with others: first those that have done their part.
+// secondTries finds new partners for each node that has not served or not pulled an image. It prefers partners that
+// have been seen to work.
 func secondTries(seen []Sharing, tried []pair) (pairs []pair) {
 	add := func(with func(other int) pair, proven func(Sharing) bool) {
 		var sure, unsure []pair

@@ -119,7 +119,8 @@ func (g Registry) Taken(ctx context.Context, r Request, image release.Image) (bo
 	return err != nil || !plan.SameContent(image, other), ctx.Err() // what cannot be read is not ours
 }
 
-// Tag leaves alone a tag that exists: it has the same content, and pods go by the digest.
+// Tag implements Destination. It leaves an existing tag alone, since that tag has the same content and pods pull by
+// digest.
 func (g Registry) Tag(ctx context.Context, r Request, image release.Image) error {
 	if g.opts.DryRun {
 		return nil

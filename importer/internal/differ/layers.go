@@ -15,7 +15,7 @@ import (
 )
 
 // ErrTooLarge means that the patch would exceed its limit.
-var ErrTooLarge = errors.New("too much of it has changed")
+var ErrTooLarge = errors.New("too much of the layer has changed")
 
 // Expand decompresses a zstd layer into scratch, to be the base of Layers.
 func Expand(ctx context.Context, scratch *os.File, layer io.Reader) (*io.SectionReader, error) {

@@ -54,7 +54,8 @@ func (c Client) checkUpdate(ctx context.Context, change plan.Change) (plan.Chang
 		if err != nil {
 			return change, err
 		}
-		// The difference may come from someone's write since the read, so read again, twice at most.
+		// The difference may come from another writer's change since the object was read, so read it again, at most
+		// twice.
 		if checked := change.WithDryRun(after); checked.Action != plan.Configure || after.GetResourceVersion() == change.Live.GetResourceVersion() || attempt == 2 {
 			return checked, nil
 		}
@@ -77,7 +78,7 @@ func (c Client) dryRunCreate(ctx context.Context, change plan.Change) error {
 	return err
 }
 
-// awaitsAnother reports a refusal that is due to another object of this deploy not being applied yet.
+// awaitsAnother reports whether a refusal is only due to another object of this deploy that has not been applied yet.
 func (c Client) awaitsAnother(change plan.Change, all []plan.Change, err error) bool {
 	return slices.ContainsFunc(all, func(other plan.Change) bool {
 		switch {

@@ -66,8 +66,8 @@ func (c Client) AwaitJobs(ctx context.Context, changes []plan.Change, timeout ti
 	return nil
 }
 
-// isRunning is false of a Job that is suspended, cannot start or keeps failing: it may never finish,
-// and would hold up the deploy that fixes it.
+// isRunning reports whether a Job is making progress. A Job that is suspended, cannot start or keeps failing does not
+// count: it may never finish, and would hold up the deploy that fixes it.
 func (c Client) isRunning(ctx context.Context, ref manifest.Ref) (bool, error) {
 	live, err := c.Get(ctx, ref)
 	if err != nil || live == nil || manifest.Finished(live) {

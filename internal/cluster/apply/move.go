@@ -37,7 +37,8 @@ func (c Client) TakeOverFrom(ctx context.Context, from manifest.Owner, refs []ma
 	})
 }
 
-// volumesOf finds them by their labels, since they outlive the records. Those that the user may not list keep their owner.
+// volumesOf finds an owner's volumes by their labels, since volumes outlive the release records. Volumes that the user
+// may not list keep their old owner.
 func (c Client) volumesOf(ctx context.Context, owner manifest.Owner, refs []manifest.Ref) ([]*manifest.Object, error) {
 	volumes, err := c.List(ctx, manifest.Volume.WithVersion("v1"), "", owner.Selector(""))
 	if err != nil && !apierrors.IsForbidden(err) {

@@ -22,7 +22,7 @@ func (c Client) CreatePrerequisites(ctx context.Context, p plan.Plan) (manifest.
 		return !change.Shared() || (change.Live != nil && (!first || !c.createdForLock(change)))
 	})
 	if slices.ContainsFunc(missing, func(change plan.Change) bool { return change.Live == nil }) {
-		// They would stay if the deploy were refused.
+		// Check the other objects first: the new namespaces and CRDs would stay if the deploy were then refused.
 		if err := c.checkAhead(ctx, p); err != nil {
 			return nil, err
 		}

@@ -16,7 +16,8 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 )
 
-// makesPodsThrough has, for each kind that keeps earlier templates alive, the kind that says which.
+// makesPodsThrough maps each workload kind that keeps earlier pod templates alive to the kind that holds those
+// templates.
 var makesPodsThrough = map[schema.GroupKind]schema.GroupKind{
 	manifest.Deployment:  manifest.ReplicaSet,
 	manifest.CronJob:     manifest.Job,

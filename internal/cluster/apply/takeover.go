@@ -15,7 +15,8 @@ import (
 	"github.com/shipit-k8s/shipit/internal/plan"
 )
 
-// takeoverAttempts is high because an attempt costs two requests, and loses to any other write.
+// takeoverAttempts is high because any other write to the object makes an attempt fail, and an attempt costs only two
+// requests.
 const takeoverAttempts = 200
 
 // takeOver makes shipit the owner of the fields that the next apply must be able to remove, and returns

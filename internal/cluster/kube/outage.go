@@ -22,11 +22,11 @@ type outage struct {
 	lastFailure time.Time
 }
 
-// failed notes an attempt that got no answer, and says for how long none has.
+// failed records an attempt that got no answer, and returns how long the outage has lasted.
 func (o *outage) failed(attempted time.Time) time.Duration {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	// After a time with no attempt, the server may have been back unseen.
+	// If no attempt was made for a while, the server may have been up in between, so the outage starts anew.
 	if o.began.IsZero() || attempted.Before(o.began) || attempted.Sub(o.lastFailure) > warmUp {
 		o.began = attempted
 	}

@@ -100,7 +100,7 @@ func (n *Node) findSnapshotter(ctx context.Context) error {
 			Snapshotter string
 			Labels      map[string]string
 		}
-		// One that has gone since the listing is passed over.
+		// A container that has gone since the listing is skipped.
 		if info, err := n.run(ctx, "containers", "info", id); err == nil && json.Unmarshal([]byte(info), &sandbox) == nil && sandbox.Snapshotter != "" {
 			n.runtime.Snapshotter, n.pods = sandbox.Snapshotter, []string{sandbox.Labels["io.kubernetes.pod.uid"]}
 			break

@@ -146,7 +146,8 @@ func (r records) Delete(ctx context.Context, name string, collect bool) error {
 	return err
 }
 
-// Hold cannot be done through ctr. A claim that loses to a removal fails instead.
+// Hold does nothing, since ctr cannot add content to a lease. If the image is removed while it is being claimed, the
+// claim fails.
 func (r records) Hold(context.Context, nodeimage.Record) error { return nil }
 
 func (r records) ConfigOf(ctx context.Context, record nodeimage.Record) (digest.Digest, error) {
@@ -166,7 +167,7 @@ func (r records) image(ctx context.Context, record nodeimage.Record) (nodeimage.
 	return nodeimage.Resolve(ctx, r.Content(), record.Target, r.opts.Platform)
 }
 
-// InUse takes every container for live, since ctr knows nothing of pods.
+// InUse counts every container as live, since ctr cannot tell whether its pod has ended.
 func (r records) InUse(ctx context.Context) (map[string]nodeimage.Use, error) {
 	out, err := r.run(ctx, "containers", "ls")
 	used := map[string]nodeimage.Use{}

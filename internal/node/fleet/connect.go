@@ -136,7 +136,7 @@ func (r *connector) reopen(ctx context.Context, w accessMethod) (*Node, error) {
 	}
 	if stale {
 		_ = node.store.Close()
-		return nil, errors.New("not the kubelet's containerd any more")
+		return nil, errors.New("the cached socket no longer belongs to the kubelet's containerd")
 	}
 	return node, nil
 }
@@ -151,7 +151,8 @@ func (r *connector) versionMatches(n *Node) bool {
 
 var errNoPassword = errors.New("sudo needs a password")
 
-// ctrSilence is past the limit of ssh itself after an ordinary login.
+// ctrSilence is how long a node may send nothing while ctr runs. It is longer than ssh's own limit after an ordinary
+// login.
 const ctrSilence = 25 * time.Second
 
 // connect reaches containerd by one method.

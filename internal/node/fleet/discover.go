@@ -11,7 +11,8 @@ import (
 	"github.com/shipit-k8s/shipit/internal/node/transport"
 )
 
-// usualSockets has the distributions' own first: beside one of them, the last is likely Docker's.
+// usualSockets lists the distributions' own sockets first. On a node that has one of them, the last socket probably
+// belongs to Docker.
 var usualSockets = []string{
 	"/run/k3s/containerd/containerd.sock",
 	"/run/k0s/containerd.sock",

@@ -141,7 +141,8 @@ func (e *ConnectError) Error() string {
 
 func (e *ConnectError) Unwrap() error { return e.Err }
 
-// StopPrompts makes later connections do with the passwords that are known: the user may have left.
+// StopPrompts makes later connections use only the passwords that are already known, since the user may have left the
+// terminal.
 func (f *Fleet) StopPrompts() { f.noPrompts.Store(true) }
 
 // Close ends every connection and removes the helper pods, or leaves that to the Pool that the fleet

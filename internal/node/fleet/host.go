@@ -119,9 +119,8 @@ func (m machine) answersAt(ctx context.Context, host string) bool {
 	return slices.ContainsFunc(addresses, func(ip net.IP) bool { return ip.IsLoopback() || slices.Contains(m.addresses, ip.String()) })
 }
 
-// is reports whether this machine is the node. Several signs have to agree, since each alone can mislead:
-// containers share a boot ID, cloned disks a
-// machine ID, and separate networks an address or a host name.
+// is reports whether this machine is the node. Several signs have to agree, since each alone can mislead: containers
+// share a boot ID, cloned disks share a machine ID, and separate networks can share an address or a host name.
 func (m machine) is(node *corev1.Node) bool {
 	info := node.Status.NodeInfo
 	if m.bootID == "" || m.bootID != info.BootID || m.machineID != info.MachineID {

@@ -75,7 +75,7 @@ func (r *connector) podUIDs(ctx context.Context) map[string]bool {
 	return uids
 }
 
-// measurement is one of the disk that was begun before an import asked for it.
+// measurement is a measurement of the disk that was started before an import asked for it.
 type measurement struct {
 	begun  time.Time
 	result func() (importer.Disk, error)

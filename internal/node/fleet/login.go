@@ -25,12 +25,13 @@ type attempt struct {
 	err    error
 }
 
-// sshHost completes a target with what is not remembered between runs.
+// sshHost adds the settings that are not cached between runs to an ssh target.
 func (r *connector) sshHost(s transport.SSH) transport.SSH {
 	s.Config = r.fleet.opts.SSHConfig
 	s.Share = fmt.Sprintf("%q %q %q %q", r.node.UID, r.node.Name, r.node.Status.NodeInfo.BootID, s.Config)
 	if cluster := r.fleet.opts.REST; cluster != nil {
-		// A node that may not be read has only its name, which another cluster's can have too.
+		// If the user may not read nodes, only the node's name is known, and a node of another cluster can have that
+		// name too.
 		s.Share += fmt.Sprintf(" %q %q %q", cluster.Host, cluster.CAFile, cluster.CAData)
 	}
 	if r.override.SSH == "" {
@@ -103,7 +104,8 @@ func (r *connector) sshTargets(ctx context.Context) ([]transport.SSH, error) {
 	return append(first, others...), nil
 }
 
-// login finds a name under which ssh gets into the node. Tried is one that has just failed, or nil.
+// login finds a name under which ssh can log in to the node. tried is an attempt that has just failed and is not
+// repeated, or nil.
 func (r *connector) login(ctx context.Context, tried *attempt, look func(context.Context, transport.Host) (transport.Survey, error)) (attempt, error) {
 	targets, err := r.sshTargets(ctx)
 	if err != nil {
@@ -139,7 +141,7 @@ func (r *connector) login(ctx context.Context, tried *attempt, look func(context
 	return attempt{}, r.explainLogin(failures)
 }
 
-// toAskAbout picks the one failure that the user is troubled with, or returns -1.
+// toAskAbout picks the one failed login to repeat with the user's help, or returns -1 if the user can help with none.
 func toAskAbout(failures []attempt) int {
 	if i := slices.IndexFunc(failures, unapproved); i >= 0 {
 		return i
@@ -187,7 +189,8 @@ func (r *connector) attended() bool {
 	return r.fleet.opts.Passwords != nil && !r.fleet.noPrompts.Load()
 }
 
-// withUser is for a first login, which the user may have to approve. Later ones may outlive this run's terminal.
+// withUser lets a first login wait for the user's approval. Later logins do not get this, since they may happen after
+// this run has left the terminal.
 func (r *connector) withUser(s transport.SSH) transport.SSH {
 	s.Attended, s.Note = r.attended(), r.fleet.opts.Note
 	return s

@@ -15,7 +15,7 @@ import (
 )
 
 // ErrOnlyCtr is the error of a node that is reached through ctr, which is not used for a mirror.
-var ErrOnlyCtr = errors.New("only ctr may be used there, and `mirror` needs containerd's socket")
+var ErrOnlyCtr = errors.New("shipit reaches this node only through ctr, and `mirror` needs containerd's socket")
 
 // MayShare reports whether a node's runtime is one that some version of Spegel supports, or is unknown.
 func MayShare(node *corev1.Node) bool {

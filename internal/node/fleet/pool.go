@@ -58,7 +58,7 @@ func (p *Pool) swap(owner string, f *Fleet) (before *Fleet) {
 	return before
 }
 
-// put forgets all that is true of one run only.
+// put takes a fleet back for the next run, and clears the state that belongs to the last one.
 func (p *Pool) put(f *Fleet) {
 	f.noPrompts.Store(false)
 	f.eachEntry(func(e *entry) {

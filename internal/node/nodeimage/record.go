@@ -29,8 +29,8 @@ const (
 	LabelManaged = "io.cri-containerd.image"
 )
 
-// removalTime bounds the time from announcing a removal to carrying it out. An announcement that
-// stands for twice as long is a dead process's.
+// removalTime bounds the time from announcing a removal to carrying it out. An announcement that is twice as old was
+// left by a process that has died.
 const removalTime = 4 * time.Second
 
 // Record is a name in containerd's image store.
@@ -58,7 +58,7 @@ type Store interface {
 	InUse(ctx context.Context) (map[string]Use, error)
 }
 
-// Ours reports whether shipit made the record. No other is ever changed.
+// Ours reports whether shipit made the record. shipit never changes any other record.
 func (r Record) Ours() bool { return r.Labels[labelManifest] == r.Target.Digest.String() }
 
 // others reports whether a label with the prefix names anyone but owner.
@@ -158,7 +158,8 @@ func (o Owner) settled(r Record) bool {
 	return !r.Ours() || (r.Labels[labelOwner+o.ID] != "" && r.Labels[labelPinned] != "" && !r.others(labelRemoving, ""))
 }
 
-// mark returns NotFound if a remover got there first.
+// mark adds the owner's label and the pin to a record. It returns NotFound if another owner has removed the record
+// first.
 func (o Owner) mark(ctx context.Context, record Record) error {
 	if o.settled(record) {
 		return nil

@@ -60,8 +60,8 @@ func (o Owner) Retain(ctx context.Context, keep []string) (removed []string, err
 	if err != nil {
 		return nil, err
 	}
-	// An owner that keeps nothing has no later call, and the kubelet may take a minute to remove
-	// the containers of its deleted pods.
+	// Stopped containers do not hold an image if the owner keeps nothing. Such an owner will not call Retain again,
+	// and the kubelet may take a minute to remove the containers of its deleted pods.
 	holds := func(id string) bool { return inUse[id] == Live || (inUse[id] == Stopped && len(keep) > 0) }
 	collect := !o.CollectLater || len(keep) == 0
 	for i, record := range orphans {
@@ -70,8 +70,8 @@ func (o Owner) Retain(ctx context.Context, keep []string) (removed []string, err
 		if busy && record.Labels[labelPinned] == "" {
 			continue
 		}
-		// CRI's own records go with the last name, and first: were this process to die in
-		// between, nothing would say whose they had been.
+		// The records that CRI has added are deleted with the image's last name, and before it. If this process died
+		// after deleting the name, nothing would show that those records were shipit's.
 		aliases := slices.DeleteFunc(slices.Clone(all), func(r Record) bool { return !sameImage(r) || r.Name == record.Name })
 		if slices.ContainsFunc(aliases, func(r Record) bool { return !r.isAliasOf(record) }) {
 			aliases = nil

@@ -35,7 +35,7 @@ type Pod struct {
 	privateMounts bool
 }
 
-var errPrivateMounts = errors.New("the node's mounts are private")
+var errPrivateMounts = errors.New("the node does not allow mount propagation")
 
 // AdviceSELinux is for a helper pod that is kept from containerd.
 const AdviceSELinux = "an enforcing SELinux policy, such as Talos's, keeps every pod from containerd's socket: use `via: ssh`, or set `registry` to push the images instead"
@@ -98,7 +98,7 @@ func (h *Pod) Start(ctx context.Context, argv []string) (*Process, error) {
 }
 
 func (h *Pod) launch(ctx context.Context) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, 5*time.Minute, errors.New("it was not running after 5 minutes"))
+	ctx, cancel := context.WithTimeoutCause(ctx, 5*time.Minute, errors.New("the pod was not running after 5 minutes"))
 	defer cancel()
 	jobs, wanted := h.batch.Jobs(HelperNamespace), helperJob(h.node, h.image, h.socket, !h.privateMounts)
 	job, err := jobs.Create(ctx, wanted, metav1.CreateOptions{})
@@ -169,9 +169,9 @@ func (h *Pod) permanentFailure(pod *corev1.Pod, waited time.Duration) error {
 	}
 	switch {
 	case pod.Status.Phase == corev1.PodFailed:
-		return fmt.Errorf("the node refused it: %s %s", pod.Status.Reason, pod.Status.Message)
+		return fmt.Errorf("the node refused the pod: %s %s", pod.Status.Reason, pod.Status.Message)
 	case pod.Status.StartTime == nil && waited > time.Minute:
-		return errors.New("the node's kubelet did not start it within a minute\n  check that the node is running and connected")
+		return errors.New("the node's kubelet did not start the pod within a minute\n  check that the node is running and connected")
 	}
 	return nil
 }

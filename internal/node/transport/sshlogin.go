@@ -18,10 +18,12 @@ const (
 	launcher = `m=; b=; for f in /etc/machine-id /var/lib/dbus/machine-id; do [ -r $f ] && { read -r m <$f; break; }; done; ` +
 		`f=/proc/sys/kernel/random/boot_id; [ -r $f ] && read -r b <$f; echo "` + greeting + `$m/$b"; exec "$@"`
 
-	// slowLogin is when what ssh has printed is taken to be more than a banner.
+	// slowLogin is how long a login may take before ssh's output is shown to the user, as it is then probably more
+	// than a banner.
 	slowLogin     = 2 * time.Second
 	sharedTimeout = 3 * time.Second
-	// silentLogin is past ConnectTimeout, so ssh is waiting for something other than the network.
+	// silentLogin is longer than ConnectTimeout. A login that takes this long is waiting for something other than the
+	// network.
 	silentLogin     = 7 * time.Second
 	loginTimeout    = 15 * time.Second
 	approvalTimeout = 5 * time.Minute
@@ -108,7 +110,7 @@ func (s SSH) login(ctx context.Context, argv []string, suspicious bool) (*Proces
 			}
 		case <-sharedLimit:
 			// A connection that was open when the link was cut takes many seconds to find out.
-			// Another run that was waiting on it may have closed it first.
+			// Another run that was waiting on the dead connection may have closed it already.
 			if s.Disconnect(ctx) || wasShared {
 				err = errStale
 			}
@@ -142,7 +144,8 @@ func (w *loginWait) check(now time.Time) error {
 		return nil
 	case s.Interactive:
 	case s.Attended && asksForVisit(lines):
-		// This ssh gives up on the server too soon for that, and the next one gets another link.
+		// This ssh process times out before the user can approve the login, and the next attempt would get a different
+		// link.
 		return ErrNotApproved
 	case waited > limit:
 		return w.timedOut(fmt.Errorf("no answer within %s", limit))

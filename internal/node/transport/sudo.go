@@ -22,12 +22,12 @@ func (s Sudo) String() string { return s.Host.String() + " with sudo" }
 
 // Start runs argv under sudo.
 func (s Sudo) Start(ctx context.Context, argv []string) (*Process, error) {
-	// The C locale, since sudo's refusals are told apart by their words.
+	// Use the C locale, since sudo's refusals are told apart by their English text.
 	sudo := []string{"env", "LC_ALL=C", "sudo"}
 	if s.Password == "" {
 		return s.Host.Start(ctx, append(append(sudo, "-n", "--"), argv...))
 	}
-	// -k makes sudo ask even if it has been answered lately, so that it is known who reads the input.
+	// -k makes sudo ask even if it has a cached password. Otherwise the password could reach the program as its input.
 	p, err := s.Host.Start(ctx, append(append(sudo, "-k", "-S", "-p", sudoPrompt, "--"), argv...))
 	if err != nil {
 		return nil, err

@@ -10,14 +10,14 @@ import (
 // The sleep has no standard error, or the session would stay open for it.
 const signaller = `while sleep 2 2>/dev/null; do echo >&2; done </dev/null >/dev/null & "$@"; s=$?; kill $! 2>/dev/null; exit $s`
 
-// Watched ends a program when nothing more arrives from its node. ssh's own limit does not do for a
-// connection whose login could wait for approval: that limit is minutes, and cannot be lowered afterwards.
+// Watched ends a program when nothing more arrives from its node. ssh's own timeout is not enough on a connection
+// whose login could wait for approval: there it is several minutes, and cannot be lowered after the login.
 type Watched struct {
 	SSH
 	Silence time.Duration
 }
 
-// Start is that of SSH.
+// Start starts the program as SSH.Start does, and watches it.
 func (w Watched) Start(ctx context.Context, argv []string) (*Process, error) {
 	p, err := w.SSH.Start(ctx, append([]string{"sh", "-c", signaller, "sh"}, argv...))
 	if err == nil {
