@@ -96,6 +96,13 @@ func confirmed(record release.Record, p plan.Plan, opts applyOptions) release.Re
 	return record
 }
 
+// awaitJobs waits for the running Jobs that the changes replace.
+func (e executor) awaitJobs(ctx context.Context, changes []plan.Change) error {
+	return e.objects.AwaitJobs(ctx, changes, e.opts.timeout, func(job manifest.Key) {
+		e.console.Note(fmt.Sprintf("waiting for %s to finish before it is replaced", job))
+	})
+}
+
 // begin waits for what an earlier deploy left running, and records the release. It returns the history with that in it.
 func (e executor) begin(ctx context.Context, p plan.Plan) (release.History, error) {
 	history := p.Facts.History.Clone()
@@ -110,9 +117,7 @@ func (e executor) begin(ctx context.Context, p plan.Plan) (release.History, erro
 			}
 		}
 	}
-	err := e.objects.AwaitJobs(ctx, p.Changes, e.opts.timeout, func(job manifest.Key) {
-		e.console.Note(fmt.Sprintf("waiting for %s to finish before it is replaced", job))
-	})
+	err := e.awaitJobs(ctx, p.Changes)
 	if err != nil {
 		return nil, err
 	}

@@ -44,6 +44,8 @@ type executor struct {
 // objectWriter is the part of apply.Client that the executor uses.
 type objectWriter interface {
 	Apply(ctx context.Context, changes []plan.Change, cause string) (manifest.Set, error)
+	Check(ctx context.Context, p plan.Plan) ([]plan.Change, error)
+	Nearby(ctx context.Context, query plan.Query) (plan.Nearby, error)
 	AddMissingKeys(ctx context.Context, live, wanted *manifest.Object) (remove func(context.Context) error, err error)
 	AwaitJobs(ctx context.Context, changes []plan.Change, timeout time.Duration, waiting func(manifest.Key)) error
 	AwaitStall(ctx context.Context, workloads []manifest.Ref, patience time.Duration)
@@ -75,6 +77,7 @@ type hookRunner interface {
 // pruner is the part of prune.Pruner that the executor uses.
 type pruner interface {
 	Leftovers(ctx context.Context, leftovers []manifest.Ref, kept release.History) (plan.Decisions, error)
+	CheckReplacements(ctx context.Context, changes []plan.Change) error
 	Delete(ctx context.Context, decisions plan.Decisions) error
 }
 

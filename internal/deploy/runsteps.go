@@ -29,6 +29,8 @@ type stepRun struct {
 
 	written   manifest.Set
 	workloads []rollout.Result
+	// reconciled marks the custom resources whose status shows that their operators have dealt with this deploy.
+	reconciled map[manifest.Key]bool
 	// passed has the Helm hooks of the steps that have succeeded.
 	passed []plan.HelmHook
 	// undo removes the keys that were added for the pre hooks.
@@ -40,7 +42,10 @@ type stepRun struct {
 // runSteps runs the plan's steps for the last release of the history, and updates that record as they go.
 // The outcome says how far they came, with an error too.
 func (e executor) runSteps(ctx context.Context, p plan.Plan, history release.History) (done outcome, err error) {
-	r := &stepRun{executor: e, plan: p, history: history, record: history.Last(), written: manifest.Set{}}
+	r := &stepRun{
+		executor: e, plan: p, history: history, record: history.Last(),
+		written: manifest.Set{}, reconciled: map[manifest.Key]bool{},
+	}
 	for _, step := range p.Steps() {
 		if err = step.Run(ctx, r); err != nil {
 			break
@@ -58,15 +63,20 @@ func (e executor) runSteps(ctx context.Context, p plan.Plan, history release.His
 func (r *stepRun) Note(text string) { r.console.Note(text) }
 
 func (r *stepRun) Apply(ctx context.Context, changes []plan.Change) error {
+	written, err := r.objects.Apply(ctx, r.withWritten(changes), r.opts.cause)
+	maps.Copy(r.written, written)
+	return err
+}
+
+// withWritten brings up to date the changes whose objects an earlier step has written.
+func (r *stepRun) withWritten(changes []plan.Change) []plan.Change {
 	changes = slices.Clone(changes)
 	for i, c := range changes {
-		if c.Again {
+		if c.Again && r.written[c.Key] != nil {
 			changes[i].Live = r.written[c.Key]
 		}
 	}
-	written, err := r.objects.Apply(ctx, changes, r.opts.cause)
-	maps.Copy(r.written, written)
-	return err
+	return changes
 }
 
 func (r *stepRun) AddKeys(ctx context.Context, c plan.Change) error {
@@ -94,6 +104,7 @@ func (r *stepRun) Delete(ctx context.Context, refs []manifest.Ref) error {
 
 func (r *stepRun) Await(ctx context.Context, changes []plan.Change) (err error) {
 	r.workloads, err = r.rollouts.Wait(ctx, plan.Objects(changes, r.written))
+	r.noteReconciled(r.workloads)
 	return err
 }
 
@@ -113,6 +124,9 @@ func (r *stepRun) AwaitProgress(ctx context.Context, changes []plan.Change) bool
 func (r *stepRun) AwaitApp(ctx context.Context) error {
 	r.clock.lap("apply")
 	err := r.Await(ctx, r.plan.Changes)
+	if err == nil {
+		err = r.noteFirstData(ctx)
+	}
 	r.clock.lap("rollout")
 	return errors.Join(err, r.describeRevisions(ctx, plan.Objects(r.plan.Changes, r.written), r.workloads))
 }

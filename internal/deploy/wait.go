@@ -32,7 +32,14 @@ type checkedVersion struct {
 }
 
 func newClusterRollouts(s *target.Session, nodes *ship.Nodes, p plan.Plan, opts applyOptions) clusterRollouts {
-	return clusterRollouts{session: s, nodes: nodes, facts: p.Facts, opts: opts, newPods: p.WithNewPods(), pending: p.ChangedResources(), checked: map[manifest.Key]checkedVersion{}}
+	return clusterRollouts{
+		session: s, nodes: nodes, facts: p.Facts, opts: opts,
+		newPods: p.WithNewPods(), pending: p.ChangedResources(), checked: map[manifest.Key]checkedVersion{},
+	}
+}
+
+func configStamp(workload *manifest.Object) string {
+	return manifest.TemplateAnnotation(workload, manifest.ConfigAnnotation)
 }
 
 func (w clusterRollouts) Wait(ctx context.Context, objects []*manifest.Object) ([]rollout.Result, error) {
@@ -41,7 +48,10 @@ func (w clusterRollouts) Wait(ctx context.Context, objects []*manifest.Object) (
 	for _, o := range objects {
 		key := manifest.KeyOf(o)
 		versions[key] = checkedVersion{o.GetUID(), o.GetGeneration()}
-		changed[key] = (w.newPods[key] || w.pending[key]) && w.checked[key] != versions[key] // so that no workload settles twice
+		// The plan cannot know of a roll for the data that an operator writes during the deploy.
+		restamped := configStamp(o) != configStamp(w.facts.Live[key])
+		// A version that an earlier wait has checked is not watched for `settle` again.
+		changed[key] = (w.newPods[key] || w.pending[key] || restamped) && w.checked[key] != versions[key]
 	}
 	resources, err := rollout.ResourceTargets(ctx, s.Cluster, objects, w.facts.Manifests, w.pending, changed)
 	if err != nil {

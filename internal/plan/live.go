@@ -30,7 +30,7 @@ func (n Nearby) unlisted(kind schema.GroupKind, namespace string) bool {
 }
 
 // NearbyQuery says what the steps depend on besides Facts.Live. It is empty for a deploy that follows a
-// healthy one, changes no Service's selector, and has no new object to apply before a hook.
+// healthy one, changes no Service's selector, has no new object to apply before a hook, and reads nothing from an operator.
 func (p Plan) NearbyQuery() (q Query) {
 	last := p.Facts.History.Last()
 	failed := last != nil && last.Status != release.Healthy
@@ -39,6 +39,7 @@ func (p Plan) NearbyQuery() (q Query) {
 			return p.Facts.Live[ref.Key] != nil || ref.Is(manifest.ConfigMap, manifest.Secret)
 		})
 	}
+	q.Refs = append(q.Refs, p.OperatorRefs()...)
 	hooks, anyAhead := p.HasPreHooks(), false
 	for _, c := range p.Changes {
 		// A generated ConfigMap or Secret is new at each edit, and the app's own workloads tell who reads it.
@@ -68,6 +69,7 @@ func (p Plan) NearbyQuery() (q Query) {
 // WithNearby returns the plan with the answer to its NearbyQuery, and with the graph of all that it knows.
 func (p Plan) WithNearby(nearby Nearby) Plan {
 	p.Facts.Nearby = nearby
+	p = p.withOperatorData()
 	known := p
 	p.graph = sync.OnceValue(func() *graph { return newGraph(sorted(known.declared()), known.existing()) })
 	return p

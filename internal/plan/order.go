@@ -25,7 +25,7 @@ func (p Plan) Steps() (steps []Step) {
 		steps = append(steps, MarkApplied{rest.Configs})
 	}
 	now, later := rest.split()
-	steps = append(steps, applySteps(now)...)
+	steps = append(steps, rest.applySteps(now)...)
 	steps = append(steps, p.unblockSteps(helmStep(p.PostHooks(), p.attempt()), now.Changes)...)
 	steps = append(append(steps, rest.laterSteps(later)...), AwaitApp{})
 	for _, hooks := range p.hookSteps(p.PostHooks(), Post) {
@@ -168,12 +168,17 @@ type delayed struct {
 }
 
 // split separates what is applied at once from what has to wait: traffic that must not be switched before its
-// workloads are ready, changes that the cluster accepts only after another, and the workloads that need one of those.
+// workloads are ready, changes that the cluster accepts only after another, the workloads that need one of those,
+// and the workloads whose configuration an operator has yet to write.
 func (p Plan) split() (now Apply, later []delayed) {
 	delays := map[manifest.Key]delayed{}
 	for _, c := range p.Changes {
 		c.Replaces = p.hostPortHolders(c)
-		delays[c.Key] = p.delay(c)
+		d := p.delay(c)
+		for _, written := range p.rewritten(c) {
+			d.Await = append(d.Await, written.For)
+		}
+		delays[c.Key] = d
 	}
 	waits := func(key manifest.Key) bool { d := delays[key]; return d.Reason != "" || len(d.Await) > 0 }
 	for _, c := range p.Changes {
@@ -227,13 +232,13 @@ func (p Plan) laterSteps(queue []delayed) (steps []Step) {
 				rest = append(rest, d)
 			}
 		}
-		steps, queue = append(appendAwait(steps, await, advice), applySteps(apply)...), rest
+		steps, queue = append(appendAwait(steps, await, advice), p.applySteps(apply)...), rest
 	}
 	return steps
 }
 
 // applySteps puts the deletion of the objects that the changes replace before their write.
-func applySteps(apply Apply) (steps []Step) {
+func (p Plan) applySteps(apply Apply) (steps []Step) {
 	deleted := map[manifest.Ref]bool{}
 	for _, c := range apply.Changes {
 		for _, old := range manifest.RefsOf(c.Replaces) {
@@ -242,7 +247,7 @@ func applySteps(apply Apply) (steps []Step) {
 			}
 		}
 	}
-	return append(steps, apply)
+	return append(steps, p.withReaders(apply))
 }
 
 // delay says what a change has to wait for. It has no reason and nothing to await if the change need not wait.

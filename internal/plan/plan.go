@@ -88,7 +88,7 @@ func New(facts Facts) (Plan, error) {
 			facts.Owner.Mark(c.Wanted)
 		}
 		manifest.ForbidPulls(c.Wanted, p.ImportedRefs())
-		if config := p.configOf(c, wanted); config.Stamp != "" || len(config.Sums) > 0 {
+		if config := p.configOf(c, wanted, nil); config.Stamp != "" || len(config.Sums) > 0 {
 			p.Configs[c.ID()] = config
 			manifest.SetTemplateAnnotation(c.Wanted, manifest.ConfigAnnotation, config.Stamp)
 		}

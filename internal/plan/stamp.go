@@ -18,12 +18,15 @@ import (
 //
 // The record has it before anything is applied: a deploy that is killed between the ConfigMap and
 // the workload leaves the roll to the next one.
-func (p Plan) configOf(c Change, wanted manifest.Set) release.Config {
-	if !c.rollsPods() && !c.Is(manifest.Job, manifest.Pod) {
+//
+// operatorSums are the hashes of the data that operators write for the workload, as far as that has been read.
+func (p Plan) configOf(c Change, wanted manifest.Set, operatorSums map[string]string) release.Config {
+	if !c.followsConfig() {
 		return release.Config{}
 	}
 	reads := readsOf(c.Wanted)
 	config := release.Config{Sums: map[string]string{}}
+	maps.Copy(config.Sums, operatorSums)
 	for key, uses := range reads {
 		if wanted[key] != nil {
 			config.Sums[key.ID()] = sum(visible(manifest.Data(wanted[key]), uses))
@@ -41,11 +44,11 @@ func (p Plan) configOf(c Change, wanted manifest.Set) release.Config {
 	drifted, edited := false, false
 	liveReads := readsOf(c.Live)
 	for key, uses := range reads {
-		if wanted[key] == nil {
+		if config.Sums[key.ID()] == "" {
 			continue
 		}
 		// What the running pods do not read yet changes the template by itself.
-		if liveUses := liveReads[key]; liveUses != nil {
+		if liveUses := liveReads[key]; liveUses != nil && wanted[key] != nil {
 			drifted = drifted || differs(p.Facts.Live[key], wanted[key], uses, liveUses)
 		}
 		was, known := previous.Sums[key.ID()]
@@ -56,6 +59,9 @@ func (p Plan) configOf(c Change, wanted manifest.Set) release.Config {
 	}
 	return config
 }
+
+// followsConfig reports whether the object gets new pods when data that it reads changes.
+func (c Change) followsConfig() bool { return c.rollsPods() || c.Is(manifest.Job, manifest.Pod) }
 
 // nextStamp goes back to the stamp that this very data had, so that a rollback gives the old
 // template again, and pods that still run it are left alone.

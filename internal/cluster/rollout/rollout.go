@@ -116,6 +116,8 @@ type Result struct {
 	// Group and Readiness are set for a custom resource: see Split.
 	Group     string    `json:"-"`
 	Readiness Readiness `json:"-"`
+	// Reconciled is true of a custom resource whose status is known to be about its present spec, and says that it is ready.
+	Reconciled bool `json:"-"`
 }
 
 // Failure is a rollout that cannot succeed, or did not in time. Its text comes partly from the

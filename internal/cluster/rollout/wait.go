@@ -266,6 +266,7 @@ func (w *waiter) results() []Result {
 			r.Healthy, r.Detail = v.healthy() && !t.Skip, v.detail()
 			if t.Custom != nil {
 				r.Readiness = v.readiness()
+				r.Reconciled = r.Readiness == IsReady && v.resource.Certain
 				r.Healthy = r.Readiness != NotReady && r.Readiness != Unknown
 			}
 		}
