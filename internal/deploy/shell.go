@@ -46,5 +46,7 @@ func Prepare(ctx context.Context, a *target.App) error {
 	if err != nil {
 		return err
 	}
-	return hook.Runner{Shell: shell, Report: a.Console}.Run(ctx, "prepare", a.Config.Hooks.Prepare)
+	return a.Project.Generate(ctx, func() error {
+		return hook.Runner{Shell: shell, Report: a.Console}.Run(ctx, "prepare", a.Config.Hooks.Prepare)
+	})
 }
