@@ -9,7 +9,7 @@ compile_tests() {
 
 # run_package PASS PACKAGE COMMAND...: run a test program in its package's folder, and report on it.
 run_package() {
-  local pass=$1 package=$2 log=$WORK/$1-${2//\//-} begin=$SECONDS status=0
+  local pass=$1 package=$2 log=$WORK/$1-${2//\//-}${LOG_SUFFIX:-} begin=$SECONDS status=0
   (cd "$package" && exec "${@:3}" -test.v -test.timeout "$TIMEOUT") </dev/null >"$log.log" 2>&1 || status=$?
   awk -f e2e/test.d/report.awk -v "pass=$pass" -v "package=$package" -v "status=$status" \
     -v "elapsed=$((SECONDS - begin))" -v "results=$WORK/$pass.results" "$log.log" >"$log.report"
@@ -48,7 +48,33 @@ cluster_tests() { in_lab cluster "$1" "$(wanting_cluster "$1" | grep -v ^TestDis
 disruptive_tests() { in_lab disruptive "$1" "$(wanting_cluster "$1" | grep ^TestDisrupt)" -test.parallel 1; }
 
 list_soak_tests() { (cd "$1" && "$WORK/tests/${1##*/}.test" -test.list "${FILTER%%/*}" | grep ^TestSoak) || true; }
-soak_tests() { SHIPIT_SOAK=1 in_lab soak "$1" "$(list_soak_tests "$1")" -test.parallel 1; }
+
+# soak_tests PACKAGES: the tests disturb their cluster and mostly wait, so several labs can share them.
+soak_tests() {
+  local package lab queue=()
+  for package in $1; do mapfile -t -O "${#queue[@]}" queue < <(list_soak_tests "$package" | sed "s|^|$package:|"); done
+  lab_up
+  for ((lab = 2; lab <= ${E2E_LABS:-1}; lab++)); do start "soak tests in lab $lab" in_another_lab "$lab" take_soak_tests "${queue[@]}"; done
+  take_soak_tests "${queue[@]}"
+  for ((lab = 2; lab <= ${E2E_LABS:-1}; lab++)); do finish "soak tests in lab $lab"; done
+}
+
+# take_soak_tests PACKAGE:TEST...: run those that no other lab has taken.
+take_soak_tests() {
+  local item
+  for item; do
+    mkdir "$WORK/taken-${item//\//-}" 2>/dev/null || continue
+    LOG_SUFFIX=-${item#*:} SHIPIT_SOAK=1 in_lab soak "${item%:*}" "${item#*:}" -test.parallel 1
+  done
+}
+
+# in_another_lab NUMBER COMMAND...
+in_another_lab() (
+  export LAB_STATE=$LAB_STATE-$1
+  trap '"$ROOT/e2e/lab" down' EXIT
+  lab_up
+  "${@:2}"
+)
 
 # summarize counts each test once, and fails if any run of any test did.
 summarize() {
