@@ -4,9 +4,10 @@ import (
 	"io"
 	"os"
 	"strings"
-	"unicode/utf8"
 
 	"golang.org/x/term"
+
+	"github.com/shipit-k8s/shipit/internal/ui"
 )
 
 // widthOf is a terminal's width, or 0 for output that is not to be wrapped.
@@ -22,18 +23,5 @@ func widthOf(w io.Writer) int {
 // hanging puts text beside a label, and wraps it between words so that it stays there.
 func hanging(label, text string, width int) string {
 	margin := "\n" + strings.Repeat(" ", len(label))
-	var lines []string
-	for line := range strings.SplitSeq(text, "\n") {
-		words := strings.Split(line, " ")
-		line = words[0]
-		for _, word := range words[1:] {
-			if width > 0 && strings.TrimSpace(line) != "" && len(label)+utf8.RuneCountInString(line+" "+word) > width {
-				lines, line = append(lines, line), word
-			} else {
-				line += " " + word
-			}
-		}
-		lines = append(lines, line)
-	}
-	return label + strings.Join(lines, margin)
+	return label + strings.Join(ui.Wrap(text, max(0, width-len(label))), margin)
 }

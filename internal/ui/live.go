@@ -123,18 +123,14 @@ func choose(blocks []block, room int) (kept []block, left int) {
 	return kept, len(blocks) - len(kept)
 }
 
-// wrap breaks text at spaces. The last line has all the rest.
+// wrap is Wrap with a limit on the number of lines. The last line takes all the remaining text.
 func wrap(text string, width, most int) []string {
-	var lines []string
-	for text != "" {
-		n, _ := fit(text, width)
-		if n == 0 || n == len(text) || len(lines) == most-1 {
-			return append(lines, text)
-		}
-		if space := strings.LastIndexByte(text[:n+1], ' '); space > 0 {
-			n = space
-		}
-		lines, text = append(lines, text[:n]), strings.TrimLeft(text[n:], " ")
+	if text == "" {
+		return nil
+	}
+	lines := Wrap(text, width)
+	if len(lines) > most {
+		lines = append(lines[:most-1], strings.Join(lines[most-1:], " "))
 	}
 	return lines
 }

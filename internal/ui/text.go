@@ -7,39 +7,41 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"golang.org/x/text/width"
+	"github.com/charmbracelet/x/ansi"
 )
 
-// Text makes a string from elsewhere safe to print, on one line. Complete escape sequences, such as
-// a log's colours, are dropped; any other control character is spelled out.
-func Text(s string) string { return sanitize(s, false) }
+// Text makes a string from elsewhere safe to print, on one line. Escape sequences, such as a log's colours, are
+// dropped. Any other control character is spelled out.
+func Text(s string) string { return asSpaces.Replace(Lines(s)) }
+
+var asSpaces = strings.NewReplacer("\n", " ", "\t", " ")
 
 // Lines is Text for several lines: it keeps line feeds and tabs.
-func Lines(s string) string { return sanitize(s, true) }
-
-func sanitize(s string, multiline bool) string {
+func Lines(s string) string {
 	if !strings.ContainsFunc(s, func(r rune) bool { return dangerous(r) || r == utf8.RuneError }) {
 		return s
 	}
+	// Each line is stripped on its own, so that an unfinished sequence cannot swallow the lines after it.
+	lines := strings.Split(strings.ToValidUTF8(s, "\ufffd"), "\n")
+	for i, line := range lines {
+		lines[i] = spellOutControls(ansi.Strip(strings.TrimSuffix(line, "\r")))
+	}
+	return strings.Join(lines, "\n")
+}
+
+func spellOutControls(line string) string {
 	var b strings.Builder
-	for len(s) > 0 {
-		r, size := utf8.DecodeRuneInString(s)
-		switch n := escapeLength(s); {
-		case n > 0:
-			size = n
-		case r == '\r' && (len(s) == 1 || s[1] == '\n'):
-		case multiline && (r == '\n' || r == '\t'):
+	for _, r := range line {
+		switch {
+		case r == '\t' || !dangerous(r):
 			b.WriteRune(r)
-		case r == '\n' || r == '\t' || r == '\r':
+		case r == '\r':
 			b.WriteByte(' ')
-		case dangerous(r) && r < utf8.RuneSelf:
+		case r < utf8.RuneSelf:
 			_, _ = fmt.Fprintf(&b, `\x%02x`, r)
-		case dangerous(r):
-			_, _ = fmt.Fprintf(&b, `\u%04x`, r)
 		default:
-			b.WriteRune(r)
+			_, _ = fmt.Fprintf(&b, `\u%04x`, r)
 		}
-		s = s[size:]
 	}
 	return b.String()
 }
@@ -50,69 +52,17 @@ func dangerous(r rune) bool {
 		r >= '\u202a' && r <= '\u202e' || r >= '\u2066' && r <= '\u2069'
 }
 
-// escapeLength is the length of the complete CSI or OSC sequence that s begins with, or 0.
-func escapeLength(s string) int {
-	if len(s) < 3 || s[0] != '\x1b' {
-		return 0
-	}
-	for i := 2; i < len(s); i++ {
-		switch c := s[i]; {
-		case s[1] == '[' && c >= '@' && c <= '~', s[1] == ']' && c == '\a':
-			return i + 1
-		case s[1] == ']' && strings.HasPrefix(s[i:], "\x1b\\"):
-			return i + 2
-		case c < ' ', s[1] == '[' && c > '~', s[1] != '[' && s[1] != ']':
-			return 0
-		}
-	}
-	return 0
-}
-
-func runeColumns(r rune) int {
-	const emojiStyle = '\ufe0f' // widens the character before it
-	switch {
-	case r < utf8.RuneSelf || r == emojiStyle:
-		return 1
-	case unicode.In(r, unicode.Mn, unicode.Me, unicode.Cf):
-		return 0
-	}
-	if kind := width.LookupRune(r).Kind(); kind == width.EastAsianWide || kind == width.EastAsianFullwidth {
-		return 2
-	}
-	return 1
-}
-
 // columns is how wide a line is on a terminal. Colours take no room.
-func columns(s string) int {
-	_, n := fit(s, len(s)*2)
-	return n
-}
+func columns(s string) int { return ansi.StringWidth(s) }
 
-// fit returns how many bytes of s fit in so many columns, and the columns that they take.
-func fit(s string, room int) (bytes, used int) {
-	for bytes < len(s) {
-		if n := escapeLength(s[bytes:]); n > 0 {
-			bytes += n
-			continue
-		}
-		r, size := utf8.DecodeRuneInString(s[bytes:])
-		if used+runeColumns(r) > room {
-			break
-		}
-		bytes, used = bytes+size, used+runeColumns(r)
-	}
-	return bytes, used
-}
+func truncate(s string, room int) string { return ansi.Truncate(s, room, "…") }
 
-func truncate(s string, room int) string {
-	if columns(s) <= room {
-		return s
-	}
-	n, _ := fit(s, room-1)
-	if strings.Contains(s[:n], "\x1b") {
-		return s[:n] + "…" + reset
-	}
-	return s[:n] + "…"
+// Wrap breaks text into lines at its spaces. A width of 0 means no limit.
+func Wrap(text string, width int) []string {
+	// The library also breaks lines after a hyphen, which would split flags and the names of objects.
+	const hyphen, nonBreaking = "-", "\u2011"
+	wrapped := ansi.Wordwrap(strings.ReplaceAll(text, hyphen, nonBreaking), width, "")
+	return strings.Split(strings.ReplaceAll(wrapped, nonBreaking, hyphen), "\n")
 }
 
 func pad(s string, room int) string { return s + strings.Repeat(" ", max(0, room-columns(s))) }

@@ -22,8 +22,8 @@ func TestText(t *testing.T) {
 		`plain "é" 日本 $(x)`:             `plain "é" 日本 $(x)`,
 		"\x1b[1;31mred\x1b[0m\x1b[2J":   "red",
 		"\x1b]0;title\aa\x1b]8;;\x1b\\": "a",
-		"\x1b]52;unfinished":            `\x1b]52;unfinished`,
-		"a\r\nb\tc\rd\b\x1bc":           `a b c d\x08\x1bc`,
+		"\x1b]52;unfinished\nnext":      " next",
+		"a\r\nb\tc\rd\b\x1bc":           `a b c d\x08`,
 		"\u009b2J\u202e\xff":            `\u009b2J\u202e` + "\ufffd",
 	} {
 		equal(t, Text(in), want)
@@ -42,6 +42,11 @@ func FuzzText(f *testing.F) {
 			t.Errorf("%q does not fit %d columns", truncate(safe, room), room)
 		}
 	})
+}
+
+func TestWrapKeepsFlagsWhole(t *testing.T) {
+	equal(t, strings.Join(Wrap("delete shop-api --cascade=orphan\nagain", 18), "|"), "delete shop-api|--cascade=orphan|again")
+	equal(t, strings.Join(Wrap("no limit at all", 0), "|"), "no limit at all")
 }
 
 func TestDuration(t *testing.T) {

@@ -7,6 +7,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/charmbracelet/x/ansi"
+
 	"github.com/shipit-k8s/shipit/internal/ui/progress"
 )
 
@@ -21,12 +23,11 @@ type display struct {
 func (d *display) Write(p []byte) (int, error) {
 	d.writes++
 	for s := strings.TrimPrefix(string(p), "\r"); s != ""; {
-		n := escapeLength(s)
-		if n == 0 {
+		_, _, n, _ := ansi.DecodeSequence(s, ansi.NormalState, nil)
+		if s[0] != ansi.ESC {
 			line, rest, _ := strings.Cut(s, "\n")
-			for first := true; first || line != ""; first = false {
-				n, _ := fit(line, d.width)
-				d.lines, d.row, line = append(d.lines[:d.row], line[:n]), d.row+1, line[n:]
+			for row := range strings.SplitSeq(ansi.Hardwrap(line, d.width, true), "\n") {
+				d.lines, d.row = append(d.lines[:d.row], row), d.row+1
 			}
 			s = rest
 			continue
