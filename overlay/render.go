@@ -41,7 +41,7 @@ type render struct {
 	ctx        context.Context
 	virtual    map[string]func() []byte // files that are not on disk
 	pending    *remote                  // the remote base that kustomize is about to clone
-	secretErr  error                    // why a file cannot be decrypted
+	fileErr    error                    // why a file is refused, or cannot be decrypted
 	parents    []parent
 	staged     map[string]string // copies of clones, with their places in the cache
 	chartErr   error
@@ -75,7 +75,7 @@ func (r *render) run(ctx context.Context) ([]*unstructured.Unstructured, error) 
 		if _, explained := errors.AsType[*repeatError](err); err != nil && !explained {
 			err = cmp.Or(r.chartErr, r.explain(err))
 		}
-		done <- cmp.Or(r.secretFault(err), err)
+		done <- cmp.Or(r.fileFailure(err), err)
 	}()
 	select {
 	case err := <-done:
@@ -173,7 +173,7 @@ func (r *render) ReadFile(path string) ([]byte, error) {
 	}
 	content, err := r.files.read(path)
 	if _, refused := errors.AsType[*textfile.Error](err); refused {
-		return nil, r.failOnSecret(err)
+		return nil, r.refuseFile(err)
 	}
 	dir, isKustomization := r.files.kustomizations[path]
 	if err != nil {

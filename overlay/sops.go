@@ -44,7 +44,7 @@ func (r *render) decrypt(path string, content []byte) ([]byte, error) {
 	}
 	plain, values, err := decrypt(r.ctx, path, content)
 	if err != nil {
-		return nil, r.failOnSecret(err)
+		return nil, r.refuseFile(err)
 	}
 	if !bytes.Equal(plain, content) {
 		r.files.encrypted[path] = encryptedFile{plain, values}
@@ -52,10 +52,10 @@ func (r *render) decrypt(path string, content []byte) ([]byte, error) {
 	return plain, nil
 }
 
-// failOnSecret keeps an error from kustomize, which would bury it or try the file as a folder.
-func (r *render) failOnSecret(err error) error {
-	if r.secretErr == nil {
-		r.secretErr = err
+// refuseFile remembers why a file cannot be read, since kustomize would bury the error or try the file as a folder.
+func (r *render) refuseFile(err error) error {
+	if r.fileErr == nil {
+		r.fileErr = err
 	}
 	return err
 }
@@ -74,7 +74,7 @@ func (r *render) readEncrypted(dir, name string) (encryptedFile, bool) {
 	}
 	path := l.dir.Join(l.file)
 	if content, err := r.files.read(path); err == nil {
-		_, _ = r.decrypt(path, content) // it keeps the error
+		_, _ = r.decrypt(path, content) // refuseFile has the error
 	}
 	file, ok := r.files.encrypted[path]
 	return file, ok
@@ -88,22 +88,21 @@ func (r *render) adaptEncrypted(k *types.Kustomization, dir string) error {
 	}
 	k.Resources = slices.DeleteFunc(k.Resources, unknown)
 	k.Patches = slices.DeleteFunc(k.Patches, func(p types.Patch) bool { return unknown(p.Path) })
-	k.PatchesJson6902 = slices.DeleteFunc(k.PatchesJson6902, func(p types.Patch) bool { return unknown(p.Path) })                              //nolint:staticcheck // deprecated, but kustomizations still have it
-	k.PatchesStrategicMerge = slices.DeleteFunc(k.PatchesStrategicMerge, func(p types.PatchStrategicMerge) bool { return unknown(string(p)) }) //nolint:staticcheck // likewise
-	return r.secretErr
+	//nolint:staticcheck // deprecated, but kustomizations still have it
+	k.PatchesJson6902 = slices.DeleteFunc(k.PatchesJson6902, func(p types.Patch) bool { return unknown(p.Path) })
+	unknownMerge := func(p types.PatchStrategicMerge) bool { return unknown(string(p)) }
+	k.PatchesStrategicMerge = slices.DeleteFunc(k.PatchesStrategicMerge, unknownMerge) //nolint:staticcheck // likewise
+	return r.fileErr
 }
 
 var ksopsConfig = regexp.MustCompile(`(?mi)^\s*kind\s*:\s*["']?(ksops(-exec)?|SopsSecretGenerator)["']?\s*$`)
 
-// secretFault returns the error of a render that encryption has to do with, given kustomize's own.
-func (r *render) secretFault(failure error) error {
-	if r.secretErr != nil {
-		return r.secretErr
+// fileFailure returns an error to report in place of kustomize's: that of a refused file, or advice about ksops.
+func (r *render) fileFailure(failure error) error {
+	if r.fileErr != nil || failure == nil {
+		return r.fileErr
 	}
 	for _, path := range slices.Sorted(maps.Keys(r.files.content)) {
-		if failure == nil {
-			break
-		}
 		if match := ksopsConfig.FindSubmatch(r.files.content[path]); match != nil {
 			return fmt.Errorf("%s: the generator %s is a plugin, and shipit runs none: it decrypts SOPS files itself\n"+
 				"  remove it from generators, and list its manifests under resources and its other inputs under secretGenerator", path, match[1])

@@ -118,7 +118,8 @@ func FromLive(namespace string, names []string, live manifest.Set) (secrets []*m
 func checkType(wanted string, live *manifest.Object) error {
 	if live != nil && wanted != "" && live.Object["type"] != wanted {
 		return fmt.Errorf("the live Secret has the type %s, and Kubernetes cannot change that to %s\n"+
-			"  set `type: %[1]s`, give the Secret another name, or delete it, which loses its live values: kubectl -n %[3]s delete secret %[4]s",
+			"  set `type: %[1]s`, give the Secret another name, or delete it, which loses its live values: "+
+			"kubectl -n %[3]s delete secret %[4]s",
 			live.Object["type"], wanted, live.GetNamespace(), live.GetName())
 	}
 	return nil

@@ -57,7 +57,8 @@ func (a App) run(ctx context.Context, command string) (string, error) {
 	case err != nil && !errors.Is(err, exec.ErrWaitDelay):
 		return "", fmt.Errorf("its command failed: %w\n  run it yourself in %s", err, a.config.Dir)
 	case strings.TrimSpace(value) == "":
-		return "", fmt.Errorf("its command printed nothing\n  run it yourself in %s: the value must go to standard output", a.config.Dir)
+		return "", fmt.Errorf("its command printed nothing\n"+
+			"  run it yourself in %s: the value must go to standard output", a.config.Dir)
 	}
 	return value, nil
 }

@@ -142,11 +142,13 @@ type NotDeployedError struct {
 	Unknown bool
 
 	lines []string
-	noKey *sops.NoKeyError
 }
 
 func (e *NotDeployedError) Error() string {
-	advice := "deploy once from a machine that has the key, or " + e.noKey.Advice()
+	advice := "deploy once from a machine that has the key, or give sops the key here, as with SOPS_AGE_KEY_FILE"
+	if len(e.Changed) > 0 {
+		advice = "if this checkout is behind, update it; otherwise " + advice
+	}
 	return strings.Join(append(slices.Clip(e.lines), advice), "\n  ")
 }
 
@@ -180,10 +182,10 @@ func (c *ciphertextCheck) require(secret manifest.Key, sources []source) {
 		why = fmt.Sprintf("release %d, which was to deploy this version of that file, did not succeed", c.current.Number)
 	default:
 		c.err.Changed = append(c.err.Changed, secret)
-		why = fmt.Sprintf("that file, or the keys taken from it, changed since release %d", c.current.Number)
+		why = fmt.Sprintf("that file, or the keys taken from it, differs from release %d", c.current.Number)
 	}
-	c.err.noKey = &sops.NoKeyError{Path: sources[i].path}
-	c.err.lines = append(c.err.lines, fmt.Sprintf("secret %s: %s, and %s", secret.Name, c.err.noKey.Cause(), why))
+	noKey := &sops.NoKeyError{Path: sources[i].path}
+	c.err.lines = append(c.err.lines, fmt.Sprintf("secret %s: %s, and %s", secret.Name, noKey.Cause(), why))
 }
 
 func (c *ciphertextCheck) result() error {

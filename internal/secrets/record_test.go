@@ -49,17 +49,17 @@ func TestLiveValuesStandInOnlyForTheDeployedCiphertext(t *testing.T) {
 
 	deploy(t, cluster, first, release.Healthy, nil)
 	withoutKey(first, "")
-	withoutKey(second, "changed since release 1")
-	withoutKey(takes(first.EnvFile, "B"), "changed since release 1")
+	withoutKey(second, "differs from release 1")
+	withoutKey(takes(first.EnvFile, "B"), "differs from release 1")
 
 	deploy(t, cluster, first, release.Failed, nil)
 	withoutKey(first, "")
 	deploy(t, cluster, second, release.Healthy, map[manifest.Key]bool{}) // --only, without the Secret
 	withoutKey(first, "")
-	withoutKey(second, "changed since release 3")
+	withoutKey(second, "differs from release 3")
 
 	deploy(t, cluster, second, release.Interrupted, nil)
-	withoutKey(first, "changed since release 4")
+	withoutKey(first, "differs from release 4")
 	withoutKey(second, "did not succeed")
 	deploy(t, cluster, second, release.Healthy, nil)
 	withoutKey(second, "")

@@ -51,7 +51,8 @@ func (e *MissingKeysError) Error() string {
 	case len(e.Keys) == 0:
 		return file + " sets no variable\n  add a NAME=value line for each key"
 	case len(e.variables) == 0:
-		return fmt.Sprintf("no value for %s\n  give each key its source, or remove it from deploy.yaml", strings.Join(e.others, ", "))
+		return fmt.Sprintf("no value for %s\n"+
+			"  give each key its source, or remove it from deploy.yaml", strings.Join(e.others, ", "))
 	case e.envFile == "":
 		return fmt.Sprintf("no value for %s\n  set it in the environment, or name an envFile", keys)
 	case e.SourcesAbsent:
@@ -179,7 +180,8 @@ func (a App) readOther(ctx context.Context, r *reading, key string, from config.
 	return nil
 }
 
-// checkDecrypted refuses ciphertext. It lets a whole SOPS file through, as from `command: cat FILE`: a pod can decrypt that.
+// checkDecrypted refuses ciphertext. It lets a whole SOPS file through, as from `command: cat FILE`,
+// since a pod can decrypt that.
 func (a App) checkDecrypted(key, value string) error {
 	if sops.Recognize("", []byte(value)) != nil {
 		a.Warn(fmt.Sprintf("the key %s holds a SOPS file, which stays encrypted", key))
@@ -210,7 +212,8 @@ func (a App) WarnOfLiterals(ctx context.Context) {
 			value := string(file.content)
 			if word := trimLineEnd(value); word != value && word != "" && !strings.ContainsAny(word, " \t{") {
 				warnings = append(warnings, fmt.Sprintf("%s ends in a line break, which is part of the value of %s\n"+
-					"  if it is a password, remove the line break, or write `command: cat FILE`, which drops it", config.DisplayPath(from.File), key))
+					"  if it is a password, remove the line break, or write `command: cat FILE`, which drops it",
+					config.DisplayPath(from.File), key))
 			}
 		}
 	}

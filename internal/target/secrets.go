@@ -62,6 +62,13 @@ func (s *Session) MaskReleases(ctx context.Context) {
 
 // mask is the one definition of a release's secret values, for every command that goes by the records.
 func (s *Session) mask(ctx context.Context, facts plan.Facts) {
+	// A release by an earlier shipit has its charts' decrypted values only in their store.
+	if current := facts.History.Current(); current != nil && current.Encrypted.Values == nil {
+		stored, _ := s.ChartStore().Read(ctx) // what cannot be read cannot be masked
+		for _, state := range stored.States {
+			s.App.Secrets.Remember(state.Decrypted)
+		}
+	}
 	s.App.Secrets.MaskDeployed(facts.Manifests, secrets.Deployed{History: facts.History, Live: facts.Live})
 	s.App.Secrets.MaskLocal(ctx, facts.Manifests)
 	s.MaskForeignSecrets(ctx, facts)

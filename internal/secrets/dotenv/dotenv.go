@@ -38,7 +38,10 @@ func Parse(text string) (File, error) { return parse(text, false) }
 func ParseDecrypted(text string) (File, error) { return parse(text, true) }
 
 func parse(text string, fromSOPS bool) (File, error) {
-	p := parser{rest: lineEnds.Replace(text), line: 1, fromSOPS: fromSOPS, values: map[string]string{}, lines: map[string]int{}, warned: map[string]string{}}
+	p := parser{
+		rest: lineEnds.Replace(text), line: 1, fromSOPS: fromSOPS,
+		values: map[string]string{}, lines: map[string]int{}, warned: map[string]string{},
+	}
 	for p.rest != "" {
 		start := p.line
 		if msg := p.statement(); msg != "" {

@@ -16,8 +16,10 @@ const orQuote = ", or put it in single quotes if it is meant as written"
 
 // sops has neither quotes nor comments after a value, so in a SOPS file a # or a \n can be meant in two ways.
 const (
-	sopsComment   = "ends at its #, which other programs that read SOPS files take as part of the value\n  put the value in quotes, or the comment on a line of its own"
-	sopsLineBreak = "has \\n, which is a line break, as it is for sops\n  put the value in double quotes to say so, or in single quotes if it is meant as written"
+	sopsComment = "ends at its #, which other programs that read SOPS files take as part of the value\n" +
+		"  put the value in quotes, or the comment on a line of its own"
+	sopsLineBreak = "has \\n, which is a line break, as it is for sops\n" +
+		"  put the value in double quotes to say so, or in single quotes if it is meant as written"
 )
 
 var (
@@ -31,14 +33,17 @@ var (
 func (p *parser) expansionWarning(s string, i int) string {
 	rest := s[i:]
 	if strings.HasPrefix(rest, "$(") || i == 0 && len(s) > 2 && s[0] == '`' && s[len(s)-1] == '`' {
-		return "has a command substitution, which is not run: the text itself is the value\n  write the command's output there" + orQuote
+		return "has a command substitution, which is not run: the text itself is the value\n" +
+			"  write the command's output there" + orQuote
 	}
 	if bracedVariable.MatchString(rest) {
-		return "refers to a variable that is not replaced: only ${NAME} is, where an earlier line of the file sets it\n  write the value there" + orQuote
+		return "refers to a variable that is not replaced: only ${NAME} is, where an earlier line of the file sets it\n" +
+			"  write the value there" + orQuote
 	}
 	if match := bareVariable.FindStringSubmatch(rest); match != nil {
 		if _, set := p.values[match[1]]; set || i == 0 && leadingVariable.MatchString(s) {
-			return "refers to a variable without braces, which is not replaced\n  write ${NAME} and set it on an earlier line" + orQuote
+			return "refers to a variable without braces, which is not replaced\n" +
+				"  write ${NAME} and set it on an earlier line" + orQuote
 		}
 	}
 	return ""

@@ -14,7 +14,7 @@ type Plain struct {
 	Values []string
 }
 
-// identity is the fields of a manifest that output cannot do without, even where they are encrypted.
+// identity lists the fields that name an object. Output needs them, so they are not masked even if they are encrypted.
 var identity = []string{"apiVersion", "kind", "metadata", "type"}
 
 // values finds what was encrypted: each value of the plain text that the encrypted one does not show.

@@ -22,7 +22,8 @@ const (
 )
 
 // ErrNotInstalled means that there is no sops on the PATH.
-var ErrNotInstalled = errors.New("that needs the sops program\n  install it on the PATH: `brew install sops`, or see https://getsops.io")
+var ErrNotInstalled = errors.New("that needs the sops program\n" +
+	"  install it on the PATH: `brew install sops`, or see https://getsops.io")
 
 // NoKeyError means that a file is not decrypted because this machine has none of its keys.
 type NoKeyError struct{ Path string }
@@ -69,9 +70,10 @@ func (f *File) Decrypt(ctx context.Context) (Plain, error) {
 	return Plain{Content: []byte(text), Values: f.values(text)}, nil
 }
 
-// run leaves the current folder as it is, since SOPS_AGE_KEY_FILE may be relative to it.
+// run starts sops in the current folder, since SOPS_AGE_KEY_FILE may be relative to it.
 func (f *File) run(ctx context.Context, text string) (string, error) {
-	cmd := exec.CommandContext(ctx, "sops", "--decrypt", "--input-type", string(f.Format), "--output-type", string(f.Format), "/dev/stdin")
+	format := string(f.Format)
+	cmd := exec.CommandContext(ctx, "sops", "--decrypt", "--input-type", format, "--output-type", format, "/dev/stdin")
 	var stdout, stderr bytes.Buffer
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(text), &stdout, &stderr
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
@@ -99,8 +101,9 @@ func (f *File) run(ctx context.Context, text string) (string, error) {
 	if reason == "" {
 		reason = err.Error()
 	}
-	return "", fmt.Errorf("decrypting %s: sops: %s\n  `sops decrypt %s` must work; look for a merge conflict or an edit made without sops", name, reason, name)
+	return "", fmt.Errorf("decrypting %s: sops: %s\n"+
+		"  `sops decrypt %s` must work; look for a merge conflict or an edit made without sops", name, reason, name)
 }
 
-// quotedInput is where sops repeats a line of the file, which may be one in plain text.
+// quotedInput matches the messages in which sops quotes a line of the file, which may be in plain text.
 var quotedInput = regexp.MustCompile(`(input line|delimiter not found|cannot unmarshal)\b.*`)
