@@ -45,7 +45,7 @@ func DeployCause(origin release.Origin) string {
 	return cause + ": " + origin.Message
 }
 
-// remarks puts those that are not empty in brackets.
+// remarks puts the texts that are not empty in brackets.
 func remarks(dirty bool, others ...string) string {
 	all := slices.DeleteFunc(slices.Clone(others), func(remark string) bool { return remark == "" })
 	if dirty {
@@ -60,7 +60,7 @@ func remarks(dirty bool, others ...string) string {
 // RollbackCause is the change-cause of a rollback to a release with that origin and number.
 func RollbackCause(origin release.Origin, number int) string {
 	commit := origin.Short()
-	if origin.Promoted != nil { // as its own cause has it
+	if origin.Promoted != nil { // The promoted release's own cause names the images' commit too.
 		commit = origin.Promoted.Short()
 	}
 	return fmt.Sprintf("rollback to %s (release %d): %s", commit, number, origin.Message)

@@ -42,7 +42,7 @@ type Change struct {
 
 	Autoscaled bool
 	Unchecked  bool // no dry run was possible before another object of the plan is applied
-	Retry      bool // a failed Job or Pod
+	Retry      bool // a failed Job or Pod, which is to run again
 	// Obstacle is set if the dry run was refused for a reason that this deploy removes.
 	Obstacle *Obstacle
 	// Replaces are the objects that have to be deleted first. Only the changes of a Step have any.
@@ -77,7 +77,7 @@ func (c Change) Request(cause string) *manifest.Object {
 		unstructured.RemoveNestedField(request.Object, "spec", "replicas")
 		// If shipit owns the field, leaving it out would reset it to 1.
 		if count, ok := manifest.Replicas(c.Live); ok && manifest.Manages(c.Live, "spec", "replicas") {
-			_ = unstructured.SetNestedField(request.Object, count, "spec", "replicas") // a malformed spec fails the dry run
+			_ = unstructured.SetNestedField(request.Object, count, "spec", "replicas") // A malformed spec fails the dry run.
 		}
 	}
 	return request
@@ -109,7 +109,7 @@ func (c Change) WithDryRun(after *manifest.Object) Change {
 	return c
 }
 
-// comparable leaves out what others may write between the read and the dry run.
+// comparable leaves out the fields that others may write between the read and the dry run.
 func (c Change) comparable(o *manifest.Object) map[string]any {
 	o = manifest.Declared(o)
 	unstructured.RemoveNestedField(o.Object, "metadata", "annotations", manifest.LastAppliedAnnotation) // A change to it is no reason for a release.
@@ -122,7 +122,7 @@ func (c Change) comparable(o *manifest.Object) map[string]any {
 		})
 		unstructured.RemoveNestedField(o.Object, "metadata", field)
 		if len(values) > 0 {
-			_ = unstructured.SetNestedStringMap(o.Object, values, "metadata", field) // metadata is a map: it had a name
+			_ = unstructured.SetNestedStringMap(o.Object, values, "metadata", field) // The object has a name, so metadata is a map.
 		}
 	}
 	if c.LeavesReplicas() {

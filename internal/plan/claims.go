@@ -21,7 +21,7 @@ func KeepClaimSizes(manifests []*manifest.Object, live manifest.Set) []*manifest
 			is, isErr := manifest.As[corev1.PersistentVolumeClaim](live[key])
 			if size := is.Spec.Resources.Requests.Storage(); wasErr == nil && isErr == nil && size.Cmp(*was.Spec.Resources.Requests.Storage()) > 0 {
 				manifests[i] = object.DeepCopy()
-				_ = unstructured.SetNestedField(manifests[i].Object, size.String(), "spec", "resources", "requests", "storage") // it converted, so these are maps
+				_ = unstructured.SetNestedField(manifests[i].Object, size.String(), "spec", "resources", "requests", "storage") // The claim has converted, so the path holds maps.
 			}
 		}
 	}
@@ -59,7 +59,7 @@ func KeepReplicasWithClaims(manifests []*manifest.Object, live manifest.Set) (_ 
 	for i, object := range manifests {
 		if from, _, loses := losesClaims(object, live[manifest.KeyOf(object)]); loses {
 			manifests[i], kept = object.DeepCopy(), append(kept, manifest.KeyOf(object))
-			_ = unstructured.SetNestedField(manifests[i].Object, from, "spec", "replicas") // it has replicas, so spec is a map
+			_ = unstructured.SetNestedField(manifests[i].Object, from, "spec", "replicas") // The object has replicas, so spec is a map.
 		}
 	}
 	return manifests, kept

@@ -28,7 +28,7 @@ func (p Plan) ChangedResources() map[manifest.Key]bool {
 	for _, record := range slices.Backward(p.Facts.History) {
 		next--
 		if record.Number != next {
-			break // a record is gone, and may have changed any of them
+			break // A record is gone, and its release may have changed any resource.
 		}
 		complete = record.Status == release.Healthy
 		if complete {

@@ -60,7 +60,7 @@ func (d Decision) mayHoldData() bool {
 // DeleteCommand is how to delete the object by hand.
 func (d Decision) DeleteCommand() string {
 	name := d.String()
-	if IsCustom(d.Key) { // the kind alone may be ambiguous
+	if IsCustom(d.Key) { // The kind alone may be ambiguous.
 		name = strings.ToLower(d.Kind) + "." + d.Group + "/" + d.Name
 	}
 	if d.Namespace == "" {

@@ -136,7 +136,7 @@ func (h HelmHook) Recreated() bool {
 	if h.Runs() {
 		return true
 	}
-	if h.Live != nil && fmt.Sprint(h.Live.Object["roleRef"]) != fmt.Sprint(h.Wanted.Object["roleRef"]) { // it is immutable
+	if h.Live != nil && fmt.Sprint(h.Live.Object["roleRef"]) != fmt.Sprint(h.Wanted.Object["roleRef"]) { // A binding's roleRef is immutable.
 		return h.BeforeCreation
 	}
 	return h.BeforeCreation && (h.Is(manifest.ConfigMap, manifest.Secret) || IsCustom(h.Key) && h.Traits().Effect == manifest.UnknownEffect)
@@ -215,7 +215,7 @@ func DescribeHook(object *manifest.Object) string {
 	return "Helm hook, created by " + strings.Join(commands, " and ")
 }
 
-// prepared returns the hook with the object that is sent to the cluster.
+// prepared returns the hook with its object as it is to be sent to the cluster.
 func (h HelmHook) prepared(owner manifest.Owner, imported []string, objects []*manifest.Object) HelmHook {
 	h.Wanted = h.Wanted.DeepCopy()
 	if !h.Shared() {
@@ -223,18 +223,18 @@ func (h HelmHook) prepared(owner manifest.Owner, imported []string, objects []*m
 	}
 	manifest.ForbidPulls(h.Wanted, imported)
 	if ttl, set, _ := unstructured.NestedInt64(h.Wanted.Object, "spec", "ttlSecondsAfterFinished"); set && ttl < shortestTTL && h.Is(manifest.Job) {
-		_ = unstructured.SetNestedField(h.Wanted.Object, int64(shortestTTL), "spec", "ttlSecondsAfterFinished") // spec is a map
+		_ = unstructured.SetNestedField(h.Wanted.Object, int64(shortestTTL), "spec", "ttlSecondsAfterFinished") // The field was just read, so spec is a map.
 		if ttl == 0 {                                                                                           // Otherwise the Job stays for a while, since pods may be polling it.
 			h.OnSuccess, h.OnFailure = true, true
 		}
 	}
-	// Charts often give a hook's pod the app's labels. A gate that nothing opens keeps the app's requests away from it.
+	// Charts often give a hook's pod the app's labels. A readiness gate that is never set keeps requests away from it.
 	if h.Runs() && slices.ContainsFunc(objects, func(o *manifest.Object) bool {
 		return manifest.KeyOf(o).Is(manifest.Service) && selects(o, h.Wanted)
 	}) {
 		path := slices.Concat(h.Traits().Template, []string{"spec", "readinessGates"})
 		gates, _, _ := unstructured.NestedSlice(h.Wanted.Object, path...)
-		_ = unstructured.SetNestedSlice(h.Wanted.Object, append(gates, map[string]any{"conditionType": manifest.HookAnnotation}), path...) // it has a template
+		_ = unstructured.SetNestedSlice(h.Wanted.Object, append(gates, map[string]any{"conditionType": manifest.HookAnnotation}), path...) // A Service selects it, so it has a template.
 	}
 	return h
 }

@@ -108,7 +108,7 @@ func hookSums(history release.History) map[string]string {
 	return nil
 }
 
-// sumOf stands for all that a hook's `when` names. It is empty for a hook with no `when`.
+// sumOf hashes the images and paths that a hook's `when` names. It is empty for a hook with no `when`.
 func (in HookInputs) sumOf(hook config.Hook) string {
 	inputs := map[string]string{}
 	for _, name := range hook.WhenImages {
@@ -126,7 +126,7 @@ func (in HookInputs) sumOf(hook config.Hook) string {
 	return shortSum(inputs)
 }
 
-// ImagesSum stands for the content of some images.
+// ImagesSum hashes the content of some images.
 func ImagesSum(images []release.Image) string {
 	contents := map[string]digest.Digest{}
 	for _, image := range images {
@@ -136,7 +136,7 @@ func ImagesSum(images []release.Image) string {
 }
 
 func shortSum(values ...any) string {
-	text, _ := json.Marshal(values) // strings cannot fail
+	text, _ := json.Marshal(values) // Strings always marshal.
 	return digest.FromBytes(text).Encoded()[:16]
 }
 
@@ -145,7 +145,7 @@ func (s HookSchedule) Running(phase string) HookSchedule {
 	return slices.DeleteFunc(slices.Clone(s), func(h ScheduledHook) bool { return h.Phase != phase || h.State != HookRuns })
 }
 
-// Hooks returns them as deploy.yaml has them.
+// Hooks returns the scheduled hooks as deploy.yaml declares them.
 func (s HookSchedule) Hooks() (hooks []config.Hook) {
 	for _, h := range s {
 		hooks = append(hooks, h.Hook)
@@ -167,7 +167,7 @@ func (h ScheduledHook) Succeeded(sums map[string]string) map[string]string {
 // sums are recorded before any hook runs. A pending hook's hash is cleared, so that it runs again
 // after a failure or a kill, even if the edit is undone.
 func (s HookSchedule) sums(history release.History) map[string]string {
-	if s == nil { // a rollback runs no hooks, and undoes none
+	if s == nil { // A rollback runs no hooks, and undoes none.
 		return hookSums(history)
 	}
 	sums := map[string]string{}

@@ -24,7 +24,7 @@ type Part struct {
 
 	base     *release.Record
 	recorded []*manifest.Object
-	// A named image brings every object that runs it, and a named workload only its own images.
+	// Naming an image selects every object that runs it. Naming a workload selects only that workload and its images.
 	namedImages    []string
 	namedWorkloads []manifest.Key
 }
@@ -51,7 +51,7 @@ func SelectPart(names []string, tree []*manifest.Object, refs map[string]string,
 	return p, nil
 }
 
-// add takes the name as an image, else as a workload, else as the last part of an image's name.
+// add looks the name up as an image, else as a workload, else as the last part of an image's name.
 func (p *Part) add(name string, tree []*manifest.Object, images []string) error {
 	var known []string
 	var workloads []manifest.Key
@@ -104,7 +104,7 @@ type Merged struct {
 	LeftOut []manifest.Key
 }
 
-// Merge is given the working tree's objects, and the references that the images have in them.
+// Merge combines the selected objects of the working tree with the rest of the release. refs has each image's reference.
 func (p *Part) Merge(tree []*manifest.Object, refs map[string]string) Merged {
 	recorded, inTree := manifest.SetOf(p.recorded), manifest.SetOf(tree)
 	m := Merged{Taken: map[manifest.Key]bool{}}
@@ -120,7 +120,7 @@ func (p *Part) Merge(tree []*manifest.Object, refs map[string]string) Merged {
 			m.Taken[key] = true
 		}
 		for _, key := range append(podRefs(object), manifest.Key{Kind: manifest.Namespace.Kind, Name: object.GetNamespace()}) {
-			if recorded[key] == nil && inTree[key] != nil { // a new claim or account, without which the pods cannot start
+			if recorded[key] == nil && inTree[key] != nil { // The pods cannot start without this new claim or account.
 				m.Taken[key] = true
 			}
 		}
@@ -140,7 +140,7 @@ func (p *Part) Merge(tree []*manifest.Object, refs map[string]string) Merged {
 		}
 	}
 	for _, object := range p.recorded {
-		// A release has one version of an image, so it lets go of a Job that had the old tag in its name.
+		// A release has one version of an image, so a Job that had the old tag in its name is left out.
 		key := manifest.KeyOf(object)
 		replaced := (key.Is(manifest.Job) || manifest.IsHelmHook(object)) && manifest.Runs(object, p.earlierRefs())
 		if inTree[key] == nil && !replaced {
@@ -160,7 +160,7 @@ func (p *Part) earlierRefs() (refs []string) {
 	return refs
 }
 
-// Base is the release that has the rest.
+// Base is the release from which the unselected objects are taken.
 func (p *Part) Base() *release.Record { return p.base }
 
 // WithImages returns objects in which the selected images have the references in refs, also where they are

@@ -37,14 +37,14 @@ func (c Change) templateStamp() string {
 	// A template that comes back has its old stamp, so a rollback leaves the pods that still run it.
 	template, _, _ := unstructured.NestedFieldNoCopy(c.Wanted.Object, "spec", "template")
 	stamp := stampOf(template)
-	if stamp == live { // the live template was edited by hand, and pods may have been created from that
+	if stamp == live { // The live template was edited by hand, and pods may have been created from it.
 		stamp = fmt.Sprintf("%s-%d", stamp, c.Live.GetGeneration())
 	}
 	return stamp
 }
 
 func stampOf(fields any) string {
-	text, _ := json.Marshal(fields) // they came from JSON
+	text, _ := json.Marshal(fields) // The fields came from JSON.
 	return digest.FromBytes(text).Encoded()[:16]
 }
 

@@ -105,8 +105,8 @@ func (r Removal) keepNeeded(decided Decisions) Decisions {
 	return decisions
 }
 
-// Phases splits the deletions in two. The last has what must outlive the finalized custom resources, which
-// are in the first: deleting their operator earlier would leave nothing to run their finalizers.
+// Phases splits the deletions in two. last has what the custom resources with finalizers reach, and those
+// resources are in first: deleting their operator earlier would leave nothing to run their finalizers.
 func (ds Decisions) Phases() (first, finalized, last Decisions) {
 	deleted := ds.With(Delete)
 	held := slices.Clone(deleted)
@@ -129,7 +129,7 @@ func (ds Decisions) Phases() (first, finalized, last Decisions) {
 func (r Removal) remainingPods(deleted []*manifest.Object) (pods []*manifest.Object) {
 	for _, pod := range r.Pods {
 		gone := slices.ContainsFunc(deleted, func(o *manifest.Object) bool { return o.GetUID() == pod.UID || PodOf(&pod, o) })
-		if gone || pod.Labels[manifest.RoleLabel] != "" { // a hook's pod is deleted too
+		if gone || pod.Labels[manifest.RoleLabel] != "" { // A hook's pod is deleted too.
 			continue
 		}
 		pod.APIVersion, pod.Kind = "v1", manifest.Pod.Kind

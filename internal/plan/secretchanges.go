@@ -57,7 +57,7 @@ func SecretChanges(objects []*manifest.Object, live manifest.Set) (changes []Sec
 	return changes
 }
 
-// predecessor finds the newest generated Secret that one with another hash in its name takes the place of.
+// predecessor finds the newest live Secret whose name differs from a generated Secret's only in its hash.
 func predecessor(key manifest.Key, wanted, live manifest.Set) (found *manifest.Object) {
 	key.Name = hashSuffix.ReplaceAllString(key.Name, "-")
 	for other, object := range live {

@@ -103,7 +103,7 @@ func (p Plan) duringRollout(service Change) (interim *manifest.Object, gap bool)
 				selector = both
 			}
 		}
-		_ = unstructured.SetNestedStringMap(interim.Object, selector, "spec", "selector") // it passed the dry run
+		_ = unstructured.SetNestedStringMap(interim.Object, selector, "spec", "selector") // The Service has passed the dry run.
 	}
 	editPorts(interim, func(i int, fields map[string]any) {
 		if i >= len(is.Ports) {
@@ -192,7 +192,7 @@ func (p Plan) addressHolders(service Change) (holders []*manifest.Object) {
 			continue
 		}
 		next := nodePorts(c.Wanted)
-		keeps := overlap(ports, next) || (exposed(c.Wanted) && len(next) == 0 && !losesPort(c)) // an unstated node port stays
+		keeps := overlap(ports, next) || (exposed(c.Wanted) && len(next) == 0 && !losesPort(c)) // A node port that the manifest does not state stays allocated.
 		swaps := service.Live != nil && overlap(next, nodePorts(service.Live))
 		if !keeps && !swaps {
 			holders = append(holders, c.Live)

@@ -1,5 +1,5 @@
 // Package plan decides what a deploy does. It is pure: it takes what was built, rendered and
-// found live, and returns tags, causes, changes, and what is pruned and kept.
+// found live, and returns tags, causes, changes, the steps that apply them (steps.go), and what is pruned and kept.
 package plan
 
 import (
@@ -13,12 +13,12 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 )
 
-// Running finds the image of a name that the live objects run. When none of them says, as with a
-// Job that has deleted itself, it is the current release's.
+// Running finds the version of an image that the live objects run. If none runs it, as when a Job has
+// deleted itself, Running returns the current release's version.
 func Running(name string, history release.History, live manifest.Set) (release.Image, bool) {
 	inUse := map[string]bool{}
 	for _, object := range live {
-		if manifest.IsHelmHook(object) { // it may be from any earlier release
+		if manifest.IsHelmHook(object) { // A live hook may be from any earlier release.
 			continue
 		}
 		for _, use := range manifest.Images(object) {
@@ -38,7 +38,7 @@ func Running(name string, history release.History, live manifest.Set) (release.I
 	return record.Image(name)
 }
 
-// Tags lists the tags that an image may have, best first. The first that is not taken is its tag.
+// Tags lists an image's candidate tags, best first; the first free one is used.
 // running is the zero Image when nothing runs.
 func Tags(image, running release.Image, commit string) []string {
 	var tags []string
@@ -67,7 +67,7 @@ func Taken(tag string, image release.Image, history release.History) bool {
 	}) != nil
 }
 
-// SameContent reports whether two images agree on every platform that both have, and have one.
+// SameContent reports whether two images have a platform in common, and agree on all such platforms.
 // An image therefore keeps its tag when a node of another CPU joins or leaves.
 func SameContent(a, b release.Image) bool {
 	shared := false

@@ -192,7 +192,7 @@ func (r *run) creationFailure(ctx context.Context, job *manifest.Object) string 
 		FieldSelector: "reason=FailedCreate,involvedObject.uid=" + string(job.GetUID()),
 	})
 	if err != nil || len(events.Items) == 0 {
-		return "" // the timeout decides
+		return "" // With no event to go by, the timeout ends the wait.
 	}
 	return events.Items[len(events.Items)-1].Message
 }
@@ -262,7 +262,7 @@ func (r *run) print(ctx context.Context, pod *corev1.Pod, container string, prin
 	options := &corev1.PodLogOptions{Container: container, Follow: true}
 	stream, err := r.client.Cluster.Core.Pods(pod.Namespace).GetLogs(pod.Name, options).Stream(ctx)
 	if err != nil {
-		return printed // the exit status decides, with or without the log
+		return printed // A missing log is no failure: the exit status decides.
 	}
 	defer func() { _ = stream.Close() }()
 	seen := 0

@@ -27,7 +27,7 @@ func newGuard(kubeconfig []byte) (*guard, error) {
 	}
 	g := &guard{kubeconfig: file.Name(), process: exec.Command("/bin/sh", "-c", guardScript, "shipit", file.Name())}
 	g.process.Env = []string{"PATH=/bin:/usr/bin:" + os.Getenv("PATH")}
-	g.process.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // so that Ctrl-C does not reach it
+	g.process.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // Ctrl-C must not reach the guard.
 	if g.input, err = g.process.StdinPipe(); err == nil {
 		err = g.process.Start()
 	}
@@ -49,6 +49,6 @@ func (g *guard) stop() {
 	_ = os.Remove(g.kubeconfig)
 	if g.process.Process != nil {
 		_ = g.process.Process.Kill()
-		_ = g.process.Wait() // it was killed
+		_ = g.process.Wait() // The only error is that it was killed.
 	}
 }

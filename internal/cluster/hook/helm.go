@@ -23,7 +23,7 @@ func (r Runner) runHelm(ctx context.Context, hooks []plan.HelmHook, attempt stri
 	var failure error
 	for _, hook := range hooks {
 		err := r.runOne(ctx, hook, attempt+" "+string(hook.Event))
-		if ctx.Err() != nil { // it is left running, since an interrupted migration can do harm
+		if ctx.Err() != nil { // The hook is left running, since an interrupted migration can do harm.
 			return ctx.Err()
 		}
 		if err == nil && hook.OnSuccess || err != nil && hook.OnFailure && !errors.Is(err, errStillRunning) {

@@ -125,7 +125,7 @@ func (p *Pods) start(ctx context.Context, pod *corev1.Pod, copies []*manifest.Ob
 		created, err = pods.Create(ctx, pod, metav1.CreateOptions{})
 		return !apierrors.IsForbidden(err), nil
 	})
-	if apierrors.IsAlreadyExists(err) { // the request was repeated
+	if apierrors.IsAlreadyExists(err) { // The transport has repeated a request whose answer was lost.
 		created, err = pods.Get(ctx, pod.Name, metav1.GetOptions{})
 	}
 	if err != nil {

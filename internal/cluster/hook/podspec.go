@@ -57,7 +57,7 @@ func (p *Pods) podFor(name string, hook config.Hook) (*corev1.Pod, []*manifest.O
 	pod.Spec.ActiveDeadlineSeconds = ptr.To(int64(hook.Timeout.Seconds()) + 1) // This ends the pod even if shipit is killed.
 
 	copies := p.useConfigCopies(pod)
-	text, _ := json.Marshal(pod.Spec) // an API type cannot fail
+	text, _ := json.Marshal(pod.Spec) // An API type always marshals.
 	pod.Name = fmt.Sprintf("%.40s-%s-%s", p.Client.Owner.App, strings.ReplaceAll(name, " ", "-"), p.Client.Owner.ID()[:6])
 	pod.Annotations[manifest.HookAnnotation] = digest.FromBytes(text).Encoded()[:16]
 	return pod, copies, nil

@@ -27,7 +27,7 @@ import (
 type Pruner struct{ Objects apply.Client }
 
 // Leftovers decides about the objects that the manifests no longer have, given the releases that are kept.
-// With no releases it is no pruning, so a hook's Secret may go too, as its deletion policy asks.
+// A caller that passes no releases is not pruning, so a hook's Secret may go too, as its deletion policy asks.
 func (p Pruner) Leftovers(ctx context.Context, leftovers []manifest.Ref, kept release.History) (plan.Decisions, error) {
 	removal := plan.Removal{Owner: p.Objects.Owner, HookSecrets: len(kept) > 0, Needed: map[manifest.Key]bool{}}
 	var declared []manifest.Ref
@@ -36,7 +36,7 @@ func (p Pruner) Leftovers(ctx context.Context, leftovers []manifest.Ref, kept re
 		for _, key := range record.Needs {
 			removal.Needed[key] = true
 		}
-		for _, name := range record.Secrets { // a rollback could not create them again
+		for _, name := range record.Secrets { // No record has these Secrets' values, so a rollback could not create them again.
 			removal.Needed[manifest.SecretRef(p.Objects.Owner.Namespace, name).Key] = true
 		}
 	}
@@ -93,7 +93,7 @@ func (p Pruner) All(ctx context.Context, history release.History, volumes bool) 
 	}
 	maps.Copy(live, found)
 	if !volumes {
-		unknown = []string{} // they stay in any case
+		unknown = []string{} // Without --volumes, volumes stay whether they are found or not.
 	}
 	removal := plan.Removal{Owner: p.Objects.Owner, Volumes: volumes, Blocked: unreadable}
 	if removal.Pods, _, err = p.livePods(ctx, p.Namespaces(refs)); err != nil {
@@ -103,8 +103,8 @@ func (p Pruner) All(ctx context.Context, history release.History, volumes bool) 
 	return decisions, unknown, err
 }
 
-// decide adds what the API server refuses to delete, and what owns a volume. That is read last, so that
-// as little time as possible passes between it and the deletion.
+// decide also keeps the objects that the API server refuses to delete, and those that own a volume. Volumes are
+// read last, so that as little time as possible passes before the deletion.
 func (p Pruner) decide(ctx context.Context, removal plan.Removal, live manifest.Set, declared []manifest.Ref) (plan.Decisions, error) {
 	candidates := removal.Decide(live).With(plan.Delete).Objects()
 	refusals := make([]string, len(candidates))

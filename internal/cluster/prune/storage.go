@@ -28,7 +28,7 @@ func (p Pruner) CheckReplacements(ctx context.Context, changes []plan.Change) er
 			replaced = append(replaced, change.Live)
 		}
 	}
-	storage, err := p.storage(ctx, replaced, nil) // no request if there are none
+	storage, err := p.storage(ctx, replaced, nil) // This makes no request if nothing is replaced.
 	for _, object := range replaced {
 		if owned := storage.Owned[object.GetUID()]; len(owned) > 0 {
 			d := plan.Decision{Ref: manifest.RefOf(object)}
@@ -159,7 +159,7 @@ func isEphemeral(object *manifest.Object, owner metav1.OwnerReference) bool {
 func (s *ownerSearch) owner(ctx context.Context, object *manifest.Object, reference metav1.OwnerReference, volume *manifest.Object) (*manifest.Object, error) {
 	gvk := schema.FromAPIVersionAndKind(reference.APIVersion, reference.Kind)
 	ref := manifest.Ref{Key: manifest.Key{Group: gvk.Group, Kind: gvk.Kind, Namespace: object.GetNamespace(), Name: reference.Name}, Version: gvk.Version}
-	if kind, err := s.objects.Cluster.Kind(ctx, gvk); err == nil && !kind.Namespaced { // get meets any error again
+	if kind, err := s.objects.Cluster.Kind(ctx, gvk); err == nil && !kind.Namespaced { // If the lookup fails, get reports the same error.
 		ref.Namespace = ""
 	}
 	owner, err := s.get(ctx, ref, volume)
@@ -182,7 +182,7 @@ func (s *ownerSearch) containers(ctx context.Context, object *manifest.Object) (
 		add(manifest.Namespace, namespace)
 	}
 	if key := manifest.KeyOf(object); plan.IsCustom(key) && !key.Is(manifest.CRD) {
-		if kind, err := s.objects.Cluster.Kind(ctx, object.GroupVersionKind()); err == nil { // cached by the object's read
+		if kind, err := s.objects.Cluster.Kind(ctx, object.GroupVersionKind()); err == nil { // Reading the object has cached its kind.
 			add(manifest.CRD, kind.Resource.GroupResource().String())
 		}
 	}
