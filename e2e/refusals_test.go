@@ -96,4 +96,5 @@ func TestAppInATerminatingNamespaceIsNeitherHealthyNorFilled(t *testing.T) {
 	bare := withKubeconfigOnly(t, app)
 	bare.Must("fill", "--app", app.Name).Says("namespace {{app}} is being deleted")
 	bare.Must("list", "--app", app.Name).Prints("terminating").Omits("healthy", "shipit fill")
+	bare.Must("status", "--app", app.Name, "-n", app.Namespace, "-o", "json").Prints("it is being deleted")
 }

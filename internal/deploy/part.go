@@ -139,6 +139,7 @@ func (s selection) secretNames() []string {
 
 // secrets makes the Secrets of `secrets:`. Those that a part does not read keep their live values.
 func (s selection) secrets(ctx context.Context, deployed secrets.Deployed, taken map[manifest.Key]bool) ([]*manifest.Object, []secrets.Kept, error) {
+	deployed.Kubectl = s.session.Cluster.KubectlPrefix()
 	local, kept, err := s.session.App.Secrets.Make(ctx, s.session.Owner.Namespace, deployed, true)
 	if err != nil || s.part == nil {
 		return local, kept, err

@@ -1,7 +1,6 @@
 package deploy
 
 import (
-	"cmp"
 	"context"
 	"maps"
 
@@ -65,7 +64,7 @@ func (w clusterRollouts) Wait(ctx context.Context, objects []*manifest.Object) (
 		Built:    rollout.BuiltDigests(w.facts.Images), Exposed: rollout.ExposedPorts(w.facts.Images),
 		Report: s.App.Console, OnChange: w.opts.onRollout, DeletePods: true, Exited: w.nodes.Exited, HasImage: w.nodes.HasImage,
 		Command: s.App.Options.Command,
-		Kubectl: rollout.Kubectl(s.App.Options.Kubeconfig, cmp.Or(s.App.Options.Context, s.App.Config.KubeContext)),
+		Kubectl: s.Cluster.KubectlPrefix(),
 	}
 	if !s.App.Config.SettleGiven {
 		opts.StayUp = rollout.DefaultStayUp

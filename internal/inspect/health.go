@@ -37,6 +37,10 @@ type Problem struct {
 	Detail string `json:"detail"`
 }
 
+func terminating(namespace string) Problem {
+	return Problem{manifest.Key{Kind: manifest.Namespace.Kind, Name: namespace}, "it is being deleted"}
+}
+
 // newHealth has no nil list, so that JSON has each.
 func newHealth() Health {
 	return Health{
@@ -47,6 +51,9 @@ func newHealth() Health {
 
 func readHealth(ctx context.Context, s *target.Session, facts plan.Facts) (Health, error) {
 	h, live := newHealth(), facts.LiveManifests()
+	if s.Objects.NamespaceTerminating(ctx) {
+		h.Problems = append(h.Problems, terminating(s.Owner.Namespace))
+	}
 	resources, err := rollout.ResourceTargets(ctx, s.Cluster, live, facts.Manifests, nil, nil)
 	if err != nil {
 		return h, err

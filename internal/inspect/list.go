@@ -7,7 +7,6 @@ import (
 	"sync"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
-	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/node/fleet"
 	"github.com/shipit-k8s/shipit/internal/ship"
 	"github.com/shipit-k8s/shipit/internal/target"
@@ -60,8 +59,7 @@ func (l lister) read(ctx context.Context, s *target.Session) Listed {
 		return err != nil
 	}
 	if s.Objects.NamespaceTerminating(ctx) {
-		namespace := manifest.Key{Kind: manifest.Namespace.Kind, Name: s.Owner.Namespace}
-		listed.Terminating, listed.Problems = true, []Problem{{namespace, "it is being deleted"}}
+		listed.Terminating, listed.Problems = true, []Problem{terminating(s.Owner.Namespace)}
 	}
 	releases, history, err := readHistory(ctx, s)
 	if failed("the releases", err) || len(history) == 0 {

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -40,6 +41,8 @@ type Decision struct {
 	Reason string
 	// Orphan asks for a deletion that leaves what the object owns, because that could not be checked.
 	Orphan bool
+	// Kubectl is the program and flags that select the object's cluster. The default is plain kubectl.
+	Kubectl string
 }
 
 // LosesData reports whether deleting the object would or may delete data.
@@ -63,10 +66,11 @@ func (d Decision) DeleteCommand() string {
 	if IsCustom(d.Key) { // The kind alone may be ambiguous.
 		name = strings.ToLower(d.Kind) + "." + d.Group + "/" + d.Name
 	}
+	kubectl := cmp.Or(d.Kubectl, "kubectl")
 	if d.Namespace == "" {
-		return "kubectl delete " + name
+		return kubectl + " delete " + name
 	}
-	return fmt.Sprintf("kubectl -n %s delete %s", d.Namespace, name)
+	return fmt.Sprintf("%s -n %s delete %s", kubectl, d.Namespace, name)
 }
 
 // Locate names an object with its namespace, if it has one.

@@ -18,6 +18,8 @@ import (
 // Removal is what is known about the objects that pruning or `down` may delete.
 type Removal struct {
 	Owner manifest.Owner
+	// Kubectl is passed on to each Decision.
+	Kubectl string
 	// Volumes allows the deletion of volumes.
 	Volumes bool
 	// HookSecrets keeps the Secrets that are Helm hooks. Charts render one only at the install, or while lookup
@@ -79,7 +81,11 @@ func (r Removal) Decide(live manifest.Set) Decisions {
 			decided[ref.Key] = Decision{Ref: ref, Live: live[ref.Key], Verdict: Unchecked, Reason: reason}
 		}
 	}
-	return r.withDependents(keepGenerated(r.keepNeeded(sortDecisions(slices.Collect(maps.Values(decided))))))
+	decisions := r.withDependents(keepGenerated(r.keepNeeded(sortDecisions(slices.Collect(maps.Values(decided))))))
+	for i := range decisions {
+		decisions[i].Kubectl = r.Kubectl
+	}
+	return decisions
 }
 
 // keepNeeded also keeps what the kept objects reach, so that they go on working.

@@ -60,6 +60,8 @@ func (k Kept) String() string {
 type Deployed struct {
 	History release.History
 	Live    manifest.Set
+	// Kubectl is the program and flags that select the cluster, for advice. The default is plain kubectl.
+	Kubectl string
 }
 
 // Make returns the Secrets of `secrets:`. One whose sources are not on this machine keeps its live values.
@@ -82,7 +84,7 @@ func (a App) Make(ctx context.Context, namespace string, deployed Deployed, runC
 			}
 		}
 		if err == nil {
-			err = checkType(secretType, live)
+			err = checkType(secretType, live, cmp.Or(deployed.Kubectl, "kubectl"))
 		}
 		if err != nil {
 			return nil, nil, fmt.Errorf("secret %s: %w", name, err)
@@ -115,12 +117,12 @@ func FromLive(namespace string, names []string, live manifest.Set) (secrets []*m
 
 // checkType refuses to replace a Secret: that would drop the keys that others have added, and new pods
 // could not start meanwhile.
-func checkType(wanted string, live *manifest.Object) error {
+func checkType(wanted string, live *manifest.Object, kubectl string) error {
 	if live != nil && wanted != "" && live.Object["type"] != wanted {
 		return fmt.Errorf("the live Secret has the type %s, and Kubernetes cannot change that to %s\n"+
 			"  set `type: %[1]s`, give the Secret another name, or delete it, which loses its live values: "+
-			"kubectl -n %[3]s delete secret %[4]s",
-			live.Object["type"], wanted, live.GetNamespace(), live.GetName())
+			"%[5]s -n %[3]s delete secret %[4]s",
+			live.Object["type"], wanted, live.GetNamespace(), live.GetName(), kubectl)
 	}
 	return nil
 }

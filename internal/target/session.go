@@ -47,7 +47,7 @@ func (a *App) sessionOf(owner manifest.Owner) (*Session, error) {
 
 func (a *App) newSession(cluster *kube.Cluster, owner manifest.Owner) *Session {
 	records := release.NewStore(cluster.Core, owner)
-	records.Kubectl = cluster.Kubectl(owner.Namespace, "")
+	records.Kubectl = cluster.KubectlPrefix()
 	return &Session{
 		App: a, Cluster: cluster, Owner: owner,
 		Objects: apply.Client{Cluster: cluster, Owner: owner, Warn: a.Console.Warn},

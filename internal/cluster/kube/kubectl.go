@@ -2,10 +2,9 @@ package kube
 
 import "strings"
 
-// Kubectl spells out a kubectl command for advice. It has the flags that select this cluster, unless kubectl would
-// choose it anyway: without them, an advised deletion would hit the object of that name in another cluster. The
-// namespace may be empty.
-func (c *Cluster) Kubectl(namespace, words string) string {
+// KubectlPrefix is kubectl with the flags that select this cluster, unless kubectl would choose it anyway. Without
+// those flags, an advised deletion would hit the object of the same name in another cluster.
+func (c *Cluster) KubectlPrefix() string {
 	command := "kubectl"
 	if c.rules != nil && c.rules.ExplicitPath != "" {
 		command += " --kubeconfig " + quoted(c.rules.ExplicitPath)
@@ -13,15 +12,20 @@ func (c *Cluster) Kubectl(namespace, words string) string {
 	if c.Context != c.kubeconfig.CurrentContext {
 		command += " --context " + quoted(c.Context)
 	}
-	if namespace != "" {
-		command += " -n " + namespace
-	}
-	return command + " " + words
+	return command
 }
 
-// Addressed adds those flags to the kubectl commands in advice that was written with no cluster at hand.
+// Kubectl spells out a command for advice. The namespace may be empty.
+func (c *Cluster) Kubectl(namespace, words string) string {
+	if namespace != "" {
+		words = "-n " + namespace + " " + words
+	}
+	return c.KubectlPrefix() + " " + words
+}
+
+// Addressed gives that prefix to the kubectl commands in advice that was written with no cluster at hand.
 func (c *Cluster) Addressed(advice string) string {
-	return strings.ReplaceAll(advice, "kubectl ", c.Kubectl("", ""))
+	return strings.ReplaceAll(advice, "kubectl ", c.KubectlPrefix()+" ")
 }
 
 // quoted makes a word safe to paste into a shell.

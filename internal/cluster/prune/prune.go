@@ -29,7 +29,10 @@ type Pruner struct{ Objects apply.Client }
 // Leftovers decides about the objects that the manifests no longer have, given the releases that are kept.
 // A caller that passes no releases is not pruning, so a hook's Secret may go too, as its deletion policy asks.
 func (p Pruner) Leftovers(ctx context.Context, leftovers []manifest.Ref, kept release.History) (plan.Decisions, error) {
-	removal := plan.Removal{Owner: p.Objects.Owner, HookSecrets: len(kept) > 0, Needed: map[manifest.Key]bool{}}
+	removal := plan.Removal{
+		Owner: p.Objects.Owner, Kubectl: p.Objects.Cluster.KubectlPrefix(), HookSecrets: len(kept) > 0,
+		Needed: map[manifest.Key]bool{},
+	}
 	var declared []manifest.Ref
 	for _, record := range kept {
 		declared = append(declared, record.Inventory()...)
@@ -95,7 +98,7 @@ func (p Pruner) All(ctx context.Context, history release.History, volumes bool) 
 	if !volumes {
 		unknown = []string{} // Without --volumes, volumes stay whether they are found or not.
 	}
-	removal := plan.Removal{Owner: p.Objects.Owner, Volumes: volumes, Blocked: unreadable}
+	removal := plan.Removal{Owner: p.Objects.Owner, Kubectl: p.Objects.Cluster.KubectlPrefix(), Volumes: volumes, Blocked: unreadable}
 	if removal.Pods, _, err = p.livePods(ctx, p.Namespaces(refs)); err != nil {
 		return nil, nil, err
 	}

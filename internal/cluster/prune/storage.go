@@ -31,7 +31,7 @@ func (p Pruner) CheckReplacements(ctx context.Context, changes []plan.Change) er
 	storage, err := p.storage(ctx, replaced, nil) // This makes no request if nothing is replaced.
 	for _, object := range replaced {
 		if owned := storage.Owned[object.GetUID()]; len(owned) > 0 {
-			d := plan.Decision{Ref: manifest.RefOf(object)}
+			d := plan.Decision{Ref: manifest.RefOf(object), Kubectl: p.Objects.Cluster.KubectlPrefix()}
 			return fmt.Errorf("%s has to be replaced, and deleting it would delete %s\n  to keep the data, first run: %s --cascade=orphan",
 				d, plan.Locate(manifest.KeyOf(owned[0])), d.DeleteCommand())
 		}

@@ -29,13 +29,13 @@ const (
 type Store struct {
 	secrets corev1client.SecretInterface
 	owner   manifest.Owner
-	// Kubectl starts a kubectl command for the records' namespace, in advice.
+	// Kubectl is the program and flags that select the records' cluster, for advice.
 	Kubectl string
 }
 
 // NewStore opens an owner's records.
 func NewStore(core corev1client.SecretsGetter, owner manifest.Owner) *Store {
-	return &Store{secrets: core.Secrets(owner.Namespace), owner: owner, Kubectl: "kubectl -n " + owner.Namespace + " "}
+	return &Store{secrets: core.Secrets(owner.Namespace), owner: owner, Kubectl: "kubectl"}
 }
 
 // Owners finds who has records in a namespace, or with "" in any.
@@ -210,5 +210,6 @@ func (s *Store) unreadable(name string, err error) error {
 		return fmt.Errorf("reading secret/%s: %w", name, err)
 	}
 	return fmt.Errorf("the release record secret/%s is damaged: %w\n"+
-		"  to go on without it, which gives up any rollback to that release: %sdelete secret %s", name, err, s.Kubectl, name)
+		"  to go on without it, which gives up any rollback to that release: %s -n %s delete secret %s",
+		name, err, s.Kubectl, s.owner.Namespace, name)
 }

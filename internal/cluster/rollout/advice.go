@@ -32,14 +32,3 @@ func (o Options) addressed(advice string) string {
 		return "`" + o.Command(strings.TrimPrefix(strings.Trim(command, "`"), "shipit ")) + "`"
 	})
 }
-
-// Kubectl is the start of a kubectl command for the given kubeconfig and context. Empty ones are the defaults.
-func Kubectl(kubeconfig, context string) string {
-	command := "kubectl"
-	for _, flag := range [][2]string{{"--kubeconfig", kubeconfig}, {"--context", context}} {
-		if value := flag[1]; value != "" {
-			command += " " + flag[0] + " '" + strings.ReplaceAll(value, "'", `'\''`) + "'"
-		}
-	}
-	return command
-}

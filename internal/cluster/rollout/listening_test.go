@@ -187,7 +187,7 @@ func TestARolloutThatItsOldPodBlocks(t *testing.T) {
 }
 
 func TestAdviceNamesTheClusterAndTheEnvironment(t *testing.T) {
-	opts := Options{Kubectl: Kubectl("", "home"), Command: func(words string) string { return "shipit " + words + " -e prod" }}
+	opts := Options{Kubectl: "kubectl --context 'home'", Command: func(words string) string { return "shipit " + words + " -e prod" }}
 	got := opts.addressed("run " + deleteCommand(&corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "db-0"},
 		Spec:       *parse[corev1.PodSpec](t, "{volumes: [{name: data, emptyDir: {}}]}"),
