@@ -30,6 +30,9 @@ type Resolved struct {
 // containerd has no request that reads a container's files, and the container need not have a program that could.
 // So Resolve applies a layer with one hard link that cannot be made, and reads the resolved path from the error.
 func (r *Container) Resolve(ctx context.Context, paths []string) ([]Resolved, error) {
+	if len(paths) == 0 {
+		return nil, nil
+	}
 	resolved := make([]Resolved, len(paths))
 	err := r.withLease(ctx, func(c *client, l *lease) error {
 		group, ctx := errgroup.WithContext(ctx)
@@ -56,7 +59,8 @@ func (r *Container) Resolve(ctx context.Context, paths []string) ([]Resolved, er
 func probeLayer(name string) ([]byte, error) {
 	var layer bytes.Buffer
 	writer := tar.NewWriter(&layer)
-	link := &tar.Header{Typeflag: tar.TypeLink, Name: tooLong, Linkname: path.Join(name, tooLong), Format: tar.FormatPAX}
+	// The name is not cleaned, since a ".." in it has to be taken after the links before it.
+	link := &tar.Header{Typeflag: tar.TypeLink, Name: tooLong, Linkname: name + "/" + tooLong, Format: tar.FormatPAX}
 	err := errors.Join(writer.WriteHeader(link), writer.Close())
 	return layer.Bytes(), err
 }

@@ -21,6 +21,7 @@ func TestAProbeLayerResolvesLinks(t *testing.T) {
 	for name, want := range map[string]Resolved{
 		"/www/a b": {"/www/a b", true}, "/www/page": {"/www/page", true}, "/www/new/deep": {"/www/new/deep", false},
 		"/www/uploads": {"/data", true}, "/www/uploads/x": {"/data/x", false}, "/www/db": {"/data/db", false}, "/www/up": {"/", true},
+		"/www/page/./../new/./..": {"/www", true}, "/www/db/./../page/./..": {"/data", true},
 	} {
 		layer, err := probeLayer(name)
 		if err != nil {

@@ -142,7 +142,7 @@ func (l *liveCluster) write(ctx context.Context, c *container, writes []write) e
 }
 
 func writeLayer(ctx context.Context, c *container, writes []write) error {
-	found, err := locateDirectly(ctx, c.direct, writes)
+	found, err := locateDirectly(ctx, c.direct.Resolve, writes, c.mounts)
 	if err != nil {
 		return err
 	}

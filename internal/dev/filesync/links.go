@@ -11,24 +11,28 @@ import (
 	"github.com/shipit-k8s/shipit/importer"
 )
 
+const (
+	// manyFiles is the number of files in one folder from which they are checked together.
+	manyFiles = 8
+	// namesInATour bounds the length of the path with which that is done.
+	namesInATour = 200
+)
+
 // location is where a path leads in a running container. The image cannot say, since programs make links too.
 type location struct {
 	// entry has the links in the path's folders resolved, and target also the link that the path itself may be.
 	entry, target string
-	exists        bool
+	// exists matters only for a folder, and may not be set for a file.
+	exists bool
 }
 
 // unsafeWrite is the reason why a write is left to a deploy.
 type unsafeWrite struct{ error }
 
 // checkWrites refuses a write that would change a volume, or replace or delete a link into one.
-// A path with no location is inside a folder that does not exist yet.
 func checkWrites(writes []write, found map[string]location, mounts []string) error {
 	for _, w := range writes {
-		at, located := found[w.path]
-		if !located {
-			continue
-		}
+		at := found[w.path]
 		for _, resolved := range []string{at.entry, at.target} {
 			if mount := mountOf(resolved, mounts); mount != "" {
 				return unsafeWrite{fmt.Errorf("%s leads into the volume at %s", w.path, mount)}
@@ -53,38 +57,62 @@ func resolveMounts(ctx context.Context, container *importer.Container) (mounts [
 	return mounts, err
 }
 
-// locateDirectly asks containerd. Each path costs a request, so it does not ask for those inside a new folder.
-func locateDirectly(ctx context.Context, container *importer.Container, writes []write) (map[string]location, error) {
-	written := map[string]bool{}
+// resolver is importer.Container's Resolve.
+type resolver func(ctx context.Context, paths []string) ([]importer.Resolved, error)
+
+// locateDirectly asks containerd. Each path costs a request, so it first tries to settle whole folders.
+func locateDirectly(ctx context.Context, resolve resolver, writes []write, mounts []string) (map[string]location, error) {
+	files := map[string][]string{} // their names, by folder
 	for _, w := range writes {
-		written[w.path] = true
-	}
-	var next []string
-	children := map[string][]string{}
-	for name := range written {
-		if parent := path.Dir(name); written[parent] && parent != name {
-			children[parent] = append(children[parent], name)
-		} else {
-			next = append(next, name)
+		if !w.Mode.IsDir() {
+			files[path.Dir(w.path)] = append(files[path.Dir(w.path)], path.Base(w.path))
 		}
 	}
 	found := map[string]location{}
-	for len(next) > 0 {
-		asked := next
-		resolved, err := container.Resolve(ctx, asked)
+	for folder, names := range files {
+		if len(names) < manyFiles {
+			continue
+		}
+		resolved, plain, err := resolveFolder(ctx, resolve, folder, names, mounts)
 		if err != nil {
 			return nil, err
 		}
-		next = nil
-		for i, name := range asked {
-			// containerd does not see the links inside a volume, so a path that enters one also ends there.
-			found[name] = location{resolved[i].Path, resolved[i].Path, resolved[i].Exists}
-			if resolved[i].Exists {
-				next = append(next, children[name]...)
-			}
+		for i := 0; plain && i < len(names); i++ {
+			at := path.Join(resolved, names[i])
+			found[path.Join(folder, names[i])] = location{entry: at, target: at}
 		}
 	}
-	return found, nil
+	var rest []string
+	for _, w := range writes {
+		if _, known := found[w.path]; !known {
+			rest = append(rest, w.path)
+		}
+	}
+	resolved, err := resolve(ctx, rest)
+	for i, at := range resolved {
+		// containerd does not see the links inside a volume, so a path that enters a volume also ends there.
+		found[rest[i]] = location{at.Path, at.Path, at.Exists}
+	}
+	return found, err
+}
+
+// resolveFolder resolves a folder, and reports whether none of the names in it is a link that may lead into a
+// volume. It resolves a path such as folder/a/./../b/./.., which ends in the folder unless a link leads out of it.
+func resolveFolder(ctx context.Context, resolve resolver, folder string, names, mounts []string) (string, bool, error) {
+	resolved, err := resolve(ctx, []string{folder})
+	if err != nil {
+		return "", false, err
+	}
+	folder = resolved[0].Path
+	if slices.ContainsFunc(mounts, func(mount string) bool { return path.Dir(mount) == folder }) {
+		return folder, false, nil // a link to that volume would stay in the folder
+	}
+	var tours []string
+	for some := range slices.Chunk(names, namesInATour) {
+		tours = append(tours, folder+"/"+strings.Join(some, "/./../")+"/./..")
+	}
+	resolved, err = resolve(ctx, tours)
+	return folder, !slices.ContainsFunc(resolved, func(end importer.Resolved) bool { return end.Path != folder }), err
 }
 
 // locateScript prints the three fields of a location for each path on its input, and then the mount points.

@@ -2,13 +2,19 @@ package filesync
 
 import (
 	"bytes"
+	"context"
+	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
+	continuity "github.com/containerd/continuity/fs"
+
 	"github.com/shipit-k8s/shipit/build"
+	"github.com/shipit-k8s/shipit/importer"
 	"github.com/shipit-k8s/shipit/internal/testkit/buildtest"
 )
 
@@ -63,5 +69,45 @@ func TestNoWriteFollowsOrReplacesALinkIntoAVolume(t *testing.T) {
 				buildtest.WantError(t, err, test.refusal)
 			}
 		})
+	}
+}
+
+func TestAFolderOfManyFilesIsCheckedAtOnce(t *testing.T) {
+	for name, test := range map[string]struct {
+		links    map[string]string
+		mount    string
+		requests int
+		refused  bool
+	}{
+		"no link":                    {nil, "/data", 2, false},
+		"a link to another folder":   {map[string]string{"www/3": "/lib/3"}, "/data", 22, false},
+		"an absolute link":           {map[string]string{"www/3": "/data"}, "/data", 22, true},
+		"a relative link":            {map[string]string{"www/19": "../data/db"}, "/data", 22, true},
+		"a link to a link":           {map[string]string{"www/3": "current", "www/current": "/data/db"}, "/data", 22, true},
+		"a link to a volume next to": {map[string]string{"www/3": "data"}, "/www/data", 21, true},
+	} {
+		root := buildtest.Folder(t, buildtest.Files{"www/0": ""})
+		for link, target := range test.links {
+			must(t, os.Symlink(target, filepath.Join(root, link)))
+		}
+		var writes []write
+		for i := range 20 {
+			writes = append(writes, write{&file{}, place{path: fmt.Sprint("/www/", i)}})
+		}
+		requests := 0
+		resolve := func(_ context.Context, paths []string) (resolved []importer.Resolved, _ error) {
+			for _, name := range paths {
+				found, err := continuity.RootPath(root, name+"/") // as containerd does
+				must(t, err)
+				resolved = append(resolved, importer.Resolved{Path: filepath.Join("/", strings.TrimPrefix(found, root))})
+			}
+			requests += len(paths)
+			return resolved, nil
+		}
+		found, err := locateDirectly(t.Context(), resolve, writes, []string{test.mount})
+		must(t, err)
+		if err := checkWrites(writes, found, []string{test.mount}); (err != nil) != test.refused || requests != test.requests {
+			t.Errorf("%s: got %v after %d requests", name, err, requests)
+		}
 	}
 }
