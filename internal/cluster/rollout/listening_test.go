@@ -45,6 +45,7 @@ func TestPortsOfAContainer(t *testing.T) {
 		{"the sidecar's", app + ", {name: side, ports: [{containerPort: 80}]}", "{port: 80}, {port: 443}", "[] false false"},
 		{"the sidecar's probe's", app + ", {name: side, readinessProbe: {httpGet: {port: 80}}}", "{port: 80}", "[] false false"},
 		{"either container's", app + side, "{port: 80}", "[80] true true"},
+		{"on the node's network", app + "], hostNetwork: true, volumes: [", "{port: 80}", "[80] true true"},
 		{"exposed by both", "{name: app, image: exposes}, {name: side, image: exposes}", "", "[] false false"},
 	} {
 		pod := parse[corev1.Pod](t, "{metadata: {labels: {app: web}}, spec: {containers: ["+c.containers+"]}}")

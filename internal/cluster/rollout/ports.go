@@ -72,7 +72,7 @@ type listeningPorts struct {
 	numbers []int
 	// service names a Service that targets them. With one, the container must listen.
 	service string
-	// shared is true if another container of the pod may be the one that listens on them.
+	// shared is true if another container may be the one that listens on them.
 	shared bool
 }
 
@@ -98,7 +98,9 @@ func portsOf(pod *corev1.Pod, name string, services []*corev1.Service, exposed m
 		}
 	}
 
-	var own, unowned listeningPorts
+	// On the node's network an old pod may still hold the port, unless it is declared and so reserved for one pod.
+	reserved := slices.ContainsFunc(running, func(c corev1.Container) bool { return c.Name == name && len(c.Ports) > 0 })
+	own, unowned := listeningPorts{shared: pod.Spec.HostNetwork && !reserved}, listeningPorts{}
 	anyOwned := false
 	for _, target := range serviceTargets(pod, running, services) {
 		switch names := owners[target.port]; {
