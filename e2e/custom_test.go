@@ -173,5 +173,5 @@ func TestStatusAndDoctorCoverCronJobsClaimsAndReferences(t *testing.T) {
 	app.AddManifest("once", `{apiVersion: v1, kind: Pod, metadata: {name: once},
   spec: {containers: [{name: app, image: {{app}}/api, envFrom: [{secretRef: {name: token}}], livenessProbe: {tcpSocket: {port: 8080}}}]}}`)
 	app.Run("doctor").Exits(1).Prints("secret/token does not exist", "pod/once")
-	limitedUser(t, app).Run("doctor").Prints("pods/proxy: get", "jobs.batch: list")
+	limitedUser(t, app).Run("doctor").Prints("jobs.batch: list")
 }

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/shipit-k8s/shipit/e2e/internal/harness"
@@ -59,4 +60,19 @@ func TestAdviceForARolloutThatItsOldPodBlocks(t *testing.T) {
 	app.Replace(apiManifest, "  replicas: 1\n", "  replicas: 1\n  strategy: {type: Recreate}\n")
 	app.Up()
 	harness.Equal(t, "page", app.Page("api"), "two")
+}
+
+func TestAUserWhoMayNotConnectToPodsIsToldWhatToSet(t *testing.T) {
+	t.Parallel()
+	app := harness.Sample(t, "api")
+	app.Configure("nodes: {node1: {}, node2: {}}")
+	app.Kubectl("create", "namespace", app.Namespace)
+	app.Apply(harness.ServiceManifest("api")) // it is not the app's own, and counts all the same
+	user := limitedUser(t, app)
+	app.Apply(strings.NewReplacer("pods/portforward", "pods/status", "pods/proxy", "pods/status").
+		Replace(app.Kubectl("get", "role/shipit", "-o", "yaml")))
+	user.Run("up").Exits(1).Says("cannot tell whether container app listens on port 8080", "pods/portforward", "`settle`")
+
+	app.Configure("settle: 1s")
+	user.Up().Says("port 8080 of container app was not checked")
 }
