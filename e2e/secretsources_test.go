@@ -37,7 +37,7 @@ hooks: {post: [{run: echo from-a-command}]}`)
 	app.Must("show", "1", "--patch").Omits("cert.pem\n", "bm90IGEg")
 	writeConfigMap(app, "page", "two")
 	stranger.Up().Says("no key for store.enc", "the live ones are kept")
-	app.Must("status").Omits("secret/tls")
+	app.Must("status").Prints("as release 2 left it", "matches release 2")
 	app.Must("render").Prints("type: kubernetes.io/tls", "word: '***'").Omits("warning")
 	app.Must("rollback")
 	harness.Equal(t, "runs of the command in two deploys", countRuns(), 2)
@@ -52,7 +52,7 @@ hooks: {post: [{run: echo from-a-command}]}`)
 	app.Kubectl("delete", "secret", "tls")
 	app.Up()
 	harness.Equal(t, "the new type", string(app.Secret("tls").Type), "Opaque")
-	app.Must("status").Omits("secret/tls")
+	app.Must("status").Prints("as release 5 left it", "matches release 5")
 }
 
 func TestASecretsCommandPrompts(t *testing.T) {
