@@ -35,6 +35,12 @@ func TestChartWhosePodsWaitForItsPostHook(t *testing.T) {
 	c.Up("--atomic").Says("may be waiting for the post-upgrade hooks")
 	harness.Equal(t, "hooks of the upgrade", c.ran(), "migrate")
 	c.Up().Prints("nothing changed")
+
+	// No migration would bring a missing image.
+	c.template("all", strings.Replace(c.withBox("web", "imagePullPolicy: Never", ""), "{{app}}/api", "absent:1", 1), migrate)
+	c.Run("up").Exits(1).Says("absent:1").Omits("may be waiting")
+	c.Must("rollback")
+	harness.Equal(t, "hooks of a failed upgrade and its rollback", c.ran(), "")
 }
 
 func TestDeleteHooksSpareTheDataThatStays(t *testing.T) {

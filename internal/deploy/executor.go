@@ -49,6 +49,7 @@ type objectWriter interface {
 	AddMissingKeys(ctx context.Context, live, wanted *manifest.Object) (remove func(context.Context) error, err error)
 	AwaitJobs(ctx context.Context, changes []plan.Change, timeout time.Duration, waiting func(manifest.Key)) error
 	AwaitStall(ctx context.Context, workloads []manifest.Ref, patience time.Duration)
+	LackImages(ctx context.Context, workloads []*manifest.Object) bool
 	RestartBlocked(ctx context.Context, workloads []*manifest.Object) error
 	DescribeRevision(ctx context.Context, namespace, name, cause string) error
 }

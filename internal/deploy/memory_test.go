@@ -217,6 +217,7 @@ func (*connection) AwaitJobs(context.Context, []plan.Change, time.Duration, func
 func (*connection) DescribeRevision(context.Context, string, string, string) error { return nil }
 func (*connection) AwaitStall(context.Context, []manifest.Ref, time.Duration)      {}
 func (*connection) RestartBlocked(context.Context, []*manifest.Object) error       { return nil }
+func (*connection) LackImages(context.Context, []*manifest.Object) bool            { return false }
 func (*connection) Forget(context.Context, *release.Record) error                  { return nil }
 func (*connection) Sweep(context.Context, release.History) error                   { return nil }
 func (*connection) AwaitOrphans(context.Context, []string, []release.Hook) error   { return nil }

@@ -108,17 +108,18 @@ func (r *stepRun) Await(ctx context.Context, changes []plan.Change) (err error) 
 	return err
 }
 
-func (r *stepRun) AwaitProgress(ctx context.Context, changes []plan.Change) bool {
-	ctx, stop := context.WithCancel(ctx)
+func (r *stepRun) Stalls(ctx context.Context, changes []plan.Change) bool {
+	workloads := plan.Objects(changes, r.written)
+	waiting, stop := context.WithCancel(ctx)
 	var watching sync.WaitGroup
-	defer watching.Wait()
-	defer stop()
-	refs := manifest.RefsOf(plan.Objects(changes, r.written))
 	watching.Go(func() {
 		defer stop()
-		r.objects.AwaitStall(ctx, refs, min(stallPatience, r.opts.timeout/2))
+		r.objects.AwaitStall(waiting, manifest.RefsOf(workloads), min(stallPatience, r.opts.timeout/2))
 	})
-	return r.Await(ctx, changes) == nil
+	err := r.Await(waiting, changes)
+	stop()
+	watching.Wait()
+	return err != nil && !r.objects.LackImages(ctx, workloads)
 }
 
 func (r *stepRun) AwaitApp(ctx context.Context) error {

@@ -37,8 +37,8 @@ type Executor interface {
 	Delete(ctx context.Context, refs []manifest.Ref) error
 	// Await waits until the objects are ready.
 	Await(ctx context.Context, changes []Change) error
-	// AwaitProgress waits like Await, but gives up once the workloads stop making progress.
-	AwaitProgress(ctx context.Context, changes []Change) (ready bool)
+	// Stalls waits like Await, and reports whether the workloads fail or stop making progress in a way that a hook could end.
+	Stalls(ctx context.Context, changes []Change) bool
 	// AwaitApp waits until all of the app is ready.
 	AwaitApp(ctx context.Context) error
 	// RestartBlocked replaces the workloads' pods that crashed or could not start.
@@ -167,7 +167,7 @@ func (s Unblock) String() string {
 
 // Run implements Step.
 func (s Unblock) Run(ctx context.Context, x Executor) error {
-	if x.AwaitProgress(ctx, s.Workloads) || ctx.Err() != nil {
+	if !x.Stalls(ctx, s.Workloads) || ctx.Err() != nil {
 		return ctx.Err()
 	}
 	x.Note(fmt.Sprintf("the rollout has stalled and may be waiting for the %s hooks, so they run now, as in Helm", s.Hooks.Phase))

@@ -21,7 +21,7 @@ func (x *chartExecutor) log(call string, err error) error {
 }
 
 func (*chartExecutor) Note(string)                                      {}
-func (x *chartExecutor) AwaitProgress(context.Context, []Change) bool   { return !x.stalls }
+func (x *chartExecutor) Stalls(context.Context, []Change) bool          { return x.stalls }
 func (x *chartExecutor) Await(context.Context, []Change) error          { return x.log("await", x.rollout) }
 func (x *chartExecutor) RunHooks(context.Context, RunHooks) error       { return x.log("hooks", x.hook) }
 func (x *chartExecutor) RestartBlocked(context.Context, []Change) error { return x.log("restart", nil) }

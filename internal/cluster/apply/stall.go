@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -37,32 +38,54 @@ func (c Client) AwaitStall(ctx context.Context, workloads []manifest.Ref, patien
 	})
 }
 
+// LackImages reports whether the workloads have pods that are not ready, and each of those cannot get an image.
+// No hook would help such pods. It is false if the pods cannot be listed.
+func (c Client) LackImages(ctx context.Context, workloads []*manifest.Object) bool {
+	pods, err := c.unreadyPods(ctx, workloads)
+	return err == nil && len(pods) > 0 && !slices.ContainsFunc(pods, func(pod *manifest.Object) bool {
+		return !anyContainer(pod, func(s corev1.ContainerStatus) bool {
+			return s.State.Waiting != nil && strings.Contains(s.State.Waiting.Reason, "Image")
+		})
+	})
+}
+
 // RestartBlocked deletes those of the workloads' pods that are not ready, and that have crashed or run no container.
 // Their controllers replace them at once, whereas the kubelet would wait for minutes before it tried again.
 func (c Client) RestartBlocked(ctx context.Context, workloads []*manifest.Object) error {
+	pods, err := c.unreadyPods(ctx, workloads)
+	if err != nil {
+		return err
+	}
+	return c.Delete(ctx, slices.DeleteFunc(pods, func(pod *manifest.Object) bool {
+		return !anyContainer(pod, func(s corev1.ContainerStatus) bool { return s.RestartCount > 0 }) &&
+			anyContainer(pod, func(s corev1.ContainerStatus) bool { return s.State.Running != nil })
+	}))
+}
+
+// unreadyPods lists the pods of the Deployments, StatefulSets and DaemonSets among the workloads that are not ready.
+func (c Client) unreadyPods(ctx context.Context, workloads []*manifest.Object) (unready []*manifest.Object, err error) {
 	for _, workload := range workloads {
 		selector := manifest.PodSelector(workload)
 		if selector == nil || !manifest.KeyOf(workload).HasRevisions() {
 			continue
 		}
 		pods, err := c.List(ctx, manifest.Pod.WithVersion("v1"), workload.GetNamespace(), selector.String())
-		if err == nil {
-			err = c.Delete(ctx, slices.DeleteFunc(pods, func(pod *manifest.Object) bool { return !isBlocked(pod, workload) }))
-		}
 		if err != nil {
-			return fmt.Errorf("restarting the pods of %s: %w", manifest.KeyOf(workload), err)
+			return nil, fmt.Errorf("looking at the pods of %s: %w", manifest.KeyOf(workload), err)
+		}
+		for _, object := range pods {
+			pod, err := manifest.As[corev1.Pod](object)
+			// A hook's pod may have the workload's labels and a name like it, but never restarts.
+			replica := err == nil && plan.PodOf(pod, workload) && pod.Spec.RestartPolicy == corev1.RestartPolicyAlways
+			if replica && pod.DeletionTimestamp == nil && !manifest.HasCondition(object, "Ready") {
+				unready = append(unready, object)
+			}
 		}
 	}
-	return nil
+	return unready, nil
 }
 
-func isBlocked(object, workload *manifest.Object) bool {
-	pod, err := manifest.As[corev1.Pod](object)
-	// A hook's pod may have the workload's labels, and never restarts.
-	if err != nil || !plan.PodOf(pod, workload) || pod.Spec.RestartPolicy != corev1.RestartPolicyAlways || manifest.HasCondition(object, "Ready") {
-		return false
-	}
-	statuses := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
-	return slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool { return s.RestartCount > 0 }) ||
-		!slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool { return s.State.Running != nil })
+func anyContainer(object *manifest.Object, match func(corev1.ContainerStatus) bool) bool {
+	pod, _ := manifest.As[corev1.Pod](object) // unreadyPods has converted it before.
+	return slices.ContainsFunc(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses), match)
 }
