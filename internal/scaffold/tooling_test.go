@@ -3,7 +3,6 @@ package scaffold
 import (
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/shipit-k8s/shipit/internal/config"
@@ -35,7 +34,7 @@ for color in ['red', 'blue']:
     docker_build(registry + '/%s' % color, 'src', dockerfile='src/build/Recipe', target='one', build_args={'COLOR': color})
 local('touch ran')
 `},
-		"Makefile": {"x/Makefile": "NAME = red\n" + rules, "y/Makefile": strings.ReplaceAll("NAME = blue\n"+rules, "\n", "\r\n")},
+		"Makefile": {"common.mk": rules, "x/Makefile": "NAME = red\ninclude ../common.mk\n", "y/Makefile": "NAME = blue\r\ninclude ../common.mk\r\n"},
 		"script": {"scripts/build.sh": `#!/bin/bash
 ROOT="$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)"
 REGISTRY=${REGISTRY:-reg.example/me}

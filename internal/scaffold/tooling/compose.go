@@ -30,7 +30,12 @@ type composeService struct {
 	Develop any                `yaml:"develop"`
 }
 
-func (r reader) compose(string) error {
+var yamlContent = regexp.MustCompile(`(?m)^\s*[^#\s]`)
+
+func (r reader) compose(text string) error {
+	if !yamlContent.MatchString(text) { // the library refuses an empty file, but nothing in it can be missed
+		return nil
+	}
 	if err := r.composeProject(r.dir(), []string{r.File}, map[string]bool{}); err != nil {
 		return err
 	}

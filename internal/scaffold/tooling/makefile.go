@@ -6,20 +6,24 @@ import (
 	"strings"
 )
 
-var makeAssignment = regexp.MustCompile(`^\s*(?:(?:export|override)\s+)?([\w.-]+)\s*(\?|\+|:{0,3}|!)=\s*([^#]*)`)
+var (
+	makeAssignment = regexp.MustCompile(`^\s*(?:(?:export|override)\s+)?([\w.-]+)\s*(\?|\+|:{0,3}|!)=\s*([^#]*)`)
+	makeInclude    = regexp.MustCompile(`^-?include\s+([^#]+)`)
+)
 
-// makefile has the variables and recipes of a Makefile. Conditions and included files are not read.
+// makefile has the variables and recipes of a Makefile and of the files that it includes. Conditions are not read.
 type makefile struct {
 	dir       string
 	budget    *budget
 	variables map[string]string
 	exported  []string
 	recipes   []string
+	files     []string
 }
 
 func (r reader) makefile(text string) error {
 	m := &makefile{
-		dir: r.dir(), budget: r.budget,
+		dir: r.dir(), budget: r.budget, files: []string{r.File},
 		variables: map[string]string{"CURDIR": r.dir(), "PWD": r.dir(), "HOME": "~"},
 	}
 	m.read(text)
@@ -41,6 +45,14 @@ func (m *makefile) read(text string) {
 			m.assign(match[1], match[2], strings.TrimSpace(match[3]))
 			if strings.HasPrefix(strings.TrimSpace(line), "export ") {
 				m.exported = append(m.exported, match[1])
+			}
+		} else if match := makeInclude.FindStringSubmatch(line); match != nil {
+			for _, path := range existing(m.dir, strings.Fields(m.expand(match[1], nil))) {
+				// The values of an included dotenv file must not reach deploy.yaml.
+				if !slices.Contains(m.files, path) && (strings.HasSuffix(path, ".mk") || strings.Contains(path, "Makefile")) {
+					m.files = append(m.files, path)
+					m.read(ReadText(path))
+				}
 			}
 		}
 	}
