@@ -13,25 +13,25 @@ import (
 	"github.com/shipit-k8s/shipit/internal/scaffold/tooling"
 )
 
-// build is one way to make an image, and then its entry under images.
+// build is a candidate way to make an image. The chosen one becomes the image's entry under `images`.
 type build struct {
-	tooling.Build  // File is "" unless a tool states it
+	tooling.Build  // its File is "" unless a tool states the build
 	file           *dockerfile
 	quality        quality
 	label          string // the name that matched
 	reason         string
-	missing        []string          // what it copies and the context lacks
-	bases          map[string]string // a context's name to an image's
+	missing        []string          // the paths that it copies and the context lacks
+	bases          map[string]string // maps a named context to the project's image that fills it
 	prepare        []prepareHook
 	doubts         []string
-	forDevelopment bool // only environments for development run it
+	forDevelopment bool // only development environments run the image
 }
 
 func (b *build) doubt(format string, args ...any) {
 	b.doubts = appendNew(b.doubts, fmt.Sprintf(format, args...))
 }
 
-// makesSame reports whether two builds give one image.
+// makesSame reports whether two builds make the same image.
 func (b *build) makesSame(other *build) bool {
 	return b.file == other.file && b.Context == other.Context && b.stage() == other.stage() &&
 		maps.EqualFunc(b.Args, other.Args, func(a, b *string) bool { return a == b || a != nil && b != nil && *a == *b })
@@ -41,7 +41,7 @@ func (b *build) stage() *stage { return cmp.Or(b.file.stage(b.Target), b.file.la
 
 func (b *build) inputs() inputs { return b.file.inputs(b.Target, b.Args) }
 
-// candidates are the builds that an image's name points to, the likeliest first.
+// candidates returns the builds that match an image's name, the likeliest first.
 func (p *project) candidates(i *image) (all []*build) {
 	if !buildable(i.name) {
 		return nil
@@ -57,7 +57,7 @@ func (p *project) candidates(i *image) (all []*build) {
 		}
 		if quality, label := i.matchDockerfile(d); quality > unrelated {
 			all = append(all, p.usualBuild(d, "").matched(quality, label))
-			if quality >= byName { // it makes the image in its last stage, whatever the others are called
+			if quality >= byName { // then its last stage makes the image, whatever the other stages are called
 				continue
 			}
 		}
@@ -69,7 +69,7 @@ func (p *project) candidates(i *image) (all []*build) {
 		}
 		all = append(all, p.byArgument(i, d)...)
 	}
-	// One that extends the image does not make it.
+	// A Dockerfile that starts from the image cannot be the one that makes it.
 	all = filter(all, func(b *build) bool {
 		return !slices.ContainsFunc(b.inputs().images, func(base string) bool { return familiar(base) == familiar(i.name) })
 	})
@@ -78,7 +78,7 @@ func (p *project) candidates(i *image) (all []*build) {
 }
 
 // developmentBuild is how Skaffold or Tilt builds an image for the development environment that it deploys.
-// It is nil unless that has its own Dockerfile, and the project has another environment.
+// It is nil unless the build has a Dockerfile of its own, and the project has another environment.
 func (p *project) developmentBuild(e *environment, i *image) *build {
 	if len(p.environments) == 1 || !overlap(words(e.name), developments) || !e.uses(i) || !buildable(i.name) {
 		return nil
@@ -97,7 +97,7 @@ func (p *project) developmentBuild(e *environment, i *image) *build {
 	return nil
 }
 
-// developmentBuilds has none for an image that any other environment runs too.
+// developmentBuilds returns an image's development builds, or nil if any other kind of environment runs the image too.
 func (p *project) developmentBuilds(i *image) []*build {
 	var builds []*build
 	for _, e := range filter(p.environments, func(e *environment) bool { return e.uses(i) }) {
@@ -164,7 +164,7 @@ func (i *image) matchDockerfile(d *dockerfile) (best quality, label string) {
 			return max(best, i.match(both)), both
 		}
 		if above := min(i.match(d.labels[1]), byPart); above > best && above > bySynonym {
-			return above, "" // so that any nearer name wins
+			return above, "" // the empty label lets any match with a nearer folder win
 		}
 	}
 	return best, label
@@ -176,14 +176,16 @@ func (p *project) statementsOf(d *dockerfile) []tooling.Build {
 	return stated
 }
 
-// deployedVersions finds Dockerfile for a tool's Dockerfile.dev, and Dockerfile.prod for Compose's Dockerfile.
+// deployedVersions finds the Dockerfile to deploy in place of the one that a tool builds for development:
+// Dockerfile for Dockerfile.dev, and Dockerfile.prod for the Dockerfile of Compose or Tilt.
 func (p *project) deployedVersions(d *dockerfile, stated tooling.Build) []*dockerfile {
 	return filter(p.dockerfiles, func(other *dockerfile) bool {
 		return other != d && !other.variant && slices.Equal(other.labels, d.labels) && (d.variant || other.production && stated.Tool <= tooling.Tilt)
 	})
 }
 
-// usualBuild is for a Dockerfile that is paired by name. It is built as the project's tools do, if they build it in one way.
+// usualBuild returns the build for a Dockerfile that is paired by name. If the project's tools build that
+// Dockerfile in only one way, it follows them.
 func (p *project) usualBuild(d *dockerfile, target string) *build {
 	var ways []*build
 	for _, stated := range p.statementsOf(d) {
@@ -212,18 +214,18 @@ func (p *project) guessBuild(d *dockerfile, target string, args map[string]*stri
 	}
 }
 
-// missing allows for a source such as yarn.lock*, which is optional.
+// missing returns the sources that a context lacks, except for patterns such as yarn.lock*, which are optional.
 func missing(context string, sources []string) []string {
 	return filter(lacking(context, sources), func(source string) bool { return !strings.HasSuffix(source, "*") })
 }
 
 var (
-	// stampArgument would change with every commit, or is for the builder.
+	// stampArgument matches build arguments that change with every commit, or that configure the builder.
 	stampArgument = regexp.MustCompile(`(?i)commit|revision|(^|_)(sha|ref|date|time|timestamp|tag|hash|branch)($|_)|^(app_|build_|git_|release_)?version$|^build_?(id|number)$|^buildkit_|cache_?bust`)
 	localAddress  = regexp.MustCompile(`localhost|127\.0\.0\.1`)
 )
 
-// stateBuild takes a tool's build, less what is only for development.
+// stateBuild adopts a tool's build, without the arguments and the stage that are only for development.
 func (p *project) stateBuild(d *dockerfile, stated tooling.Build) *build {
 	b := &build{Build: stated, file: d, reason: "as in " + p.relative(stated.File)}
 	b.Args = maps.Clone(b.Args)
@@ -235,7 +237,7 @@ func (p *project) stateBuild(d *dockerfile, stated tooling.Build) *build {
 		if value := b.Args[name]; value == nil && d.args[name] == "" {
 			b.doubt("%s comes from the environment, so set it before a deploy", name)
 		} else if value != nil && localAddress.MatchString(*value) {
-			b.doubt("%s is from %s, and names this machine", name, p.relative(stated.File))
+			b.doubt("the value of %s is from %s, and points to localhost", name, p.relative(stated.File))
 		}
 	}
 	s := d.stage(b.Target)
@@ -244,7 +246,7 @@ func (p *project) stateBuild(d *dockerfile, stated tooling.Build) *build {
 	if s == nil || unfinished {
 		b.Target = d.deployedTarget()
 		if b.stage() != cmp.Or(s, d.last()) {
-			b.Sync, b.reason = false, b.reason+", less its stage for development"
+			b.Sync, b.reason = false, b.reason+", without its development stage"
 		}
 	} else if overlap(words(s.name), variants) && d.deployedTarget() != "" {
 		b.Target, b.Sync = d.deployedTarget(), false
@@ -273,7 +275,7 @@ func (p *project) byArgument(i *image, d *dockerfile) (builds []*build) {
 			if quality < byPart || len(p.parts(folder)) > 3 || overlap(p.parts(folder), manifestFolders) || p.isSide(folder) {
 				continue
 			}
-			// The Dockerfile has the folder above, as in cmd/$NAME, or takes the whole path.
+			// Either the Dockerfile names the parent folder, as in cmd/$NAME, or the argument is the whole path.
 			parent := filepath.Base(filepath.Dir(folder))
 			if !strings.Contains(strings.ReplaceAll(d.text, "{", ""), parent+"/$"+name) && overlap(words(name), []string{"dir", "path"}) {
 				value = p.relative(folder)

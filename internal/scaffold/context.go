@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// nearestContext returns the nearest folder that has the most of what a build copies.
+// nearestContext returns the folder that has the most of a build's sources. Of equals, it takes the nearest.
 func (d *dockerfile) nearestContext(root string, sources []string) string {
 	return slices.MinFunc(d.contextCandidates(root, len(sources) > 0), func(a, b string) int {
 		return len(lacking(a, sources)) - len(lacking(b, sources))
@@ -44,7 +44,7 @@ func (d *dockerfile) contextCandidates(root string, copies bool) []string {
 	}
 }
 
-// onlyCommand spots cmd and cmd/api of a Go module, which cannot be built without the rest of it.
+// onlyCommand reports whether dir is cmd or cmd/NAME in a Go module, and so cannot be built without the whole module.
 func onlyCommand(dir string) bool {
 	for range 2 {
 		if exists(filepath.Join(dir, "go.mod")) {

@@ -19,7 +19,7 @@ import (
 
 type environment struct {
 	name    string
-	sources []*source // the first is the one that it is named for
+	sources []*source // the environment is named after the first source
 	secrets []secret
 	doubts  []string
 }
@@ -51,7 +51,7 @@ func (p *project) chooseEnvironments(sources, encryptedManifests []*source) {
 		return slices.ContainsFunc(all, func(e *environment) bool { return slices.Contains(e.sources, s) })
 	}
 	for _, s := range common {
-		// Two files that define one object are seldom two environments, unless a name says so.
+		// Two files that define the same object are seldom two environments, unless their names say so.
 		repeated := s.kind == plainFile && slices.ContainsFunc(all, func(e *environment) bool { return e.sources[0].label == "" })
 		if s.runsPods() && !used(s) && !s.spare && !repeated {
 			e := &environment{name: p.distinctName(s, false), sources: []*source{s}}
@@ -60,7 +60,7 @@ func (p *project) chooseEnvironments(sources, encryptedManifests []*source) {
 		}
 	}
 	all = filter(all, func(e *environment) bool { return slices.ContainsFunc(e.sources, (*source).runsPods) })
-	p.leaveOut(filter(sources, func(s *source) bool { return !used(s) && !s.spare && s.err == nil }), "they repeat other sources or run nothing")
+	p.leaveOut(filter(sources, func(s *source) bool { return !used(s) && !s.spare && s.err == nil }), "they repeat the objects of other manifests or run no pods")
 	for _, s := range filter(sources, func(s *source) bool { return !used(s) && !s.spare && s.err != nil }) {
 		p.leaveOut([]*source{s}, "rendering fails ("+strings.ReplaceAll(p.reason(s.err), "\n", " ")+")")
 	}
@@ -74,6 +74,7 @@ func (p *project) chooseEnvironments(sources, encryptedManifests []*source) {
 	p.reportEnvironments()
 }
 
+// fill adds the sources that belong to no single environment, where they do not conflict with the environment's own.
 func (e *environment) fill(common []*source) {
 	for _, s := range common {
 		if !conflicts(e.sources, s) {
@@ -82,7 +83,8 @@ func (e *environment) fill(common []*source) {
 	}
 }
 
-// withLabels also labels the plain files that are alternatives: app-dev.yaml beside app.yaml or app-main.yaml, or aws/ beside gke/.
+// withLabels copies the sources, and assigns an environment to plain files that are alternatives to each other:
+// app-dev.yaml beside app.yaml or app-main.yaml, or the files of aws/ beside those of gke/.
 func (p *project) withLabels(sources []*source) (labelled []*source) {
 	plain := filter(sources, func(s *source) bool { return s.kind == plainFile && s.label == "" })
 	byName := func(s *source) string {
@@ -126,7 +128,7 @@ func runSameImage(a, b *source) bool {
 	return overlap(filter(a.images, func(name string) bool { return buildable(name) || !validImage(name) }), b.images)
 }
 
-// doubtAlternatives marks a file that is named for an environment, and is deployed with another that runs its image.
+// doubtAlternatives marks a file that has an environment's name, yet is deployed with another file that runs its image.
 func (p *project) doubtAlternatives(e *environment) {
 	for _, s := range filter(e.sources, func(s *source) bool { return s.kind == plainFile && s.label == "" && s.evidence < configured }) {
 		others := filter(e.sources, func(other *source) bool { return other != s && runSameImage(s, other) })
@@ -144,7 +146,7 @@ func firstApart(dir, other string) string {
 	return dir
 }
 
-// named gives each a name of its own, and puts first the one where a mistake costs least.
+// named gives each environment a unique name, and puts first the environment where a mistake costs least.
 func (p *project) named(environments []*environment) (all []*environment) {
 	var taken []string
 	for _, original := range environments {
@@ -166,6 +168,7 @@ func (p *project) named(environments []*environment) (all []*environment) {
 
 const unknownRisk = 3
 
+// risk ranks an environment by its name, from development (0) to production.
 func risk(name string) int {
 	for rank, group := range [][]string{developments, homes, trials, nil, productions} {
 		if overlap(words(name), group) {
@@ -180,7 +183,8 @@ func (p *project) reportEnvironments() {
 		var paths []string
 		for _, s := range e.sources {
 			if s.err != nil {
-				p.warn("%s does not render, so its images were taken from its text\n  %s", strings.TrimSuffix(p.describe(s.path)+" with "+p.list(s.stated.Values), " with "), p.reason(s.err))
+				what := strings.TrimSuffix(p.describe(s.path)+" with "+p.list(s.stated.Values), " with ")
+				p.warn("%s does not render, so init looked for image names in its text\n  %s", what, p.reason(s.err))
 			}
 			if s.kind == helmChart {
 				paths = append(paths, s.path)
@@ -206,7 +210,7 @@ func (p *project) reportEnvironments() {
 	}
 }
 
-// warnOfRepeats is for a Namespace that several sources define in different ways, which kubectl allows.
+// warnOfRepeats finds a Namespace that several sources define in different ways. kubectl allows that, and shipit does not.
 func (p *project) warnOfRepeats(e *environment) {
 	files, first, differs := map[string][]string{}, map[string]*manifest.Object{}, map[string]bool{}
 	for _, s := range e.sources {
@@ -219,7 +223,8 @@ func (p *project) warnOfRepeats(e *environment) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		if len(files[name]) > 1 && differs[name] {
-			p.warn("the Namespace %s is defined in each of %s, and shipit takes only exact repeats, outside charts\n  remove it from all but one", name, p.list(files[name]))
+			p.warn("the Namespace %s is defined in each of %s, and shipit accepts that only for identical copies outside charts\n"+
+				"  remove the Namespace from all but one of them", name, p.list(files[name]))
 		}
 	}
 }
@@ -229,17 +234,17 @@ func (p *project) reason(err error) string {
 	return strings.ReplaceAll(strings.TrimSpace(err.Error()), p.dir+"/", "")
 }
 
-// typeField is in every file that a folder's overlay would read.
+// typeField matches every file that shipit would read if `overlay` named its folder.
 var typeField = regexp.MustCompile(`(?m)(^|[{,])\s*["']?(apiVersion|kind)["']?\s*:`)
 
-// overlays names a folder in place of its files, if all of its manifests are wanted.
+// overlays returns the paths for `overlay`. It names a folder in place of its files if all of its manifests are wanted.
 func (e *environment) overlays() (paths []string) {
 	var files []string
 	for _, s := range e.sources {
 		files = append(files, s.path)
 	}
 	for _, s := range e.sources {
-		entries, _ := os.ReadDir(s.dir()) // it has been read before
+		entries, _ := os.ReadDir(s.dir()) // search has already read this folder
 		whole := !slices.ContainsFunc(entries, func(entry os.DirEntry) bool {
 			path := filepath.Join(s.dir(), entry.Name())
 			return (isYAML(entry.Name()) || filepath.Ext(path) == ".json") && !slices.Contains(files, path) &&
@@ -255,7 +260,7 @@ func (e *environment) overlays() (paths []string) {
 	return paths
 }
 
-// namespace is the one that the project's tools deploy to, unless an overlay names its own.
+// namespace returns the namespace that the project's tools deploy to, or "" if an overlay sets its own.
 func (e *environment) namespace() (name string) {
 	for _, s := range e.sources {
 		if s.kind != helmChart && s.namespace != "" {

@@ -11,17 +11,18 @@ import (
 	"github.com/shipit-k8s/shipit/overlay"
 )
 
-// family is the sources of one kind in one tree. A project may have several, as parts of the
-// app or as other ways to deploy it.
+// family is a group of sources of one kind in one folder tree. A project may have several families,
+// which are either parts of the app or other ways to deploy it.
 type family struct {
 	kind     sourceKind
 	root     string
 	sources  []*source
 	evidence evidence
 	labelled bool
-	own      []string // the last parts of the names of the project's images
+	own      []string // the project's own images that it runs, without registry and account
 }
 
+// families groups the sources, and puts first the family that is likeliest to be the app.
 func (p *project) families(sources []*source) (families []*family) {
 	own := p.ownImages(sources)
 	for _, s := range sources {
@@ -50,14 +51,14 @@ func (p *project) families(sources []*source) (families []*family) {
 	return families
 }
 
-// usable is false if nothing renders, and the text names no image of the project either.
+// usable reports whether a source of the family renders, or at least names one of the project's images in its text.
 func (f *family) usable() bool {
 	return slices.ContainsFunc(f.sources, func(s *source) bool {
 		return s.runsPods() && (s.err == nil || s.kind != plainFile && overlap(lastParts(filter(s.images, validImage)), f.own))
 	})
 }
 
-// named is false if each of the project's images is a placeholder there.
+// named reports whether the family has a real name, and not only placeholders, for any of the project's images.
 func (f *family) named() bool { return slices.ContainsFunc(f.own, validImage) }
 
 func lastParts(images []string) (parts []string) {
@@ -67,7 +68,8 @@ func lastParts(images []string) (parts []string) {
 	return parts
 }
 
-// ownImages tells the images that a Dockerfile is named for, or else those that look like the project's, or else any that could be built.
+// ownImages returns a test for the project's own images. They are the images that match a Dockerfile's name.
+// If none does, they are the images that look like the project's, and failing that, all that could be built.
 func (p *project) ownImages(sources []*source) func(name string) bool {
 	var all []string
 	for _, s := range sources {
@@ -86,7 +88,7 @@ func (p *project) ownImages(sources []*source) func(name string) bool {
 	return func(name string) bool { return slices.Contains(own, name) || !validImage(name) }
 }
 
-// chooseSources takes the likeliest family, and what the others add to it.
+// chooseSources takes the likeliest family, and those sources of the other families that add to it.
 func (p *project) chooseSources(sources []*source) []*source {
 	families := p.families(sources)
 	if len(families) == 0 || !slices.ContainsFunc(families[0].sources, (*source).runsPods) {
@@ -102,7 +104,7 @@ func (p *project) chooseSources(sources []*source) []*source {
 		case repeats && !slices.ContainsFunc(f.sources, func(s *source) bool { return s.evidence == configured && !conflicts(chosen, s) }):
 			others = append(others, filter(f.sources, (*source).runsPods)...)
 		case len(f.own) > 0 && !f.named() && first.named() && f.kind != first.kind && f.evidence < scripted:
-			unrelated = append(unrelated, f.sources...) // with no image's name, nothing shows whether it is the same app
+			unrelated = append(unrelated, f.sources...) // only an image's name could show that it is the same app
 		case !repeats && (len(f.own) > 0 && f.usable() || f.kind == first.kind && filepath.Base(f.root) == filepath.Base(first.root)):
 			chosen, own = append(chosen, p.withoutStrays(f)...), appendNew(own, f.own...)
 		default:
@@ -142,7 +144,7 @@ func (p *project) withoutStrays(f *family) []*source {
 	return without(f.sources, strays)
 }
 
-// isStray spots a folder that is no part of the app, such as the roles for a CI system or an add-on of the cluster.
+// isStray reports whether a source's folder is not part of the app, such as roles for CI or a cluster add-on.
 func (f *family) isStray(s *source) bool {
 	runsOwn := func(s *source) bool { return overlap(lastParts(s.images), f.own) }
 	folder := filter(f.sources, func(other *source) bool { return other.dir() == s.dir() })
@@ -193,8 +195,8 @@ func elsewhere(sources, app []*source) bool {
 	})
 }
 
-// provides reports whether a source has something that the users name and lack. One that runs pods
-// also counts if a file beside it does, as its Service may be there.
+// provides reports whether a source defines an object that the users refer to and do not define.
+// For a source that runs pods, the files beside it count too, since its Service may be in one of them.
 func provides(siblings []*source, s *source, users []*source) bool {
 	objects, offered := objectsOf(users), s.objects
 	if s.runsPods() {
@@ -218,7 +220,8 @@ func objectsOf(sources []*source) (objects []*manifest.Object) {
 
 func kindAndName(o *manifest.Object) string { return o.GetKind() + "/" + o.GetName() }
 
-// namedBy lists what objects refer to, as kindAndName does. Any word of a setting may be a Service.
+// namedBy lists the objects that the given ones refer to, in the form of kindAndName.
+// Any word in a variable, ConfigMap or Secret may be the host name of a Service.
 func namedBy(objects []*manifest.Object) (names []string) {
 	hosts := func(text string) {
 		for _, word := range strings.FieldsFunc(text, func(c rune) bool { return strings.ContainsRune(":/@.,= \n\"", c) }) {
@@ -270,7 +273,8 @@ func conflicts(others []*source, s *source) bool {
 	})
 }
 
-// sameObject takes a workload in another namespace for another environment's. Many files repeat a Namespace.
+// sameObject reports whether two objects are versions of one. A workload with the same name in another namespace
+// counts, since it belongs to another environment. A Namespace never does, since many files repeat it.
 func sameObject(a, b *manifest.Object) bool {
 	if a.GetName() != b.GetName() || a.GetKind() != b.GetKind() || manifest.KeyOf(a).Is(manifest.Namespace) {
 		return false
@@ -278,7 +282,7 @@ func sameObject(a, b *manifest.Object) bool {
 	return sameNamespace(a, b) || manifest.Template(a) != nil
 }
 
-// sameNamespace takes an object without a namespace to be in any.
+// sameNamespace treats an object without a namespace as being in every namespace.
 func sameNamespace(a, b *manifest.Object) bool {
 	return a.GetNamespace() == b.GetNamespace() || a.GetNamespace() == "" || b.GetNamespace() == ""
 }

@@ -16,13 +16,13 @@ var (
 	homes        = strings.Fields("home homelab")
 	trials       = strings.Fields("test testing qa uat stage staging stg preprod preview sandbox")
 	productions  = strings.Fields("prod production prd live release")
-	// mainBranches name an environment only beside another's name.
+	// mainBranches name an environment only in a file that stands beside one for another environment.
 	mainBranches = strings.Fields("main master stable")
 
 	environmentWords = slices.Concat(developments, homes, trials, productions[:4])
-	// variants are builds that are not for deploying.
+	// variants mark builds that are not meant to be deployed.
 	variants = slices.Concat(developments, strings.Fields("test tests testing e2e ci lint devcontainer"))
-	// sideFolders hold what is not the app.
+	// sideFolders hold tests, examples and other things that are not the app.
 	sideFolders = strings.Fields("test tests e2e integration-tests fixtures example examples sample samples docs doc training tutorial tutorials " +
 		"hack archive archived old legacy deprecated")
 	exampleWords = strings.Fields("example examples sample template tpl tmpl dist bak old")
@@ -85,7 +85,7 @@ func buildable(name string) bool {
 // account is an image's registry and owner, or "." if it has neither.
 func account(name string) string { return path.Dir(familiar(name)) }
 
-// quality is how well something matches an image, best last.
+// quality is how well a Dockerfile or a stated build matches an image. A higher value is better.
 type quality int
 
 const (
@@ -94,7 +94,7 @@ const (
 	byWorkload
 	byPart
 	byName
-	byStatedName // a tool builds an image whose last part is the same
+	byStatedName // a tool builds an image of the same name under another account
 	byStatement
 )
 

@@ -18,13 +18,13 @@ import (
 
 type image struct {
 	name        string
-	workloads   []string // whose first container runs it
-	commands    []string // that those give it, with "" for the image's own
+	workloads   []string // the workloads whose first container runs it
+	commands    []string // the commands of those containers, with "" for the image's own
 	neverPulled bool
-	build       *build // nil for one that is pulled
+	build       *build // nil if the nodes pull the image
 }
 
-// image returns nil for one that is not known.
+// image finds an image by any spelling of its name, or returns nil.
 func (p *project) image(name string) *image {
 	if at := slices.IndexFunc(p.images, func(i *image) bool { return familiar(i.name) == familiar(name) }); at >= 0 {
 		return p.images[at]
@@ -64,7 +64,7 @@ func (p *project) collectImages() {
 	slices.SortFunc(p.images, func(a, b *image) int { return strings.Compare(a.name, b.name) })
 }
 
-// pair gives the best matches their builds first, so that a looser one cannot take the same.
+// pair assigns builds to images, the closest matches first, so that a looser match cannot take the same build.
 func (p *project) pair() {
 	candidates := map[*image][]*build{}
 	for _, i := range p.images {
@@ -79,7 +79,7 @@ func (p *project) pair() {
 			}
 		}
 	}
-	p.addBases() // whose Dockerfiles are then not left over
+	p.addBases() // so that the Dockerfiles of base images do not count as left over
 	for _, e := range p.environments {
 		p.pairByWord(e)
 		p.pairLeftovers(e)
@@ -97,7 +97,7 @@ func (p *project) plausible(i *image, b *build) bool {
 	return !taken && (b.quality == byPart || !p.looksForeign(i))
 }
 
-// freeDockerfiles are those that make none of an environment's images yet.
+// freeDockerfiles returns the Dockerfiles that are not yet paired with any of an environment's images.
 func (p *project) freeDockerfiles(e *environment) []*dockerfile {
 	return filter(p.dockerfiles, func(d *dockerfile) bool {
 		return !d.variant && !slices.ContainsFunc(p.images, func(i *image) bool {
@@ -107,12 +107,12 @@ func (p *project) freeDockerfiles(e *environment) []*dockerfile {
 	})
 }
 
-// pairByWord joins shop-todo-api with the only free Dockerfile that has todo in its name.
+// pairByWord pairs an image such as shop-todo-api with the only free Dockerfile that has todo in its name.
 func (p *project) pairByWord(e *environment) {
 	unpaired := filter(p.images, func(i *image) bool { return e.uses(i) && i.build == nil && p.looksOwn(i) })
 	for _, i := range unpaired {
 		own := words(path.Base(i.name))
-		shared := 0 // the words that it starts with, as another does
+		shared := 0 // the number of leading words that the name shares with another image's
 		for _, other := range filter(unpaired, func(other *image) bool { return other != i }) {
 			for others := words(path.Base(other.name)); shared < min(len(own), len(others)) && slices.Equal(own[:shared+1], others[:shared+1]); {
 				shared++
@@ -125,7 +125,7 @@ func (p *project) pairByWord(e *environment) {
 	}
 }
 
-// pairLeftovers joins an environment's last image with the last Dockerfile.
+// pairLeftovers pairs an environment's only unpaired image with the only free Dockerfile.
 func (p *project) pairLeftovers(e *environment) {
 	images := filter(p.images, func(i *image) bool { return e.uses(i) && i.build == nil && buildable(i.name) })
 	if slices.ContainsFunc(p.images, func(i *image) bool { return e.uses(i) && i.build != nil }) {
@@ -208,9 +208,9 @@ func (p *project) sharesAccount(name string) bool {
 	return slices.ContainsFunc(p.images, func(i *image) bool { return i.build != nil && account(i.name) == account(name) })
 }
 
-// addBases connects FROM shop/base with the build that makes it.
+// addBases connects a line such as FROM shop/base with the project's build of that image.
 func (p *project) addBases() {
-	for at := 0; at < len(p.images); at++ { // it grows
+	for at := 0; at < len(p.images); at++ { // the loop appends the base images that it finds
 		i := p.images[at]
 		if i.build == nil {
 			continue
@@ -229,7 +229,7 @@ func (p *project) addBases() {
 	}
 }
 
-// baseFor returns nil for an image that this project does not build.
+// baseFor finds or adds the image that a FROM or COPY --from refers to. It returns nil if the project does not build it.
 func (p *project) baseFor(i *image, ref string) *image {
 	base := &image{name: familiar(ref)}
 	var builds []*build
@@ -286,12 +286,12 @@ func (p *project) reportUnpaired() {
 		}
 	}
 	if len(pulled) > 0 {
-		p.guess("not built, so the nodes pull them: %s", strings.Join(pulled, ", "))
+		p.guess("these images are not built, so the nodes pull them: %s", strings.Join(pulled, ", "))
 	}
 	for _, d := range unused {
 		paths = append(paths, d.path)
 	}
 	if len(paths) > 0 {
-		p.guess("left out, since no image is paired with them: %s", p.list(paths))
+		p.guess("these Dockerfiles are not used, since no image is paired with them: %s", p.list(paths))
 	}
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/shipit-k8s/shipit/internal/plan"
 )
 
-// asListed leaves out the files that Skaffold or Tilt passes over in a folder from which it lists others.
-// It keeps those that run nothing, and that the listed ones need or are reached by.
+// asListed leaves out the files that Skaffold or Tilt does not list, in a folder from which it lists others.
+// It keeps an unlisted file that runs no pods if the listed files need it, or if it routes traffic to them.
 func (p *project) asListed(original *environment) *environment {
 	e, tool := *original, original.sources[0].stated.File
 	if e.sources[0].evidence != configured {
@@ -54,7 +54,7 @@ func pathsOf(sources []*source) (paths []string) {
 func exposes(s *source, app []*source) bool {
 	objects := objectsOf(app)
 	return routesTo(s, app) || slices.ContainsFunc(s.objects, func(service *manifest.Object) bool {
-		selector, _, _ := unstructured.NestedStringMap(service.Object, "spec", "selector") // then it selects nothing
+		selector, _, _ := unstructured.NestedStringMap(service.Object, "spec", "selector") // a faulty selector selects nothing
 		return service.GetKind() == "Service" && len(selector) > 0 && slices.ContainsFunc(objects, func(o *manifest.Object) bool {
 			template := manifest.Template(o)
 			return template != nil && labels.SelectorFromSet(selector).Matches(labels.Set(template.Labels))
@@ -93,7 +93,7 @@ func backends(field string, value any) (names []string) {
 	return names
 }
 
-// missingParts are doubts about what an environment needs, and that none of its sources has.
+// missingParts returns doubts about remote charts and ConfigMaps that an environment needs and does not have.
 func (p *project) missingParts(e *environment) (doubts []string) {
 	for _, chart := range p.stated.RemoteCharts {
 		if slices.ContainsFunc(e.sources, func(s *source) bool { return s.evidence == configured && s.stated.Origin == chart.Origin }) {
@@ -101,7 +101,7 @@ func (p *project) missingParts(e *environment) (doubts []string) {
 		}
 	}
 	if slices.ContainsFunc(e.sources, func(s *source) bool { return s.err != nil }) {
-		return doubts // what does not render may provide the rest
+		return doubts // a source that does not render may provide the ConfigMaps
 	}
 	objects := objectsOf(e.sources)
 	var names []string

@@ -56,7 +56,7 @@ func TestPartsOfAnApp(t *testing.T) {
 		},
 		"a route in another tree": {
 			kustomized.with(tree{"k3s/ingress.yaml": ingressTo("api"), "k3s/other.yaml": ingressTo("grafana")}),
-			sources{"": "deploy/app k3s/ingress.yaml"}, "no part of the app: k3s/other.yaml",
+			sources{"": "deploy/app k3s/ingress.yaml"}, "are not deployed: k3s/other.yaml",
 		},
 		"a workflow that runs kubectl": {kustomized.with(tree{
 			"k3s/db.yaml": db, ".github/workflows/a.yaml": "jobs: {a: {steps: [{run: kubectl apply -f k3s/db.yaml -n shop}]}}\n",
@@ -65,7 +65,7 @@ func TestPartsOfAnApp(t *testing.T) {
 			"k8s/api/a.yaml": inNamespace("shop", api), "k8s/db/a.yaml": inNamespace("shop-db", db),
 			"k8s/tool/a.yaml":   inNamespace("shop-tool", deployment("tool", "quay.io/some/controller")),
 			"k8s/runner/a.yaml": inNamespace("shop-ci", deployment("runner", "alpine")), "k8s/other/a.yaml": inNamespace("shopping", deployment("cache", "redis")),
-		}, sources{"": "k8s/api k8s/db"}, "no part of the app: k8s/other, k8s/runner, k8s/tool"},
+		}, sources{"": "k8s/api k8s/db"}, "are not deployed: k8s/other, k8s/runner, k8s/tool"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -125,7 +125,7 @@ func TestManifestsWithOnlyPlaceholdersGiveWayToOthers(t *testing.T) {
 	})
 	same(t, "sources", r.sources(), map[string]string{"": "k8s"})
 	same(t, "warnings", r.Warnings, nil)
-	r.wantText("doubts", r.Doubts, "no part of the app: kustomize")
+	r.wantText("doubts", r.Doubts, "are not deployed: kustomize")
 }
 
 func chartTree(dir, template string) tree {
@@ -162,7 +162,7 @@ func TestEachEnvironmentGetsTheDatabaseChart(t *testing.T) {
 				"prod": test.prod + " shop=helm/shop+values-prod.yaml",
 			})
 			said := strings.Join(append(r.Guesses, r.Doubts...), "\n")
-			same(t, "a chart in use is called left out", strings.Contains(said, "left out") || strings.Contains(said, "part of the app"), false)
+			same(t, "a chart in use is called left out", strings.Contains(said, "left out") || strings.Contains(said, "are not deployed"), false)
 		})
 	}
 }

@@ -16,18 +16,18 @@ import (
 	"github.com/shipit-k8s/shipit/internal/scaffold/tooling"
 )
 
-// prepareHook is a command of the project's own that makes what a Dockerfile copies.
+// prepareHook is one of the project's own commands, which makes files that a Dockerfile copies.
 type prepareHook struct {
 	run, from string
 	makes     []string
 }
 
-// proposePrepare finds the commands for what a build copies and git does not have.
-// Files from an earlier compile count too, or a deploy would run old code.
+// proposePrepare finds the commands that make files which a build copies and git does not have.
+// Ignored files from an earlier compile need a hook too, or a deploy would run old code.
 func (p *project) proposePrepare(ctx context.Context) {
 	repo, err := git.Open(ctx, p.dir)
 	if err != nil {
-		repo = &git.Repo{} // a deploy reports it
+		repo = &git.Repo{} // go on without git; a deploy will report the error
 	}
 	for _, i := range p.built() {
 		b := i.build
@@ -45,7 +45,7 @@ func (p *project) proposePrepare(ctx context.Context) {
 			unmade = without(unmade, []string{source})
 		}
 		if len(unmade) > 0 {
-			b.doubt("the context lacks %s: make that in a prepare hook, or change the context", strings.Join(unmade, ", "))
+			b.doubt("the context lacks %s: add a prepare hook that makes it, or change the context", strings.Join(unmade, ", "))
 		}
 	}
 }
@@ -62,7 +62,8 @@ func ignored(ctx context.Context, repo *git.Repo, dir, source string) bool {
 // runsTests matches the commands that do more than a deploy needs.
 var runsTests = regexp.MustCompile(`\b(verify|install|test|check)\b`)
 
-// compilesOf gives the likeliest command for a path, and those of the same file that put other programs into it.
+// compilesOf returns the likeliest command to make a path. If the path is a folder or a pattern, it adds
+// the commands from the same file that put other programs there.
 func (p *project) compilesOf(b *build, path string) (chosen []tooling.Compile) {
 	all := filter(p.stated.Compiles, func(c tooling.Compile) bool { return c.Makes(path) && p.hookCommand(c) != "" })
 	buildsToo := func(c tooling.Compile) bool {
@@ -77,7 +78,7 @@ func (p *project) compilesOf(b *build, path string) (chosen []tooling.Compile) {
 			trueFirst(x.Tool != tooling.Docs, y.Tool != tooling.Docs),
 			trueFirst(!isCheck(x), !isCheck(y)),
 			trueFirst(buildsToo(x), buildsToo(y)),
-			trueFirst(x.Tool != tooling.Workflow, y.Tool != tooling.Workflow), // the others are meant for a workstation
+			trueFirst(x.Tool != tooling.Workflow, y.Tool != tooling.Workflow), // commands outside workflows are meant for a workstation
 			trueFirst(isQuick(x), isQuick(y)),
 		)
 	})
@@ -91,7 +92,7 @@ func (p *project) compilesOf(b *build, path string) (chosen []tooling.Compile) {
 	return chosen
 }
 
-// hookCommand returns "" for a folder whose name cannot be written for /bin/sh.
+// hookCommand returns the hook's shell line, or "" if the name of its folder cannot be quoted for /bin/sh.
 func (p *project) hookCommand(c tooling.Compile) string {
 	if c.Dir == p.dir {
 		return c.Command
@@ -116,7 +117,7 @@ func addHook(hooks []prepareHook, hook prepareHook) []prepareHook {
 	return hooks
 }
 
-// prepareHooks are those of an environment's images and of their bases.
+// prepareHooks returns the hooks for an environment's images and for their base images.
 func (p *project) prepareHooks(e *environment) (hooks []prepareHook) {
 	built := p.built()
 	for _, i := range built {

@@ -15,7 +15,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/scaffold/tooling"
 )
 
-// Proposal is a deploy.yaml, and what the user should check in it.
+// Proposal is a deploy.yaml, the files that go with it, and what the user should check in them.
 type Proposal struct {
 	YAML []byte
 	// Manifests are new files that the deploy.yaml names, for a project that has none.
@@ -23,26 +23,26 @@ type Proposal struct {
 	// Ignores keep the dotenv files of `secrets` out of the images.
 	Ignores []Ignore
 	Guesses []string // one sentence each
-	// Doubts are the guesses that are marked in the file.
+	// Doubts are the guesses that are marked CHECK in the file.
 	Doubts []string
 	// Warnings say why a deploy would fail, or would not run the project's code.
 	Warnings []string
 }
 
-// File has a path relative to deploy.yaml.
+// File is a file to create. Its path is relative to deploy.yaml.
 type File struct {
 	Path    string
 	Content []byte
 }
 
-// project is what is known so far. Its paths are absolute.
+// project collects what Propose learns, step by step. Its paths are absolute.
 type project struct {
 	dir, cacheDir string
 	found         files
 	stated        tooling.Facts
 	dockerfiles   []*dockerfile
-	environments  []*environment // the default comes first
-	images        []*image       // every image of the manifests, and then their bases
+	environments  []*environment // the default environment comes first
+	images        []*image       // the images of the manifests, and then their base images
 	omissions     []omission
 	unreadable    map[string]error // by path
 	ignores       []Ignore
@@ -51,7 +51,7 @@ type project struct {
 	warnings      []string
 }
 
-// Propose looks at dir and below it. It writes nothing but fetched charts and bases, into cacheDir.
+// Propose reads the files in and below dir. It writes only to cacheDir, where it keeps fetched charts and bases.
 func Propose(ctx context.Context, dir, cacheDir string) (Proposal, error) {
 	dir, err := realpath.Of(dir)
 	if err != nil {
@@ -115,7 +115,7 @@ func (p *project) describe(path string) string {
 	return p.relative(path)
 }
 
-// list names the first few of some paths.
+// list joins the first five paths for a message, and counts the rest.
 func (p *project) list(paths []string) string {
 	const most = 5
 	var names []string
@@ -130,7 +130,8 @@ func (p *project) list(paths []string) string {
 
 func (p *project) folderName() string { return cmp.Or(config.Label(filepath.Base(p.dir)), "app") }
 
-// name trusts the namespace only when the images agree with it, since apps often share one.
+// name chooses the app's name. Apps often share a namespace, so it takes the namespace's name only if
+// the images use that name too.
 func (p *project) name() string {
 	for _, s := range p.environments[0].sources {
 		if config.Label(s.namespace) == s.namespace && slices.ContainsFunc(p.images, func(i *image) bool {
@@ -165,7 +166,7 @@ func overlap[T comparable](a, b []T) bool {
 	return slices.ContainsFunc(a, func(item T) bool { return slices.Contains(b, item) })
 }
 
-// trueFirst compares for sorting.
+// trueFirst is a comparison that sorts true before false.
 func trueFirst(a, b bool) int {
 	switch {
 	case a == b:

@@ -29,6 +29,7 @@ var (
 	secretsName    = regexp.MustCompile(`(?i)(^|[._-])(enc|encrypted|sops|secrets?)([._-]|$)`)
 	notDockerfiles = []string{".dockerignore", ".md", ".txt", ".go", ".py", ".js", ".ts", ".rs", ".sh", ".json", ".yaml", ".yml", ".bak", ".orig", ".swp", ".tmpl", ".j2"}
 	foreignFolders = []string{"node_modules", "vendor", "third_party", "testdata", "venv", "site-packages", "target", "__pycache__"}
+	chartFolders   = []string{"templates", "charts", "crds", "ci"}
 	hiddenButOurs  = []string{".docker", ".k8s", ".kubernetes", ".kustomize", ".helm", ".deploy", ".infra", ".github", ".gitea", ".forgejo"}
 )
 
@@ -40,11 +41,12 @@ func search(ctx context.Context, root string) (files, error) {
 			return cmp.Or(ctx.Err(), err)
 		}
 		switch name := entry.Name(); {
-		case err != nil: // such as an unreadable database volume
+		case err != nil: // skip an unreadable folder, such as a database's volume
 			return fs.SkipDir
 		case entry.IsDir():
-			inChart := slices.Contains(found.charts, filepath.Dir(path)) && slices.Contains([]string{"templates", "charts", "crds", "ci"}, name)
-			if path != root && (inChart || slices.Contains(foreignFolders, name) || name[0] == '.' && !slices.Contains(hiddenButOurs, name)) {
+			inChart := slices.Contains(found.charts, filepath.Dir(path)) && slices.Contains(chartFolders, name)
+			hidden := name[0] == '.' && !slices.Contains(hiddenButOurs, name)
+			if path != root && (inChart || hidden || slices.Contains(foreignFolders, name)) {
 				return fs.SkipDir
 			}
 			found.folders = append(found.folders, path)
@@ -53,7 +55,7 @@ func search(ctx context.Context, root string) (files, error) {
 			}
 		case tooling.Reads(path):
 			found.tooling = append(found.tooling, path)
-		case strings.Contains(strings.TrimPrefix(path, root), "/.git"): // only the workflows there count
+		case strings.Contains(strings.TrimPrefix(path, root), "/.git"): // in .github and its like, only workflows count
 		case strings.HasPrefix(name, "docker-bake"):
 			found.bake = append(found.bake, path)
 		case isKustomizationFile(name):
@@ -86,7 +88,7 @@ func exists(path string) bool {
 	return err == nil
 }
 
-// repositoryRoot returns dir itself when it is in no repository.
+// repositoryRoot returns the top of the git repository that holds dir, or dir itself if there is none.
 func repositoryRoot(dir string) string {
 	for top := dir; top != filepath.Dir(top); top = filepath.Dir(top) {
 		if exists(filepath.Join(top, ".git")) {

@@ -16,12 +16,12 @@ import (
 	"github.com/shipit-k8s/shipit/internal/secrets/dotenv"
 )
 
-// secret is one that the pods read as variables, and that no manifest provides.
+// secret is a Secret that the pods read as variables, and that no manifest provides.
 type secret struct {
 	name    string
-	keys    map[string]string // to the name of its variable; nil for all of the file
-	envFile string            // "" if none fits
-	stated  bool              // the project's own tools make it from that file
+	keys    map[string]string // maps each key to its variable; nil means the whole file
+	envFile string            // "" if no file fits
+	stated  bool              // the project's own tools make the Secret from envFile
 }
 
 func (p *project) proposeSecrets() {
@@ -81,7 +81,8 @@ func unresolvedSecrets(objects []*manifest.Object) (secrets []secret) {
 	return secrets
 }
 
-// envFileFor prefers a file that is named for the environment or the Secret, and then the nearest to the top.
+// envFileFor finds the file with a Secret's values. Unless a kubectl command states it, it prefers an encrypted file,
+// then a file that is named after the environment or the Secret, and then the shortest path.
 func (p *project) envFileFor(e *environment, s secret) (path string, stated bool) {
 	if at := slices.IndexFunc(p.stated.Secrets, func(made tooling.Secret) bool { return made.Name == s.name && realpath.Within(p.dir, made.EnvFile) }); at >= 0 {
 		if file := p.stated.Secrets[at].EnvFile; len(p.environments) == 1 || p.suits(file, e) {
@@ -115,13 +116,14 @@ func (e *environment) hasValues(file string) bool {
 	return slices.ContainsFunc(e.sources, func(s *source) bool { return slices.Contains(s.stated.Values, file) })
 }
 
-// suits keeps .env.prod from dev, and .env.local from prod.
+// suits reports whether a file may serve an environment: .env.prod does not suit dev, and .env.local does not suit prod.
 func (p *project) suits(file string, e *environment) bool {
 	named := filter(words(p.relative(file)), func(word string) bool { return slices.Contains(environmentWords, word) })
 	return len(named) == 0 || risk(strings.Join(named, "-")) == risk(e.name)
 }
 
-// sourcesOf reads a key from the variable of its own name if the file has that, and else from the one that the pods use.
+// sourcesOf maps each key of a Secret to a variable of the file: the variable with the key's name if there is one,
+// and otherwise the variable that the pods read the key into.
 func sourcesOf(keys map[string]string, variables []string) map[string]string {
 	sources := maps.Clone(keys)
 	for key := range sources {

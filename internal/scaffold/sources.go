@@ -17,7 +17,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/scaffold/tooling"
 )
 
-// sourceKind is in the order of preference.
+// sourceKind is the form of a source. init prefers a lower value.
 type sourceKind int
 
 const (
@@ -26,14 +26,14 @@ const (
 	plainFile
 )
 
-// evidence is how plainly the project says that it deploys a source.
+// evidence is how clearly the project says that it deploys a source.
 type evidence int
 
 const (
 	unmentioned evidence = iota
-	mentioned            // in its docs or tests
+	mentioned            // its docs or tests deploy the source
 	scripted
-	configured // for Skaffold or Tilt
+	configured // Skaffold or Tilt deploys it
 )
 
 // source is something that could be deployed: a kustomization, a chart with its values, or one file.
@@ -41,16 +41,17 @@ type source struct {
 	kind  sourceKind
 	path  string
 	label string // the environment that its name stands for, if any
-	// included says that another kustomization builds on it, and spare that it is no reason for an environment.
+	// included is set if another kustomization builds on this one. spare is set for a chart without a values
+	// file, when its values files already make several environments.
 	included, spare bool
 
 	evidence evidence
-	stated   tooling.Deploy // with a chart's release and values, stated or not
+	stated   tooling.Deploy // for a chart, its release and values are filled in even if no tool states them
 
 	objects       []*manifest.Object
 	images, files []string
 	namespace     string
-	err           error // why it does not render; the images are then from its text
+	err           error // why the source does not render; images then comes from a scan of its text
 }
 
 func (s *source) dir() string {
@@ -60,7 +61,7 @@ func (s *source) dir() string {
 	return s.path
 }
 
-// runsPods gives the benefit of the doubt to a kustomization or chart that does not render.
+// runsPods reports whether a source has images. A kustomization or chart that does not render is assumed to have some.
 func (s *source) runsPods() bool { return len(s.images) > 0 || s.err != nil && s.kind != plainFile }
 
 // readSources renders whatever could be deployed. Tests and examples count only if there is nothing else.
@@ -72,7 +73,7 @@ func (p *project) readSources(ctx context.Context) []*source {
 	if len(side) > 0 && !slices.ContainsFunc(main, (*source).runsPods) {
 		return append(main, p.render(ctx, side)...)
 	}
-	p.leaveOut(side, "tests and examples are not deployed")
+	p.leaveOut(side, "they are tests or examples")
 	return main
 }
 
@@ -83,7 +84,8 @@ func (p *project) parts(dir string) []string {
 	return strings.Split(strings.ToLower(p.relative(dir)), "/")
 }
 
-// isSide tells test/k8s from overlays/test, and from a k8s/test that stands beside k8s/prod.
+// isSide reports whether a folder holds tests, examples or docs, as test/k8s does.
+// overlays/test is an environment, and so is a k8s/test that stands beside k8s/prod.
 func (p *project) isSide(dir string) bool {
 	parts := p.parts(dir)
 	for i, part := range parts {
@@ -142,7 +144,7 @@ func (p *project) evidenceOf(d tooling.Deploy) evidence {
 	return scripted
 }
 
-// newSource takes the plainest of the statements that deploy it.
+// newSource makes a source, with the strongest evidence among the commands and tools that deploy it.
 func (p *project) newSource(kind sourceKind, path string, deploys func(tooling.Deploy) bool) *source {
 	s := &source{kind: kind, path: path}
 	s.label = p.labelOf(s.dir())
@@ -156,7 +158,7 @@ func (p *project) newSource(kind sourceKind, path string, deploys func(tooling.D
 
 var baseNames = strings.Fields("base bases common shared components")
 
-// kustomizationFile is read even where kustomize refuses another of its fields.
+// kustomizationFile has only the fields that init needs, so it decodes even if kustomize refuses another field.
 type kustomizationFile struct {
 	Kind                                                   string
 	Resources, Bases, Components, Transformers, Generators []string
@@ -167,7 +169,7 @@ type kustomizationFile struct {
 }
 
 func readKustomization(path string) (k kustomizationFile, parts []string) {
-	_ = yaml.Unmarshal([]byte(tooling.ReadText(path)), &k) // rendering it reports the fault
+	_ = yaml.Unmarshal([]byte(tooling.ReadText(path)), &k) // rendering reports a faulty file
 	for _, part := range slices.Concat(k.Resources, k.Bases, k.Components, k.Transformers, k.Generators) {
 		parts = append(parts, filepath.Join(filepath.Dir(path), part))
 	}
@@ -206,9 +208,9 @@ func (p *project) standsAlone(s *source, includers []string) bool {
 	isBase := overlap(p.parts(s.path), baseNames)
 	switch {
 	case slices.ContainsFunc(includers, func(dir string) bool { return realpath.Within(dir, s.path) && p.labelOf(dir) == s.label }):
-		return s.evidence == configured // one part of the folder above
+		return s.evidence == configured // it is one part of the kustomization above it
 	case isBase && !slices.Contains(baseNames, filepath.Base(s.path)):
-		return s.evidence == configured // one of bases/*
+		return s.evidence == configured // it is one of several bases
 	case s.label != "" && !isBase:
 		return true
 	case s.evidence != unmentioned && !s.stated.OnlyRendered:
@@ -222,13 +224,15 @@ func (p *project) standsAlone(s *source, includers []string) bool {
 
 var (
 	kindField = regexp.MustCompile(`(?m)^[ -]*kind:`)
-	// toolFile matches the settings of local tools, stray templates of a chart, and the objects that would have another tool deploy the app.
+	// toolFile matches files that look like manifests and must not be applied: the settings of local tools,
+	// a chart's stray templates, and objects that would make another tool deploy the app.
 	toolFile = regexp.MustCompile(`(?m)^apiVersion: *["']?(skaffold/|kind\.x-k8s\.io|k3d\.io|eksctl\.io|backstage\.io|ctlptl\.dev|kubeadm\.k8s\.io|` +
 		`k0sctl\.|kustomize\.config\.k8s\.io|deploy\.cloud\.google\.com|tekton\.dev|(kustomize|source|image)\.toolkit\.fluxcd\.io)|` +
 		`^kind: *["']?(Application|ApplicationSet|AppProject|Config)["']?\s*$|\{\{-? *\.Values\.`)
 )
 
-// plainFiles leaves to a kustomization the files in and below its folder, unless a tool applies one that it does not list.
+// plainFiles returns a source for each manifest file. Files in and below a kustomization's folder belong to that
+// kustomization, unless Skaffold or Tilt applies a file that it does not list.
 func (p *project) plainFiles() (sources []*source) {
 	var listed, owned []string
 	for _, path := range p.found.kustomizations {
@@ -260,7 +264,7 @@ func isExample(path, text string) bool {
 	return len(name) > 1 && (slices.Contains(exampleWords, name[len(name)-1]) || overlap(name, exampleWords) && strings.Contains(text, "kind: Secret"))
 }
 
-// distinctName takes the last distinctive part of a source's path, or all of them.
+// distinctName names an environment after the last distinctive part of a source's path, or after all such parts.
 func (p *project) distinctName(s *source, whole bool) string {
 	common := slices.Concat(environmentFolders, without(manifestFolders, []string{"deployment"}), []string{"default", "config"})
 	parts := without(p.parts(s.dir()), common)

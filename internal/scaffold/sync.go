@@ -34,7 +34,7 @@ var noReload = regexp.MustCompile(`--no-?reload\b`)
 func (b *build) reloads(command string) bool {
 	if match := packageScript.FindStringSubmatch(command); match != nil {
 		var file struct{ Scripts map[string]string }
-		_ = json.Unmarshal([]byte(tooling.ReadText(filepath.Join(b.Context, "package.json"))), &file) // then it has no scripts
+		_ = json.Unmarshal([]byte(tooling.ReadText(filepath.Join(b.Context, "package.json"))), &file) // a faulty file has no scripts
 		command = cmp.Or(file.Scripts[match[1]], command)
 	}
 	return reloader.MatchString(command) && !noReload.MatchString(command)

@@ -26,7 +26,7 @@ func (w *writer) line(format string, args ...any) {
 	w.out.WriteString(strings.Repeat("  ", w.depth) + fmt.Sprintf(format, args...) + "\n")
 }
 
-// comment keeps a name with a line break or a control character from ending it.
+// comment writes text as a comment, even if a file name in it has a line break or a control character.
 func (w *writer) comment(text string) {
 	for line := range strings.SplitSeq(text, "\n") {
 		w.line("# %s", strings.Map(func(c rune) rune {
@@ -75,7 +75,7 @@ func (p *project) yaml(name string) (content []byte, doubts []string) {
 		w.check("", "these SOPS files are not used; name them under secrets, overlay or a chart's values: "+p.list(paths))
 	}
 	if paths := p.undeployedPaths(); len(paths) > 0 {
-		w.check("", "these are taken to be no part of the app: "+p.list(paths))
+		w.check("", "these do not seem to be part of the app, and are not deployed: "+p.list(paths))
 	}
 	if !several {
 		w.sources(first)
@@ -108,7 +108,7 @@ func (p *project) yaml(name string) (content []byte, doubts []string) {
 		w.secrets(first.secrets)
 	}
 	if several {
-		w.section("`shipit up NAME`. Each has its own releases.")
+		w.section("Deploy an environment with `shipit up NAME`. Each has its own releases.")
 		if risk(first.name) >= unknownRisk {
 			w.check("", "a plain `shipit up` deploys "+first.name)
 		}
@@ -131,7 +131,7 @@ func (p *project) yaml(name string) (content []byte, doubts []string) {
 	return []byte(w.out.String()), w.doubts
 }
 
-// isRenamed reports whether an image is only some environments' name for one of the default environment.
+// isRenamed reports whether an image is the same build as an image of the default environment, under another name.
 func (p *project) isRenamed(i *image) bool {
 	first := p.environments[0]
 	return !first.uses(i) && slices.ContainsFunc(p.images, func(other *image) bool {
@@ -246,7 +246,7 @@ func (w *writer) image(name string, b *build) {
 	})
 }
 
-// secrets leaves as a comment each one for which there is no file.
+// secrets writes the `secrets` key. A Secret for which no file was found is written as a comment.
 func (w *writer) secrets(secrets []secret) {
 	entry := func(s secret) string {
 		text := scalar(s.name) + ": {envFile: " + w.path(cmp.Or(s.envFile, filepath.Join(w.dir, ".env")))
@@ -289,7 +289,7 @@ func (w *writer) secrets(secrets []secret) {
 }
 
 func lacksSecrets(names ...string) string {
-	return "the pods need " + strings.Join(names, ", ") + ": create that in the cluster, or write a .env and uncomment the lines for it"
+	return "the pods need " + strings.Join(names, ", ") + ": create each Secret in the cluster, or write a .env and uncomment its lines"
 }
 
 func mapping[V any](w *writer, key string, values map[string]V, format func(V) string) {
@@ -302,7 +302,7 @@ func mapping[V any](w *writer, key string, values map[string]V, format func(V) s
 	}
 }
 
-// path writes an absolute path so that nothing in it is expanded. Any other starts at the home folder.
+// path formats a path relative to deploy.yaml, so that nothing in it is expanded. A path that starts with ~/ stays so.
 func (w *writer) path(path string) string {
 	relative := w.relative(path)
 	if filepath.IsAbs(path) && relative[0] == '~' {
