@@ -85,9 +85,10 @@ func (p *project) developmentBuild(e *environment, i *image) *build {
 	}
 	for _, d := range filter(p.dockerfiles, func(d *dockerfile) bool { return d.variant }) {
 		for _, stated := range p.statementsOf(d) {
-			if quality, label := i.matchStated(stated); quality == byStatement && slices.ContainsFunc(e.sources, func(s *source) bool {
-				return s.evidence == configured && s.stated.Origin == stated.Origin
-			}) {
+			if quality, label := i.matchStated(stated); quality == byStatement &&
+				slices.ContainsFunc(e.sources, func(s *source) bool {
+					return s.evidence == configured && s.stated.Origin == stated.Origin
+				}) {
 				b := &build{Build: stated, file: d, reason: "as in " + p.relative(stated.File), forDevelopment: true}
 				b.missing = missing(b.Context, b.inputs().specific())
 				return b.matched(quality, label)
@@ -132,7 +133,8 @@ func likelierStatement(a, b tooling.Build) int {
 }
 
 func forDevelopment(b tooling.Build) bool {
-	return b.Mounted || overlap(words(b.Target), variants) || b.Tool == tooling.Compose && overlap(words(stem(b.File)), append([]string{"override"}, variants...))
+	return b.Mounted || overlap(words(b.Target), variants) ||
+		b.Tool == tooling.Compose && overlap(words(stem(b.File)), append([]string{"override"}, variants...))
 }
 
 func (b *build) matched(q quality, label string) *build {
@@ -180,7 +182,8 @@ func (p *project) statementsOf(d *dockerfile) []tooling.Build {
 // Dockerfile for Dockerfile.dev, and Dockerfile.prod for the Dockerfile of Compose or Tilt.
 func (p *project) deployedVersions(d *dockerfile, stated tooling.Build) []*dockerfile {
 	return filter(p.dockerfiles, func(other *dockerfile) bool {
-		return other != d && !other.variant && slices.Equal(other.labels, d.labels) && (d.variant || other.production && stated.Tool <= tooling.Tilt)
+		return other != d && !other.variant && slices.Equal(other.labels, d.labels) &&
+			(d.variant || other.production && stated.Tool <= tooling.Tilt)
 	})
 }
 
@@ -221,8 +224,9 @@ func missing(context string, sources []string) []string {
 
 var (
 	// stampArgument matches build arguments that change with every commit, or that configure the builder.
-	stampArgument = regexp.MustCompile(`(?i)commit|revision|(^|_)(sha|ref|date|time|timestamp|tag|hash|branch)($|_)|^(app_|build_|git_|release_)?version$|^build_?(id|number)$|^buildkit_|cache_?bust`)
-	localAddress  = regexp.MustCompile(`localhost|127\.0\.0\.1`)
+	stampArgument = regexp.MustCompile(`(?i)commit|revision|(^|_)(sha|ref|date|time|timestamp|tag|hash|branch)($|_)|` +
+		`^(app_|build_|git_|release_)?version$|^build_?(id|number)$|^buildkit_|cache_?bust`)
+	localAddress = regexp.MustCompile(`localhost|127\.0\.0\.1`)
 )
 
 // stateBuild adopts a tool's build, without the arguments and the stage that are only for development.
@@ -277,12 +281,15 @@ func (p *project) byArgument(i *image, d *dockerfile) (builds []*build) {
 			}
 			// Either the Dockerfile names the parent folder, as in cmd/$NAME, or the argument is the whole path.
 			parent := filepath.Base(filepath.Dir(folder))
-			if !strings.Contains(strings.ReplaceAll(d.text, "{", ""), parent+"/$"+name) && overlap(words(name), []string{"dir", "path"}) {
+			if !strings.Contains(strings.ReplaceAll(d.text, "{", ""), parent+"/$"+name) &&
+				overlap(words(name), []string{"dir", "path"}) {
 				value = p.relative(folder)
 			}
-			if b := p.guessBuild(d, d.deployedTarget(), map[string]*string{name: &value}); d.args[name] != value && !slices.ContainsFunc(p.dockerfiles, func(other *dockerfile) bool {
-				return other != d && !other.variant && filepath.Dir(other.path) == folder
-			}) && filepath.Dir(d.path) != folder {
+			hasOwnDockerfile := filepath.Dir(d.path) == folder || slices.ContainsFunc(p.dockerfiles, func(other *dockerfile) bool {
+				return !other.variant && filepath.Dir(other.path) == folder
+			})
+			if d.args[name] != value && !hasOwnDockerfile {
+				b := p.guessBuild(d, d.deployedTarget(), map[string]*string{name: &value})
 				b.doubt("%s=%s is guessed from the folder %s", name, value, p.relative(folder))
 				builds = append(builds, b.matched(byPart, filepath.Base(folder)))
 			}

@@ -15,11 +15,11 @@ import (
 	"github.com/shipit-k8s/shipit/internal/scaffold/tooling"
 )
 
-// charts gives each chart once as it is, and once for each of its values files.
+// charts returns a source for each chart with its default values, and one more for each of its values files.
 func (p *project) charts() (sources []*source) {
 	for _, dir := range p.found.charts {
 		var meta struct{ Name, Type string }
-		_ = yaml.Unmarshal([]byte(tooling.ReadText(filepath.Join(dir, "Chart.yaml"))), &meta) // rendering it reports the fault
+		_ = yaml.Unmarshal([]byte(tooling.ReadText(filepath.Join(dir, "Chart.yaml"))), &meta) // rendering reports a faulty file
 		if meta.Type == "library" || p.isDependency(dir) || p.underKustomization(dir) {
 			continue
 		}
@@ -45,25 +45,27 @@ func (p *project) charts() (sources []*source) {
 
 var passingSetting = regexp.MustCompile(`(?i)tag$|digest$|pullpolicy$|password|secret|token|key$`)
 
-// lastingSettings leaves out the examples of docs, what shipit sets itself, and what may be secret.
+// lastingSettings returns the --set values that belong in deploy.yaml. It leaves out the examples in docs,
+// the image tags that shipit sets itself, and any value that may be secret.
 func lastingSettings(s *source) map[string]string {
 	set := maps.Clone(s.stated.Set)
 	maps.DeleteFunc(set, func(path, _ string) bool { return s.evidence < scripted || passingSetting.MatchString(path) })
 	return set
 }
 
-// underKustomization spots a chart of helmCharts, which kustomize keeps in charts/.
+// underKustomization reports whether a chart belongs to a kustomization's helmCharts, which are kept in charts/.
 func (p *project) underKustomization(dir string) bool {
 	return slices.ContainsFunc(p.found.kustomizations, func(path string) bool {
-		return filepath.Join(filepath.Dir(path), "charts") == filepath.Dir(dir) && strings.Contains(tooling.ReadText(path), "helmCharts:")
+		return filepath.Join(filepath.Dir(path), "charts") == filepath.Dir(dir) &&
+			strings.Contains(tooling.ReadText(path), "helmCharts:")
 	})
 }
 
-// isDependency reports whether another chart takes this one in by file://.
+// isDependency reports whether another chart lists this one as a file:// dependency.
 func (p *project) isDependency(dir string) bool {
 	return slices.ContainsFunc(p.found.charts, func(other string) bool {
 		var meta struct{ Dependencies []struct{ Repository string } }
-		_ = yaml.Unmarshal([]byte(tooling.ReadText(filepath.Join(other, "Chart.yaml"))), &meta) // then it has none
+		_ = yaml.Unmarshal([]byte(tooling.ReadText(filepath.Join(other, "Chart.yaml"))), &meta) // a faulty file counts as empty
 		return slices.ContainsFunc(meta.Dependencies, func(d struct{ Repository string }) bool {
 			path, local := strings.CutPrefix(d.Repository, "file://")
 			return local && filepath.Join(other, path) == dir
@@ -71,16 +73,17 @@ func (p *project) isDependency(dir string) bool {
 	})
 }
 
-// valuesLabel is prod for values-prod.yaml, values/prod.yaml and prod/values.yaml.
+// valuesLabel names the environment of a values file: prod for values-prod.yaml, values/prod.yaml and prod/values.yaml.
 func (p *project) valuesLabel(file string) string {
 	name := words(stem(file))
-	if own := filter(name, func(word string) bool { return slices.Contains(environmentWords, word) }); len(own) == 1 && name[0] != "values" {
+	if own := environmentsIn(stem(file)); len(own) == 1 && name[0] != "values" {
 		return own[0] // api-prod.yaml
 	}
-	return cmp.Or(config.Label(strings.Join(without(name, []string{"values", "enc", "sops", "encrypted"}), "-")), p.labelOf(filepath.Dir(file)))
+	return cmp.Or(config.Label(strings.Join(without(name, []string{"values", "enc", "sops", "encrypted"}), "-")),
+		p.labelOf(filepath.Dir(file)))
 }
 
-// valuesFiles finds those that stand for an environment: in the chart, or elsewhere with its keys.
+// valuesFiles finds a chart's values files for environments. They are in the chart's folder, or have the chart's keys.
 func (p *project) valuesFiles(dir string) []string {
 	keys := topKeys(filepath.Join(dir, "values.yaml"))
 	return filter(p.found.yaml, func(file string) bool {
@@ -90,7 +93,9 @@ func (p *project) valuesFiles(dir string) []string {
 			overlap(name, slices.Concat(exampleWords, []string{"secret", "secrets", "schema", "ci", "common"})) {
 			return false
 		}
-		if users := filter(p.stated.Deploys, func(d tooling.Deploy) bool { return slices.Contains(d.Values, file) }); len(users) > 0 {
+		if users := filter(p.stated.Deploys, func(d tooling.Deploy) bool {
+			return slices.Contains(d.Values, file)
+		}); len(users) > 0 {
 			return slices.ContainsFunc(users, func(d tooling.Deploy) bool { return d.Path == dir })
 		}
 		if !slices.Contains(name, "values") && folder != "values" && !slices.Contains(environmentFolders, folder) {
@@ -112,6 +117,6 @@ func (p *project) chartOf(file string) string {
 
 func topKeys(file string) []string {
 	var values map[string]yaml.Node
-	_ = yaml.Unmarshal([]byte(tooling.ReadText(file)), &values) // then it has none
+	_ = yaml.Unmarshal([]byte(tooling.ReadText(file)), &values) // a faulty file counts as empty
 	return slices.Sorted(maps.Keys(values))
 }

@@ -61,5 +61,7 @@ func onlyCommand(dir string) bool {
 // holdsSource reports whether a folder has anything but Dockerfiles.
 func holdsSource(dir string) bool {
 	entries, _ := os.ReadDir(dir)
-	return slices.ContainsFunc(entries, func(e os.DirEntry) bool { return !dockerfileName.MatchString(e.Name()) && e.Name()[0] != '.' })
+	return slices.ContainsFunc(entries, func(e os.DirEntry) bool {
+		return !dockerfileName.MatchString(e.Name()) && e.Name()[0] != '.'
+	})
 }

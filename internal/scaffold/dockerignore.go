@@ -44,11 +44,13 @@ func (p *project) ignore(i *image, file string) {
 	needsFile := func(other *image) bool { return other.build.ignoreFile() == ignoreFile && other.build.names(file) }
 	switch {
 	case i.build.names(file):
-		i.build.doubt("%s copies %s by name, so the image will hold its secrets", p.relative(i.build.Dockerfile), p.relative(file))
+		i.build.doubt("%s copies %s by name, so the image will hold its secrets", p.relative(i.build.Dockerfile),
+			p.relative(file))
 	case slices.ContainsFunc(p.built(), needsFile):
 		p.warn("%s would copy the secrets in %s, and another image with the same %s needs that file\n  list it in %s",
 			i.name, p.relative(file), p.relative(ignoreFile), p.relative(i.build.Dockerfile)+".dockerignore")
-	case !realpath.Within(repositoryRoot(p.dir), realpath.Resolve(ignoreFile)) || exists(ignoreFile) && !p.checkReadable(ignoreFile):
+	case !realpath.Within(repositoryRoot(p.dir), realpath.Resolve(ignoreFile)) ||
+		exists(ignoreFile) && !p.checkReadable(ignoreFile):
 		p.warn("%s would copy the secrets in %s, and init cannot edit %s\n  list the file there",
 			i.name, p.relative(file), p.relative(ignoreFile))
 	default:

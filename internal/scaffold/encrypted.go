@@ -40,7 +40,7 @@ func (p *project) encryptedValues(chart, label string) []string {
 
 // isFor reports whether a file's path names that environment, or names none.
 func (p *project) isFor(file, label string) bool {
-	named := filter(words(p.relative(file)), func(word string) bool { return slices.Contains(environmentWords, word) })
+	named := environmentsIn(p.relative(file))
 	if folder := p.labelOf(filepath.Dir(file)); folder != "" {
 		named = append(named, folder)
 	}

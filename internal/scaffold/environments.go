@@ -31,16 +31,21 @@ func (e *environment) doubt(format string, args ...any) {
 func (p *project) chooseEnvironments(sources, encryptedManifests []*source) {
 	sources = p.withLabels(p.chooseSources(sources))
 	slices.SortStableFunc(sources, func(a, b *source) int {
-		return cmp.Or(trueFirst(a.runsPods(), b.runsPods()), trueFirst(a.err == nil, b.err == nil), cmp.Compare(b.evidence, a.evidence),
+		return cmp.Or(trueFirst(a.runsPods(), b.runsPods()), trueFirst(a.err == nil, b.err == nil),
+			cmp.Compare(b.evidence, a.evidence),
 			trueFirst(a.included, b.included), cmp.Compare(len(a.objects), len(b.objects)), cmp.Compare(len(a.path), len(b.path)))
 	})
 	common := filter(sources, func(s *source) bool { return s.label == "" })
 	var all []*environment
 	for _, s := range filter(sources, func(s *source) bool { return s.label != "" }) {
-		at := slices.IndexFunc(all, func(e *environment) bool { return sameEnvironment(e.name, s.label) && !conflicts(e.sources, s) })
+		at := slices.IndexFunc(all, func(e *environment) bool {
+			return sameEnvironment(e.name, s.label) && !conflicts(e.sources, s)
+		})
 		if at >= 0 {
 			all[at].sources = append(all[at].sources, s)
-		} else if s.kind != plainFile || !slices.ContainsFunc(all, func(e *environment) bool { return e.name == s.label && e.sources[0].dir() == s.dir() }) {
+		} else if s.kind != plainFile || !slices.ContainsFunc(all, func(e *environment) bool {
+			return e.name == s.label && e.sources[0].dir() == s.dir()
+		}) {
 			all = append(all, &environment{name: s.label, sources: []*source{s}})
 		}
 	}
@@ -60,7 +65,9 @@ func (p *project) chooseEnvironments(sources, encryptedManifests []*source) {
 		}
 	}
 	all = filter(all, func(e *environment) bool { return slices.ContainsFunc(e.sources, (*source).runsPods) })
-	p.leaveOut(filter(sources, func(s *source) bool { return !used(s) && !s.spare && s.err == nil }), "they repeat the objects of other manifests or run no pods")
+	p.leaveOut(filter(sources, func(s *source) bool {
+		return !used(s) && !s.spare && s.err == nil
+	}), "they repeat the objects of other manifests or run no pods")
 	for _, s := range filter(sources, func(s *source) bool { return !used(s) && !s.spare && s.err != nil }) {
 		p.leaveOut([]*source{s}, "rendering fails ("+strings.ReplaceAll(p.reason(s.err), "\n", " ")+")")
 	}
@@ -88,7 +95,7 @@ func (e *environment) fill(common []*source) {
 func (p *project) withLabels(sources []*source) (labelled []*source) {
 	plain := filter(sources, func(s *source) bool { return s.kind == plainFile && s.label == "" })
 	byName := func(s *source) string {
-		if own := filter(words(stem(s.path)), func(word string) bool { return slices.Contains(environmentWords, word) }); len(own) == 1 {
+		if own := environmentsIn(stem(s.path)); len(own) == 1 {
 			return own[0]
 		}
 		return ""
@@ -100,7 +107,8 @@ func (p *project) withLabels(sources []*source) (labelled []*source) {
 		for _, other := range filter(plain, func(other *source) bool { return other != s }) {
 			repeats := conflicts([]*source{other}, s)
 			branch := without(words(stem(other.path)), rest(s))
-			if byName(s) != "" && other.dir() == s.dir() && len(branch) == 1 && slices.Contains(mainBranches, branch[0]) && (repeats || runSameImage(s, other)) {
+			if byName(s) != "" && other.dir() == s.dir() && len(branch) == 1 && slices.Contains(mainBranches, branch[0]) &&
+				(repeats || runSameImage(s, other)) {
 				names, branches[other] = appendNew(names, byName(s)), branch[0]
 			} else if byName(s) != "" && (repeats || s.runsPods() && other.dir() == s.dir() && slices.Equal(rest(s), rest(other))) {
 				names = appendNew(names, byName(s))
@@ -130,10 +138,13 @@ func runSameImage(a, b *source) bool {
 
 // doubtAlternatives marks a file that has an environment's name, yet is deployed with another file that runs its image.
 func (p *project) doubtAlternatives(e *environment) {
-	for _, s := range filter(e.sources, func(s *source) bool { return s.kind == plainFile && s.label == "" && s.evidence < configured }) {
+	for _, s := range filter(e.sources, func(s *source) bool {
+		return s.kind == plainFile && s.label == "" && s.evidence < configured
+	}) {
 		others := filter(e.sources, func(other *source) bool { return other != s && runSameImage(s, other) })
 		if len(others) > 0 && overlap(words(stem(s.path)), environmentWords) {
-			e.doubt("%s is deployed together with %s, but may be an environment of its own", p.relative(s.path), p.list(pathsOf(others)))
+			e.doubt("%s is deployed together with %s, but may be an environment of its own", p.relative(s.path),
+				p.list(pathsOf(others)))
 		}
 	}
 }
@@ -161,7 +172,8 @@ func (p *project) named(environments []*environment) (all []*environment) {
 	}
 	slices.SortStableFunc(all, func(a, b *environment) int {
 		return cmp.Or(cmp.Compare(risk(a.name), risk(b.name)), trueFirst(a.sources[0].err == nil, b.sources[0].err == nil),
-			cmp.Compare(b.sources[0].evidence, a.sources[0].evidence), trueFirst(a.sources[0].included, b.sources[0].included), cmp.Compare(a.name, b.name))
+			cmp.Compare(b.sources[0].evidence, a.sources[0].evidence), trueFirst(a.sources[0].included, b.sources[0].included),
+			cmp.Compare(a.name, b.name))
 	})
 	return all
 }

@@ -45,7 +45,8 @@ func (p *project) families(sources []*source) (families []*family) {
 			trueFirst(a.evidence == configured, b.evidence == configured),
 			trueFirst(a.usable(), b.usable()),
 			trueFirst(a.labelled && a.kind == kustomization, b.labelled && b.kind == kustomization),
-			cmp.Compare(b.evidence, a.evidence), trueFirst(a.named(), b.named()), cmp.Compare(a.kind, b.kind), cmp.Compare(len(b.own), len(a.own)),
+			cmp.Compare(b.evidence, a.evidence), trueFirst(a.named(), b.named()), cmp.Compare(a.kind, b.kind),
+			cmp.Compare(len(b.own), len(a.own)),
 		)
 	})
 	return families
@@ -101,11 +102,13 @@ func (p *project) chooseSources(sources []*source) []*source {
 		repeats := slices.ContainsFunc(f.sources, func(s *source) bool { return s.runsPods() && conflicts(chosen, s) }) ||
 			overlap(f.own, own) && (f.kind != first.kind || f.labelled || first.labelled || len(without(f.own, own)) == 0)
 		switch {
-		case repeats && !slices.ContainsFunc(f.sources, func(s *source) bool { return s.evidence == configured && !conflicts(chosen, s) }):
+		case repeats && !slices.ContainsFunc(f.sources,
+			func(s *source) bool { return s.evidence == configured && !conflicts(chosen, s) }):
 			others = append(others, filter(f.sources, (*source).runsPods)...)
 		case len(f.own) > 0 && !f.named() && first.named() && f.kind != first.kind && f.evidence < scripted:
 			unrelated = append(unrelated, f.sources...) // only an image's name could show that it is the same app
-		case !repeats && (len(f.own) > 0 && f.usable() || f.kind == first.kind && filepath.Base(f.root) == filepath.Base(first.root)):
+		case !repeats && (len(f.own) > 0 && f.usable() ||
+			f.kind == first.kind && filepath.Base(f.root) == filepath.Base(first.root)):
 			chosen, own = append(chosen, p.withoutStrays(f)...), appendNew(own, f.own...)
 		default:
 			needed := f.neededBy(chosen)
@@ -163,10 +166,11 @@ func (f *family) isStray(s *source) bool {
 		return s.label == "" && slices.ContainsFunc(others, func(other *source) bool { return len(other.images) > 0 })
 	}
 	return !slices.ContainsFunc(folder, func(part *source) bool {
-		return part.runsPods() || part.evidence == mentioned || provides(folder, part, others) || slices.ContainsFunc(part.objects, func(o *manifest.Object) bool {
-			isRole := strings.Contains(o.GetKind(), "Role") || o.GetKind() == "ServiceAccount"
-			return s.kind == plainFile && !isRole || isRoute(o)
-		})
+		return part.runsPods() || part.evidence == mentioned || provides(folder, part, others) ||
+			slices.ContainsFunc(part.objects, func(o *manifest.Object) bool {
+				isRole := strings.Contains(o.GetKind(), "Role") || o.GetKind() == "ServiceAccount"
+				return s.kind == plainFile && !isRole || isRoute(o)
+			})
 	})
 }
 
@@ -186,7 +190,9 @@ func elsewhere(sources, app []*source) bool {
 		return without(names, []string{"", "default"})
 	}
 	own := namespaces(sources)
-	wellKnown := !slices.ContainsFunc(sources, func(s *source) bool { return s.err != nil || slices.ContainsFunc(s.images, buildable) })
+	wellKnown := !slices.ContainsFunc(sources, func(s *source) bool {
+		return s.err != nil || slices.ContainsFunc(s.images, buildable)
+	})
 	return len(own) > 0 && !slices.ContainsFunc(namespaces(app), func(apps string) bool {
 		return slices.ContainsFunc(own, func(name string) bool {
 			rest, derived := strings.CutPrefix(name, apps+"-")
@@ -200,14 +206,16 @@ func elsewhere(sources, app []*source) bool {
 func provides(siblings []*source, s *source, users []*source) bool {
 	objects, offered := objectsOf(users), s.objects
 	if s.runsPods() {
-		offered = objectsOf(filter(siblings, func(other *source) bool { return other.dir() == s.dir() && other.label == s.label }))
+		offered = objectsOf(filter(siblings, func(other *source) bool {
+			return other.dir() == s.dir() && other.label == s.label
+		}))
 	}
 	needed := namedBy(objects)
 	for _, user := range users {
 		needed = append(needed, "Namespace/"+user.stated.Namespace)
 	}
 	return slices.ContainsFunc(offered, func(o *manifest.Object) bool {
-		return slices.Contains(needed, kindAndName(o)) && !slices.ContainsFunc(objects, func(own *manifest.Object) bool { return kindAndName(own) == kindAndName(o) })
+		return slices.Contains(needed, kindAndName(o)) && !defines(objects, kindAndName(o))
 	})
 }
 
@@ -219,6 +227,11 @@ func objectsOf(sources []*source) (objects []*manifest.Object) {
 }
 
 func kindAndName(o *manifest.Object) string { return o.GetKind() + "/" + o.GetName() }
+
+// defines reports whether any of the objects has a kind and name, in the form of kindAndName.
+func defines(objects []*manifest.Object, name string) bool {
+	return slices.ContainsFunc(objects, func(o *manifest.Object) bool { return kindAndName(o) == name })
+}
 
 // namedBy lists the objects that the given ones refer to, in the form of kindAndName.
 // Any word in a variable, ConfigMap or Secret may be the host name of a Service.
@@ -264,7 +277,8 @@ func conflicts(others []*source, s *source) bool {
 			return true
 		}
 		sameBase := other.err != nil || s.err != nil || overlap(other.files, s.files)
-		if sameBase && overlap(lastParts(filter(other.images, buildable)), lastParts(s.images)) && (s.kind != plainFile || other.kind != plainFile) {
+		if sameBase && overlap(lastParts(filter(other.images, buildable)), lastParts(s.images)) &&
+			(s.kind != plainFile || other.kind != plainFile) {
 			return true
 		}
 		return slices.ContainsFunc(s.objects, func(a *manifest.Object) bool {

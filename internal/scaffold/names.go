@@ -46,6 +46,11 @@ var (
 	synonyms = [][]string{strings.Fields("frontend front web ui client webapp"), strings.Fields("backend back api server")}
 )
 
+// environmentsIn returns the words of a name or path that stand for an environment, such as dev and prod.
+func environmentsIn(name string) []string {
+	return filter(words(name), func(word string) bool { return slices.Contains(environmentWords, word) })
+}
+
 // sameEnvironment treats the long and short spellings of an environment's name as one.
 func sameEnvironment(a, b string) bool {
 	spellings := [][]string{{"dev", "develop", "development"}, {"stg", "stage", "staging"}, {"prd", "prod", "production"}}
@@ -115,7 +120,8 @@ func (i *image) match(label string) quality {
 		return unrelated
 	case same(wanted, base) || same(words(label), words(path.Base(i.name))) || same(wanted, words(i.name)):
 		return byName
-	case endsIn(base, wanted) || endsIn(wanted, base) || endsIn(without(base, slices.Concat(environmentWords, []string{"app", "image"})), wanted) ||
+	case endsIn(base, wanted) || endsIn(wanted, base) ||
+		endsIn(without(base, slices.Concat(environmentWords, []string{"app", "image"})), wanted) ||
 		same(wanted, without(base, slices.Concat(environmentWords, []string{"app", "image"}))):
 		return byPart
 	case slices.ContainsFunc(i.workloads, func(name string) bool {

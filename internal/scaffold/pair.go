@@ -74,7 +74,9 @@ func (p *project) pair() {
 		images := filter(p.images, func(i *image) bool { return i.build == nil })
 		slices.SortStableFunc(images, func(a, b *image) int { return trueFirst(p.looksOwn(a), p.looksOwn(b)) })
 		for _, i := range images {
-			if at := slices.IndexFunc(candidates[i], func(b *build) bool { return b.quality >= least && p.plausible(i, b) }); at >= 0 {
+			if at := slices.IndexFunc(candidates[i], func(b *build) bool {
+				return b.quality >= least && p.plausible(i, b)
+			}); at >= 0 {
 				p.assign(i, candidates[i][at])
 			}
 		}
@@ -114,12 +116,15 @@ func (p *project) pairByWord(e *environment) {
 		own := words(path.Base(i.name))
 		shared := 0 // the number of leading words that the name shares with another image's
 		for _, other := range filter(unpaired, func(other *image) bool { return other != i }) {
-			for others := words(path.Base(other.name)); shared < min(len(own), len(others)) && slices.Equal(own[:shared+1], others[:shared+1]); {
+			for others := words(path.Base(other.name)); shared < min(len(own), len(others)) &&
+				slices.Equal(own[:shared+1], others[:shared+1]); {
 				shared++
 			}
 		}
 		own = without(own[shared:], append(words(p.folderName()), "service", "app"))
-		if files := filter(p.freeDockerfiles(e), func(d *dockerfile) bool { return overlap(words(d.labels[0]), own) }); len(files) == 1 {
+		if files := filter(p.freeDockerfiles(e), func(d *dockerfile) bool {
+			return overlap(words(d.labels[0]), own)
+		}); len(files) == 1 {
 			p.assign(i, p.usualBuild(files[0], "").matched(bySynonym, ""))
 		}
 	}
@@ -169,7 +174,8 @@ func (p *project) assign(i *image, candidate *build) {
 	}
 	for _, e := range p.environments {
 		if own := p.developmentBuild(e, i); own != nil && own.file != b.file {
-			b.doubt("%s builds it from %s for %s: to do the same, set dockerfile in that environment", p.relative(own.File), p.relative(own.Dockerfile), e.name)
+			b.doubt("%s builds it from %s for %s: to do the same, set dockerfile in that environment", p.relative(own.File),
+				p.relative(own.Dockerfile), e.name)
 		}
 	}
 	i.build = &b
@@ -185,7 +191,8 @@ var privateRegistry = regexp.MustCompile(`^(localhost|[\d.]+|[^/]*\.(local|lan|h
 // looksOwn reports whether an image is likely to be made from this project.
 func (p *project) looksOwn(i *image) bool {
 	name := familiar(i.name)
-	return buildable(name) && (i.neverPulled || account(name) == "." || privateRegistry.MatchString(name) || p.sharesAccount(name) ||
+	return buildable(name) && (i.neverPulled || account(name) == "." || privateRegistry.MatchString(name) ||
+		p.sharesAccount(name) ||
 		p.namedForProject(name) ||
 		slices.ContainsFunc(p.stated.Builds, func(b tooling.Build) bool {
 			return slices.ContainsFunc(b.Images, func(stated string) bool { return account(stated) == account(name) })
@@ -195,7 +202,8 @@ func (p *project) looksOwn(i *image) bool {
 // namedForProject matches me/shop-api in the folder shop, and me/shop in shop-v2.
 func (p *project) namedForProject(name string) bool {
 	image, folder := "-"+config.Label(path.Base(name))+"-", "-"+p.folderName()+"-"
-	return len(p.dockerfiles) > 0 && (strings.Contains("-"+strings.Join(words(name), "-")+"-", folder) || strings.HasPrefix(folder, image) ||
+	return len(p.dockerfiles) > 0 && (strings.Contains("-"+strings.Join(words(name), "-")+"-", folder) ||
+		strings.HasPrefix(folder, image) ||
 		strings.ReplaceAll(image, "-", "") == strings.ReplaceAll(folder, "-", ""))
 }
 
@@ -260,19 +268,23 @@ func (p *project) baseFor(i *image, ref string) *image {
 }
 
 func (p *project) buildsOn(i, base *image) bool {
-	return i == base || slices.ContainsFunc(slices.Collect(maps.Values(i.build.bases)), func(name string) bool { return p.buildsOn(p.image(name), base) })
+	return i == base || slices.ContainsFunc(slices.Collect(maps.Values(i.build.bases)), func(name string) bool {
+		return p.buildsOn(p.image(name), base)
+	})
 }
 
 func (p *project) reportUnpaired() {
 	unused := filter(p.dockerfiles, func(d *dockerfile) bool {
 		return !slices.ContainsFunc(p.images, func(i *image) bool { return i.build != nil && i.build.file == d })
 	})
-	nothingBuilt := len(unused) == len(p.dockerfiles) && slices.ContainsFunc(unused, func(d *dockerfile) bool { return !d.variant }) &&
+	nothingBuilt := len(unused) == len(p.dockerfiles) &&
+		slices.ContainsFunc(unused, func(d *dockerfile) bool { return !d.variant }) &&
 		!slices.ContainsFunc(p.images, p.looksOwn)
 	var pulled, paths []string
 	for _, i := range filter(p.images, func(i *image) bool { return i.build == nil }) {
 		switch {
-		case !validImage(i.name) && validImage(strings.ToLower(i.name)) && path.Base(i.name) != strings.ToUpper(path.Base(i.name)) && account(i.name) != ".":
+		case !validImage(i.name) && validImage(strings.ToLower(i.name)) &&
+			path.Base(i.name) != strings.ToUpper(path.Base(i.name)) && account(i.name) != ".":
 			p.warn("the manifests have %s, but an image's name cannot have capitals\n"+
 				"  write %s there, and add it under images", i.name, strings.ToLower(i.name))
 		case !validImage(i.name):

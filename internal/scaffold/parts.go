@@ -96,7 +96,9 @@ func backends(field string, value any) (names []string) {
 // missingParts returns doubts about remote charts and ConfigMaps that an environment needs and does not have.
 func (p *project) missingParts(e *environment) (doubts []string) {
 	for _, chart := range p.stated.RemoteCharts {
-		if slices.ContainsFunc(e.sources, func(s *source) bool { return s.evidence == configured && s.stated.Origin == chart.Origin }) {
+		if slices.ContainsFunc(e.sources, func(s *source) bool {
+			return s.evidence == configured && s.stated.Origin == chart.Origin
+		}) {
 			doubts = appendNew(doubts, fmt.Sprintf("%s also installs the chart %s: add that under charts, or install it yourself", p.relative(chart.File), chart.Name))
 		}
 	}
@@ -107,8 +109,9 @@ func (p *project) missingParts(e *environment) (doubts []string) {
 	var names []string
 	for _, o := range filter(objects, func(o *manifest.Object) bool { return manifest.Template(o) != nil }) {
 		for _, use := range manifest.ConfigUses(&manifest.Template(o).Spec) {
-			defined := slices.ContainsFunc(objects, func(other *manifest.Object) bool { return kindAndName(other) == "ConfigMap/"+*use.Name })
-			if use.Kind == manifest.ConfigMap && !use.Optional && !defined && *use.Name != "kube-root-ca.crt" && !plan.HasMaker(use.Key(o.GetNamespace()), objects) {
+			defined := defines(objects, "ConfigMap/"+*use.Name)
+			if use.Kind == manifest.ConfigMap && !use.Optional && !defined && *use.Name != "kube-root-ca.crt" &&
+				!plan.HasMaker(use.Key(o.GetNamespace()), objects) {
 				names = appendNew(names, *use.Name)
 			}
 		}

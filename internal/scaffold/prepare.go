@@ -78,13 +78,15 @@ func (p *project) compilesOf(b *build, path string) (chosen []tooling.Compile) {
 			trueFirst(x.Tool != tooling.Docs, y.Tool != tooling.Docs),
 			trueFirst(!isCheck(x), !isCheck(y)),
 			trueFirst(buildsToo(x), buildsToo(y)),
-			trueFirst(x.Tool != tooling.Workflow, y.Tool != tooling.Workflow), // commands outside workflows are meant for a workstation
+			trueFirst(x.Tool != tooling.Workflow, y.Tool != tooling.Workflow),
+			// commands outside workflows are meant for a workstation
 			trueFirst(isQuick(x), isQuick(y)),
 		)
 	})
 	for _, c := range all {
 		matches, _ := filepath.Match(path, c.Output) // a bad pattern matches nothing
-		if len(chosen) == 0 || c.File == chosen[0].File && c.Output != "" && c.Output != path && (matches || realpath.Within(path, c.Output)) &&
+		if len(chosen) == 0 || c.File == chosen[0].File && c.Output != "" && c.Output != path &&
+			(matches || realpath.Within(path, c.Output)) &&
 			!slices.ContainsFunc(chosen, func(other tooling.Compile) bool { return other.Output == c.Output }) {
 			chosen = append(chosen, c)
 		}
@@ -137,7 +139,8 @@ func (w *writer) hooks(hooks []prepareHook) {
 	w.under("hooks", func() {
 		w.under("prepare", func() {
 			for _, hook := range hooks {
-				w.check("", fmt.Sprintf("a command from %s will run on this machine before each build, to make %s", w.relative(hook.from), w.list(hook.makes)))
+				w.check("", fmt.Sprintf("a command from %s will run on this machine before each build, to make %s",
+					w.relative(hook.from), w.list(hook.makes)))
 				w.line("- run: %s", scalar(hook.run))
 			}
 		})

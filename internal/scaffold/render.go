@@ -21,13 +21,14 @@ import (
 	"github.com/shipit-k8s/shipit/overlay"
 )
 
-// renderTimeout is for a source that has to be fetched.
+// renderTimeout bounds the wait for a remote base or a chart dependency.
 const renderTimeout = time.Minute
 
 // withoutKeys gives placeholders for encrypted values, so that init asks for no passphrase.
 var withoutKeys = secrets.Reader{}.Preview().WithoutPrompts()
 
-// render returns copies of the sources that have their objects, or else their images as far as the text tells.
+// render returns copies of the sources, with their objects and images. If a source does not render,
+// its copy has the error, and the images that its text names.
 func (p *project) render(ctx context.Context, sources []*source) (rendered []*source) {
 	for _, original := range sources {
 		if ctx.Err() != nil {
@@ -55,7 +56,7 @@ func (p *project) render(ctx context.Context, sources []*source) (rendered []*so
 	return rendered
 }
 
-// load renders a source as a deploy would, but for the cluster.
+// load renders a source as a deploy would, without asking the cluster.
 func (p *project) load(ctx context.Context, s *source) (*render.Manifests, error) {
 	ctx, cancel := context.WithTimeout(ctx, renderTimeout)
 	defer cancel()
@@ -68,10 +69,11 @@ func (p *project) load(ctx context.Context, s *source) (*render.Manifests, error
 		}
 		c = &config.Config{Dir: p.dir, Namespace: s.stated.Namespace, Charts: map[string]config.Chart{s.stated.Release: chart}}
 	}
-	return render.Load(ctx, c, render.Options{Top: repositoryRoot(p.dir), CacheDir: p.cacheDir, Secrets: withoutKeys, Quick: true})
+	return render.Load(ctx, c, render.Options{Top: repositoryRoot(p.dir), CacheDir: p.cacheDir, Secrets: withoutKeys,
+		Quick: true})
 }
 
-// typedValue matches what helm's --set does not take for a string.
+// typedValue matches the values that helm's --set reads as a boolean, a number or null.
 var typedValue = regexp.MustCompile(`^(true|false|null|0|-?[1-9]\d*)$`)
 
 func scanImages(s *source) []string {
@@ -126,14 +128,14 @@ func scanChart(s *source) (names []string) {
 			names = appendNew(names, strings.TrimPrefix(values[parent+"registry"]+"/"+tooling.Untagged(values[key]), "/"))
 		}
 	}
-	_ = filepath.WalkDir(filepath.Join(s.path, "templates"), func(path string, _ fs.DirEntry, _ error) error { // it passes over errors
+	_ = filepath.WalkDir(filepath.Join(s.path, "templates"), func(path string, _ fs.DirEntry, _ error) error {
 		names = appendNew(names, scanFile(path)...)
 		return nil
 	})
 	return filter(names, validImage)
 }
 
-// flatten gives the scalars of nested mappings by their paths.
+// flatten returns the scalars of nested mappings, keyed by their dotted paths.
 func flatten(path string, node *yaml.Node) map[string]string {
 	if node.Kind == yaml.ScalarNode {
 		return map[string]string{path: node.Value}

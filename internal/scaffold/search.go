@@ -27,10 +27,13 @@ var (
 	dockerfileName = regexp.MustCompile(`^(?:(.+)[._-])?(?i:dockerfile|containerfile)([._-].+|[A-Z].*)?$`)
 	dotenvName     = regexp.MustCompile(`^\.env([._-].+)?$|\.env$`)
 	secretsName    = regexp.MustCompile(`(?i)(^|[._-])(enc|encrypted|sops|secrets?)([._-]|$)`)
-	notDockerfiles = []string{".dockerignore", ".md", ".txt", ".go", ".py", ".js", ".ts", ".rs", ".sh", ".json", ".yaml", ".yml", ".bak", ".orig", ".swp", ".tmpl", ".j2"}
-	foreignFolders = []string{"node_modules", "vendor", "third_party", "testdata", "venv", "site-packages", "target", "__pycache__"}
-	chartFolders   = []string{"templates", "charts", "crds", "ci"}
-	hiddenButOurs  = []string{".docker", ".k8s", ".kubernetes", ".kustomize", ".helm", ".deploy", ".infra", ".github", ".gitea", ".forgejo"}
+	notDockerfiles = []string{".dockerignore", ".md", ".txt", ".go", ".py", ".js", ".ts", ".rs", ".sh", ".json", ".yaml",
+		".yml", ".bak", ".orig", ".swp", ".tmpl", ".j2"}
+	foreignFolders = []string{"node_modules", "vendor", "third_party", "testdata", "venv", "site-packages", "target",
+		"__pycache__"}
+	chartFolders  = []string{"templates", "charts", "crds", "ci"}
+	hiddenButOurs = []string{".docker", ".k8s", ".kubernetes", ".kustomize", ".helm", ".deploy", ".infra", ".github",
+		".gitea", ".forgejo"}
 )
 
 func search(ctx context.Context, root string) (files, error) {
@@ -71,7 +74,9 @@ func search(ctx context.Context, root string) (files, error) {
 		}
 		return nil
 	})
-	found.encrypted = filter(slices.Concat(found.yaml, found.dotenv, otherSecrets), func(path string) bool { return encrypted(path) != nil })
+	found.encrypted = filter(slices.Concat(found.yaml, found.dotenv, otherSecrets), func(path string) bool {
+		return encrypted(path) != nil
+	})
 	return found, err
 }
 

@@ -48,9 +48,10 @@ func unresolvedSecrets(objects []*manifest.Object) (secrets []secret) {
 			continue
 		}
 		needs := func(name string, optional *bool) bool {
-			defined := slices.ContainsFunc(objects, func(other *manifest.Object) bool { return kindAndName(other) == "Secret/"+name })
+			defined := defines(objects, "Secret/"+name)
 			key := manifest.Key{Kind: manifest.Secret.Kind, Namespace: o.GetNamespace(), Name: name}
-			if optional != nil && *optional || defined || plan.HasMaker(key, objects) || len(validation.IsDNS1123Subdomain(name)) > 0 {
+			if optional != nil && *optional || defined || plan.HasMaker(key, objects) ||
+				len(validation.IsDNS1123Subdomain(name)) > 0 {
 				return false
 			}
 			if keys[name] == nil {
@@ -65,7 +66,8 @@ func unresolvedSecrets(objects []*manifest.Object) (secrets []secret) {
 				}
 			}
 			for _, variable := range container.Env {
-				if from := variable.ValueFrom; from != nil && from.SecretKeyRef != nil && needs(from.SecretKeyRef.Name, from.SecretKeyRef.Optional) {
+				if from := variable.ValueFrom; from != nil && from.SecretKeyRef != nil &&
+					needs(from.SecretKeyRef.Name, from.SecretKeyRef.Optional) {
 					keys[from.SecretKeyRef.Name][from.SecretKeyRef.Key] = variable.Name
 				}
 			}
@@ -84,7 +86,9 @@ func unresolvedSecrets(objects []*manifest.Object) (secrets []secret) {
 // envFileFor finds the file with a Secret's values. Unless a kubectl command states it, it prefers an encrypted file,
 // then a file that is named after the environment or the Secret, and then the shortest path.
 func (p *project) envFileFor(e *environment, s secret) (path string, stated bool) {
-	if at := slices.IndexFunc(p.stated.Secrets, func(made tooling.Secret) bool { return made.Name == s.name && realpath.Within(p.dir, made.EnvFile) }); at >= 0 {
+	if at := slices.IndexFunc(p.stated.Secrets, func(made tooling.Secret) bool {
+		return made.Name == s.name && realpath.Within(p.dir, made.EnvFile)
+	}); at >= 0 {
 		if file := p.stated.Secrets[at].EnvFile; len(p.environments) == 1 || p.suits(file, e) {
 			return file, true
 		}
@@ -95,16 +99,20 @@ func (p *project) envFileFor(e *environment, s secret) (path string, stated bool
 	})
 	files := filter(appendNew(slices.Clone(p.found.dotenv), flat...), func(file string) bool {
 		name := words(filepath.Base(file))
-		near := encrypted(file) != nil || filepath.Dir(file) == p.dir || overlap(words(p.relative(file)), without(words(s.name), []string{"env"})) ||
+		near := encrypted(file) != nil || filepath.Dir(file) == p.dir ||
+			overlap(words(p.relative(file)), without(words(s.name), []string{"env"})) ||
 			slices.ContainsFunc(e.sources, func(source *source) bool { return source.dir() == filepath.Dir(file) })
-		return !overlap(name, exampleWords) && p.suits(file, e) && !p.isSide(filepath.Dir(file)) && (near || s.keys != nil) && hasKeys(file, s.keys)
+		return !overlap(name, exampleWords) && p.suits(file, e) && !p.isSide(filepath.Dir(file)) &&
+			(near || s.keys != nil) && hasKeys(file, s.keys)
 	})
 	if len(files) == 0 {
 		return "", false
 	}
 	affinity := func(file string) int {
 		own := words(p.relative(file))
-		return len(filter(without(words(e.name+" "+s.name), []string{"env"}), func(word string) bool { return slices.Contains(own, word) }))
+		return len(filter(without(words(e.name+" "+s.name), []string{"env"}), func(word string) bool {
+			return slices.Contains(own, word)
+		}))
 	}
 	return slices.MinFunc(files, func(a, b string) int {
 		// A plain file beside an encrypted one is usually its decrypted copy, or has the values for local runs.
@@ -118,7 +126,7 @@ func (e *environment) hasValues(file string) bool {
 
 // suits reports whether a file may serve an environment: .env.prod does not suit dev, and .env.local does not suit prod.
 func (p *project) suits(file string, e *environment) bool {
-	named := filter(words(p.relative(file)), func(word string) bool { return slices.Contains(environmentWords, word) })
+	named := environmentsIn(p.relative(file))
 	return len(named) == 0 || risk(strings.Join(named, "-")) == risk(e.name)
 }
 

@@ -92,9 +92,10 @@ func (p *project) isSide(dir string) bool {
 		if slices.Contains(environmentFolders, part) {
 			return false
 		}
-		amongEnvironments := part == "test" && overlap(parts[:i], manifestFolders) && slices.ContainsFunc(without(environmentWords, []string{"test"}), func(name string) bool {
-			return exists(filepath.Join(p.dir, filepath.Join(parts[:i]...), name))
-		})
+		amongEnvironments := part == "test" && overlap(parts[:i], manifestFolders) &&
+			slices.ContainsFunc(without(environmentWords, []string{"test"}), func(name string) bool {
+				return exists(filepath.Join(p.dir, filepath.Join(parts[:i]...), name))
+			})
 		if slices.Contains(sideFolders, part) && !amongEnvironments {
 			return true
 		}
@@ -136,7 +137,8 @@ var checkWords = strings.Fields("test tests e2e lint validate check smoke")
 
 func (p *project) evidenceOf(d tooling.Deploy) evidence {
 	switch {
-	case d.Tool == tooling.Docs || d.OnlyRendered || overlap(words(p.relative(d.File)), checkWords) || p.isSide(filepath.Dir(d.File)):
+	case d.Tool == tooling.Docs || d.OnlyRendered || overlap(words(p.relative(d.File)), checkWords) ||
+		p.isSide(filepath.Dir(d.File)):
 		return mentioned
 	case d.Tool == tooling.Skaffold || d.Tool == tooling.Tilt:
 		return configured
@@ -179,7 +181,9 @@ func readKustomization(path string) (k kustomizationFile, parts []string) {
 // kustomizations leaves out components, and the bases that are not deployed as they are.
 func (p *project) kustomizations() (sources []*source) {
 	includers := map[string][]string{}
-	hasOverlays := slices.ContainsFunc(p.found.kustomizations, func(path string) bool { return p.labelOf(filepath.Dir(path)) != "" })
+	hasOverlays := slices.ContainsFunc(p.found.kustomizations, func(path string) bool {
+		return p.labelOf(filepath.Dir(path)) != ""
+	})
 	for _, path := range p.found.kustomizations {
 		_, parts := readKustomization(path)
 		for _, part := range parts {
@@ -242,11 +246,14 @@ func (p *project) plainFiles() (sources []*source) {
 	var examples []*source
 	for _, path := range without(p.found.yaml, listed) {
 		text := tooling.ReadText(path)
-		if !strings.Contains(text, "apiVersion:") || !kindField.MatchString(text) || !strings.Contains(text, "metadata:") || toolFile.MatchString(text) {
+		if !strings.Contains(text, "apiVersion:") || !kindField.MatchString(text) || !strings.Contains(text, "metadata:") ||
+			toolFile.MatchString(text) {
 			continue
 		}
 		isOwned := slices.ContainsFunc(owned, func(dir string) bool { return realpath.Within(dir, path) })
-		s := p.newSource(plainFile, path, func(d tooling.Deploy) bool { return d.Path == path || d.Path == filepath.Dir(path) && !isOwned })
+		s := p.newSource(plainFile, path, func(d tooling.Deploy) bool {
+			return d.Path == path || d.Path == filepath.Dir(path) && !isOwned
+		})
 		switch {
 		case isOwned && s.evidence < configured:
 		case isExample(path, text) && (s.evidence < scripted || s.stated.Path != path):
@@ -261,12 +268,14 @@ func (p *project) plainFiles() (sources []*source) {
 
 func isExample(path, text string) bool {
 	name := words(stem(path))
-	return len(name) > 1 && (slices.Contains(exampleWords, name[len(name)-1]) || overlap(name, exampleWords) && strings.Contains(text, "kind: Secret"))
+	return len(name) > 1 && (slices.Contains(exampleWords, name[len(name)-1]) ||
+		overlap(name, exampleWords) && strings.Contains(text, "kind: Secret"))
 }
 
 // distinctName names an environment after the last distinctive part of a source's path, or after all such parts.
 func (p *project) distinctName(s *source, whole bool) string {
-	common := slices.Concat(environmentFolders, without(manifestFolders, []string{"deployment"}), []string{"default", "config"})
+	common := slices.Concat(environmentFolders, without(manifestFolders, []string{"deployment"}),
+		[]string{"default", "config"})
 	parts := without(p.parts(s.dir()), common)
 	if !whole && len(parts) > 1 {
 		parts = parts[len(parts)-1:]

@@ -23,7 +23,8 @@ func (p *project) proposeManifests() error {
 			"  write them with %s (see https://kompose.io), and run init again", p.dir, kompose)
 	case len(dockerfiles) == 0:
 		return fmt.Errorf("%s has no Kubernetes manifests to deploy, and no Dockerfile\n"+
-			"  run init in the project's folder; it needs a Dockerfile, or a kustomization, chart or manifest with a workload", p.dir)
+			"  run init in the project's folder; it needs a Dockerfile, or a kustomization, chart or manifest with a workload",
+			p.dir)
 	}
 	dir := "k8s"
 	for n := 2; exists(filepath.Join(p.dir, dir)); n++ {

@@ -22,7 +22,9 @@ func (p *project) proposeSync() {
 		b := i.build
 		if b.Sync {
 			p.guess("`shipit dev` syncs the files of %s, as %s does", i.name, p.relative(b.File))
-		} else if len(i.commands) > 0 && !slices.ContainsFunc(i.commands, func(command string) bool { return !b.reloads(cmp.Or(command, b.stage().command)) }) {
+		} else if len(i.commands) > 0 && !slices.ContainsFunc(i.commands, func(command string) bool {
+			return !b.reloads(cmp.Or(command, b.stage().command))
+		}) {
 			b.Sync = true
 			p.guess("`shipit dev` syncs the files of %s, since its server reloads them", i.name)
 		}
@@ -34,7 +36,8 @@ var noReload = regexp.MustCompile(`--no-?reload\b`)
 func (b *build) reloads(command string) bool {
 	if match := packageScript.FindStringSubmatch(command); match != nil {
 		var file struct{ Scripts map[string]string }
-		_ = json.Unmarshal([]byte(tooling.ReadText(filepath.Join(b.Context, "package.json"))), &file) // a faulty file has no scripts
+		_ = json.Unmarshal([]byte(tooling.ReadText(filepath.Join(b.Context, "package.json"))),
+			&file) // a faulty file has no scripts
 		command = cmp.Or(file.Scripts[match[1]], command)
 	}
 	return reloader.MatchString(command) && !noReload.MatchString(command)

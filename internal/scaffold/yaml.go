@@ -136,7 +136,10 @@ func (p *project) isRenamed(i *image) bool {
 	first := p.environments[0]
 	return !first.uses(i) && slices.ContainsFunc(p.images, func(other *image) bool {
 		return other.build != nil && first.uses(other) && other.build.makesSame(i.build)
-	}) && !slices.ContainsFunc(p.images, func(other *image) bool { return other != i && other.build != nil && p.buildsOn(other, i) })
+	}) && !slices.ContainsFunc(p.images, func(other *image) bool {
+		return other != i && other.build != nil &&
+			p.buildsOn(other, i)
+	})
 }
 
 func (w *writer) sources(e *environment) {
@@ -289,7 +292,8 @@ func (w *writer) secrets(secrets []secret) {
 }
 
 func lacksSecrets(names ...string) string {
-	return "the pods need " + strings.Join(names, ", ") + ": create each Secret in the cluster, or write a .env and uncomment its lines"
+	return "the pods need " + strings.Join(names,
+		", ") + ": create each Secret in the cluster, or write a .env and uncomment its lines"
 }
 
 func mapping[V any](w *writer, key string, values map[string]V, format func(V) string) {
@@ -316,7 +320,8 @@ func literal(text string) string { return scalar(strings.ReplaceAll(text, "$", "
 var plain = regexp.MustCompile(`^([\pL_/]|\.$|\.[\pL./])[\pL\pN_./-]*$`)
 
 func scalar(s string) string {
-	if plain.MatchString(s) && !slices.Contains(strings.Fields("null true false yes no on off y n .inf .nan"), strings.ToLower(s)) {
+	if plain.MatchString(s) && !slices.Contains(strings.Fields("null true false yes no on off y n .inf .nan"),
+		strings.ToLower(s)) {
 		return s
 	}
 	return strconv.Quote(s)

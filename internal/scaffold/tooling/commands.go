@@ -23,7 +23,8 @@ func parseFlags(args []string, switches string) commandLine {
 		case len(name) < 2 || name[0] != '-':
 			c.words = append(c.words, args[i])
 			continue
-		case !joined && !slices.Contains(strings.Fields(switches), name) && i+1 < len(args) && !strings.HasPrefix(args[i+1], "--"):
+		case !joined && !slices.Contains(strings.Fields(switches), name) && i+1 < len(args) &&
+			!strings.HasPrefix(args[i+1], "--"):
 			i++
 			value = args[i]
 		}
@@ -113,7 +114,8 @@ func (sh *shell) deploy(path string, d Deploy) {
 }
 
 func (sh *shell) kubectl(args []string) {
-	c := parseFlags(args, "-R --recursive --server-side --force --force-conflicts --prune --wait --record --enable-helm --save-config --dry-run --insecure-skip-tls-verify")
+	c := parseFlags(args, "-R --recursive --server-side --force --force-conflicts --prune --wait --record "+
+		"--enable-helm --save-config --dry-run --insecure-skip-tls-verify")
 	d := Deploy{Namespace: c.one("-n", "--namespace")}
 	switch words := append(c.words, "", "", "", ""); {
 	case words[0] == "create" && words[1] == "secret":

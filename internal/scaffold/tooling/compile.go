@@ -42,7 +42,8 @@ type compiler struct {
 const gradleGoals = `build|assemble|jar|war|bootJar|bootWar|shadowJar|buildFatJar|installDist|distTar|quarkusBuild`
 
 var (
-	golang = &compiler{programs: regexp.MustCompile(`^go$`), goal: regexp.MustCompile(`^build( |$)`), allowed: goAllowed, outputFlags: "-o", projectFlags: "-C"}
+	golang = &compiler{programs: regexp.MustCompile(`^go$`), goal: regexp.MustCompile(`^build( |$)`), allowed: goAllowed,
+		outputFlags: "-o", projectFlags: "-C"}
 	gradle = &compiler{
 		programs: regexp.MustCompile(`^gradlew?$`),
 		goal:     regexp.MustCompile(`(^|[ :])(` + gradleGoals + `)( |$)`),
@@ -55,8 +56,9 @@ var (
 			allowed: mavenAllowed, markers: "pom.xml", folders: "target", projectFlags: "-f --file", moduleFlags: "-pl --projects",
 		},
 		{
-			programs: regexp.MustCompile(`^(npm|yarn|pnpm|bun)$`), goal: regexp.MustCompile(`^(-\S+ (\S+ )?)*(run )?build([:-]\S+)?( |$)`),
-			allowed: nodeAllowed, markers: "package.json", folders: "dist build out public www .next .output",
+			programs: regexp.MustCompile(`^(npm|yarn|pnpm|bun)$`),
+			goal:     regexp.MustCompile(`^(-\S+ (\S+ )?)*(run )?build([:-]\S+)?( |$)`),
+			allowed:  nodeAllowed, markers: "package.json", folders: "dist build out public www .next .output",
 			projectFlags: "--prefix --cwd --dir -C", moduleFlags: "-w --workspace --filter",
 		},
 	}
@@ -73,7 +75,8 @@ func (c Compile) Makes(wanted string) bool {
 	}
 	for folder := wanted; folder != c.project && realpath.Within(c.project, folder); folder = filepath.Dir(folder) {
 		module := filepath.Dir(folder)
-		if slices.Contains(strings.Fields(c.compiler.folders), filepath.Base(folder)) && c.compiler.isProject(module) && c.builds(module) {
+		if slices.Contains(strings.Fields(c.compiler.folders), filepath.Base(folder)) && c.compiler.isProject(module) &&
+			c.builds(module) {
 			return true
 		}
 	}
@@ -81,7 +84,9 @@ func (c Compile) Makes(wanted string) bool {
 }
 
 func (c Compile) builds(module string) bool {
-	return len(c.modules) == 0 || slices.ContainsFunc(c.modules, func(name string) bool { return strings.HasSuffix(name, filepath.Base(module)) })
+	return len(c.modules) == 0 || slices.ContainsFunc(c.modules, func(name string) bool {
+		return strings.HasSuffix(name, filepath.Base(module))
+	})
 }
 
 func (c *compiler) isProject(dir string) bool {
@@ -97,10 +102,12 @@ func (c *compiler) isProject(dir string) bool {
 // findCompiler also returns the program's position in args, which is 0 except in `docker compose run SERVICE PROGRAM`.
 func findCompiler(args []string) (*compiler, int) {
 	line := strings.Join(args, " ")
-	inService := (strings.HasPrefix(line, "docker compose ") || strings.HasPrefix(line, "docker-compose ")) && slices.Contains(args, "run")
+	inService := (strings.HasPrefix(line, "docker compose ") || strings.HasPrefix(line, "docker-compose ")) &&
+		slices.Contains(args, "run")
 	for at, arg := range slices.Backward(args) {
 		for _, c := range compilers {
-			if (at == 0 || inService) && c.programs.MatchString(filepath.Base(arg)) && c.goal.MatchString(strings.Join(args[at+1:], " ")) {
+			if (at == 0 || inService) && c.programs.MatchString(filepath.Base(arg)) &&
+				c.goal.MatchString(strings.Join(args[at+1:], " ")) {
 				return c, at
 			}
 		}
@@ -153,8 +160,10 @@ func (c *Compile) staysIn(root string) bool {
 var (
 	architectureOption = regexp.MustCompile(`GOARCH=(\w+)`)
 	architectures      = []*regexp.Regexp{
-		regexp.MustCompile(`\b(amd64|x86_64|x64)\b`), regexp.MustCompile(`\b(arm64|aarch64)\b`), regexp.MustCompile(`\b(arm|armv[67]l?|armhf)\b`),
-		regexp.MustCompile(`\bi?386\b`), regexp.MustCompile(`\briscv64\b`), regexp.MustCompile(`\bppc64le\b`), regexp.MustCompile(`\bs390x\b`),
+		regexp.MustCompile(`\b(amd64|x86_64|x64)\b`), regexp.MustCompile(`\b(arm64|aarch64)\b`),
+		regexp.MustCompile(`\b(arm|armv[67]l?|armhf)\b`),
+		regexp.MustCompile(`\bi?386\b`), regexp.MustCompile(`\briscv64\b`), regexp.MustCompile(`\bppc64le\b`),
+		regexp.MustCompile(`\bs390x\b`),
 	}
 )
 
@@ -188,7 +197,9 @@ func (sh *shell) goSettings(settings []string) []string {
 		if name == "GOOS" && (value == "" || !known(value)) {
 			value = "linux"
 		}
-		if value != "" && known(value) && !slices.ContainsFunc(settings, func(s string) bool { return strings.HasPrefix(s, name+"=") }) {
+		if value != "" && known(value) && !slices.ContainsFunc(settings, func(s string) bool {
+			return strings.HasPrefix(s, name+"=")
+		}) {
 			settings = append(settings, name+"="+value)
 		}
 	}

@@ -32,7 +32,8 @@ func (r reader) makefile(text string) error {
 		top.set(name, m.expand("$("+name+")", nil))
 	}
 	for _, recipe := range m.recipes {
-		_ = top.subshell().run(strings.TrimLeft(m.expand(recipe, nil), "\t @+-")) // under .ONESHELL, a line may be only part of a command
+		// Under .ONESHELL, a line may be only part of a command, and then does not parse.
+		_ = top.subshell().run(strings.TrimLeft(m.expand(recipe, nil), "\t @+-"))
 	}
 	return nil
 }

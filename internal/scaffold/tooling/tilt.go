@@ -106,7 +106,8 @@ func isCall(node syntax.Node, functions ...string) bool {
 }
 
 func (t tiltfile) call(call *syntax.CallExpr) {
-	if method, ok := call.Fn.(*syntax.DotExpr); ok && slices.Contains([]string{"append", "extend", "insert"}, method.Name.Name) {
+	if method, ok := call.Fn.(*syntax.DotExpr); ok &&
+		slices.Contains([]string{"append", "extend", "insert"}, method.Name.Name) {
 		if list, ok := method.X.(*syntax.Ident); ok {
 			t.extend(list.Name, call)
 		}

@@ -199,7 +199,8 @@ func (r reader) addBuild(b Build) bool {
 
 // addDeploy records each path that matches a pattern, in which Unknown matches any name. It reports whether any did.
 func (r reader) addDeploy(dir, pattern string, d Deploy) bool {
-	if pattern == "" || pattern == "-" || filepath.Base(pattern) == Unknown && filepath.Base(filepath.Dir(pattern)) != "overlays" {
+	if pattern == "" || pattern == "-" || filepath.Base(pattern) == Unknown &&
+		filepath.Base(filepath.Dir(pattern)) != "overlays" {
 		return false
 	}
 	paths := []string{under(dir, pattern)}

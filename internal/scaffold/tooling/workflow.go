@@ -97,7 +97,8 @@ func (r reader) buildAction(top string, values expressions) Build {
 	}
 	b := r.newBuild("", strings.FieldsFunc(values["with.tags"], func(c rune) bool { return c == ',' || c == '\n' })...)
 	b.Context = under(top, strings.TrimPrefix(strings.TrimPrefix(values["with.context"], "{{defaultContext}}"), ":"))
-	b.Dockerfile, b.Target = under(top, cmp.Or(values["with.file"], filepath.Join(b.Context, "Dockerfile"))), values["with.target"]
+	b.Dockerfile, b.Target = under(top, cmp.Or(values["with.file"], filepath.Join(b.Context, "Dockerfile"))),
+		values["with.target"]
 	b.setBuildxOptions(top, lines("build-args"), lines("build-contexts"))
 	return b
 }
