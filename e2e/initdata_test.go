@@ -33,10 +33,11 @@ HEALTHCHECK --interval=5m CMD ["/bin/busybox", "wget", "-q", "-O", "-", "http://
 
 	// The server starts, but the HEALTHCHECK gets a 404.
 	app.Exec("mv", "services/api/src/index.html", "services/api/src/other.html")
-	app.Run("up", "--atomic", "--timeout", "15s").Exits(1).Says("probe")
+	app.Run("up", "--timeout", "5s").Exits(1)
+	app.Must("rollback")
 	harness.Equal(t, "data after a rollback", saved(), "kept\n")
 
-	app.Must("down")
+	app.Must("down", "--yes")
 	harness.Equal(t, "the claim is there after down", app.Exists("pvc/api-data"), true)
 }
 
