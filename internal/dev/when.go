@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/shipit-k8s/shipit/internal/dev/watch"
+	"github.com/shipit-k8s/shipit/internal/files/realpath"
 )
 
 // scanWhen returns a fact for each path that a hook lists under `when`, and the folders to watch for them.
@@ -17,10 +18,7 @@ func (s *scanner) scanWhen(ctx context.Context) (view watch.View, dirs []string,
 			matches, _ := filepath.Glob(literal) // WhenSums reports a bad pattern
 			for _, path := range append(matches, literal) {
 				dirs = append(dirs, filepath.Dir(path))
-				if info, err := os.Stat(path); err == nil && info.IsDir() {
-					_, below := watch.Project(ctx, path)
-					dirs = append(dirs, below...)
-				}
+				dirs = append(dirs, foldersBelow(ctx, path, map[string]bool{})...)
 			}
 		}
 	}
@@ -33,4 +31,20 @@ func (s *scanner) scanWhen(ctx context.Context) (view watch.View, dirs []string,
 		view[watch.Key{Kind: watch.When, Name: pattern}] = watch.Fact{Sum: sum}
 	}
 	return view, dirs, true
+}
+
+// foldersBelow lists a folder and its subfolders. Like a hook's `when`, it follows links to folders.
+func foldersBelow(ctx context.Context, path string, visited map[string]bool) []string {
+	root := realpath.Resolve(path)
+	if info, err := os.Stat(root); err != nil || !info.IsDir() || visited[root] {
+		return nil
+	}
+	visited[root] = true
+	files, dirs := watch.Project(ctx, root)
+	for _, file := range files {
+		if info, err := os.Lstat(file); err == nil && info.Mode()&os.ModeSymlink != 0 {
+			dirs = append(dirs, foldersBelow(ctx, file, visited)...)
+		}
+	}
+	return dirs
 }
