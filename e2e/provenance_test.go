@@ -25,8 +25,9 @@ func compiledApp(t *testing.T, hooks string) (app, prod *harness.App, commit str
 func TestOutputOfEditedSourceIsNotClean(t *testing.T) {
 	t.Parallel()
 	app, prod, commit := compiledApp(t, "cp page.src services/api/src/index.html")
-	app.Write("page.src", "edited")
 	app.Up("dev")
+	app.Write("page.src", "edited")
+	app.Up("dev", "--only", "api", "--atomic")
 	harness.Matches(t, "tag", app.Tag("api"), commit+anyDirtyTag)
 
 	app.Git("restore", ".")
@@ -78,6 +79,7 @@ func TestAContextInASecondRepository(t *testing.T) {
 	app.Must("show", "2").Prints("(dirty)")
 	app.Must("rollback")
 	harness.Equal(t, "tag after a rollback", app.Tag("api"), source.Head())
+	app.Must("down", "--yes")
 }
 
 func TestAMissingSubmoduleIsRefused(t *testing.T) {

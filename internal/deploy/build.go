@@ -61,7 +61,7 @@ func buildOnce(ctx context.Context, a *target.App, rebuild bool) (*Built, error)
 	return &Built{target.ImagesOf(images)}, builder.Store().Keep(ctx, a.LastBuild(), ship.Descriptors(images))
 }
 
-// targetsIfKnown is empty when there is no cluster to ask.
+// targetsIfKnown finds the nodes of each image. It returns nil if the cluster cannot be asked.
 func targetsIfKnown(ctx context.Context, a *target.App, tree *project.Tree) map[string]ship.Targets {
 	cluster, err := a.Cluster()
 	if err != nil {

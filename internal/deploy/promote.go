@@ -87,7 +87,7 @@ func findPromotion(ctx context.Context, a *target.App, opts UpOptions) (*promoti
 	return p, nil
 }
 
-// choose finds a release by its number. With zero it is the current one, which must be healthy.
+// choose finds a release by its number. Zero means the current release, which must be healthy.
 func (e *environment) choose(number int) (*release.Record, error) {
 	opts, current := e.session.App.Options, e.history.Current()
 	if number > 0 {
@@ -117,7 +117,7 @@ func (p *promotion) String() string { return p.source.describe(p.record) }
 func (p *promotion) origin() release.Promotion {
 	source := p.record.Effective()
 	origin := release.Promotion{Environment: p.source.name(), Release: p.record.Number, Commit: source.Commit, Partial: len(source.Only) > 0}
-	// The record's own mark is about its manifests too, and not about what --only left as it was.
+	// The record's own Dirty also covers its manifests, and misses the images that --only left unchanged.
 	origin.Dirty = slices.ContainsFunc(p.record.Images, func(image release.Image) bool { return image.Dirty })
 	if earlier := source.Promoted; earlier != nil {
 		origin.Commit, origin.Partial = earlier.Commit, origin.Partial || earlier.Partial
@@ -128,7 +128,7 @@ func (p *promotion) origin() release.Promotion {
 	return origin
 }
 
-// warnOfSyncedPods tells a user who has tested files that the images lack. One who may not look is not told.
+// warnOfSyncedPods warns if the source's pods run files that their images lack. It needs the right to list pods.
 func (p *promotion) warnOfSyncedPods(ctx context.Context) {
 	s := p.source.session
 	objects, err := s.Records.Manifests(ctx, p.record)
@@ -141,7 +141,7 @@ func (p *promotion) warnOfSyncedPods(ctx context.Context) {
 	}
 }
 
-// offer gives each request the release's image, but for those that restore one. It refuses what the release lacks.
+// offer gives the release's image to each request that does not restore one. A missing image is an error.
 func (p *promotion) offer(ctx context.Context, requests []ship.Request, state git.State) ([]ship.Request, error) {
 	offered := slices.Clone(requests)
 	var warnings []string
@@ -171,7 +171,7 @@ func (p *promotion) offer(ctx context.Context, requests []ship.Request, state gi
 	}
 	origin := p.origin()
 	p.to.Console.Note(fmt.Sprintf("promoting the images of %s, commit %s", p, origin.Short()))
-	if origin.Dirty && !p.to.Config.Protect { // which has said so
+	if origin.Dirty && !p.to.Config.Protect { // under protect, checkRisks has reported it
 		warnings = append(warnings, p.String()+" has images that were built from uncommitted changes")
 	}
 	if origin.Partial {
@@ -187,7 +187,7 @@ func (p *promotion) offer(ctx context.Context, requests []ship.Request, state gi
 }
 
 // checkProtected refuses to replace an image by one that --only may have left behind in the source.
-// That the promoted commit contains the live one says nothing of such an image.
+// Such an image may be older than the running one, even if the promoted commit contains the live commit.
 func (p *promotion) checkProtected(r ship.Request, image release.Image) error {
 	origin := p.origin()
 	if !p.to.Config.Protect || p.force || !origin.Partial || r.Running.Ref == "" ||
@@ -227,7 +227,7 @@ func (p *promotion) explain(err error) error {
 		what, gone.Ref, p.origin().Short(), p.source.session.App.Options.Command("up"))
 }
 
-// describe adds to a release's origin where its images come from. With no message of its own, it says what they are.
+// describe adds the promotion to a release's origin. The default message is that of the promoted release.
 func (p *promotion) describe(origin release.Origin, message string) release.Origin {
 	if p != nil {
 		origin.Promoted, origin.Message = new(p.origin()), cmp.Or(message, p.record.Message)
