@@ -12,6 +12,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/plan"
+	chartrender "github.com/shipit-k8s/shipit/internal/render"
 	"github.com/shipit-k8s/shipit/internal/ship"
 	"github.com/shipit-k8s/shipit/internal/target"
 )
@@ -43,18 +44,18 @@ func (r *upRun) repeatOrUpgrade(ctx context.Context, found survey, shipped []shi
 	return r.factsWith(ctx, found, shipped)
 }
 
+func (r *upRun) chartRecord(p plan.Plan) chartrender.Record {
+	if p.Idle() {
+		return r.tree.Manifests.Charts.Unchanged
+	}
+	return r.tree.Manifests.Charts.Changed
+}
+
 // saveGenerated stores the charts' generated values, under the lock and before any object uses them.
 func (r *upRun) saveGenerated(ctx context.Context, p plan.Plan) error {
 	store, read := r.session.ChartStore(), r.tree.Stored
-	// An object that is about to be pruned may hold a password that was changed by hand, for a volume that stays.
-	dropped := manifest.Set{}
-	for _, ref := range plan.Dropped(p.Facts.History, manifest.SetOf(p.Facts.Manifests)) {
-		if live := p.Facts.Live[ref.Key]; live != nil {
-			dropped[ref.Key] = live
-		}
-	}
-	if read == nil && len(dropped) == 0 {
-		return nil
+	if read == nil {
+		return preserveDropped(ctx, r.session, p)
 	}
 	var outdated bool
 	var group errgroup.Group
@@ -63,32 +64,49 @@ func (r *upRun) saveGenerated(ctx context.Context, p plan.Plan) error {
 		return err
 	})
 	now, err := store.Read(ctx)
-	switch err = cmp.Or(group.Wait(), err); {
-	case err != nil:
+	if err = cmp.Or(group.Wait(), err); err != nil {
 		return err
-	case read == nil && now.Memory.IsZero():
-		return nil
-	case read == nil:
-		return store.SaveMemory(ctx, now, now.Memory.Refreshed(dropped))
-	case outdated || !now.Equal(*read):
+	}
+	if outdated || !now.Equal(*read) {
 		return errChartsOutdated
 	}
-	return store.SaveMemory(ctx, now, r.tree.Manifests.Charts.Memory.Refreshed(dropped))
+	return store.SaveMemory(ctx, now, r.chartRecord(p).Memory.Refreshed(droppedLive(p)))
+}
+
+// droppedLive are the objects that are about to be pruned. One may hold a password that was changed by hand, for a
+// volume that stays.
+func droppedLive(p plan.Plan) manifest.Set {
+	dropped := manifest.Set{}
+	for _, ref := range plan.Dropped(p.Facts.History, manifest.SetOf(p.Facts.Manifests)) {
+		if live := p.Facts.Live[ref.Key]; live != nil {
+			dropped[ref.Key] = live
+		}
+	}
+	return dropped
+}
+
+// preserveDropped is saveGenerated for a rollback, and for a deploy that has no chart left.
+func preserveDropped(ctx context.Context, s *target.Session, p plan.Plan) error {
+	store, dropped := s.ChartStore(), droppedLive(p)
+	if len(dropped) == 0 {
+		return nil
+	}
+	stored, err := store.Read(ctx)
+	if err != nil || stored.Memory.IsZero() {
+		return err
+	}
+	return store.SaveMemory(ctx, stored, stored.Memory.Refreshed(dropped))
 }
 
 // finishCharts stores what the charts have rendered, once it is live, and shows the notes of those that are new.
 func (r *upRun) finishCharts(ctx context.Context, p plan.Plan) {
-	charts, console := r.tree.Manifests.Charts, r.app.Console
-	if r.tree.Stored == nil || p.Facts.Taken != nil { // a part has not deployed all that the charts gave
+	notes, console := r.tree.Manifests.Charts.Notes, r.app.Console
+	if r.tree.Stored == nil || p.Facts.Taken != nil { // --only has not deployed all that the charts rendered
 		return
 	}
-	states := charts.States
-	if p.Idle() {
-		states = charts.Unchanged
-	}
-	postpone(console, "storing the charts' output", r.session.ChartStore().SaveStates(ctx, *r.tree.Stored, states))
-	for _, name := range slices.Sorted(maps.Keys(charts.Notes)) {
-		console.Note(fmt.Sprintf("the notes of the chart %s:\n%s", name, charts.Notes[name]))
+	postpone(console, "storing the charts' output", r.session.ChartStore().SaveStates(ctx, *r.tree.Stored, r.chartRecord(p).States))
+	for _, name := range slices.Sorted(maps.Keys(notes)) {
+		console.Note(fmt.Sprintf("the chart %s says:\n%s", name, notes[name]))
 	}
 }
 

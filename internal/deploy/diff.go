@@ -87,7 +87,7 @@ func diffOnce(ctx context.Context, a *target.App, opts UpOptions) (*Preview, err
 		p, err = dryRun(ctx, run.session, p)
 	}
 	if err != nil {
-		return nil, err
+		return nil, adviseOnChartFields(err, facts)
 	}
 	run.noteManifestSecrets(p)
 	postpone(a.Console, "trimming the local store", run.builder.Store().Keep(ctx, a.LastBuild(), ship.Descriptors(facts.Images)))

@@ -33,7 +33,7 @@ func (r *upRun) facts(ctx context.Context, staged staged) (plan.Facts, error) {
 func (r *upRun) factsWith(ctx context.Context, found survey, shipped []ship.Result) (plan.Facts, []manifest.Key, error) {
 	facts := plan.Facts{
 		Owner: r.session.Owner, History: found.history, Live: found.live, Images: ship.Images(shipped), Releases: r.tree.Manifests.Releases(),
-		RetryFailedJobs: true, RunHelmHooks: true, SkipHelmHooks: r.opts.SkipHooks, Protected: &found.protected,
+		Upgrades: r.tree.Manifests.Charts.Upgrades, RetryFailedJobs: true, RunHelmHooks: true, SkipHelmHooks: r.opts.SkipHooks, Protected: &found.protected,
 	}
 	slices.SortFunc(facts.Images, func(a, b release.Image) int { return cmp.Compare(a.Name, b.Name) })
 	rendered, err := r.selected.render(ctx, ship.Refs(facts.Images))

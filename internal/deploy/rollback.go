@@ -143,6 +143,9 @@ func (r rollbackRun) restore(ctx context.Context, history release.History, wante
 		return nil, fmt.Errorf("release %d cannot be restored, and nothing was changed: %w", wanted.Number, err)
 	}
 	p, err := checkedPlan(ctx, s, facts, nil, r.clock)
+	if err == nil {
+		err = preserveDropped(ctx, s, p)
+	}
 	if err != nil {
 		return nil, err
 	}

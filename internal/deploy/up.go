@@ -118,7 +118,7 @@ func (r *upRun) release(ctx context.Context, staged staged) (*Result, error) {
 	}
 	p, err := checkedPlan(ctx, r.session, facts, facts.Hooks.Running(plan.Pre).Hooks(), r.clock)
 	if err != nil {
-		return nil, err
+		return nil, adviseOnChartFields(err, facts)
 	}
 	apply, err := r.applyOptions(p, staged)
 	if err != nil {

@@ -125,7 +125,7 @@ func newUpRun(ctx context.Context, from rendered, opts UpOptions, clock *clock, 
 }
 
 func renderDraft(ctx context.Context, a *target.App, opts UpOptions) (*project.Tree, []*manifest.Object, error) {
-	tree, err := a.ReadTree(ctx)
+	tree, err := a.ReadTreeToDeploy(ctx)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -103,6 +103,9 @@ func (p Plan) isInstalled(h HelmHook) bool {
 	if wasSkipped(healthy, h, true) {
 		return false
 	}
+	if upgrade, rendered := p.Facts.Upgrades[h.release]; rendered {
+		return upgrade
+	}
 	for _, record := range slices.Backward(history) {
 		if slices.ContainsFunc(record.Hooks, func(e release.Hook) bool {
 			return (e.Key == h.Key || e.Release == h.release && h.release != "") && (e.Upgrade || record == healthy)

@@ -37,6 +37,8 @@ type Facts struct {
 	Taken map[manifest.Key]bool
 	// Releases says which chart a manifest comes from, as far as that is known.
 	Releases manifest.HelmReleases
+	// Upgrades says, for each chart that shipit has rendered, whether that was as an upgrade or as an install.
+	Upgrades map[string]bool
 }
 
 // LiveManifests returns the live object of each manifest that has one.

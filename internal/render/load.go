@@ -145,7 +145,7 @@ func (l *loader) readEarlier(ctx context.Context, namespace string) (err error) 
 // manifests puts the parts together, with one version of each release.
 func (l *loader) manifests(ctx context.Context, parts []*part, pick func(*release) chart.Version) (*Manifests, error) {
 	m := &Manifests{built: imageNames(l.config), releases: manifest.HelmReleases{}, Charts: Charts{
-		Memory: l.earlier.Memory, States: map[string]chart.State{}, Unchanged: map[string]chart.State{},
+		Changed: Record{l.earlier.Memory, map[string]chart.State{}}, Unchanged: Record{l.earlier.Memory, map[string]chart.State{}},
 		Upgrades: map[string]bool{}, Notes: map[string]string{},
 	}}
 	var offers []offer
@@ -181,8 +181,9 @@ func (l *loader) manifests(ctx context.Context, parts []*part, pick func(*releas
 func (l *loader) describe(m *Manifests, r *release, version chart.Version) error {
 	name, charts := r.Release.Release, &m.Charts
 	m.rendered = append(m.rendered, r.Rendered)
-	charts.Memory, charts.Blocked = charts.Memory.With(r.Memory), cmp.Or(charts.Blocked, r.Blocked)
-	charts.States[r.ID()], charts.Unchanged[r.ID()] = version.State, r.Repeat.State
+	charts.Blocked = cmp.Or(charts.Blocked, r.Blocked)
+	charts.Changed.add(r.ID(), r.Changed)
+	charts.Unchanged.add(r.ID(), r.Repeat)
 	charts.Upgrades[name] = charts.Upgrades[name] || r.Upgrade
 	if !r.Upgrade && version.Notes != "" {
 		charts.Notes[name] = version.Notes

@@ -34,16 +34,26 @@ type Manifests struct {
 
 // Charts is the outcome of rendering an app's charts for a cluster.
 type Charts struct {
-	// Memory has the generated values, to be stored before any object uses them.
-	Memory replay.Memory
-	// States are to be stored after a deploy of the whole app, and Unchanged if that deploy changed nothing.
-	States, Unchanged map[string]chart.State
+	// Changed is what a deploy has to store, and Unchanged what it stores if it changes nothing.
+	Changed, Unchanged Record
 	// Upgrades says, by a release's name, whether the deploy upgrades it or installs it.
 	Upgrades map[string]bool
 	// Notes are the NOTES.txt of the releases that the deploy installs, by their names.
 	Notes map[string]string
 	// Blocked says why a chart cannot be upgraded. Only a deploy that changes nothing can then succeed.
 	Blocked error
+}
+
+// Record is what the next render needs to know of this one.
+type Record struct {
+	// Memory has the generated values, to be stored before any object uses them.
+	Memory replay.Memory
+	// States are to be stored once the whole app is deployed.
+	States map[string]chart.State
+}
+
+func (r *Record) add(id string, version chart.Version) {
+	r.Memory, r.States[id] = r.Memory.With(version.Memory), version.State
 }
 
 // source is one overlay, or one entry of `charts`.

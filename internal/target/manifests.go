@@ -15,15 +15,26 @@ import (
 
 // ReadTree renders the manifests for the app's cluster.
 func (a *App) ReadTree(ctx context.Context) (*project.Tree, error) {
+	return a.readTree(ctx, false)
+}
+
+// ReadTreeToDeploy also runs the commands of `secrets:` if a chart looks their Secret up.
+func (a *App) ReadTreeToDeploy(ctx context.Context) (*project.Tree, error) {
+	return a.readTree(ctx, true)
+}
+
+func (a *App) readTree(ctx context.Context, runCommands bool) (*project.Tree, error) {
 	target := a.OfflineTarget()
 	target.Cluster, _ = a.Cluster() // with none, the command says so itself
-	target.Pending = a.pendingSecret
+	target.Pending = func(ctx context.Context, namespace, name string) (*manifest.Object, error) {
+		return a.pendingSecret(ctx, namespace, name, runCommands)
+	}
 	return a.Project.Read(ctx, target)
 }
 
 // pendingSecret returns nil for a Secret whose live values stay, since this machine lacks them.
-func (a *App) pendingSecret(ctx context.Context, namespace, name string) (*manifest.Object, error) {
-	values, err := a.Secrets.Values(ctx, name, true)
+func (a *App) pendingSecret(ctx context.Context, namespace, name string, runCommands bool) (*manifest.Object, error) {
+	values, err := a.Secrets.Values(ctx, name, runCommands)
 	if _, missing := errors.AsType[*secrets.MissingKeysError](err); missing {
 		return nil, nil
 	} else if err != nil {

@@ -28,6 +28,7 @@ type home struct {
 	now        time.Time
 	regenerate []string
 	pending    PendingSecret
+	apis       []string
 	// helmRevision is set once Helm has installed the release.
 	helmRevision int
 }
@@ -52,7 +53,7 @@ func (h *home) write(name, content string) {
 }
 
 func (h *home) APIs(context.Context) (APIs, error) {
-	return APIs{Version: version.Info{GitVersion: "v1.34.0"}, Names: []string{"apps/v1", "v1"}}, nil
+	return APIs{Version: version.Info{GitVersion: "v1.34.0"}, Names: h.apis}, nil
 }
 
 func (h *home) Get(_ context.Context, ref manifest.Ref) (*manifest.Object, error) {
@@ -108,7 +109,7 @@ func (h *home) deploy() Rendered {
 	rendered, err := h.render()
 	h.check(cmp.Or(err, rendered.Blocked))
 	h.apply(rendered.Changed.Output)
-	text, err := json.Marshal([]any{rendered.Changed.State, h.memory.With(rendered.Memory)})
+	text, err := json.Marshal([]any{rendered.Changed.State, h.memory.With(rendered.Changed.Memory)})
 	h.check(err)
 	h.state, h.memory = State{}, replay.Memory{}
 	h.check(json.Unmarshal(text, &[]any{&h.state, &h.memory}))
@@ -143,6 +144,13 @@ func (h *home) objects() []*manifest.Object {
 		objects = append(objects, h.live[key])
 	}
 	return objects
+}
+
+func (h *home) yaml() (text string) {
+	for _, object := range h.objects() {
+		text += "---\n" + manifest.YAML(object)
+	}
+	return text
 }
 
 func (h *home) secret(name string) map[string]string {

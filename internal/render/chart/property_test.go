@@ -2,7 +2,6 @@ package chart
 
 import (
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"slices"
 	"strconv"
@@ -10,8 +9,6 @@ import (
 	"testing"
 
 	"helm.sh/helm/v4/pkg/chart/common"
-
-	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 )
 
 // modelCall is one generated value of a model chart.
@@ -168,8 +165,8 @@ func TestDeployedObjectsEqualAPlainRender(t *testing.T) {
 				}
 				m.write(plain, true)
 				plain.renderPlainly()
-				if !maps.EqualFunc(h.live, plain.live, func(a, b *manifest.Object) bool { return manifest.YAML(a) == manifest.YAML(b) }) {
-					t.Fatalf("after %q, the output is\n%s\nand a plain render gives\n%v", edits, h.state.Output, plain.objects())
+				if h.yaml() != plain.yaml() {
+					t.Fatalf("after %q, the output is\n%s\nand a plain render gives\n%v", edits, h.state.Output, plain.yaml())
 				}
 				h.repeats()
 			}

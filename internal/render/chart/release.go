@@ -59,10 +59,11 @@ type Deployment struct {
 	Now        time.Time
 }
 
-// Version is one output of a release, and the State to store once it is deployed.
+// Version is one output of a release, with the Memory to store before it is deployed, and the State to store after.
 type Version struct {
 	replay.Output
-	State State
+	Memory replay.Memory
+	State  State
 }
 
 // Rendered is what a deploy may do with a release.
@@ -74,9 +75,8 @@ type Rendered struct {
 	Repeat Version
 	// Blocked says why the release cannot be upgraded, in which case only Repeat can be deployed.
 	Blocked error
-	// Memory has to be stored before either is deployed. New are the fields in which it has new values.
-	Memory replay.Memory
-	New    []replay.Place
+	// New are the fields that get a generated value which no earlier deploy had.
+	New []replay.Place
 	// HelmRevision is that of Helm's own release of the same name, or 0.
 	HelmRevision int
 
@@ -105,6 +105,8 @@ type job struct {
 	*Release
 	Deployment
 	result Rendered
+	// learned is what its renders have added to the Memory.
+	learned replay.Memory
 }
 
 func (j *job) run(ctx context.Context) (err error) {
@@ -139,7 +141,8 @@ func (j *job) run(ctx context.Context) (err error) {
 	}
 	result.Changed = upgraded
 	// If the upgrade is the one that was foreseen, nothing that the chart reads has changed in a way that matters.
-	if !holds && (repeat.Text == "" || upgraded.Text != j.Earlier.Next) {
+	foreseen := repeat.Text != "" && upgraded.Text == j.Earlier.Next
+	if !holds && !foreseen || !j.Earlier.Replayed && upgraded.Text == repeat.Text {
 		result.Repeat = upgraded
 	}
 	return err
@@ -289,9 +292,9 @@ func (j *job) render(ctx context.Context, at stage, previous []replay.Object) (V
 	if state.Generates {
 		memory.Releases = []string{j.ID()}
 	}
-	j.Memory, j.result.Memory = j.Memory.With(memory), j.result.Memory.With(memory)
+	j.Memory, j.learned = j.Memory.With(memory), j.learned.With(memory)
 	j.result.New = append(j.result.New, result.New...)
-	return Version{result.Output, state}, ctx.Err()
+	return Version{result.Output, j.learned, state}, ctx.Err()
 }
 
 func (j *job) replay(ctx context.Context, req replay.Request, at stage, apis *APIs, view *view) (result replay.Result, err error) {
@@ -303,7 +306,8 @@ func (j *job) replay(ctx context.Context, req replay.Request, at stage, apis *AP
 		return result, err
 	}
 	req.Live = func(refs []manifest.Ref) (manifest.Set, error) { return view.live(ctx, refs) }
-	req.Locate, req.Revision, req.Regenerate, req.Now = j.Locate, at.revision, j.Regenerate, j.Now
+	req.Release, req.Revision = j.ID(), at.revision
+	req.Locate, req.Regenerate, req.Now = j.Locate, j.Regenerate, j.Now
 	result, err = replay.Render(req)
 	if _, ofHelm := errors.AsType[helmError](err); ofHelm && j.Offline && at.upgrade {
 		// Many charts refuse an upgrade in which lookup does not find their password, and here it finds nothing.
@@ -326,8 +330,10 @@ func (j *job) looksUpOwnStatus(own manifest.Set) bool {
 func expiries(memory replay.Memory) (all []replay.Expiry) {
 	for _, draw := range memory.Draws {
 		for _, landing := range draw.Landed {
-			found := replay.Expiries(replay.Copy{Object: landing.Object, Fields: replay.Fields{landing.Field: landing.Text}})
-			all = append(all, slices.DeleteFunc(found, func(e replay.Expiry) bool { return !e.MadeByChart })...)
+			if !memory.Holds(landing) {
+				continue
+			}
+			all = append(all, replay.Expiries(replay.Copy{Object: landing.Object, Fields: replay.Fields{landing.Field: landing.Text}})...)
 		}
 	}
 	return all

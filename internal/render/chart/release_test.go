@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/opencontainers/go-digest"
 	"golang.org/x/crypto/bcrypt"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
@@ -42,7 +43,7 @@ func TestLiveValuesStayInEveryForm(t *testing.T) {
 			h.installWithHelm()
 			want := h.secret("db")["value"]
 			for i, step := range []func(){
-				func() { time.Sleep(time.Millisecond) },
+				func() {},
 				func() { h.write("templates/all.yaml", secretOf(`added: {{ randAlphaNum 20 | quote }}`, line)) },
 				h.down,
 			} {
@@ -241,11 +242,11 @@ data: {password: {{ dig "data" "password" (randAlphaNum 16 | b64enc) $live }} }
 		} else {
 			h.deploy()
 		}
-		first, installed := h.objects(), fmt.Sprint(h.objects())
+		first, installed := h.objects(), h.yaml()
 		for _, values := range []string{"a: 1", "a: 2"} {
 			h.write("values.yaml", values)
 			h.deploy()
-			if got := fmt.Sprint(h.objects()); got != installed {
+			if got := h.yaml(); got != installed {
 				t.Errorf("an upgrade gives %s after %s", got, installed)
 			}
 		}
@@ -282,5 +283,49 @@ func TestLookupSeesWhatTheDeployWillWrite(t *testing.T) {
 		login := manifest.NewSecret("home", "login", map[string]string{"password": password})
 		h.live[manifest.KeyOf(login)] = login
 		h.repeats()
+	}
+}
+
+func TestOrderOfKeysStaysAfterATakeover(t *testing.T) {
+	const template = `{{ define "users" }}{{ keys .Values.users | join "," }}{{ end }}
+apiVersion: v1
+kind: Pod
+metadata: {name: db, annotations: {users: "{{ include "users" . }}", checksum: "{{ include "users" . | sha256sum }}"} }
+spec:
+  containers:
+    - name: db
+      env: {{ range keys .Values.users }}
+        - {name: {{ . }}, value: "{{ index $.Values.users . }}"}{{ end }}`
+	h := newHome(t)
+	h.write("templates/all.yaml", template)
+	h.write("values.yaml", "users: {ann: 1, bob: 2, cy: 3, di: 4, ed: 5, flo: 6, gus: 7, hal: 8, ida: 9, jo: 10}")
+	h.renderPlainly()
+	installed := h.yaml()
+	for _, edit := range []string{"one", "two"} {
+		h.write("README", edit)
+		h.deploy()
+		if got := h.yaml(); got != installed {
+			t.Errorf("got %s after %s", got, installed)
+		}
+	}
+	h.write("values.yaml", "users: {hal: 8, ann: 1}")
+	h.deploy()
+	if got := h.objects()[0].GetAnnotations(); got["users"] != "ann,hal" || got["checksum"] != digest.FromString("ann,hal").Encoded() {
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestRollbackToAReleaseOfTheFirstFormat(t *testing.T) {
+	h := newHome(t)
+	h.write("templates/all.yaml", secretOf(`password: {{ randAlphaNum 16 | quote }}`))
+	h.installWithHelm()
+	h.memory = replay.CopiesOf(h.objects())
+	recorded := []*manifest.Object{h.objects()[0].DeepCopy()}
+	h.setSecret("db", "password", "changed-by-hand")
+	for _, when := range []string{"before", "after"} {
+		if got := manifest.Data(h.memory.KeepLive(recorded, h.live)[0])["password"]; got != "changed-by-hand" {
+			t.Errorf("%s the next deploy, a rollback gives %q", when, got)
+		}
+		h.deploy()
 	}
 }

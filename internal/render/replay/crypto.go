@@ -157,9 +157,14 @@ func madeByChart(cert *x509.Certificate) bool {
 	return len(cert.Subject.Names) <= 1 && len(cert.IssuingCertificateURL) == 0 && slices.Equal(cert.ExtKeyUsage, usages)
 }
 
-// renewalTime leaves a third of the lifetime, and at most 90 days, for a deploy to come.
+// renewalTime leaves a third of the lifetime, and at most 90 days, for a deploy to come. A certificate that somebody
+// else has put there stays longer, since they may yet renew it.
 func renewalTime(cert *x509.Certificate) time.Time {
-	return cert.NotAfter.Add(-min(cert.NotAfter.Sub(cert.NotBefore)/3, 90*24*time.Hour))
+	days := time.Duration(14)
+	if madeByChart(cert) {
+		days = 90
+	}
+	return cert.NotAfter.Add(-min(cert.NotAfter.Sub(cert.NotBefore)/3, days*24*time.Hour))
 }
 
 // Expiry says when a certificate has to be replaced.
@@ -167,8 +172,7 @@ type Expiry struct {
 	Place
 	// Renewal is the time from which a deploy renews it.
 	Renewal, Expires time.Time
-	// MadeByChart is false for a certificate that does not look like one of Helm's.
-	MadeByChart bool
+	madeByChart      bool
 }
 
 // Expiries lists the certificates in an object's fields, also those in base64.

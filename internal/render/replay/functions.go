@@ -3,8 +3,6 @@ package replay
 import (
 	"crypto/rand"
 	"fmt"
-	"maps"
-	"slices"
 	"strconv"
 	"strings"
 	"text/template"
@@ -52,10 +50,10 @@ func textValue(text string) (Value, error) { return Value{Text: Bytes(text)}, ni
 
 func alphanumeric(length int) string { return original[func(int) string]("randAlphaNum")(length) }
 
-// functions are all of Helm's functions whose results do not follow from their arguments. layouts collects the
-// formats in which the chart prints times.
+// functions are Helm's functions for random values and the time. layouts collects the formats in which the chart
+// prints times.
 func functions(supply supplier, layouts map[string]bool) template.FuncMap {
-	funcs := template.FuncMap{"keys": sortedKeys, "values": sortedValues}
+	funcs := template.FuncMap{}
 	addRandom(funcs, supply)
 	addHashes(funcs, supply)
 	addClock(funcs, supply, layouts)
@@ -195,21 +193,4 @@ func (in *invocation) another(first Value) Value {
 		}
 	}
 	return first
-}
-
-// sortedKeys and sortedValues replace Sprig's, whose order is random.
-func sortedKeys(dicts ...map[string]any) []string {
-	keys := []string{}
-	for _, dict := range dicts {
-		keys = append(keys, slices.Sorted(maps.Keys(dict))...)
-	}
-	return keys
-}
-
-func sortedValues(dict map[string]any) []any {
-	values := []any{}
-	for _, key := range sortedKeys(dict) {
-		values = append(values, dict[key])
-	}
-	return values
 }

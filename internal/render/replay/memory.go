@@ -78,13 +78,15 @@ type Memory struct {
 	Draws []Draw `json:"draws,omitempty"`
 	// Copies stand in for objects that are not live. They outlast their chart, whose volume may be used again.
 	Copies []Copy `json:"copies,omitempty"`
+	// Orders are those in which `keys` and `values` gave a release's keys before it was taken over.
+	Orders map[string][]string `json:"orders,omitempty"`
 }
 
 // drawsPerPlace bounds how many replaced draws are kept.
 const drawsPerPlace = 16
 
 // IsZero reports whether there is nothing to keep.
-func (m Memory) IsZero() bool { return len(m.Draws)+len(m.Copies) == 0 }
+func (m Memory) IsZero() bool { return len(m.Draws)+len(m.Copies)+len(m.Orders) == 0 }
 
 // With returns m with what is newer on top of it.
 func (m Memory) With(newer Memory) Memory {
@@ -103,6 +105,11 @@ func (m Memory) With(newer Memory) Memory {
 	merged := Memory{
 		Releases: slices.Compact(slices.Sorted(slices.Values(slices.Concat(m.Releases, newer.Releases)))),
 		Draws:    withoutOldest(draws),
+	}
+	if len(m.Orders)+len(newer.Orders) > 0 {
+		merged.Orders = map[string][]string{}
+		maps.Copy(merged.Orders, m.Orders)
+		maps.Copy(merged.Orders, newer.Orders)
 	}
 	for _, key := range slices.SortedFunc(maps.Keys(copies), manifest.Compare) {
 		merged.Copies = append(merged.Copies, Copy{key, copies[key]})
@@ -151,6 +158,9 @@ func CopiesOf(objects []*manifest.Object) Memory {
 	}
 	return Memory{}.With(m)
 }
+
+// Holds reports whether the copies have a landing's text, which they do not once it has been replaced.
+func (m Memory) Holds(l Landing) bool { return strings.Contains(m.copyOf(l.Object)[l.Field], l.Text) }
 
 func (m Memory) copyOf(key manifest.Key) Fields {
 	for _, c := range m.Copies {
@@ -202,10 +212,10 @@ func (m Memory) Certificates(live manifest.Set) (expiries []Expiry) {
 	for _, c := range m.Copies {
 		fields := FieldsOf(live[c.Object])
 		maps.DeleteFunc(fields, func(field, _ string) bool {
-			// Version 1 of the store has no draws.
 			return len(m.Draws) > 0 && len(m.drawsAt(Place{c.Object, field})) == 0
 		})
 		expiries = append(expiries, Expiries(Copy{c.Object, fields})...)
 	}
-	return slices.DeleteFunc(expiries, func(e Expiry) bool { return !e.MadeByChart })
+	// Version 1 of the store has no draws, so only a certificate's looks tell that the values have not given it.
+	return slices.DeleteFunc(expiries, func(e Expiry) bool { return len(m.Draws) == 0 && !e.madeByChart })
 }

@@ -23,6 +23,9 @@ func (m Memory) KeepLive(objects []*manifest.Object, live manifest.Set) []*manif
 			continue
 		}
 		liveFields := FieldsOf(live[key])
+		if liveFields == nil {
+			liveFields = m.copyOf(key)
+		}
 		for field, text := range FieldsOf(object) {
 			place := Place{key, field}
 			l := m.recordedLayout(place, text)
@@ -92,7 +95,7 @@ func (m Memory) recordedLayout(place Place, text string) layout {
 func (m Memory) succeeds(recorded Landing, live string) bool {
 	newer := m.drawsOf(recorded.Place, live)
 	if len(newer) == 0 { // a person wrote it, unless a deploy did because the values give it
-		return !strings.Contains(m.copyOf(recorded.Object)[recorded.Field], live)
+		return !m.Holds(Landing{recorded.Place, live})
 	}
 	return slices.ContainsFunc(m.drawsOf(recorded.Place, recorded.Text), func(old *Draw) bool {
 		return slices.ContainsFunc(newer, func(d *Draw) bool {

@@ -25,7 +25,8 @@ type call struct {
 	first Value
 	spans []span
 
-	// ofHidden and ofCarried say that a digest is of a value that shows nowhere, or that lookup has carried over.
+	// ofHidden and ofCarried say that a digest is of a value that shows nowhere, or of one that is carried
+	// over, by lookup or as the order of keys.
 	ofHidden, ofCarried bool
 	// consumers are the calls that take this one's value, if it shows nowhere itself.
 	consumers []*call
@@ -49,6 +50,7 @@ type pass struct {
 	invocations map[callID]*invocation
 	values      map[callID]Value
 	order       []callID
+	listings    []listing
 }
 
 // run renders once. lookedUp may alter a Secret before the chart sees it.
@@ -62,6 +64,7 @@ func (r *replayer) run(supply func(callID, *invocation) (Value, error), lookedUp
 		p.invocations[id], p.values[id], p.order = in, value, append(p.order, id)
 		return value, err
 	}, r.layouts)
+	addListings(funcs, r.Release, r.orders, func(l listing) { p.listings = append(p.listings, l) })
 	var err error
 	p.Output, err = r.Render(funcs, lookedUp)
 	return p, err
@@ -72,8 +75,9 @@ func (r *replayer) probe() (err error) {
 	r.first, err = r.run(func(_ callID, in *invocation) (Value, error) { return in.standIn() }, func(secret *manifest.Object) {
 		r.lookedUp = append(r.lookedUp, manifest.KeyOf(secret))
 	})
+	r.calls = nil
 	for _, id := range r.first.order {
-		c := &call{invocation: r.first.invocations[id], id: id, first: r.first.values[id]}
+		c := &call{invocation: r.first.invocations[id], id: id, first: r.first.values[id], ofCarried: r.ofListings[id]}
 		r.calls, r.byID[id] = append(r.calls, c), c
 	}
 	return err
@@ -294,7 +298,7 @@ func (r *replayer) findCarried() {
 		r.carried = append(r.carried, draw)
 	}
 	for _, c := range r.changedDigests(varied) {
-		c.ofCarried = len(r.carried) > 0
+		c.ofCarried = c.ofCarried || len(r.carried) > 0
 	}
 }
 
@@ -320,6 +324,7 @@ func (r *replayer) trace() {
 	for _, c := range r.findTransformed(r.callsThat(func(c *call) bool { return c.kind != digest && len(c.spans) == 0 })) {
 		c.ofHidden = true
 	}
+	r.findRememberedDigests()
 	digests := r.callsThat(func(c *call) bool { return c.kind == digest && c.isGenerated() })
 	r.findVerbatim(digests)
 	for pending := digests; len(pending) > 0; { // a digest may go into another
@@ -333,6 +338,14 @@ func (r *replayer) trace() {
 		r.findVerbatim(pending)
 	}
 	r.findConsumers()
+}
+
+// findRememberedDigests marks the digests that were adopted for this very input, whatever made them count then.
+func (r *replayer) findRememberedDigests() {
+	for _, c := range r.callsThat(func(c *call) bool { return !c.isGenerated() }) {
+		exact := hash(c.args)
+		c.ofCarried = slices.ContainsFunc(r.Memory.Draws, func(d Draw) bool { return d.Func == c.name && d.Exact == exact })
+	}
 }
 
 func (r *replayer) callsThat(pick func(*call) bool) []*call {
