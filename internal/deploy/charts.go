@@ -54,8 +54,10 @@ func (r *upRun) chartRecord(p plan.Plan) chartrender.Record {
 // saveGenerated stores the charts' generated values, under the lock and before any object uses them.
 func (r *upRun) saveGenerated(ctx context.Context, p plan.Plan) error {
 	store, read := r.session.ChartStore(), r.tree.Stored
-	if read == nil {
-		return preserveDropped(ctx, r.session, p)
+	if read == nil && len(droppedLive(p)) == 0 {
+		return nil
+	} else if read == nil {
+		return saveRotated(ctx, r.session, p)
 	}
 	var outdated bool
 	var group errgroup.Group
@@ -85,17 +87,14 @@ func droppedLive(p plan.Plan) manifest.Set {
 	return dropped
 }
 
-// preserveDropped is saveGenerated for a rollback, and for a deploy that has no chart left.
-func preserveDropped(ctx context.Context, s *target.Session, p plan.Plan) error {
-	store, dropped := s.ChartStore(), droppedLive(p)
-	if len(dropped) == 0 {
-		return nil
-	}
+// saveRotated is saveGenerated for a rollback, and for a deploy that has no chart left.
+func saveRotated(ctx context.Context, s *target.Session, p plan.Plan) error {
+	store := s.ChartStore()
 	stored, err := store.Read(ctx)
 	if err != nil || stored.Memory.IsZero() {
 		return err
 	}
-	return store.SaveMemory(ctx, stored, stored.Memory.Refreshed(dropped))
+	return store.SaveMemory(ctx, stored, stored.Memory.WithRotated(p.Facts.Live).Refreshed(droppedLive(p)))
 }
 
 // finishCharts stores what the charts have rendered, once it is live, and shows the notes of those that are new.

@@ -144,7 +144,7 @@ func (r rollbackRun) restore(ctx context.Context, history release.History, wante
 	}
 	p, err := checkedPlan(ctx, s, facts, nil, r.clock)
 	if err == nil {
-		err = preserveDropped(ctx, s, p)
+		err = saveRotated(ctx, s, p)
 	}
 	if err != nil {
 		return nil, err

@@ -233,7 +233,7 @@ metadata: {name: db}
 data: {password: {{ dig "data" "password" (randAlphaNum 16 | b64enc) $live }} }
 {{ end }}{{ include "secret" . }}
 ---
-{apiVersion: v1, kind: Pod, metadata: {name: db, annotations: {checksum: "{{ include "secret" . | sha256sum }}"} } }`
+{apiVersion: v1, kind: Pod, metadata: {name: db, annotations: {checksum: "{{ include "secret" . | sha256sum }}", again: "{{ include "secret" . | sha256sum }}"} } }`
 	for _, byHelm := range []bool{false, true} {
 		h := newHome(t)
 		h.write("templates/all.yaml", template)
@@ -312,6 +312,20 @@ spec:
 	h.deploy()
 	if got := h.objects()[0].GetAnnotations(); got["users"] != "ann,hal" || got["checksum"] != digest.FromString("ann,hal").Encoded() {
 		t.Errorf("got %v", got)
+	}
+}
+
+func TestRollbackToARollback(t *testing.T) {
+	h := newHome(t)
+	h.write("templates/all.yaml", secretOf(`password: {{ randAlphaNum 16 | quote }}`))
+	h.deploy()
+	recorded := []*manifest.Object{h.objects()[0].DeepCopy()}
+	for _, password := range []string{"changed-by-hand", "changed-again"} {
+		h.setSecret("db", "password", password)
+		recorded, h.memory = h.memory.KeepLive(recorded, h.live), h.memory.WithRotated(h.live)
+		if got := manifest.Data(recorded[0])["password"]; got != password {
+			t.Errorf("got %q, want %q", got, password)
+		}
 	}
 }
 

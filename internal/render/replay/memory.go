@@ -40,7 +40,7 @@ func (b *Bytes) UnmarshalText(text []byte) error {
 
 // Draw is the value that one call was given, and where that ended up.
 type Draw struct {
-	// Func is "" for a value that the chart itself carries over, with lookup.
+	// Func is "" for a value whose call is not known, as when the chart itself carries it over with lookup.
 	Func string `json:"func,omitempty"`
 	// Args is a hash of the arguments without the generated values in them, and Exact is one with those values.
 	Args  string `json:"args,omitempty"`

@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
@@ -64,6 +65,26 @@ func (m Memory) KeepLive(objects []*manifest.Object, live manifest.Set) []*manif
 		}
 	}
 	return objects
+}
+
+// WithRotated adds the values that somebody has written in the place of generated ones. A rollback records those
+// in its release, and a later one must know them.
+func (m Memory) WithRotated(live manifest.Set) Memory {
+	var rotated Memory
+	for _, c := range m.Copies {
+		liveFields := FieldsOf(live[c.Object])
+		for _, field := range slices.Sorted(maps.Keys(c.Fields)) {
+			place := Place{c.Object, field}
+			l := m.recordedLayout(place, c.Fields[field])
+			for _, s := range l.spans {
+				found, ok := l.read(s, liveFields[field], m.textsAt(place))
+				if ok && len(m.drawsAt(place)) > 0 && len(m.drawsOf(place, found.text)) == 0 {
+					rotated.Draws = append(rotated.Draws, Draw{Landed: []Landing{{place, found.text}}})
+				}
+			}
+		}
+	}
+	return m.With(rotated)
 }
 
 // recordedLayout finds the remembered values in a field.

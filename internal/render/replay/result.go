@@ -25,6 +25,9 @@ func (r *replayer) result(a attempt, texts map[Place]string) Result {
 		draw.Inputs = r.inputsOf(c, a)
 		if c.namesObject() {
 			draw.Revision = r.Revision
+			if a.sources[c] == remembered {
+				draw.Revision = c.draws[0].Revision
+			}
 		}
 		forms := []string{string(draw.Text), encode(string(draw.Text)), encode(string(draw.Key))}
 		forms = slices.DeleteFunc(forms, func(text string) bool { return text == "" || len(text) > longestSearched })

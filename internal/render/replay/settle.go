@@ -67,7 +67,7 @@ func (r *replayer) reproduces(c *call, texts map[Place]string) bool {
 
 func (r *replayer) doubts() (doubts []Doubt) {
 	for _, c := range r.calls {
-		if c.doubt != nil && !slices.Contains(r.Regenerate, c.doubt.Object.String()) {
+		if c.doubt != nil && c.isPrecious(c.doubt.Place) && !slices.Contains(r.Regenerate, c.doubt.Object.String()) {
 			doubts = append(doubts, *c.doubt)
 		}
 	}

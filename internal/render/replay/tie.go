@@ -144,8 +144,10 @@ func (r *replayer) tieAll() {
 // has to be read from the revision's earlier output.
 func (r *replayer) tieName(c *call, taken map[*Draw]bool) bool {
 	place := c.spans[slices.IndexFunc(c.spans, func(s span) bool { return s.Field == nameField })].Place
+	// A test is never run, so a new name for it would only make the release look changed.
+	isTest := strings.HasPrefix(r.text[Place{place.Object, "metadata.annotations.helm.sh/hook"}], "test")
 	for _, draw := range slices.Backward(r.Memory.drawsAt(place)) {
-		if draw.Revision == r.Revision && draw.Func == c.name && !taken[draw] {
+		if (draw.Revision == r.Revision || isTest) && draw.Func == c.name && !taken[draw] {
 			c.draws, taken[draw] = []*Draw{draw}, true
 			return true
 		}

@@ -326,6 +326,7 @@ func (r *replayer) trace() {
 	}
 	r.findRememberedDigests()
 	digests := r.callsThat(func(c *call) bool { return c.kind == digest && c.isGenerated() })
+	r.distinguish(digests)
 	r.findVerbatim(digests)
 	for pending := digests; len(pending) > 0; { // a digest may go into another
 		outer := r.findTransformed(slices.DeleteFunc(pending, func(c *call) bool { return len(c.spans) > 0 }))
@@ -335,9 +336,33 @@ func (r *replayer) trace() {
 				c.ofHidden, pending = true, append(pending, c)
 			}
 		}
+		r.distinguish(pending)
 		r.findVerbatim(pending)
 	}
 	r.findConsumers()
+}
+
+// distinguish renders again if two digests are of the same text, with a stand-in for the second. Their live values
+// may differ, since each was of its own thrown-away password at the install.
+func (r *replayer) distinguish(digests []*call) {
+	seen, values := map[Value]bool{}, map[callID]Value{}
+	for _, c := range digests {
+		if seen[c.first] {
+			values[c.id] = c.another(c.first)
+		}
+		seen[c.first] = true
+	}
+	if len(values) == 0 {
+		return
+	}
+	varied, err := r.vary(values, nil)
+	if err != nil || !slices.Equal(varied.order, r.first.order) {
+		return
+	}
+	r.first, r.text = varied, r.texts(varied.Output)
+	for _, c := range r.calls {
+		c.invocation, c.first = varied.invocations[c.id], varied.values[c.id]
+	}
 }
 
 // findRememberedDigests marks the digests that were adopted for this very input, whatever made them count then.
