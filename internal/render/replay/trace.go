@@ -80,6 +80,7 @@ func (r *replayer) probe() (err error) {
 		c := &call{invocation: r.first.invocations[id], id: id, first: r.first.values[id], ofCarried: r.ofListings[id]}
 		r.calls, r.byID[id] = append(r.calls, c), c
 	}
+	r.findRememberedDigests()
 	return err
 }
 
@@ -324,7 +325,6 @@ func (r *replayer) trace() {
 	for _, c := range r.findTransformed(r.callsThat(func(c *call) bool { return c.kind != digest && len(c.spans) == 0 })) {
 		c.ofHidden = true
 	}
-	r.findRememberedDigests()
 	digests := r.callsThat(func(c *call) bool { return c.kind == digest && c.isGenerated() })
 	r.distinguish(digests)
 	r.findVerbatim(digests)
