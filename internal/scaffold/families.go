@@ -126,7 +126,8 @@ func (f *family) neededBy(app []*source) []*source {
 	fitting := filter(f.sources, func(s *source) bool { return !conflicts(app, s) })
 	var needed []*source
 	for _, s := range fitting {
-		wanted := s.evidence >= scripted || provides(f.sources, s, app) || !s.runsPods() && routesTo(s, app)
+		users := slices.Concat(app, needed) // a database that is taken may in turn need a claim
+		wanted := s.evidence >= scripted || provides(f.sources, s, users) || !s.runsPods() && routesTo(s, users)
 		if wanted && s.err == nil && !conflicts(needed, s) {
 			needed = append(needed, s)
 		}

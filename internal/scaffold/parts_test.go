@@ -61,6 +61,10 @@ func TestPartsOfAnApp(t *testing.T) {
 		"a workflow that runs kubectl": {kustomized.with(tree{
 			"k3s/db.yaml": db, ".github/workflows/a.yaml": "jobs: {a: {steps: [{run: kubectl apply -f k3s/db.yaml -n shop}]}}\n",
 		}), sources{"": "deploy/app k3s -n shop"}, "parts of one app"},
+		"what a needed part needs in turn": {kustomized.with(tree{
+			"k3s/db.yaml":    strings.Replace(db, "containers:", "volumes: [{name: a, persistentVolumeClaim: {claimName: db}}], containers:", 1),
+			"k3s/store.yaml": object("PersistentVolumeClaim", "db"), "deploy.sh": "kubectl apply -f k3s/db.yaml\n",
+		}), sources{"": "deploy/app k3s"}, "parts of one app"},
 		"namespaces that are named for the app's": {tree{
 			"k8s/api/a.yaml": inNamespace("shop", api), "k8s/db/a.yaml": inNamespace("shop-db", db),
 			"k8s/tool/a.yaml":   inNamespace("shop-tool", deployment("tool", "quay.io/some/controller")),
