@@ -33,7 +33,6 @@ spec:
 func TestAdviceForAChangedClaimTemplateKeepsTheClaim(t *testing.T) {
 	t.Parallel()
 	app := plainApp(t, databaseManifests)
-	app.Configure("settle: 1s")
 	t.Cleanup(func() { app.Kubectl("delete", "pv", app.Name, "--wait=false", "--ignore-not-found") })
 	app.Up()
 	claim, pods := liveField(app, "pvc/data-db-0", "{.metadata.uid}"), app.PodIDs("db")
@@ -48,7 +47,7 @@ func TestAdviceForAChangedClaimTemplateKeepsTheClaim(t *testing.T) {
 	harness.Equal(t, "pods", app.PodIDs("db"), pods)
 }
 
-func TestRefusedClaimIsNeverAdvisedToBeDeleted(t *testing.T) {
+func TestClaimWithDataIsNeverAdvisedToBeDeleted(t *testing.T) {
 	t.Parallel()
 	volume, _, _ := strings.Cut(databaseManifests, "---")
 	app := plainApp(t, volume+`---
@@ -67,6 +66,12 @@ func TestRefusedClaimIsNeverAdvisedToBeDeleted(t *testing.T) {
 		app.Run("up").Exits(1).Says(c.says).Omits("kubectl", "also has fields")
 		app.Replace("k8s/all.yaml", c.new, c.old)
 	}
+
+	app.Write("k8s/pending.yaml", `{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: pending},
+  spec: {storageClassName: absent, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`)
+	app.Up()
+	app.Replace("k8s/pending.yaml", "1Gi", "2Gi")
+	app.Run("up").Exits(1).Says("has no volume yet, and so no data", "delete persistentvolumeclaim/pending")
 }
 
 func TestAPIServersWarningIsShownOnce(t *testing.T) {

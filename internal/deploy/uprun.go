@@ -141,8 +141,12 @@ func renderDraft(ctx context.Context, a *target.App, opts UpOptions) (*project.T
 	if err != nil {
 		return nil, nil, err
 	}
+	cluster, err := a.Cluster()
+	if err != nil {
+		return nil, nil, err
+	}
 	for _, warning := range tree.Manifests.Warnings {
-		a.Console.Warn(warning)
+		a.Console.Warn(cluster.Addressed(warning))
 	}
 	if len(draft)+len(a.Config.Secrets) == 0 {
 		return nil, nil, fmt.Errorf("the manifests have no objects, so a deploy would prune the whole app\n  if that is what you want: %s", a.Options.Command("down"))

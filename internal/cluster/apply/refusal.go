@@ -137,6 +137,8 @@ func (c Client) adviseOnImmutable(change plan.Change, fields []string) (advice [
 		return append(advice, c.adviseOnStatefulSet(change, fields, remove)...)
 	case change.Is(manifest.ConfigMap, manifest.Secret):
 		return append(advice, "change it back, or give the object a new name: deleting it loses any value that is not in the manifest")
+	case change.Is(manifest.Claim) && hasNoVolume(change):
+		return append(advice, "the claim has no volume yet, and so no data: change it back, or delete it while it is still Pending: "+remove)
 	case change.Is(manifest.Claim, manifest.Volume):
 		return append(advice, "change it back, or add one with a new name and copy the data: deleting this one can delete its data")
 	case change.Is(manifest.CRD):

@@ -136,6 +136,11 @@ func (c Client) describeExistingClaims(live, wanted *appsv1.StatefulSet) (lines 
 	return lines
 }
 
+func hasNoVolume(change plan.Change) bool {
+	live, _, ok := liveAndWanted[corev1.PersistentVolumeClaim](change)
+	return ok && live.Status.Phase == corev1.ClaimPending && live.Spec.VolumeName == ""
+}
+
 func isShrinking(cause metav1.StatusCause) bool {
 	return cause.Field == sizeField && cause.Type == metav1.CauseTypeForbidden
 }

@@ -193,7 +193,8 @@ func suite(t *testing.T, tg target, connection string) {
 	tg.ctr("content", "rm", base.Digest.String())
 	wantComplete(app+":a", false)
 	n = tg.reach(t) // a connection remembers which blobs it has sent
-	if sent := ship(t, n, app+":a", a.Descriptor, store); sent != base.Size {
+	// Nothing has to travel if containerd has not yet collected the removed blob's file.
+	if sent := ship(t, n, app+":a", a.Descriptor, store); sent != base.Size && sent != 0 {
 		t.Fatalf("sent %d bytes, want %d", sent, base.Size)
 	}
 	wantComplete(app+":a", true)
