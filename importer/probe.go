@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// What a delta is expected to take beyond its bytes. docs/deltas.md has the measurement of the rates.
+// What a delta is expected to take beyond its bytes. docs/images.md has the rule for users.
 const (
 	deltaStart      = 150 * time.Millisecond // the container
 	deltaRoundTrips = 14

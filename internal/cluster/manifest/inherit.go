@@ -9,7 +9,7 @@ import (
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 )
 
-// This file decides which fields of other managers follow the manifest. docs/revisions.md has the rule.
+// This file decides which fields of other managers follow the manifest. docs/releases.md has the rule.
 
 // bookkeeping lists the labels and annotations that record what was done to an object, and do not configure it.
 // Removing one would roll the pods, lose a revision number, or lift another tool's protection against deletion.
