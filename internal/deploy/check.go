@@ -6,13 +6,12 @@ import (
 	"errors"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/prune"
-	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/plan"
 	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // checkedPlan makes the plan of a deploy or a rollback. It creates the namespaces and CRDs that the dry run needs.
-func checkedPlan(ctx context.Context, s *target.Session, facts plan.Facts, _ []config.Hook, clock *clock) (plan.Plan, error) {
+func checkedPlan(ctx context.Context, s *target.Session, facts plan.Facts, clock *clock) (plan.Plan, error) {
 	defer clock.lap("check")
 	p, err := newPlan(ctx, s, facts)
 	if err != nil {

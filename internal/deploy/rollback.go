@@ -142,7 +142,7 @@ func (r rollbackRun) restore(ctx context.Context, history release.History, wante
 	if err := r.restoreImages(ctx, releaser, wanted, targets, facts); err != nil {
 		return nil, fmt.Errorf("release %d cannot be restored, and nothing was changed: %w", wanted.Number, err)
 	}
-	p, err := checkedPlan(ctx, s, facts, nil, r.clock)
+	p, err := checkedPlan(ctx, s, facts, r.clock)
 	if err == nil {
 		err = saveRotated(ctx, s, p)
 	}

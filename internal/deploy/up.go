@@ -116,7 +116,7 @@ func (r *upRun) release(ctx context.Context, staged staged) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	p, err := checkedPlan(ctx, r.session, facts, facts.Hooks.Running(plan.Pre).Hooks(), r.clock)
+	p, err := checkedPlan(ctx, r.session, facts, r.clock)
 	if err != nil {
 		return nil, adviseOnChartFields(err, facts)
 	}
