@@ -48,10 +48,10 @@ func (c *cli) completion() *cobra.Command {
 }
 
 // chooser lists what may be typed next, each with an optional description after a tab. It has
-// nothing to say about errors.
+// no way to report an error.
 type chooser func(ctx context.Context, opts target.Options) []string
 
-// addCompletions goes by the name that each command's usage line gives its argument.
+// addCompletions chooses each command's completion by the name of the argument in its usage line.
 func (c *cli) addCompletions(root *cobra.Command) {
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	for _, cmd := range root.Commands() {
@@ -93,7 +93,7 @@ func (c *cli) complete(choose chooser) cobra.CompletionFunc {
 		}
 		opts.Console, opts.CacheDir = ui.New(io.Discard, ui.Options{}), cacheDir()
 		answer := make(chan []string, 1)
-		go func() { answer <- choose(ctx, opts) }() // a kubeconfig's login plugin heeds no deadline
+		go func() { answer <- choose(ctx, opts) }() // a kubeconfig's login plugin ignores the deadline
 		select {
 		case choices = <-answer:
 		case <-ctx.Done():

@@ -25,7 +25,7 @@ func (c *cli) doctor() *cobra.Command {
 				if c.output == "json" {
 					return
 				}
-				_ = c.print(nil, func(p *page) { // the last write reports a broken output
+				_ = c.print(nil, func(p *page) { // if the output is broken, the last write reports it
 					if f.Node != node {
 						p.line("\n%s", p.Bold(ui.Text(f.Node)))
 					}

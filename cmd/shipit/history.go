@@ -40,7 +40,7 @@ func (c *cli) history() *cobra.Command {
 	return cmd
 }
 
-// writeHistory fits each release on one line of a terminal. A width of 0 is no limit.
+// writeHistory fits each release on one line of a terminal. A width of 0 means no limit.
 func writeHistory(p *page, releases []inspect.Release, width int) {
 	if len(releases) == 0 {
 		p.line("no releases yet")

@@ -101,7 +101,7 @@ func healthOf(a inspect.Listed) string {
 	return "healthy"
 }
 
-// missingOf counts by node: "2 on pi-3".
+// missingOf counts the missing images by node: "2 on pi-3".
 func missingOf(a inspect.Listed) string {
 	var nodes, parts []string
 	counts := map[string]int{}
@@ -123,7 +123,7 @@ func missingOf(a inspect.Listed) string {
 	return cmp.Or(strings.Join(parts, ", "), "none")
 }
 
-// writeUnchecked gives each reason once: a node that is down is the same for every app.
+// writeUnchecked gives each reason once, since a node that is down affects every app.
 func writeUnchecked(p *page, apps []inspect.Listed) {
 	var reasons []string
 	labels := map[string][]string{}

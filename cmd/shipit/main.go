@@ -26,7 +26,7 @@ const (
 	exitInterrupted = 130
 )
 
-// exitStatus ends a command that has said all there is to say.
+// exitStatus is the error of a command that has already printed its message.
 type exitStatus int
 
 func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
@@ -50,7 +50,7 @@ func interruptible(childHasTerminal *atomic.Bool) context.Context {
 	go func() {
 		for received := range signals {
 			switch {
-			case received == os.Interrupt && childHasTerminal.Load(): // it is the child's to act on, as psql does
+			case received == os.Interrupt && childHasTerminal.Load(): // the child handles Ctrl-C itself, as psql does
 			case ctx.Err() != nil:
 				os.Exit(exitInterrupted)
 			default:
@@ -86,7 +86,7 @@ func (c *cli) conclude(ctx context.Context, err error) int {
 func (c *cli) reportError(err error) {
 	stopped, begun := errors.AsType[*deploy.Stopped](err)
 	if unreachable, ok := errors.AsType[*kube.UnreachableError](err); ok && !begun && unreachable.Away == 0 {
-		err = unreachable // which request came first is of no interest
+		err = unreachable // it does not matter which request failed first
 	}
 	c.say(ui.Colors(c.stderr).Red("error:") + " " + c.console().Safe(shortenPaths(err.Error())))
 	if begun {

@@ -10,7 +10,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/ui"
 )
 
-// page gathers a result as text, so that there is one write to check.
+// page collects a result as text, so that only one write can fail.
 type page struct {
 	bytes.Buffer
 	ui.Palette
@@ -41,7 +41,7 @@ func (c *cli) print(result any, text func(*page)) error {
 	return err
 }
 
-// say writes a line to standard error, where a failure has nowhere left to be reported.
+// say writes a line to standard error, and ignores a failure, since there is nowhere left to report it.
 func (c *cli) say(text string) { _, _ = fmt.Fprintln(c.stderr, ui.EscapeCommands(text)) }
 
 func commitLabel(short string, dirty bool) string {

@@ -42,7 +42,7 @@ func (c *cli) render() *cobra.Command {
 					if hook := plan.DescribeHook(object); hook != "" {
 						p.line("# %s", hook)
 					}
-					text, _ := yaml.Marshal(object.Object) // it came from YAML
+					text, _ := yaml.Marshal(object.Object) // the object was decoded from YAML, so it can be encoded
 					p.Write(text)
 				}
 			})

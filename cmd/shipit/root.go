@@ -32,7 +32,7 @@ type cli struct {
 
 	// started is set once the arguments have been accepted.
 	started bool
-	// ifInterrupted says how things stand after a Ctrl-C that no release was affected by.
+	// ifInterrupted is the message for a Ctrl-C that comes before any release is recorded.
 	ifInterrupted     string
 	childHasTerminal  atomic.Bool
 	promptInterrupted atomic.Bool

@@ -58,7 +58,7 @@ func (c *cli) printPatch(ctx context.Context, session *target.Session, r inspect
 		Patch string `json:"patch"`
 	}{r, string(patch)}
 	return c.print(withPatch, func(p *page) {
-		// Only a terminal needs protecting; git apply needs every byte.
+		// Control characters are escaped only for a terminal, since git apply needs every byte.
 		if file, ok := c.stdout.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
 			patch = []byte(ui.Lines(string(patch)))
 		}

@@ -176,7 +176,8 @@ func writeCertificate(p *page, first inspect.Certificate, opts target.Options) {
 	}
 }
 
-// fillCommand names the context for another folder's app, which `fill` would else take from this folder's deploy.yaml.
+// fillCommand adds --context for another folder's app, since `fill` would otherwise take the context from this folder's
+// deploy.yaml.
 func fillCommand(s *inspect.Status, opts target.Options) string {
 	if _, err := opts.Path(); err == nil && s.Tree == nil && opts.App != "" {
 		opts.Context = s.Context

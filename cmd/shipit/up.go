@@ -66,7 +66,7 @@ func message(flag string) string { return cmp.Or(flag, os.Getenv("CAUSE")) }
 func (c *cli) fromFlag(cmd *cobra.Command, from *string) {
 	cmd.Flags().Func("from", "build nothing: take the images of this `ENV`, or of its release ENV:N", func(value string) error {
 		*from = value
-		if value == "" { // as from an unset variable, which must not build
+		if value == "" { // an unset variable must not turn a promotion into a build
 			return errors.New("it is empty")
 		}
 		return nil

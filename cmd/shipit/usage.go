@@ -25,11 +25,11 @@ var synonyms = map[string][]string{
 	"diff": {"plan"}, "render": {"template"}, "status": {"ps"}, "history": {"releases", "list"}, "doctor": {"check"},
 }
 
-// explainUsage words what cobra has to say about wrong commands, arguments and flags.
+// explainUsage replaces cobra's messages about wrong commands, arguments and flags.
 func (c *cli) explainUsage(root *cobra.Command) {
 	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), ".FlagUsages", fmt.Sprintf(".FlagUsagesWrapped %d", helpWidth)))
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		if words := cmd.Flags().Args(); cmd == root && len(words) > 0 { // the flag is that of a misspelt command
+		if words := cmd.Flags().Args(); cmd == root && len(words) > 0 { // the flag belongs to a misspelt command
 			return c.unknownCommand(root, words[0])
 		}
 		return fmt.Errorf("%w\n  see `%s --help`", err, cmd.CommandPath())

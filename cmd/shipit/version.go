@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// version is set by a release build. Otherwise Go's own stamp tells it.
+// version is set by a release build. Otherwise it comes from the build information that Go records.
 var version string
 
 type versionInfo struct {

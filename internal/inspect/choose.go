@@ -35,7 +35,7 @@ func objectsOf(s *target.Session, history release.History) (refs []manifest.Ref,
 	return refs, nil
 }
 
-// Choose finds api, deployment/api or deploy/api among refs. what says in an error what they are.
+// Choose finds api, deployment/api or deploy/api among refs. An error calls the objects by the noun in what.
 func Choose(s *target.Session, refs []manifest.Ref, what, wanted string) (chosen []manifest.Ref, err error) {
 	full := manifest.LongName(wanted)
 	var names []string

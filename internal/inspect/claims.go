@@ -49,7 +49,8 @@ func readClaims(ctx context.Context, s *target.Session, live, workloads []*manif
 	return claims, unchecked
 }
 
-// claimsOf names the claims that the workloads mount. It has false for those that a StatefulSet makes when it needs them.
+// claimsOf names the claims that the workloads mount. The value is false for a claim that a StatefulSet creates on
+// demand.
 func claimsOf(workloads []*manifest.Object) map[manifest.Key]bool {
 	keys := map[manifest.Key]bool{}
 	for _, o := range workloads {
@@ -105,6 +106,7 @@ func awaitsFirstPod(ctx context.Context, s *target.Session, claim *manifest.Obje
 		return false
 	}
 	key := manifest.Key{Group: manifest.StorageClass.Group, Kind: manifest.StorageClass.Kind, Name: name}
-	class, _ := s.Objects.Get(ctx, manifest.Ref{Key: key, Version: "v1"}) // a class that may not be read excuses nothing
+	// If the class cannot be read, a pending claim counts as a problem.
+	class, _ := s.Objects.Get(ctx, manifest.Ref{Key: key, Version: "v1"})
 	return class != nil && class.Object["volumeBindingMode"] == "WaitForFirstConsumer"
 }

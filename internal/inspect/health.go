@@ -13,13 +13,13 @@ import (
 
 // Health is how a release's objects are doing now.
 type Health struct {
-	// Healthy is true if there is no problem, and all could be checked.
+	// Healthy is true if every object could be checked, and none has a problem.
 	Healthy         bool                     `json:"healthy"`
 	Workloads       []WorkloadStatus         `json:"workloads"`
 	CustomResources []rollout.ResourceResult `json:"customResources"`
 	Claims          []ClaimStatus            `json:"claims"`
 	MissingConfig   []MissingConfig          `json:"missingConfig"`
-	// Problems has all that is wrong in the lists above, and the objects that are gone.
+	// Problems has each unhealthy item of the lists above, and each missing object.
 	Problems []Problem `json:"problems"`
 
 	unchecked []string
@@ -41,7 +41,7 @@ func terminating(namespace string) Problem {
 	return Problem{manifest.Key{Kind: manifest.Namespace.Kind, Name: namespace}, "it is being deleted"}
 }
 
-// newHealth has no nil list, so that JSON has each.
+// newHealth starts with empty lists, so that the JSON has [] and not null.
 func newHealth() Health {
 	return Health{
 		Workloads: []WorkloadStatus{}, CustomResources: []rollout.ResourceResult{}, Claims: []ClaimStatus{},
@@ -112,7 +112,7 @@ func (d *doctor) checkHealth(ctx context.Context) {
 	}
 	_, history, err := readHistory(ctx, d.session)
 	if err != nil || history.Current() == nil {
-		return // a refusal is among the permissions
+		return // the permissions check reports a refusal
 	}
 	var health Health
 	facts, err := d.session.FactsOf(ctx, history, history.Current())

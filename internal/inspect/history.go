@@ -13,7 +13,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/target"
 )
 
-// Release is a record as commands show it. It leaves out the hashes, which are of secrets too.
+// Release is a record as commands show it. It leaves out the hashes, since some are hashes of secret values.
 type Release struct {
 	Number     int              `json:"number"`
 	Time       time.Time        `json:"time"`
@@ -35,13 +35,13 @@ type Release struct {
 
 	// Promoted says where the images came from. Commit is then that of the manifests.
 	Promoted *release.Promotion `json:"promoted,omitempty"`
-	// Only names the part that was deployed. The rest is that of release Base.
+	// Only is the argument of --only. The other objects and images come from release Base.
 	Only         []string `json:"only,omitempty"`
 	Base         int      `json:"base,omitempty"`
 	HooksSkipped bool     `json:"hooksSkipped,omitempty"`
 }
 
-// Short is the commit as tags have it.
+// Short abbreviates the commit as tags do.
 func (r Release) Short() string { return release.Origin{Commit: r.Commit}.Short() }
 
 // History lists the releases, oldest first.
@@ -52,7 +52,7 @@ func History(ctx context.Context, s *target.Session) ([]Release, error) {
 
 // readHistory returns each record both as it is shown and as it is stored.
 func readHistory(ctx context.Context, s *target.Session) (releases []Release, history release.History, err error) {
-	// The lock is read on both sides, since a deploy may begin or end in between.
+	// The lock is read before and after the records, since a deploy may begin or end in between.
 	before, _, _ := lockHolder(ctx, s)
 	if history, err = s.Records.History(ctx); err != nil {
 		return nil, nil, err
@@ -69,7 +69,7 @@ func readHistory(ctx context.Context, s *target.Session) (releases []Release, hi
 		if !r.Finished.IsZero() {
 			shown.Seconds = target.Seconds(r.Finished.Sub(r.Started))
 		}
-		// A deploy that was killed could not say so.
+		// A deploy that was killed could not record that it was interrupted.
 		if r.Status == release.Deploying && before.ID != r.Holder {
 			if now, _, err := lockHolder(ctx, s); err == nil && now.ID != r.Holder {
 				shown.Status = release.Interrupted

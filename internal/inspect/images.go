@@ -18,7 +18,7 @@ import (
 )
 
 // missingImages lists what the nodes lack of the current release's images, and of earlier ones that
-// still run. A node that cannot be asked is in the error, and hides nothing of the others.
+// still run. A node that cannot be asked is named in the error, and the other nodes are still checked.
 func missingImages(ctx context.Context, s *target.Session, connections *fleet.Fleet, all ship.NodeList, facts plan.Facts) ([]MissingImage, error) {
 	imported := ship.Imported(facts.Images)
 	placed := all.Place(facts.Manifests, ship.Refs(imported))

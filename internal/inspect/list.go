@@ -15,7 +15,8 @@ import (
 // Listed is one environment of one app, as `list` shows it.
 type Listed struct {
 	target.Where
-	// Release is the one that was applied last, else the newest. It is nil if the records cannot be read.
+	// Release is the release that was applied last or, if none was, the newest. It is nil if the records cannot be
+	// read.
 	Release *Release `json:"release"`
 	// Healthy is true if the release was applied, it has no problem now, and its objects could all be checked.
 	Healthy bool `json:"healthy"`
@@ -23,7 +24,7 @@ type Listed struct {
 	Terminating bool           `json:"terminating"`
 	Problems    []Problem      `json:"problems"`
 	Missing     []MissingImage `json:"missingImages"`
-	// ImagesChecked is false if a node may lack more than Missing has.
+	// ImagesChecked is false if a node may lack images that Missing does not list.
 	ImagesChecked bool `json:"imagesChecked"`
 	// Unknown lists what could not be checked, each with the reason.
 	Unknown []string `json:"unknown"`
@@ -36,7 +37,7 @@ func List(ctx context.Context, opts target.Options) ([]Listed, error) {
 	if len(sessions) == 0 {
 		return apps, err
 	}
-	first := sessions[0] // all have the same settings, and looking at an image takes no owner
+	first := sessions[0] // all sessions have the same settings, and looking up an image needs no owner
 	l := lister{fleet: first.NewFleet(), nodes: sync.OnceValues(func() (ship.NodeList, error) { return first.Nodes().List(ctx) })}
 	defer l.fleet.Close()
 	return apps, kube.Each(ctx, sessions, func(ctx context.Context, i int, s *target.Session) error {

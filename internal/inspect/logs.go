@@ -75,7 +75,7 @@ func Logs(ctx context.Context, s *target.Session, workloads []string, opts logs.
 	opts.Warn = s.App.Console.Warn
 	seen := map[string]bool{}
 	return logs.Stream(ctx, s.Cluster.Config, s.Cluster.HTTP, sources, opts, func(source, text string) {
-		if opts.Follow && !seen[source] { // a new pod may have come with new values
+		if opts.Follow && !seen[source] { // a new pod may read Secret values that are not masked yet
 			seen[source] = true
 			s.MaskReleases(ctx)
 		}
@@ -90,7 +90,7 @@ func LogSource(object *manifest.Object) (logs.Source, bool) {
 	switch {
 	case key.Is(manifest.Pod):
 		source.Pod = key.Name
-	case key.Is(manifest.Job): // not by its own selector, which ends with the Job when a deploy replaces it
+	case key.Is(manifest.Job): // a Job's own selector would not match the pods of its replacement
 		source.Selector = labels.SelectorFromSet(labels.Set{batchv1.JobNameLabel: key.Name})
 	case key.Is(manifest.CronJob):
 		source.Selector = scheduledRuns{labels.Everything(), key.Name}

@@ -29,7 +29,7 @@ const builderDeployment = "buildkit"
 // right is one verb on one resource, which is written as kubectl takes it: deployments.apps, pods/log.
 type right struct{ namespace, resource, verb string }
 
-// rights says what each right is for. It is "" for one that `up` cannot do without.
+// rights maps each right to the feature that needs it, or to "" if `up` always needs it.
 type rights map[right]string
 
 func (r rights) need(namespace, resource, verbs string) { r.want(namespace, resource, verbs, "") }
@@ -145,9 +145,9 @@ func (r rights) needForRollout(namespace, resource string, key manifest.Key) {
 	case key.HasRevisions():
 		r.need(namespace, "controllerrevisions.apps", "list watch patch")
 	case key.Is(manifest.Job, manifest.Pod):
-		r.need(namespace, resource, "delete") // it is changed by replacing it
+		r.need(namespace, resource, "delete") // the object is changed by replacing it
 	case key.Is(manifest.ReplicaSet, manifest.ReplicationController):
-		r.need(namespace, "pods", "delete") // its controller does not replace them
+		r.need(namespace, "pods", "delete") // the controller does not replace outdated pods
 	}
 	if key.Is(manifest.StatefulSet) {
 		r.want(namespace, "pods", "delete", "replacing a StatefulSet's broken pod")

@@ -36,7 +36,7 @@ func findMissingConfig(ctx context.Context, s *target.Session, workloads []*mani
 	for _, o := range workloads {
 		for _, use := range manifest.ConfigUses(&manifest.Template(o).Spec) {
 			key, user := use.Key(o.GetNamespace()), manifest.KeyOf(o).String()
-			if use.Optional || key.Name == "kube-root-ca.crt" { // which comes with the namespace
+			if use.Optional || key.Name == "kube-root-ca.crt" { // Kubernetes creates that ConfigMap in every namespace
 				continue
 			}
 			if uses[key] == nil {
@@ -71,7 +71,8 @@ func findMissingConfig(ctx context.Context, s *target.Session, workloads []*mani
 	return missing, unchecked
 }
 
-// checkReferences finds what the working tree's pods need, and neither it nor the cluster has.
+// checkReferences finds the Secrets and ConfigMaps that pods need, and that neither the working tree nor the cluster
+// has.
 func (d *doctor) checkReferences(ctx context.Context) {
 	if d.session == nil || d.tree == nil {
 		return
@@ -83,7 +84,7 @@ func (d *doctor) checkReferences(ctx context.Context) {
 	home := d.session.Owner.Namespace
 	live, _ := d.session.ReadLive(ctx, nil, nil, d.app.Secrets.Names()) // checkSecrets has reported the errors of both
 	made, _, secretsErr := d.app.Secrets.Make(ctx, home, secrets.Deployed{Live: live}, false)
-	// One that is declared empty is for a controller to fill in.
+	// An object that is declared empty is left for a controller to fill in.
 	declared := manifest.SetOf(slices.Concat(objects, made))
 	known := maps.Clone(declared)
 	maps.DeleteFunc(known, func(_ manifest.Key, o *manifest.Object) bool { return len(manifest.Data(o)) == 0 })

@@ -69,7 +69,7 @@ func Render(ctx context.Context, a *target.App, showSecrets bool) ([]*manifest.O
 	return objects, nil
 }
 
-// renderedValues runs commands, and insists on values, only if they are to be shown.
+// renderedValues runs commands, and fails on a missing value, only if the values are to be shown.
 func renderedValues(ctx context.Context, a *target.App, name string, show bool) (map[string]string, error) {
 	values, err := a.Secrets.Values(ctx, name, show)
 	missing, ok := errors.AsType[*secrets.MissingKeysError](err)
@@ -87,7 +87,7 @@ func renderedValues(ctx context.Context, a *target.App, name string, show bool) 
 	return values, nil
 }
 
-// provisionalRefs tags by the inputs, since the content is known only after a build.
+// provisionalRefs derives tags from the images' inputs, since their content is known only after a build.
 func provisionalRefs(ctx context.Context, a *target.App, tree *project.Tree, state git.State) (map[string]string, error) {
 	builder, err := a.NewBuilder(tree, false)
 	if err != nil {

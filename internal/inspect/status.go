@@ -52,7 +52,7 @@ type MissingImage struct {
 	Ref  string `json:"ref"`
 }
 
-// TreeStatus is what the working tree has that the release does not.
+// TreeStatus lists the differences between the working tree and the release.
 type TreeStatus struct {
 	Commit  string         `json:"commit"`
 	Dirty   bool           `json:"dirty"`
@@ -105,7 +105,7 @@ func ReadStatus(ctx context.Context, s *target.Session) (*Status, error) {
 		status.Synced = append(status.Synced, manifest.Key{Kind: manifest.Pod.Kind, Namespace: pod.Namespace, Name: pod.Name})
 	}
 	nodes, err := s.Nodes().ListFor(ctx, facts.Images)
-	status.Addresses = target.Addresses(facts.LiveManifests(), nodes)
+	status.Addresses = manifest.Addresses(facts.LiveManifests(), nodes.Ready())
 	if err == nil {
 		fleet := s.NewFleet()
 		defer fleet.Close()

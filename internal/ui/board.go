@@ -13,7 +13,7 @@ import (
 type board struct {
 	images    []*imageRow
 	workloads []*workloadRow
-	// What has been printed for good, so that saying it again prints nothing.
+	// These remember the lines that are already printed, so that a repeated report prints nothing.
 	pastImages    map[string]progress.Image
 	pastWorkloads map[string]progress.Workload
 	// Columns only ever widen, so that rows that come at different times line up if they can.
@@ -36,7 +36,7 @@ type transferRow struct {
 
 type workloadRow struct {
 	progress.Workload
-	rolled bool // it was seen before it was done
+	rolled bool // the workload was reported at least once before it was done
 	said   map[string]bool
 }
 

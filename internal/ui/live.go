@@ -67,7 +67,8 @@ func (u *UI) liveLines(width, height int, now time.Time) []string {
 	return lines
 }
 
-// SetFooter keeps lines at the bottom of a terminal until the next call or Close. It reports whether there is one.
+// SetFooter keeps lines at the bottom of a terminal until the next call or Close. It reports whether the output is a
+// terminal.
 func (u *UI) SetFooter(lines []string) (shown bool) {
 	u.mu.Lock()
 	defer u.mu.Unlock()

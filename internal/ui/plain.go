@@ -7,7 +7,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/ui/progress"
 )
 
-// slowTransfer is the size from which a log says that a transfer has begun.
+// slowTransfer is the smallest transfer whose start gets a line in a log.
 const slowTransfer = 10_000_000
 
 // once prints a line unless something with the same key was printed for this row before.
@@ -40,7 +40,8 @@ func (u *UI) plainWorkload(r *workloadRow) {
 	switch {
 	case !r.busy():
 		key += r.Detail
-	case r.Detail != "" && (r.NoPods || !strings.HasSuffix(r.Detail, " not ready")): // which the counts say
+	// The counts already say that pods are not ready.
+	case r.Detail != "" && (r.NoPods || !strings.HasSuffix(r.Detail, " not ready")):
 		r.said[key], key = true, r.Detail // this line gives the counts as well
 	case r.Revision == 0 && r.Ready == 0, r.Ready == r.Wanted:
 		return // the controller has yet to say anything, or the line that says "done" is about to follow

@@ -49,7 +49,7 @@ func (u *UI) Password(ctx context.Context, prompt string) (string, error) {
 	return u.ask(ctx, prompt+" ", false)
 }
 
-// Confirm adds "[y/N]" to a question and asks it, in the manner of Password.
+// Confirm adds "[y/N]" to a question, and asks it as Password does.
 func (u *UI) Confirm(ctx context.Context, question string) (bool, error) {
 	answer, err := u.ask(ctx, strings.TrimRight(question, " ")+" [y/N] ", true)
 	if errors.Is(err, io.EOF) {
@@ -119,7 +119,7 @@ func (u *UI) ask(ctx context.Context, prompt string, echo bool) (string, error) 
 	answer, err := converse(ctx, tty, u.Safe(prompt), echo)
 	if errors.Is(err, errInterrupt) {
 		u.prompts.cancel()
-		// In raw mode the terminal left it to us to signal the foreground process group.
+		// In raw mode the terminal sends no SIGINT, so shipit signals the foreground process group itself.
 		_ = unix.Kill(0, unix.SIGINT)
 		return "", context.Canceled
 	}

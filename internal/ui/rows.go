@@ -13,13 +13,14 @@ import (
 const (
 	indent = "  "
 	gap    = "   "
-	// manyRows is from where the final frame counts, and no longer lists, what did not change.
+	// From manyRows rows on, the final frame counts the unchanged rows instead of listing them.
 	manyRows = 8
-	// manyNodes is from where transfers are added up.
+	// From manyNodes nodes on, an image's transfers are shown as one sum.
 	manyNodes = 4
 	// stageWidth fits "built 1.2s".
 	stageWidth = 10
-	// narrowestName keeps the rows of a log, which come one by one, in line for the usual names.
+	// narrowestName is the least width of the name column, so that a log's rows, which are printed one by one, usually
+	// line up.
 	narrowestName = 11
 )
 
@@ -28,7 +29,7 @@ func (u *UI) row(name string, nameWidth int, cells ...string) string {
 	return strings.TrimRight(pad(u.text(name), max(nameWidth, narrowestName))+gap+strings.Join(cells, gap), " ")
 }
 
-// imageLine is the row of an image with nothing in progress, or of one that was left so.
+// imageLine is the row of an image that is finished, or whose deploy has ended.
 func (u *UI) imageLine(r *imageRow) string {
 	var stage string
 	switch r.Stage {

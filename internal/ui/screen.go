@@ -7,7 +7,7 @@ import (
 	"slices"
 )
 
-// section is a kind of lines. A blank line separates one from the next.
+// section is a group of lines of one kind. A blank line separates one section from the next.
 type section int
 
 const (
@@ -18,17 +18,17 @@ const (
 	sectionMessages
 )
 
-// screen is lasting lines with, on a terminal, a live region below them. Between writes the cursor
+// screen writes permanent lines and, on a terminal, redraws a live region below them. Between writes the cursor
 // is visible at the start of the line after the region, and no mode is set: whenever the process
 // dies, the terminal is in order.
 type screen struct {
 	out    io.Writer
 	size   func() (width, height int) // nil if out is no terminal
 	paused bool
-	// actions means that a GitHub Actions runner reads out.
+	// actions means that a GitHub Actions runner reads the output.
 	actions bool
 
-	waiting bytes.Buffer // lasting lines that have yet to be written
+	waiting bytes.Buffer // permanent lines that are not written yet
 	last    section
 	drawn   []string
 }

@@ -214,7 +214,7 @@ func (u *UI) frame() {
 	u.next = nil
 	u.settle(false)
 	u.draw()
-	// While nothing is in progress nothing is drawn, since ssh may be asking something.
+	// Nothing is drawn while no work is in progress, since ssh may be showing a prompt.
 	if u.board.busy() {
 		u.changed()
 	}

@@ -10,7 +10,7 @@ import (
 )
 
 // Applied reports, without a dry run, that applying a request would change nothing: the live object has
-// each of its values, and shipit owns no field that it leaves out. When in doubt it says no.
+// each of its values, and shipit owns no field that it leaves out. In case of doubt it returns false.
 func Applied(request, live *Object) bool {
 	if live == nil {
 		return false
@@ -62,7 +62,7 @@ func ownedItem(item any, owned map[string]any) map[string]any {
 		text, keyed := strings.CutPrefix(name, "k:")
 		found := keyed && json.Unmarshal([]byte(text), &key) == nil
 		for field, value := range key {
-			actual, _ := json.Marshal(fields[field]) // it came from JSON
+			actual, _ := json.Marshal(fields[field]) // the value was decoded from JSON, so it can be encoded
 			found = found && string(actual) == string(value)
 		}
 		if part, _ := part.(map[string]any); found {

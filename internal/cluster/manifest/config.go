@@ -13,7 +13,7 @@ import (
 type ConfigUse struct {
 	Kind schema.GroupKind
 	Name *string  // points into the pod spec, so that it can be changed
-	Keys []string // none: all of them
+	Keys []string // empty if the pod reads all keys
 	// Optional means that the pod starts without the object.
 	Optional bool
 }

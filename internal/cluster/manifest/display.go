@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// Declared is a copy without what the server keeps for itself, fit for comparing and showing.
+// Declared returns a copy of an object without the fields that the API server maintains, for comparing and showing.
 func Declared(o *Object) *Object {
 	if o == nil {
 		return nil
@@ -25,12 +25,12 @@ func Declared(o *Object) *Object {
 	return o
 }
 
-// YAML is an object's text; empty for nil.
+// YAML returns an object as YAML, or "" for a nil object.
 func YAML(o *Object) string {
 	if o == nil {
 		return ""
 	}
-	text, _ := yaml.Marshal(o.Object) // it came from JSON
+	text, _ := yaml.Marshal(o.Object) // the value was decoded from JSON, so it can be encoded
 	return string(text)
 }
 
@@ -55,7 +55,8 @@ func SecretValues(o *Object) (values []string) {
 	}
 	values = slices.Collect(maps.Values(Data(o)))
 	hideSecret(Declared(o), func(path []string, value any) string {
-		// Data has the proper values. A long annotation, such as a description, is none to look for in logs.
+		// The values of data are taken from Data. A long annotation, such as a description, is not searched for in
+		// logs.
 		_, isText := value.(string)
 		proper := len(path) == 2 && path[0] == "data" && isText && KeyOf(o).Is(Secret)
 		if !proper && (len(path) != 3 || path[1] != "annotations") {

@@ -7,9 +7,9 @@ import (
 	"sigs.k8s.io/structured-merge-diff/v6/value"
 )
 
-// This file follows the paths of managedFields through objects and sets.
+// The functions in this file look up the paths of managedFields in objects and in field sets.
 
-// child is the value at one step below node.
+// child returns the value that one step of a path selects in node.
 func child(node any, step fieldpath.PathElement) (any, bool) {
 	switch node := node.(type) {
 	case map[string]any:
@@ -54,7 +54,7 @@ func remove(node any, path fieldpath.Path) any {
 		if last {
 			return slices.Delete(node, i, i+1)
 		}
-		if !isKeyField(step, path[1]) { // a key goes only with its item
+		if !isKeyField(step, path[1]) { // a list item's key is removed only with the whole item
 			node[i] = remove(below, path[1:])
 		}
 	}

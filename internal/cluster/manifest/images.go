@@ -55,7 +55,7 @@ func Images(o *Object) []ImageUse {
 	return uses
 }
 
-// Runs reports whether the object names an image that is in refs.
+// Runs reports whether the object names one of the images in refs.
 func Runs(o *Object, refs []string) bool {
 	return slices.ContainsFunc(Images(o), func(use ImageUse) bool { return slices.Contains(refs, use.Ref) })
 }

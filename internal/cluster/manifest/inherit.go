@@ -27,19 +27,19 @@ func Manages(live *Object, path ...any) bool {
 	return own.Has(field) || slices.ContainsFunc(managers, func(m manager) bool { return m.fields.Has(field) && inherited(live, m, own).Has(field) })
 }
 
-// inherited is the part of another manager's fields that follows the manifest.
+// inherited returns those fields of another manager that are removed when the manifest lacks them.
 func inherited(live *Object, m manager, own *fieldpath.Set) *fieldpath.Set {
 	if m.role == self || m.role == controller || KeyOf(live).Shared() {
 		return fieldpath.NewSet()
 	}
 	defaults := defaultedPullPolicies(live, m)
 	return filter(m.fields, func(path fieldpath.Path) bool {
-		// What shipit owns too came from a manifest, and must go when the manifest drops it.
+		// A field that shipit also owns came from a manifest, and must be removed when the manifest drops it.
 		return own.Has(path) || !defaults.Has(path) && !stays(live, m, namesOf(path))
 	})
 }
 
-// stays reports whether a field of a tool or a person is kept although the manifest lacks it.
+// stays reports whether a field that a tool or a person wrote is kept although the manifest lacks it.
 func stays(live *Object, m manager, names []string) bool {
 	key, last := KeyOf(live), names[len(names)-1]
 	parent := names[:len(names)-1]
@@ -95,6 +95,7 @@ func defaultedPullPolicies(live *Object, m manager) *fieldpath.Set {
 			return !stated
 		}
 		policy, _ := valueAt(live.Object, path)
-		return policy != string(corev1.PullNever) && m.fields.Has(path[:len(path)-1]) // it added the container
+		// This manager added the container.
+		return policy != string(corev1.PullNever) && m.fields.Has(path[:len(path)-1])
 	})
 }

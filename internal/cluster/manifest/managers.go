@@ -18,19 +18,19 @@ const EarlyManager = "shipit-early"
 type role int
 
 const (
-	// controller is any manager that is not recognised, so that an unknown one loses nothing.
+	// controller is the role of any manager that is not recognised, so that its fields are never removed.
 	controller role = iota
-	// self is shipit's own apply.
+	// self is the role of shipit's own apply.
 	self
-	// deployTool applied files, which still have whatever it wrote.
+	// A deployTool applied files, so the values that it wrote can still be found in those files.
 	deployTool
-	// creator wrote the whole object, perhaps from values that are stored nowhere else.
+	// A creator wrote the whole object, perhaps from values that are stored nowhere else.
 	creator
-	// editor is a person's kubectl or dashboard.
+	// An editor is a person's kubectl or dashboard.
 	editor
 )
 
-// kubectlManagers write only what a file has. "kubectl" is `apply --server-side` and `rollout undo`.
+// kubectlManagers write only the fields that a file contains. "kubectl" is `apply --server-side` and `rollout undo`.
 var kubectlManagers = []string{"kubectl-client-side-apply", "kubectl", "before-first-apply", EarlyManager}
 
 // managerNames is searched in order, in lower case. A final * matches any ending.
@@ -109,7 +109,7 @@ func roleOf(o *Object, m manager) role {
 		return controller
 	case slices.ContainsFunc(deployAnnotations, func(name string) bool { return owns("metadata", "annotations", name) }):
 		return deployTool
-	// A workload's selector is immutable, so its owner wrote the whole object.
+	// A workload's selector is immutable, so the manager that owns the selector created the object.
 	case owns("spec", "selector") && (key.RunsPods() || key.Is(Service) && owns("spec", "ports")):
 		return creator
 	}
@@ -126,7 +126,7 @@ func Controllers(live *Object) (names []string) {
 	return names
 }
 
-// isShipit includes the managers of shipit's other writes, such as each app's for a namespace or CRD.
+// isShipit is also true for the managers of shipit's other writes, such as an app's manager of a namespace or CRD.
 func isShipit(m manager) bool {
 	return m.role == self || strings.HasPrefix(m.Manager, FieldManager+"-")
 }
@@ -138,7 +138,8 @@ func matchesAny(patterns []string, name string) bool {
 	})
 }
 
-// fieldsOf is what the managers with these roles own. With no role, it is what all of them own.
+// fieldsOf returns the fields that the managers with these roles own. With no role, it returns the fields of all
+// managers.
 func fieldsOf(managers []manager, roles ...role) *fieldpath.Set {
 	all := fieldpath.NewSet()
 	for _, m := range managers {

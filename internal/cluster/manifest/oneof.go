@@ -10,7 +10,7 @@ import (
 // beside the new, if that is a default or another manager's, and the server refuses the result.
 
 // excludedBy finds the live fields that cannot stay beside those of the request.
-// owned is what any manager owns, and managed what follows the manifest.
+// owned has the fields of all managers, and managed has the fields that follow the manifest.
 func excludedBy(request, live *Object, owned, managed *fieldpath.Set) *fieldpath.Set {
 	excluded := fieldpath.NewSet()
 	var walk func(path fieldpath.Path, stated, node any, owned *fieldpath.Set)

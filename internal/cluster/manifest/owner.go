@@ -76,7 +76,8 @@ func (o Owner) Owns(object *Object) bool {
 	return found == o
 }
 
-// Name ends the names of the owner's records and lock. Neither part can hold a dot.
+// Name is the suffix of the names of the owner's records and lock. Neither an app's nor an environment's name can
+// contain a dot.
 func (o Owner) Name() string {
 	if o.Environment == "" {
 		return o.App
@@ -84,7 +85,7 @@ func (o Owner) Name() string {
 	return o.App + "." + o.Environment
 }
 
-// ID stands for the owner where a short, plain word is needed.
+// ID is a hash that identifies the owner where only a short name of letters and digits will do.
 func (o Owner) ID() string {
 	sum := sha256.Sum256([]byte(o.Namespace + "/" + o.Name()))
 	return hex.EncodeToString(sum[:8])

@@ -32,7 +32,7 @@ func WithoutPlaceholders(wanted, live *Object) *Object {
 			stated, isStated := valueAt(request.Object, path)
 			filled, _ := valueAt(live.Object, path)
 			name := namesOf(path)[len(path)-1]
-			// Scripts fill in these two with kubectl, and nobody means to empty them.
+			// Scripts fill in these two fields with kubectl, so an empty value in a manifest is a placeholder.
 			mayFill := m.role == controller || slices.Contains([]string{"caBundle", "volumeName"}, name)
 			if isStated && mayFill && !equal(stated, filled) && fillsIn(name, stated, filled) {
 				remove(request.Object, path)
@@ -49,7 +49,7 @@ func fillsIn(field string, stated, live any) bool {
 	case nil:
 		return true
 	case string:
-		decoded, _ := base64.StdEncoding.DecodeString(stated) // what is not base64 is no certificate either
+		decoded, _ := base64.StdEncoding.DecodeString(stated) // text that is not base64 is not a certificate
 		return stated == "" || stated == "Cg==" || stated == live || field == "caBundle" && !strings.Contains(string(decoded), "-----BEGIN")
 	case map[string]any:
 		fields, _ := live.(map[string]any)
@@ -60,7 +60,7 @@ func fillsIn(field string, stated, live any) bool {
 		}
 		for name := range fields {
 			if _, isStated := stated[name]; !isStated && len(stated) > 0 {
-				return false // the manifest may have dropped it
+				return false // the manifest may have dropped the field
 			}
 		}
 		return true

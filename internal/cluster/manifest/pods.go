@@ -12,7 +12,8 @@ import (
 const TemplateStampAnnotation = "shipit-k8s.github.io/template"
 
 // ImageEditor names the field manager, such as kubectl-set, that has set one of the object's images since
-// shipit or a controller wrote it. It is "" if none has: admission webhooks own no fields.
+// shipit or a controller wrote it. It is "" if there is none. An admission webhook's change gives "" too, since
+// webhooks own no fields.
 func ImageEditor(o metav1.Object) string {
 	for _, entry := range o.GetManagedFields() {
 		if entry.FieldsV1 == nil {

@@ -12,9 +12,9 @@ import (
 type Takeover struct {
 	live, request *Object
 	before        []manager
-	// others are the managers other than shipit, with what they keep.
+	// others are the managers other than shipit, with the fields that they keep.
 	others []manager
-	// own is what shipit owns already, and taken what it gains.
+	// own has the fields that shipit owns already, and taken has the fields that it gains.
 	own, taken *fieldpath.Set
 }
 
@@ -37,7 +37,7 @@ func NewTakeover(live, request *Object) Takeover {
 	}
 	excluded := excludedBy(request, live, fieldsOf(t.before), t.own.Union(t.taken))
 	excluded.Iterate(func(path fieldpath.Path) {
-		// What shipit alone owns is removed by the apply itself.
+		// The apply itself removes a field that only shipit owns.
 		if !reaches(t.own, path) || reaches(fieldsOf(t.others), path) {
 			t.taken.Insert(path.Copy())
 		}
@@ -107,7 +107,8 @@ func (t Takeover) requests(path fieldpath.Path) bool {
 	return found
 }
 
-// Merged is the live object with the request merged into it, for when the server refuses to show that.
+// Merged is the live object with the request merged into it, for when the server refuses the dry run that would show
+// it.
 // managedFields stand in for the schema: they tell which lists have keys, and which values are atomic.
 func (t Takeover) Merged() *Object {
 	merged, _ := merge(t.live.DeepCopy().Object, t.request.DeepCopy().Object, fieldsOf(t.before)).(map[string]any)

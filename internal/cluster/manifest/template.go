@@ -67,7 +67,7 @@ func set(fields map[string]any, value any, path ...string) {
 		}
 		next, ok := fields[name].(map[string]any)
 		if !ok {
-			return // malformed: the dry run will say so
+			return // the object is malformed, which the dry run reports
 		}
 		fields = next
 	}
@@ -83,7 +83,8 @@ func Replicas(o *Object) (int64, bool) {
 // PodSelector matches the pods of a live workload. It is nil when the object has no pods of its own.
 func PodSelector(o *Object) labels.Selector {
 	if KeyOf(o).Is(ReplicationController) {
-		set, _, _ := unstructured.NestedStringMap(o.Object, "spec", "selector") // the server defaults it
+		// The API server gives the selector a default.
+		set, _, _ := unstructured.NestedStringMap(o.Object, "spec", "selector")
 		return labels.SelectorFromSet(set)
 	}
 	fields, found, _ := unstructured.NestedMap(o.Object, "spec", "selector")

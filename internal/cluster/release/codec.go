@@ -3,7 +3,7 @@ package release
 import (
 	"bytes"
 	"compress/gzip"
-	_ "crypto/sha256" // for digests to be valid
+	_ "crypto/sha256" // go-digest accepts only algorithms that are linked in
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -51,7 +51,7 @@ func encode(value any) ([]byte, error) {
 }
 
 func decode(packed []byte, into any) error {
-	// Measured first, so that a record past the limit is refused without being held in memory.
+	// The size is measured first, so that a record past the limit is refused without being held in memory.
 	size, err := unpack(io.Discard, packed)
 	if err != nil {
 		return err
@@ -73,7 +73,7 @@ func decode(packed []byte, into any) error {
 	if outer.Version < 1 {
 		return errors.New("it names no format version")
 	}
-	// This decoder keeps whole numbers whole, as manifests need.
+	// This decoder gives int64 for whole numbers, which unstructured objects require.
 	return utiljson.Unmarshal(outer.Body, into)
 }
 

@@ -17,7 +17,7 @@ import (
 )
 
 // CopyTo gives another owner in the same namespace the records, their manifests and what the charts have
-// stored. What that owner has already stays as it is.
+// stored. A Secret that the other owner already has is not overwritten.
 func (s *Store) CopyTo(ctx context.Context, to *Store) error {
 	parts, records, err := s.stored(ctx)
 	if err != nil {

@@ -25,7 +25,7 @@ const (
 // Record is what one deploy consisted of.
 type Record struct {
 	Number   int       `json:"number"`
-	Holder   string    `json:"holder"` // of the lock, when it was written
+	Holder   string    `json:"holder"` // the lock's holder when the record was written
 	Started  time.Time `json:"started"`
 	Finished time.Time `json:"finished,omitzero"`
 	Status   Status    `json:"status"`
@@ -39,29 +39,31 @@ type Record struct {
 
 	Images  []Image  `json:"images"`
 	Changes []Change `json:"changes"`
-	// Nodes were given the images.
+	// Nodes are the nodes that were given the images.
 	Nodes []string `json:"nodes,omitempty"`
-	// Keep is deploy.yaml's, for a rollback that has none at hand.
+	// Keep is deploy.yaml's `keep`, for a rollback that runs with no deploy.yaml.
 	Keep int `json:"keep"`
-	// Protected is deploy.yaml's protect, for a checkout from before that was set.
+	// Protected is deploy.yaml's `protect`, so that it also holds for a checkout from before the key was set.
 	Protected bool `json:"protected,omitempty"`
 
 	Objects []Entry `json:"objects"`
-	// Hooks are the Helm hooks, which exist only once they have run, if then.
+	// Hooks are the Helm hooks. Their objects exist only after they have run, and a delete policy may remove them
+	// again.
 	Hooks []Hook `json:"hooks,omitempty"`
-	// HookSums has, by a hash of each hook of deploy.yaml, what its `when` named when it last succeeded, or that it is due.
+	// HookSums is keyed by a hash of each hook of deploy.yaml. The value is a hash of the hook's `when` inputs at its
+	// last success, or a mark that the hook is still due.
 	HookSums map[string]string `json:"hookSums,omitempty"`
 	// HooksSkipped says that a hook was due and did not run.
 	HooksSkipped bool `json:"hooksSkipped,omitempty"`
-	// Sum stands for the manifests.
+	// Sum is a hash of the manifests.
 	Sum digest.Digest `json:"sum,omitempty"`
 	// Leftovers are objects of earlier releases that may still exist.
 	Leftovers []manifest.Ref `json:"leftovers,omitempty"`
 	// Needs are the objects that the workloads' pods cannot start without.
 	Needs []manifest.Key `json:"needs,omitempty"`
-	// Secrets are those of `secrets:`. Their values are in no record.
+	// Secrets are the names under `secrets:`. No record holds their values.
 	Secrets []string `json:"secrets,omitempty"`
-	// Configs says what each workload was given, by its key's ID.
+	// Configs has the configuration that each workload was given, by the ID of the workload's key.
 	Configs map[string]Config `json:"configs,omitempty"`
 	// Encrypted lets a machine without the key keep the live values, and mask them.
 	Encrypted Encrypted `json:"encrypted,omitzero"`
@@ -89,10 +91,10 @@ type Origin struct {
 	Snapshot string `json:"snapshot,omitempty"`
 	// Promoted is set when the images were taken from another environment.
 	Promoted *Promotion `json:"promoted,omitempty"`
-	// Only names the part that comes from this source. The rest is that of release Base.
+	// Only is the argument of --only. The other objects and images come from release Base.
 	Only []string `json:"only,omitempty"`
 	Base int      `json:"base,omitempty"`
-	// Matches is a clean commit from which a later deploy found all of the release as wanted.
+	// Matches is a clean commit whose deploy later found nothing to change in this release.
 	Matches string `json:"matches,omitempty"`
 }
 
@@ -115,10 +117,10 @@ type Promotion struct {
 	Context string `json:"context,omitempty"` // only for another cluster
 }
 
-// Short is the promoted commit as tags and causes have it.
+// Short abbreviates the promoted commit as tags and causes do.
 func (p Promotion) Short() string { return Origin{Commit: p.Commit}.Short() }
 
-// Short is the commit as tags and causes have it.
+// Short abbreviates the commit as tags and causes do.
 func (o Origin) Short() string {
 	if len(o.Commit) < 7 {
 		return "nogit"
@@ -130,11 +132,11 @@ func (o Origin) Short() string {
 type Image struct {
 	Name      string             `json:"name"`
 	Tag       string             `json:"tag"`
-	Ref       string             `json:"ref"` // as the manifests have it
+	Ref       string             `json:"ref"` // the reference in the manifests
 	Dirty     bool               `json:"dirty,omitempty"`
 	Pushed    bool               `json:"pushed,omitempty"`
 	PlainHTTP bool               `json:"plainHTTP,omitempty"` // the registry has no TLS
-	Inputs    digest.Digest      `json:"inputs,omitempty"`    // empty when they are not known for sure
+	Inputs    digest.Digest      `json:"inputs,omitempty"`    // empty if the inputs are not known
 	Target    ocispec.Descriptor `json:"target"`
 	// Ports are the TCP ports that it exposes.
 	Ports []int `json:"ports,omitempty"`
@@ -160,7 +162,7 @@ func (i Image) Digests() []digest.Digest {
 // Entry is one object of a release.
 type Entry struct {
 	manifest.Ref
-	// Sum is kept for a Job that deletes itself, to tell later that this very Job has run.
+	// Sum is a hash of a Job that deletes itself, by which a later deploy knows that the same Job has already run.
 	Sum string `json:"sum,omitempty"`
 }
 
@@ -171,14 +173,14 @@ type Hook struct {
 	// Release is the name of the chart's release, if that is known. Upgrade says that it was installed already.
 	Release string `json:"release,omitempty"`
 	Upgrade bool   `json:"upgrade,omitempty"`
-	// Skipped says that it is still due.
+	// Skipped says that the hook did not run, and is still due.
 	Skipped bool `json:"skipped,omitempty"`
 }
 
 // Config is the configuration that a workload's pods were started with.
 type Config struct {
 	Stamp string            `json:"stamp,omitempty"` // the template's annotation
-	Sums  map[string]string `json:"sums,omitempty"`  // of the data that it reads, by object
+	Sums  map[string]string `json:"sums,omitempty"`  // a hash of the data that the workload reads, for each object
 }
 
 // Change is what a release did to one object.
@@ -236,7 +238,7 @@ func (h History) Newest(match func(*Record) bool) *Record {
 // Last is the newest record, or nil.
 func (h History) Last() *Record { return h.Newest(func(*Record) bool { return true }) }
 
-// Current is the release that was applied last, whatever came of it, or nil.
+// Current is the release that was applied last, healthy or not, or nil.
 func (h History) Current() *Record { return h.Newest(func(r *Record) bool { return r.Applied }) }
 
 // Find is the record with a number, or nil.

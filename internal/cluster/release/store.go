@@ -38,7 +38,7 @@ func NewStore(core corev1client.SecretsGetter, owner manifest.Owner) *Store {
 	return &Store{secrets: core.Secrets(owner.Namespace), owner: owner, Kubectl: "kubectl"}
 }
 
-// Owners finds who has records in a namespace, or with "" in any.
+// Owners lists the owners that have records in a namespace, or in all namespaces if that is "".
 func Owners(ctx context.Context, core corev1client.SecretsGetter, namespace string) ([]manifest.Owner, error) {
 	return owners(ctx, core.Secrets(namespace), "")
 }
@@ -70,7 +70,7 @@ func (s *Store) History(ctx context.Context) (History, error) {
 	}
 	history := make(History, len(list.Items))
 	for i, secret := range list.Items {
-		// A later format need not even be gzip, and must not be taken for damage.
+		// A later format may not be gzip at all, and must not be reported as a damaged record.
 		if format, _ := strconv.Atoi(secret.Labels[manifest.FormatLabel]); format > formatVersion {
 			return nil, s.unreadable(secret.Name, ErrNewer)
 		}
@@ -99,7 +99,7 @@ func (s *Store) Manifests(ctx context.Context, record *Record) ([]*manifest.Obje
 	return objects, nil
 }
 
-// Create stores a new release. The record goes last, so that one which exists is whole.
+// Create stores a new release. The record is written last, so that the manifests of every record exist.
 func (s *Store) Create(ctx context.Context, record *Record, objects []*manifest.Object) error {
 	packed, err := encode(objects)
 	if err != nil {
@@ -146,7 +146,7 @@ func (s *Store) Forget(ctx context.Context, record *Record) error {
 	return s.remove(ctx, s.name(record.Number))
 }
 
-// Sweep deletes the manifests that no record has: those of retired releases, and of a deploy
+// Sweep deletes the manifests that no record refers to: those of retired releases, and of a deploy
 // that was killed before it had written its record.
 func (s *Store) Sweep(ctx context.Context, history History) error {
 	selector := s.owner.Selector(manifestsRole)

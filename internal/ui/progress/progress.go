@@ -40,7 +40,7 @@ const (
 	Building ImageStage = iota
 	Built
 	Unchanged
-	Reused // under another tag than the running one, with no build
+	Reused // the image needed no build, and its tag is not the running one
 	BuildFailed
 )
 
@@ -58,7 +58,7 @@ type Image struct {
 type Transfer struct {
 	Image, Node string
 	Sent, Total int64
-	// Saved is how much more would have been sent with no deltas. It is set when the transfer is done.
+	// Saved is the number of bytes that deltas have saved. It is set when the transfer is done.
 	Saved int64
 	Done  bool
 }
@@ -70,7 +70,7 @@ type Workload struct {
 	Ready, Wanted int32
 	Detail        string // what it waits for, or why it does not roll
 	Done, Failed  bool
-	// NoPods means that there are none to count, as for a CronJob or a custom resource.
+	// NoPods means that there are no pods to count, as for a CronJob or a custom resource.
 	NoPods bool
 }
 

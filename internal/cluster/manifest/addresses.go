@@ -1,4 +1,4 @@
-package target
+package manifest
 
 import (
 	"cmp"
@@ -9,22 +9,19 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
-
-	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
-	"github.com/shipit-k8s/shipit/internal/ship"
 )
 
-// Addresses lists where the app answers from outside the cluster.
-func Addresses(objects []*manifest.Object, nodes ship.NodeList) []string {
+// Addresses lists where the app answers from outside the cluster. A node port is shown on the first of the nodes.
+func Addresses(objects []*Object, nodes []*corev1.Node) []string {
 	found := []string{}
 	for _, object := range objects {
-		switch key := manifest.KeyOf(object); {
-		case key.Is(manifest.Ingress):
-			if ingress, err := manifest.As[networkingv1.Ingress](object); err == nil {
+		switch key := KeyOf(object); {
+		case key.Is(Ingress):
+			if ingress, err := As[networkingv1.Ingress](object); err == nil {
 				found = append(found, ingressAddresses(ingress)...)
 			}
-		case key.Is(manifest.Service):
-			if service, err := manifest.As[corev1.Service](object); err == nil {
+		case key.Is(Service):
+			if service, err := As[corev1.Service](object); err == nil {
 				found = append(found, serviceAddresses(service, nodes)...)
 			}
 		}
@@ -48,7 +45,7 @@ func ingressAddresses(ingress *networkingv1.Ingress) (found []string) {
 	return found
 }
 
-func serviceAddresses(service *corev1.Service, nodes ship.NodeList) (found []string) {
+func serviceAddresses(service *corev1.Service, nodes []*corev1.Node) (found []string) {
 	for _, port := range service.Spec.Ports {
 		host, number := anyAddress(nodes), port.NodePort
 		if balancers := service.Status.LoadBalancer.Ingress; len(balancers) > 0 {
@@ -61,8 +58,8 @@ func serviceAddresses(service *corev1.Service, nodes ship.NodeList) (found []str
 	return found
 }
 
-func anyAddress(nodes ship.NodeList) string {
-	for _, node := range nodes.Ready() {
+func anyAddress(nodes []*corev1.Node) string {
+	for _, node := range nodes {
 		for _, address := range node.Status.Addresses {
 			if address.Type == corev1.NodeInternalIP || address.Type == corev1.NodeExternalIP {
 				return address.Address
