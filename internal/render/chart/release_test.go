@@ -195,6 +195,22 @@ func TestDoubtIsRefused(t *testing.T) {
 	}
 }
 
+func TestMovedItemGetsNoOtherItemsPassword(t *testing.T) {
+	h := newHome(t)
+	h.write("templates/all.yaml", `{apiVersion: example.com/v1, kind: Database, metadata: {name: db}, spec: {users: [
+  {{ range .Values.users }}{login: {{ . }}, password: "{{ randAlphaNum 16 }}"},{{ end }}]} }`)
+	h.write("values.yaml", "users: [ann, bob]")
+	h.deploy()
+	first := replay.FieldsOf(h.objects()[0])["spec.users[1].password"]
+	h.write("values.yaml", "users: [ann, bob, cy]")
+	h.deploy()
+	if got := replay.FieldsOf(h.objects()[0])["spec.users[1].password"]; got != first || got == "" {
+		t.Errorf("got %q, want %q", got, first)
+	}
+	h.write("values.yaml", "users: [bob, cy]")
+	h.refuses("has moved in the list")
+}
+
 func TestInstallUpgradeAndRepeat(t *testing.T) {
 	h := newHome(t)
 	h.write("templates/NOTES.txt", "Welcome to {{ .Release.Name }}")

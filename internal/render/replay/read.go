@@ -135,9 +135,14 @@ func (l layout) valuePatterns(s span, known []string) (patterns []string) {
 	if len(quoted) > 0 {
 		patterns = append(patterns, `(`+strings.Join(quoted, "|")+`)`)
 	}
+	if strings.HasSuffix(l.text[:s.start], `"`) && strings.HasPrefix(l.text[s.end:], `"`) {
+		patterns = append(patterns, `((?:[^"\\\n]|\\.)+)`) // all up to the closing quote, whatever is escaped
+	}
 	patterns = append(patterns, `(`+l.sameLength(s)+`)`)
 	if !l.isGenerated(s.start-1) && !l.isGenerated(s.end) {
-		patterns = append(patterns, `([^\s"'&,;]+?)`)
+		// It has as many words as it has now, as a time does.
+		gaps := len(strings.Fields(l.text[s.start:s.end])) - 1
+		patterns = append(patterns, fmt.Sprintf(`((?:\S+ +){%d}[^\s"'&,;]+?)`, max(gaps, 0)))
 	}
 	return patterns
 }

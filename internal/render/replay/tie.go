@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"maps"
 	"net/url"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -125,6 +126,11 @@ func (r *replayer) tieAll() {
 		ofValue := slices.DeleteFunc(slices.Clone(byCall[c]), func(g *reading) bool { return g.isKey })
 		ofKey := slices.DeleteFunc(byCall[c], func(g *reading) bool { return !g.isKey })
 		c.reading, c.keyReading = r.choose(c, ofValue), r.choose(c, ofKey)
+		if g := c.reading; g != nil && r.hasMoved(g.Place) {
+			c.reading, c.keyReading = nil, nil
+			c.doubt = &Doubt{g.Place, "its item has no name and has moved in the list, so the live value may be another item's"}
+			continue
+		}
 		if g := cmp.Or(c.reading, c.keyReading); g != nil {
 			c.draws, c.guesses = g.draws, r.guesses(c)
 			if len(c.draws) == 0 {
@@ -138,6 +144,46 @@ func (r *replayer) tieAll() {
 			}
 		}
 	}
+}
+
+// unnamedItem splits a field's path around the position of the innermost list item that has no name.
+var unnamedItem = regexp.MustCompile(`^(.*)\[(\d+)\]`)
+
+// hasMoved reports whether a field is in such an item, and the live item in its position is now elsewhere in the
+// list, or the reverse. Items are told apart by their fields that are not generated.
+func (r *replayer) hasMoved(place Place) bool {
+	path, live := unnamedItem.FindStringSubmatch(place.Field), r.live[place.Object]
+	if path == nil || live == nil {
+		return false
+	}
+	given, positions := map[string]Fields{}, map[string]bool{}
+	for _, other := range r.places {
+		if p := unnamedItem.FindStringSubmatch(other.Field); other.Object == place.Object && p != nil && p[1] == path[1] {
+			if given[p[2]] == nil {
+				given[p[2]] = Fields{}
+			}
+			if len(r.layoutOf(other).spans) == 0 {
+				given[p[2]][strings.TrimPrefix(other.Field, p[0])] = r.text[other]
+			}
+		}
+	}
+	for field := range live {
+		if p := unnamedItem.FindStringSubmatch(field); p != nil && p[1] == path[1] {
+			positions[p[2]] = true
+		}
+	}
+	isAt := func(item, position string) bool {
+		for field, text := range given[item] {
+			if live[path[1]+"["+position+"]"+field] != text {
+				return false
+			}
+		}
+		return true
+	}
+	own := path[2]
+	return !isAt(own, own) &&
+		(slices.ContainsFunc(slices.Collect(maps.Keys(positions)), func(position string) bool { return isAt(own, position) }) ||
+			slices.ContainsFunc(slices.Collect(maps.Keys(given)), func(item string) bool { return isAt(item, own) }))
 }
 
 // tieName gives a part of an object's name the value that it had in this revision. It returns false if the name
