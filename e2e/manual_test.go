@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -63,6 +64,19 @@ func guides(t *testing.T) []string {
 	return pages
 }
 
+// manualPages are the README, the changelog and every page under docs.
+func manualPages(t *testing.T) []string {
+	pages := []string{"README.md", "CHANGELOG.md"}
+	err := fs.WalkDir(os.DirFS(harness.Path(".")), "docs", func(page string, _ fs.DirEntry, err error) error {
+		if filepath.Ext(page) == ".md" {
+			pages = append(pages, page)
+		}
+		return err
+	})
+	harness.Check(t, err)
+	return pages
+}
+
 // anchors are the names that GitHub gives a page's headings.
 func anchors(page string) (names []string) {
 	dropped := regexp.MustCompile(`[^\w -]`)
@@ -78,7 +92,7 @@ func anchors(page string) (names []string) {
 func TestTheGuidesLinksLeadSomewhere(t *testing.T) {
 	t.Parallel()
 	link := regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`)
-	for _, page := range guides(t) {
+	for _, page := range manualPages(t) {
 		for _, match := range link.FindAllStringSubmatch(readManual(t, page), -1) {
 			target, anchor := page, match[2]
 			if match[1] != "" {
