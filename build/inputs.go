@@ -114,6 +114,9 @@ func (s *Store) inputs(ctx context.Context, spec Spec, opts InputOptions) (*Inpu
 		fp.Bases[inputs.ContextName(name)] = hash
 	}
 	analysis := j.analyze(sortedKeys(fp.Bases))
+	if analysis.Err != nil {
+		return nil, analysis.Err
+	}
 	fp.Sources = slices.DeleteFunc(inputs.Tidy(append(analysis.Sources, s.undeclaredReads(j)...)),
 		func(src inputs.Source) bool { return j.folders[src.Context] == "" })
 

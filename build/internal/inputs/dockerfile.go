@@ -43,6 +43,7 @@ type Analysis struct {
 	Sources []Source // in a fixed order
 	Named   []Source // as the Dockerfile has them, including those that a whole context covers
 	Certain bool     // false if the image depends on more than these and its base images
+	Err     error    // set if the Dockerfile is over a limit, and must not be built
 }
 
 // ContextName spells a name as BuildKit does when it looks for a named context.
@@ -56,7 +57,7 @@ func ContextName(name string) string {
 // Analyze follows the stages that the target reaches. Where it cannot tell what is read, it counts the whole context.
 func Analyze(r Recipe) Analysis {
 	a := analyzeAll(r)
-	return Analysis{Sources: Tidy(a.sources), Named: a.sources, Certain: a.certain}
+	return Analysis{Sources: Tidy(a.sources), Named: a.sources, Certain: a.certain, Err: a.err}
 }
 
 func analyzeAll(r Recipe) *analyzer {
@@ -105,12 +106,13 @@ type analyzer struct {
 	Recipe
 	sources []Source
 	certain bool
+	err     error
 	// indirect is what is read in any other way than by a COPY or ADD of the target or its parents.
 	indirect []Source
 	target   *stageEnd
 
 	// For the platform at hand.
-	lex     *shell.Lex
+	lex     *lexer
 	stages  []instructions.Stage
 	globals *scope
 	reached map[int]*stageEnd
@@ -152,7 +154,7 @@ func (a *analyzer) analyze(platform *ocispec.Platform) {
 		a.assumeAnything()
 		return
 	}
-	a.lex, a.stages, a.reached = shell.NewLex(file.EscapeToken), stages, map[int]*stageEnd{}
+	a.lex, a.stages, a.reached = &lexer{Lex: shell.NewLex(file.EscapeToken)}, stages, map[int]*stageEnd{}
 	target := len(stages) - 1
 	if a.Target != "" {
 		target = a.stageNamed(a.Target, len(stages))
@@ -166,6 +168,9 @@ func (a *analyzer) analyze(platform *ocispec.Platform) {
 		a.declare(a.globals, cmd.Args)
 	}
 	a.target = a.reach(target)
+	if a.lex.expanded > maxExpansion {
+		a.err = errExpansion
+	}
 }
 
 func (a *analyzer) builtins(p *ocispec.Platform, stage string) *scope {

@@ -2,6 +2,7 @@ package inputs
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -114,4 +115,13 @@ func FuzzAnalyze(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestVariablesThatDoubleAreRefused(t *testing.T) {
+	for lines, want := range map[int]error{10: nil, 60: errExpansion} {
+		dockerfile := "FROM scratch\nENV A=x\n" + strings.Repeat("ENV A=$A$A\n", lines)
+		if got := Analyze(Recipe{Dockerfile: []byte(dockerfile)}).Err; !errors.Is(got, want) {
+			t.Errorf("%d lines: got %v", lines, got)
+		}
+	}
 }

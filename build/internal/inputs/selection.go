@@ -56,7 +56,7 @@ func newSelection(root string, ignore []string, src Source) (*Selection, error) 
 		s.wanted = nil
 	}
 	if s.ignore, err = patternmatcher.New(ignore); err != nil {
-		return nil, fmt.Errorf("a pattern of the ignore file: %w", err)
+		return nil, fmt.Errorf(".dockerignore has an invalid pattern: %w", err)
 	}
 	// With wildcards or links, --exclude is relative to each match. It is then left out, which only counts more.
 	plain := src.Path == "." || slices.Equal(s.wanted, []string{src.Path}) && !strings.ContainsAny(src.Path, `*?[\`)
