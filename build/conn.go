@@ -63,7 +63,7 @@ func open(ctx context.Context, dial dialFunc) (*conn, error) {
 	case err != nil:
 		err = errors.New(handshakeFailure(err))
 	case len(workers) == 0:
-		err = errors.New("it has no worker")
+		err = errors.New("the builder has no worker")
 	default:
 		c.platforms = workers[0].Platforms
 		return c, nil

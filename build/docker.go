@@ -61,7 +61,7 @@ func (r *run) inEngine(ctx context.Context, target []ocispec.Platform) (image oc
 		defer r.docker.Untag(ctx, name)
 		config, err := r.load(ctx, name, base, target)
 		if err != nil {
-			return image, fmt.Errorf("giving %s the image for the context %q: %w", r.Builder, context, err)
+			return image, fmt.Errorf("loading into %s the image for the build context %q: %w", r.Builder, context, err)
 		}
 		if err := addInput(&opt, context, name, config); err != nil {
 			return image, err

@@ -84,7 +84,7 @@ func (r *run) advice(failure string) string {
 	case r.docker != nil && r.docker.NoBridge && says("] run "):
 		return "this Docker has no bridge network, so RUN steps are offline; if this one needs the network, choose another builder"
 	case says(`": not found`) && says("] copy ", "] add "):
-		return "paths are relative to the build context " + r.job.Context + ", less what .dockerignore lists"
+		return "paths are relative to the build context " + r.job.Context + ", which lacks the files that .dockerignore lists"
 	}
 	return contextsAdvice(failure)
 }

@@ -73,7 +73,7 @@ func listsTag(ctx context.Context, host docker.RegistryHost, page *url.URL, tag 
 		}
 		page.Scheme, page.Host = host.Scheme, host.Host // the login is for this host alone
 	}
-	return false, errors.New("the list of tags does not end")
+	return false, errors.New("the registry sends more pages of tags than shipit reads")
 }
 
 // get answers the registry's challenge. Any status but 200 is an error.

@@ -72,7 +72,7 @@ func ReadCheckout(ctx context.Context, dir string) (*Checkout, error) {
 		return nil, err
 	}
 	c.tags = string(tags)
-	c.shallow, _ = os.ReadFile(filepath.Join(c.common, "shallow")) // most repositories have neither file file
+	c.shallow, _ = os.ReadFile(filepath.Join(c.common, "shallow")) // most repositories have neither file
 	c.exclude, _ = os.ReadFile(filepath.Join(c.common, "info", "exclude"))
 	if c.config, err = g.copiedSettings(ctx); err != nil {
 		return nil, err

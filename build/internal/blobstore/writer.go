@@ -115,7 +115,7 @@ func (w *Writer) Commit(_ context.Context, size int64, expected digest.Digest, _
 	defer func() { _ = w.Close() }()
 	got := w.Digest()
 	if size > 0 && size != w.size || expected != "" && expected != got {
-		return fmt.Errorf("blob %s of %d bytes arrived as %s of %d: %w", expected, size, got, w.size, errdefs.ErrFailedPrecondition)
+		return fmt.Errorf("expected the blob %s of %d bytes, and received %s of %d bytes: %w", expected, size, got, w.size, errdefs.ErrFailedPrecondition)
 	}
 	err := w.file.Close()
 	if err == nil {

@@ -87,13 +87,13 @@ func attach(ctx context.Context, state string) (net.Conn, error) {
 		}
 		if ended == nil {
 			if ended, err = start(state); err != nil {
-				return nil, fmt.Errorf("starting it: %w\n  it needs root with every capability, which a container has only if it is privileged", err)
+				return nil, fmt.Errorf("starting the builder: %w\n  it needs root with every capability, which a container has only if it is privileged", err)
 			}
 		}
 		select {
 		case err := <-ended:
 			if err != nil {
-				return nil, fmt.Errorf("it did not start: %s\n  its cache in %s is safe to delete", lastLogLine(state, err), state)
+				return nil, fmt.Errorf("the builder did not start: %s\n  its cache in %s is safe to delete", lastLogLine(state, err), state)
 			}
 			ended = nil // the builder served other clients, and exited before this client connected
 		case <-ctx.Done():

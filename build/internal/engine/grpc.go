@@ -11,7 +11,7 @@ import (
 	"time"
 )
 
-var errNoBuildKit = errors.New("it serves no BuildKit")
+var errNoBuildKit = errors.New("this Docker serves no BuildKit")
 
 // DialBuildKit returns a connection to the engine's BuildKit. Every engine so far has it behind the
 // deprecated POST /grpc; those from 29.2 on also speak gRPC on their own socket.

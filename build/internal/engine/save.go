@@ -85,7 +85,7 @@ func (s *saver) read(ctx context.Context, archive *tar.Reader) error {
 	for len(s.missing) > 0 {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
-			return fmt.Errorf("its archive lacks %d of the image's parts", len(s.missing))
+			return fmt.Errorf("the archive that Docker sent lacks %d of the image's layers and configs", len(s.missing))
 		} else if err != nil {
 			return err
 		}
@@ -138,7 +138,7 @@ func (s *saver) store(ctx context.Context, id digest.Digest, from io.Reader) err
 		return err
 	}
 	if !verifier.Verified() {
-		return fmt.Errorf("%s arrived with other content", id)
+		return fmt.Errorf("the content that Docker sent for %s does not match that digest", id)
 	}
 	blob.Digest, blob.Size = w.Digest(), w.Size()
 	if err := w.Commit(ctx, 0, ""); err != nil {
