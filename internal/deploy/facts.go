@@ -77,11 +77,11 @@ func (r *upRun) applyOptions(p plan.Plan, staged staged) (applyOptions, error) {
 }
 
 func deployed(facts plan.Facts) secrets.Deployed {
-	return secrets.Deployed{History: facts.History, Live: facts.Live}
+	return secrets.Deployed{History: facts.History, Live: facts.Live, Taken: facts.Taken}
 }
 
 func secretsOf(facts plan.Facts) secrets.Release {
-	return secrets.Release{Deployed: deployed(facts), Manifests: facts.Manifests, Secrets: facts.Secrets, Taken: facts.Taken}
+	return secrets.Release{Deployed: deployed(facts), Manifests: facts.Manifests, Secrets: facts.Secrets}
 }
 
 // origin is what the release will say of its source.

@@ -2,6 +2,7 @@ package deploy
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -139,7 +140,7 @@ func (s selection) secretNames() []string {
 
 // secrets makes the Secrets of `secrets:`. Those that a part does not read keep their live values.
 func (s selection) secrets(ctx context.Context, deployed secrets.Deployed, taken map[manifest.Key]bool) ([]*manifest.Object, []secrets.Kept, error) {
-	deployed.Kubectl = s.session.Cluster.KubectlPrefix()
+	deployed.Kubectl, deployed.Taken = s.session.Cluster.KubectlPrefix(), taken
 	local, kept, err := s.session.App.Secrets.Make(ctx, s.session.Owner.Namespace, deployed, true)
 	if err != nil || s.part == nil {
 		return local, kept, err
@@ -168,7 +169,10 @@ func (s selection) noteLeftOut(ctx context.Context, edited []manifest.Key, facts
 		return nil
 	}
 	a := s.session.App
-	local, _, err := a.Secrets.Make(ctx, s.session.Owner.Namespace, deployed(facts), true)
+	local, _, err := a.Secrets.Make(ctx, s.session.Owner.Namespace, secrets.Deployed{History: facts.History, Live: facts.Live}, true)
+	if encrypted, ok := errors.AsType[*secrets.NotDeployedError](err); ok { // the part's own Secrets have passed
+		edited, err = slices.Concat(edited, encrypted.Changed), nil
+	}
 	deployed := manifest.SetOf(facts.Secrets)
 	for _, secret := range local {
 		if key := manifest.KeyOf(secret); !maps.Equal(manifest.Data(secret), manifest.Data(deployed[key])) {

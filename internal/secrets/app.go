@@ -60,8 +60,15 @@ func (k Kept) String() string {
 type Deployed struct {
 	History release.History
 	Live    manifest.Set
+	// Taken is what --only takes from the working tree. It is nil for a whole deploy.
+	Taken map[manifest.Key]bool
 	// Kubectl is the program and flags that select the cluster, for advice. The default is plain kubectl.
 	Kubectl string
+}
+
+// stays reports whether --only leaves a live object as it is.
+func (d Deployed) stays(key manifest.Key) bool {
+	return d.Taken != nil && !d.Taken[key] && d.Live[key] != nil
 }
 
 // Make returns the Secrets of `secrets:`. One whose sources are not on this machine keeps its live values.
@@ -78,7 +85,9 @@ func (a App) Make(ctx context.Context, namespace string, deployed Deployed, runC
 			if filled, ok := fillIn(missing, live); ok {
 				values, err = filled, nil
 				kept = append(kept, Kept{name, missing.Reason()})
-				check.require(key, missing.locked)
+				if !deployed.stays(key) {
+					check.require(key, missing.locked)
+				}
 			} else if missing.noKey != nil {
 				err = cannotKeep(missing.noKey, live, slices.Concat(missing.Keys, missing.InFile))
 			}

@@ -68,7 +68,7 @@ func (a App) placeholdersIn(object *manifest.Object) (keys []string, sources []s
 	for _, key := range slices.Sorted(maps.Keys(data)) {
 		for _, placeholder := range sops.Placeholders.FindAllString(data[key], -1) {
 			if f := a.fileWithoutKey(placeholder); f != nil {
-				keys, sources = append(keys, key), append(sources, sourceOf(f))
+				keys, sources = append(keys, key), append(sources, sourceOf(f, key))
 			}
 		}
 	}

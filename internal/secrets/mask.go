@@ -21,9 +21,13 @@ import (
 const shortestSecret = 4
 
 // MaskLocal keeps the values that this machine holds out of what hooks, builds and pods print.
-// It decrypts nothing and runs no command, but masks the results of those that have run.
-// The objects tell which values are only names.
 func (a App) MaskLocal(ctx context.Context, objects []*manifest.Object) {
+	a.shared.console.Mask(a.LocalValues(ctx, objects)...)
+}
+
+// LocalValues lists the secret values that this machine holds. It decrypts nothing and runs no command, but
+// includes the results of those that have run. The objects tell which values are only names.
+func (a App) LocalValues(ctx context.Context, objects []*manifest.Object) []string {
 	values := slices.AppendSeq(a.shared.plain.keys(), maps.Values(a.shared.outputs.all()))
 	quiet := App{Reader: a.WithoutPrompts(), config: a.config}
 	for name := range a.config.Secrets {
@@ -38,7 +42,7 @@ func (a App) MaskLocal(ctx context.Context, objects []*manifest.Object) {
 			values = append(values, os.Getenv(secret.Env))
 		}
 	}
-	a.mask(values, objects)
+	return a.withoutNames(values, objects)
 }
 
 // MaskObjects masks the values of the Secrets among the objects.

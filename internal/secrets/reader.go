@@ -115,6 +115,15 @@ func (r Reader) decrypt(ctx context.Context, f *sops.File) (sops.Plain, error) {
 	return sops.Plain{Content: slices.Clone(result.plain.Content), Values: slices.Clone(result.plain.Values)}, result.err
 }
 
+// alreadyDecrypted returns a file's plain text if this command has it.
+func (r Reader) alreadyDecrypted(f *sops.File) (sops.Plain, bool) {
+	m := r.memory()
+	m.running.Lock()
+	defer m.running.Unlock()
+	result, known := m.decrypted[*f]
+	return result.plain, known && result.err == nil
+}
+
 // tolerates reports whether a Preview goes on after a failure to decrypt, and then warns of it.
 func (r Reader) tolerates(err error) bool {
 	if !r.preview || !Unavailable(err) {

@@ -35,30 +35,49 @@ type Release struct {
 	Deployed
 	// Secrets are those of `secrets:`, and Manifests are all other objects.
 	Manifests, Secrets []*manifest.Object
-	// Taken is what --only takes from the working tree. It is nil for a whole deploy.
-	Taken map[manifest.Key]bool
 }
 
 // Record returns what a deploy must record for machines that have no key. It goes by the files as the App last read them.
 func (a App) Record(r Release) release.Encrypted {
-	var overlayFiles []source
-	for _, f := range a.overlayFiles.all() {
-		overlayFiles = append(overlayFiles, sourceOf(f))
-	}
-	// Kustomize does not say which file went into which Secret, so each Secret lists them all.
 	sums, before, own := map[string][]string{}, deployedSums(r.History), a.sources.all()
 	for _, object := range slices.Concat(r.Manifests, r.Secrets) {
 		switch key := manifest.KeyOf(object); {
 		case !key.Is(manifest.Secret):
-		case r.Taken != nil && !r.Taken[key] && r.Live[key] != nil:
+		case r.stays(key):
 			sums[key.ID()] = before[key.ID()]
 		case slices.Contains(r.Secrets, object):
 			sums[key.ID()] = sumsOf(own[key.Name])
 		default:
-			sums[key.ID()] = sumsOf(overlayFiles)
+			sums[key.ID()] = sumsOf(a.overlaySources(object, before[key.ID()]))
 		}
 	}
 	return a.encrypted(sums, r)
+}
+
+// overlaySources pairs each key of a Secret with the encrypted files that it may come from. Kustomize does not
+// say which, so a file is ruled out only if the value is exactly another file's and has nothing of this one.
+// A file that this machine cannot decrypt keeps its deployed sums.
+func (a App) overlaySources(secret *manifest.Object, deployed []string) (sources []source) {
+	files, plain := a.overlayFiles.all(), map[string][]string{}
+	for path, f := range files {
+		if result, known := a.alreadyDecrypted(f); known {
+			plain[path] = append(slices.Clip(result.Values), string(result.Content))
+		}
+	}
+	all := slices.Concat(slices.Collect(maps.Values(plain))...)
+	for key, value := range manifest.Data(secret) {
+		encoded := base64.StdEncoding.EncodeToString([]byte(value)) // as a manifest's `data` has it
+		explained := value != "" && (slices.Contains(all, value) || slices.Contains(all, encoded))
+		inValue := func(text string) bool { return text != "" && strings.Contains(value, text) || text == encoded }
+		for path, f := range files {
+			s := sourceOf(f, key)
+			texts, decrypted := plain[path]
+			if decrypted && (!explained || slices.ContainsFunc(texts, inValue)) || !decrypted && slices.Contains(deployed, s.sum) {
+				sources = append(sources, s)
+			}
+		}
+	}
+	return sources
 }
 
 // RecordRollback is Record for a rollback, in which the Secrets of `secrets:` keep their present values.

@@ -10,6 +10,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/testkit/sopstest"
+	"github.com/shipit-k8s/shipit/overlay"
 )
 
 // deploy records a release of the Secret db, as a machine that has the key does, and makes the Secret live.
@@ -22,7 +23,7 @@ func deploy(t *testing.T, cluster *Deployed, secret config.Secret, status releas
 	}
 	cluster.History = append(cluster.History, &release.Record{
 		Number: cluster.History.Next(), Status: status, Applied: true,
-		Encrypted: app.Record(Release{Deployed: *cluster, Secrets: made, Taken: taken}),
+		Encrypted: app.Record(Release{Deployed: Deployed{History: cluster.History, Live: cluster.Live, Taken: taken}, Secrets: made}),
 	})
 	cluster.Live = manifest.SetOf(made)
 }
@@ -57,6 +58,9 @@ func TestLiveValuesStandInOnlyForTheDeployedCiphertext(t *testing.T) {
 	deploy(t, cluster, second, release.Healthy, map[manifest.Key]bool{}) // --only, without the Secret
 	withoutKey(first, "")
 	withoutKey(second, "differs from release 3")
+	cluster.Taken = map[manifest.Key]bool{}
+	withoutKey(second, "")
+	cluster.Taken = nil
 
 	deploy(t, cluster, second, release.Interrupted, nil)
 	withoutKey(first, "differs from release 4")
@@ -71,6 +75,39 @@ func TestLiveValuesStandInOnlyForTheDeployedCiphertext(t *testing.T) {
 
 	cluster.History[4].Encrypted = release.Encrypted{} // as an earlier shipit wrote it
 	withoutKey(second, "no release records")
+}
+
+func TestLiveValuesDoNotStandInForFilesThatChangedPlaces(t *testing.T) {
+	key, stranger, dir := useKey(t), sopstest.NewKey(t), t.TempDir()
+	write(t, dir+"/one.env", key.Encrypt("dotenv", "A=first\n"))
+	write(t, dir+"/two.env", key.Encrypt("dotenv", "A=second\n"))
+	var cluster Deployed
+	deploy := func(forDB, forMail string) error {
+		write(t, dir+"/kustomization.yaml", "generatorOptions: {disableNameSuffixHash: true}\n"+
+			"secretGenerator: [{name: db, envs: ["+forDB+"]}, {name: mail, envs: ["+forMail+"]}]\n")
+		app, _ := appWith(config.Secret{})
+		loaded, err := app.LoadOverlay(t.Context(), dir, overlay.Options{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		objects, err := loaded.Objects(t.Context(), nil)
+		if err == nil {
+			objects, err = app.KeepLive(objects, cluster)
+		}
+		if err == nil {
+			recorded := app.Record(Release{Deployed: cluster, Manifests: objects})
+			record := &release.Record{Number: cluster.History.Next(), Status: release.Healthy, Applied: true, Encrypted: recorded}
+			cluster = Deployed{History: append(cluster.History, record), Live: manifest.SetOf(objects)}
+		}
+		return err
+	}
+	equal(t, deploy("one.env", "two.env"), nil)
+	t.Setenv("SOPS_AGE_KEY_FILE", stranger.File)
+	equal(t, deploy("one.env", "two.env"), nil)
+	equal(t, cluster.History[1].Encrypted, cluster.History[0].Encrypted)
+	if _, refused := errors.AsType[*NotDeployedError](deploy("two.env", "one.env")); !refused {
+		t.Error("the swap passed")
+	}
 }
 
 func TestOnlyValuesThatTheManifestsHoldAreRecorded(t *testing.T) {
