@@ -26,8 +26,10 @@ func (c *cli) exec() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		stdout, stderr, flush := c.childOutput(func() { session.MaskReleases(ctx) })
+		defer flush()
 		status, err := dev.Exec(ctx, session, dev.ExecOptions{
-			Workload: args[0], Container: container, Command: args[1:], Stdin: c.stdin, Stdout: c.stdout, Stderr: c.stderr,
+			Workload: args[0], Container: container, Command: args[1:], Stdin: c.stdin, Stdout: stdout, Stderr: stderr,
 		})
 		if err != nil {
 			session.MaskReleases(ctx) // the error may quote the command, or the container runtime

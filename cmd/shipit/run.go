@@ -24,7 +24,7 @@ func (c *cli) run() *cobra.Command {
 		RunE: c.action(func(ctx context.Context, args []string) error {
 			var task dev.TaskOptions
 			if len(args) > 0 {
-				task = dev.TaskOptions{Name: args[0], Args: args[1:], Stdin: c.stdin, Stdout: c.stdout, Stderr: c.stderr}
+				task = dev.TaskOptions{Name: args[0], Args: args[1:], Stdin: c.stdin}
 			}
 			if err := checkTaskArguments(c.opts, task.Name, task.Args, environments(ctx, c.opts)); err != nil {
 				return err
@@ -41,7 +41,11 @@ func (c *cli) run() *cobra.Command {
 			}
 			local := a.Config.Tasks[task.Name].From == ""
 			c.childHasTerminal.Store(local)
-			if !local {
+			if local {
+				var flush func()
+				task.Stdout, task.Stderr, flush = c.childOutput(func() { a.MaskEverything(ctx) })
+				defer flush()
+			} else {
 				log := c.console().LogWriter(c.stdout)
 				defer func() { _ = log.Close() }()
 				task.Stdout = log

@@ -3,6 +3,7 @@ package target
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
@@ -38,6 +39,18 @@ func (a *App) MaskProject(ctx context.Context) {
 	}
 	a.Secrets.MaskObjects(objects)
 	a.Secrets.MaskLocal(ctx, objects)
+}
+
+// MaskEverything masks this machine's values, and those of the releases if the cluster answers soon. It is for a
+// task on this machine, which needs no cluster.
+func (a *App) MaskEverything(ctx context.Context) {
+	a.DecryptForMasking(ctx)
+	a.MaskProject(ctx)
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	if s, err := a.Locate(ctx); err == nil {
+		s.MaskReleases(ctx)
+	}
 }
 
 // MaskReleases masks the values of the current release, and of a later one that got no further than its hooks.

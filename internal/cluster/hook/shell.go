@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"os/exec"
 	"strings"
 	"syscall"
@@ -39,6 +40,11 @@ func (s Shell) Task(ctx context.Context, name, script string, args []string, std
 	}
 	defer guard.stop()
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdin, stdout, stderr
+	_, outIsFile := stdout.(*os.File)
+	_, errIsFile := stderr.(*os.File)
+	if !outIsFile || !errIsFile { // a process that the task leaves in the background keeps its pipe open
+		cmd.WaitDelay = stopGrace
+	}
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	if err := cmd.Run(); cmd.ProcessState == nil {
 		return 0, fmt.Errorf("running task %s: %w", name, err)
