@@ -236,9 +236,11 @@ func (p *promotion) describe(origin release.Origin, message string) release.Orig
 }
 
 // treeState asks git. A promotion hashes no inputs, which need not even be on this machine.
-func (r *upRun) treeState(ctx context.Context) (git.State, error) {
+func (r *upRun) treeState(ctx context.Context) (state git.State, err error) {
 	if r.promotion != nil {
-		return r.tree.State(ctx)
+		state, err = r.tree.State(ctx)
+	} else {
+		state, err = r.builder.State(ctx, r.targets)
 	}
-	return r.builder.State(ctx, r.targets)
+	return state, cmp.Or(err, r.tree.CheckSubmodules(state))
 }

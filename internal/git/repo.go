@@ -18,6 +18,8 @@ import (
 // Repo is a git working tree, or the lack of one. It is safe for concurrent use.
 type Repo struct {
 	git git // git.dir is the root, and "" with no repository
+	// gitDir is the .git folder, or the working tree's part of another one.
+	gitDir string
 }
 
 var objectID = regexp.MustCompile(`^([0-9a-f]{40}|[0-9a-f]{64})$`)
@@ -35,11 +37,11 @@ func Open(ctx context.Context, dir string) (*Repo, error) {
 	}
 	own := git{program: program, dir: dir, env: ownEnvironment()}
 	g := own.asOwner(holder)
-	root, err := g.line(ctx, "rev-parse", "--show-toplevel")
+	paths, err := g.line(ctx, "rev-parse", "--show-toplevel", "--absolute-git-dir")
 	if g.user != nil && errors.Is(err, fs.ErrPermission) {
 		// The owner cannot reach the folder, as below /root. Git's safe.directory then decides.
 		g = own
-		root, err = g.line(ctx, "rev-parse", "--show-toplevel")
+		paths, err = g.line(ctx, "rev-parse", "--show-toplevel", "--absolute-git-dir")
 	}
 	if refused(err) && strings.Contains(err.Error(), "not a git repository") {
 		return &Repo{}, nil
@@ -47,7 +49,8 @@ func Open(ctx context.Context, dir string) (*Repo, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Repo{git: g.in(realpath.Resolve(root))}, nil
+	root, gitDir, _ := strings.Cut(paths, "\n/")
+	return &Repo{git: g.in(realpath.Resolve(root)), gitDir: "/" + gitDir}, nil
 }
 
 // enclosingTree returns the nearest folder, from dir upwards, that has a .git.
@@ -67,6 +70,18 @@ func isTree(dir string) bool {
 
 // Root returns the top of the working tree with symbolic links resolved, or "" with no repository.
 func (r *Repo) Root() string { return r.git.dir }
+
+// ChangedBetween lists the files and submodules that differ between two commits, as absolute paths.
+func (r *Repo) ChangedBetween(ctx context.Context, from, to string) ([]string, error) {
+	if !objectID.MatchString(from) || !objectID.MatchString(to) {
+		return nil, fmt.Errorf("%q or %q is not a commit", from, to)
+	}
+	paths, err := r.git.records(ctx, "diff-tree", "-r", "-z", "--name-only", "--no-renames", from, to)
+	for i, name := range paths {
+		paths[i] = filepath.Join(r.Root(), name)
+	}
+	return paths, err
+}
 
 // Committed returns a file's content at a commit as a checkout would write it, line ends included.
 // The error wraps fs.ErrNotExist when the commit has no such file.

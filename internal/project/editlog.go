@@ -1,18 +1,17 @@
 package project
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"time"
 
-	"github.com/opencontainers/go-digest"
 	"golang.org/x/sys/unix"
 
-	"github.com/shipit-k8s/shipit/internal/files/cachedir"
+	"github.com/shipit-k8s/shipit/internal/files/realpath"
 	"github.com/shipit-k8s/shipit/internal/git"
 )
 
@@ -29,6 +28,7 @@ type editLog struct {
 }
 
 const (
+	editLogFile    = "shipit-edits.json"
 	editLogVersion = 1
 	// maxDiscardedEdits bounds the log's size.
 	maxDiscardedEdits = 2000
@@ -39,6 +39,8 @@ type editPeriod struct {
 	Path  string `json:"path"`
 	From  int64  `json:"from"`
 	Until int64  `json:"until"`
+	// Draft says that the file was edited further and then committed, so the edit was not undone.
+	Draft bool `json:"draft,omitempty"`
 }
 
 func (p editPeriod) contains(time int64) bool { return p.From <= time && time <= p.Until }
@@ -66,32 +68,46 @@ func versionOf(path string) fileVersion {
 	return fileVersion{Written: stat.Ctim.Nano()}
 }
 
-// observe updates the log with the files that differ from a commit now.
-func (l *editLog) observe(commit string, changed map[string]fileVersion, version func(string) fileVersion, now int64) {
-	open := map[string]openEdit{}
+// observation is a working tree at one moment.
+type observation struct {
+	commit string
+	time   int64
+	// changed has the files that differ from the commit.
+	changed map[string]fileVersion
+	// committed lists the files and submodules that commits have changed since the last observation.
+	committed []string
+	version   func(path string) fileVersion
+}
+
+// observe adds an observation to the log.
+func (l *editLog) observe(now observation) {
+	from := map[string]int64{} // when each edit that goes on began
 	for _, path := range slices.Sorted(maps.Keys(l.Open)) {
 		edit := l.Open[path]
-		current, uncommitted := changed[path]
+		current, uncommitted := now.changed[path]
+		if !uncommitted {
+			current = now.version(path)
+		}
 		switch {
-		case uncommitted && (edit.same(current) || commit == l.Commit):
-			open[path] = openEdit{editPeriod{path, edit.From, max(now, current.Written)}, current}
-		case uncommitted:
-			l.Discarded = append(l.Discarded, edit.editPeriod)
-		case !edit.same(version(path)):
-			if restored := version(path); commit == l.Commit && !restored.Deleted { // the edit lasted until then
-				edit.Until = max(edit.Until, restored.Written-1)
-			}
-			l.Discarded = append(l.Discarded, edit.editPeriod)
-		case edit.From < edit.Written: // the last version was committed, and the earlier ones were not
-			l.Discarded = append(l.Discarded, editPeriod{path, edit.From, edit.Written - 1})
+		case uncommitted && (edit.same(current) || now.commit == l.Commit):
+			from[path] = edit.From
+			continue
+		case edit.same(current) && edit.From == edit.Written: // the only version was committed
+			continue
+		case edit.same(current): // the last version was committed
+			edit.Until, edit.Draft = edit.Written-1, true
+		case now.commit != l.Commit:
+			edit.Draft = slices.ContainsFunc(now.committed, func(dir string) bool { return realpath.Within(dir, path) })
+		case !current.Deleted: // the edit lasted until the file was restored
+			edit.Until = max(edit.Until, current.Written-1)
 		}
+		l.Discarded = append(l.Discarded, edit.editPeriod)
 	}
-	for path, current := range changed {
-		if _, continued := open[path]; !continued {
-			open[path] = openEdit{editPeriod{path, current.Written, max(now, current.Written)}, current}
-		}
+	l.Commit, l.Open = now.commit, map[string]openEdit{}
+	for path, current := range now.changed {
+		period := editPeriod{Path: path, From: cmp.Or(from[path], current.Written), Until: max(now.time, current.Written)}
+		l.Open[path] = openEdit{period, current}
 	}
-	l.Commit, l.Open = commit, open
 	l.Discarded = l.Discarded[max(0, len(l.Discarded)-maxDiscardedEdits):]
 }
 
@@ -111,37 +127,44 @@ func (l *editLog) periods() (periods []editPeriod) {
 	return append(periods, l.Discarded...)
 }
 
-// updateEditLog changes the stored log of a working tree, and returns it.
-func (p *Project) updateEditLog(root string, change func(*editLog)) *editLog {
-	dir, name := cachedir.At(p.cacheDir).Sub("v1", "edits"), digest.FromString(root).Encoded()+".json"
+// updateEditLog changes the log that is stored with a working tree, and returns it.
+func updateEditLog(repo *git.Repo, change func(*editLog)) *editLog {
 	log := &editLog{}
-	stored, err := os.ReadFile(dir.Path(name))
+	stored, err := repo.ReadPrivateFile(editLogFile)
 	if err != nil || json.Unmarshal(stored, log) != nil || log.Version != editLogVersion {
 		log = &editLog{Version: editLogVersion}
 	}
 	hadEdits := len(log.Open) > 0
 	change(log)
-	if p.cacheDir != "" && (hadEdits || len(log.Open) > 0) {
-		data, _ := json.Marshal(log) // strings and numbers cannot fail
-		_ = dir.Write(name, data)    // a build reports a cache that cannot be written
+	if hadEdits || len(log.Open) > 0 {
+		data, _ := json.Marshal(log)                 // strings and numbers cannot fail
+		_ = repo.WritePrivateFile(editLogFile, data) // in a read-only repository, only the open edits are known
 	}
 	return log
 }
 
-// logEdits records a working tree's uncommitted changes.
-func (p *Project) logEdits(root string, state git.State) *editLog {
-	if state.Commit == "" { // everything is uncommitted, so nothing passes as clean
+// logEdits records a working tree's uncommitted changes, once, and returns its log.
+func (p *Project) logEdits(ctx context.Context, r *repository) *editLog {
+	if r.state.Commit == "" { // everything is uncommitted, so nothing passes as clean
 		return &editLog{}
 	}
-	changed := map[string]fileVersion{}
-	for _, path := range state.Changed {
+	if r.edits != nil {
+		return r.edits
+	}
+	now := observation{commit: r.state.Commit, changed: map[string]fileVersion{}, version: versionOf}
+	for _, path := range r.state.Changed {
 		if !p.Owns(path) {
-			changed[path] = versionOf(path)
+			now.changed[path] = versionOf(path)
 		}
 	}
-	return p.updateEditLog(root, func(log *editLog) {
-		log.observe(state.Commit, changed, versionOf, time.Now().UnixNano())
+	now.time = time.Now().UnixNano()
+	r.edits = updateEditLog(r.repo, func(log *editLog) {
+		if len(log.Open) > 0 && log.Commit != now.commit {
+			now.committed, _ = r.repo.ChangedBetween(ctx, log.Commit, now.commit) // the earlier commit may be gone
+		}
+		log.observe(now)
 	})
+	return r.edits
 }
 
 // Generate calls run, which runs the prepare hooks. What they write counts as made from the edits
@@ -151,15 +174,17 @@ func (p *Project) Generate(ctx context.Context, run func() error) error {
 	roots := []string{p.Repo.Root()}
 	for _, image := range p.Config.Images {
 		for _, dir := range append(slices.Collect(maps.Values(image.Contexts)), image.Context) {
-			roots = append(roots, repositories.rootOf(dir))
+			roots = append(roots, repositories.rootOf(realpath.Resolve(dir)))
 		}
 	}
 	slices.Sort(roots)
 	for _, root := range slices.Compact(roots) {
-		if _, err := repositories.at(ctx, root); err != nil {
+		found, err := repositories.at(ctx, root)
+		if err != nil {
 			return err
 		}
-		defer p.updateEditLog(root, func(log *editLog) { log.extend(time.Now().UnixNano()) })
+		p.logEdits(ctx, found)
+		defer updateEditLog(found.repo, func(log *editLog) { log.extend(time.Now().UnixNano()) })
 	}
 	return run()
 }

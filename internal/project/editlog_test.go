@@ -17,19 +17,19 @@ func TestEditLogKnowsWhenATreeHadEdits(t *testing.T) {
 		looks []look
 		want  []editPeriod
 	}{
-		"still uncommitted": {[]look{edited, {"a", 50, edited.file, true}}, []editPeriod{{"f", 10, 50}}},
+		"still uncommitted": {[]look{edited, {"a", 50, edited.file, true}}, []editPeriod{{"f", 10, 50, false}}},
 		"committed":         {[]look{edited, {"b", 50, edited.file, false}}, nil},
-		"restored":          {[]look{edited, {"a", 50, fileVersion{Written: 40}, false}}, []editPeriod{{"f", 10, 39}}},
-		"removed":           {[]look{edited, {"a", 50, fileVersion{40, true}, false}}, []editPeriod{{"f", 10, 20}}},
+		"restored":          {[]look{edited, {"a", 50, fileVersion{Written: 40}, false}}, []editPeriod{{"f", 10, 39, false}}},
+		"removed":           {[]look{edited, {"a", 50, fileVersion{40, true}, false}}, []editPeriod{{"f", 10, 20, false}}},
 		"a committed deletion": {
 			[]look{{"a", 20, fileVersion{10, true}, true}, {"b", 50, fileVersion{40, true}, false}}, nil,
 		},
 		"edited again, and then committed": {
 			[]look{edited, {"a", 40, fileVersion{Written: 30}, true}, {"b", 50, fileVersion{Written: 30}, false}},
-			[]editPeriod{{"f", 10, 29}},
+			[]editPeriod{{"f", 10, 29, true}},
 		},
 		"edited again after a commit": {
-			[]look{edited, {"b", 50, fileVersion{Written: 40}, true}}, []editPeriod{{"f", 40, 50}, {"f", 10, 20}},
+			[]look{edited, {"b", 50, fileVersion{Written: 40}, true}}, []editPeriod{{"f", 40, 50, false}, {"f", 10, 20, false}},
 		},
 	} {
 		var log editLog
@@ -38,7 +38,7 @@ func TestEditLogKnowsWhenATreeHadEdits(t *testing.T) {
 			if l.changed {
 				changed["f"] = l.file
 			}
-			log.observe(l.commit, changed, func(string) fileVersion { return l.file }, l.at)
+			log.observe(observation{commit: l.commit, time: l.at, changed: changed, version: func(string) fileVersion { return l.file }})
 		}
 		if got := log.periods(); !slices.Equal(got, test.want) {
 			t.Errorf("%s: got %v, want %v", name, got, test.want)

@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/shipit-k8s/shipit/internal/config"
+	"github.com/shipit-k8s/shipit/internal/files/realpath"
 	"github.com/shipit-k8s/shipit/internal/git"
 )
 
@@ -61,7 +62,7 @@ type Comparer struct {
 func (t *Tree) NewComparer(ctx context.Context, state git.State) *Comparer {
 	r := newRepositories(t.Project)
 	root := t.Project.Repo.Root()
-	r.byRoot[root] = &repository{root: root, state: state, edits: t.Project.logEdits(root, state)}
+	r.byRoot[root] = &repository{root: root, repo: t.Project.Repo, state: state}
 	return &Comparer{tree: t, repositories: r, committed: t.Project.committedImages(ctx, state)}
 }
 
@@ -118,31 +119,45 @@ func (c *Comparer) Compare(ctx context.Context, in Inputs) (Provenance, error) {
 			result.Uncommitted = append(result.Uncommitted, c.tree.Project.Config.File)
 		}
 	}
-	c.traceIgnored(&result, ignored, involved)
+	if len(ignored) > 0 {
+		c.traceIgnored(ctx, &result, in, ignored, involved)
+	}
 	slices.Sort(result.Uncommitted)
 	result.Uncommitted = slices.Compact(result.Uncommitted)
 	return result, nil
 }
 
 // traceIgnored adds the edits that were in a working tree when each ignored file was written.
-func (c *Comparer) traceIgnored(result *Provenance, ignored []string, involved map[string]*repository) {
+func (c *Comparer) traceIgnored(ctx context.Context, result *Provenance, in Inputs, ignored []string, involved map[string]*repository) {
 	var periods []editPeriod
 	open := map[editPeriod]bool{}
 	for _, root := range slices.Sorted(maps.Keys(involved)) {
-		periods = append(periods, involved[root].edits.periods()...)
-		for _, edit := range involved[root].edits.Open {
+		edits := c.tree.Project.logEdits(ctx, involved[root])
+		periods = append(periods, edits.periods()...)
+		for _, edit := range edits.Open {
 			open[edit.editPeriod] = true
 		}
 	}
-	if len(ignored) == 0 || len(periods) == 0 {
+	if len(periods) == 0 {
 		return
 	}
-	// Generate runs before the manifests are read, so it logs the edits of --write too.
-	written := c.tree.WithoutTags()
-	periods = slices.DeleteFunc(periods, func(p editPeriod) bool { return written[p.Path] != nil })
-	for _, file := range ignored {
-		at := versionOf(file).Written
-		switch i := slices.IndexFunc(periods, func(p editPeriod) bool { return p.contains(at) }); {
+	times := make([]int64, len(ignored))
+	for i, file := range ignored {
+		times[i] = versionOf(file).Written
+	}
+	sorted, writtenByShipit := slices.Sorted(slices.Values(times)), c.tree.WithoutTags()
+	hasHooks := len(c.tree.Project.Config.Hooks.Prepare) > 0
+	periods = slices.DeleteFunc(periods, func(p editPeriod) bool {
+		first, _ := slices.BinarySearch(sorted, p.From)
+		noFileWritten := first == len(sorted) || sorted[first] > p.Until
+		// An incremental build leaves alone what does not depend on the draft, and so does `npm install`. The image
+		// has the committed version if a build has run since, or if it takes the source file itself.
+		replaced := p.Draft && (hasHooks || sorted[len(sorted)-1] > p.Until || in.Reads(p.Path))
+		// Generate runs before the manifests are read, so it logs the edits of --write too.
+		return noFileWritten || replaced || writtenByShipit[p.Path] != nil
+	})
+	for n, file := range ignored {
+		switch i := slices.IndexFunc(periods, func(p editPeriod) bool { return p.contains(times[n]) }); {
 		case i < 0:
 		case open[periods[i]]:
 			result.Uncommitted = append(result.Uncommitted, periods[i].Path)
@@ -152,18 +167,43 @@ func (c *Comparer) traceIgnored(result *Provenance, ignored []string, involved m
 	}
 }
 
-// MissingSubmoduleError means that an image would be built without the files of a submodule.
+// CheckSubmodules refuses a local chart, or a path under a hook's `when`, that lacks the files of a submodule.
+// Neither Helm nor the hook could tell that from an empty folder.
+func (t *Tree) CheckSubmodules(state git.State) error {
+	c := t.Project.Config
+	for _, submodule := range state.MissingSubmodules {
+		overlaps := func(path string) bool {
+			path = realpath.Resolve(path)
+			return realpath.Within(path, submodule.Path) || realpath.Within(submodule.Path, path)
+		}
+		for _, name := range slices.Sorted(maps.Keys(c.Charts)) {
+			if path := c.Charts[name].Path; path != "" && overlaps(path) {
+				return &MissingSubmoduleError{Action: "the chart " + name + " would be rendered", Submodule: submodule}
+			}
+		}
+		for _, hook := range slices.Concat(c.Hooks.Pre, c.Hooks.Post) {
+			for _, pattern := range hook.WhenPaths {
+				if matches, _ := t.Project.matchWhen(pattern); slices.ContainsFunc(matches, overlaps) { // WhenSums reports the error
+					return &MissingSubmoduleError{Action: "the hook for " + pattern + " would run", Submodule: submodule}
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// MissingSubmoduleError means that an image, a chart or a hook would go without the files of a submodule.
 type MissingSubmoduleError struct {
-	Image     string
+	Action    string // such as "shop/api would be built"
 	Submodule git.Submodule
 }
 
 func (e *MissingSubmoduleError) Error() string {
 	s := e.Submodule
-	return fmt.Sprintf("%s would be built without the files of the submodule %s, which is not checked out\n"+
+	return fmt.Sprintf("%s without the files of the submodule %s, which is not checked out\n"+
 		"  in %s, run `git submodule update --init --recursive`; with actions/checkout, set submodules: recursive\n"+
-		"  if no build needs it, run `git config submodule.%s.update none` there",
-		e.Image, strings.TrimPrefix(s.Path, s.Parent+"/"), s.Parent, s.Name)
+		"  if no deploy needs it, run `git config submodule.%s.update none` there",
+		e.Action, strings.TrimPrefix(s.Path, s.Parent+"/"), s.Parent, s.Name)
 }
 
 // repository is a working tree at one moment. With an empty root, it stands for all files outside any.
@@ -171,7 +211,7 @@ type repository struct {
 	root  string
 	repo  *git.Repo
 	state git.State
-	edits *editLog
+	edits *editLog // nil until logEdits is called
 }
 
 // knows reports whether git tracks a file or lists it as a change, which means that it is not ignored.
@@ -219,7 +259,7 @@ func (r *repositories) at(ctx context.Context, root string) (*repository, error)
 	if found := r.byRoot[root]; found != nil {
 		return found, nil
 	}
-	found := &repository{repo: &git.Repo{}, edits: &editLog{}}
+	found := &repository{repo: &git.Repo{}}
 	if root != "" {
 		var err error
 		if found.repo, err = git.Open(ctx, root); err != nil {
@@ -233,7 +273,6 @@ func (r *repositories) at(ctx context.Context, root string) (*repository, error)
 		if found.state, err = found.repo.State(ctx); err != nil {
 			return nil, err
 		}
-		found.edits = r.project.logEdits(found.root, found.state)
 	}
 	r.byRoot[root] = found
 	return found, nil

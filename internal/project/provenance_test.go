@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -12,12 +13,12 @@ import (
 
 // checkout is a committed project with the source file src/a, in which git ignores out.
 type checkout struct {
-	t          *testing.T
-	dir, cache string
+	t   *testing.T
+	dir string
 }
 
 func newCheckout(t *testing.T) checkout {
-	c := checkout{t, realpath.Resolve(t.TempDir()), t.TempDir()}
+	c := checkout{t, realpath.Resolve(t.TempDir())}
 	c.sh(`mkdir k8s src; echo a >src/a; echo out >.gitignore
 		echo '{apiVersion: v1, kind: ConfigMap, metadata: {name: c}}' >k8s/c.yaml
 		echo '{name: app, overlay: k8s, hooks: {pre: [{run: "true", when: src}]}}' >deploy.yaml
@@ -44,21 +45,26 @@ func (c checkout) check(err error) {
 	}
 }
 
+// open uses a new cache each time, on which no verdict may depend.
 func (c checkout) open() *Project {
-	p, err := Open(c.t.Context(), Options{Path: filepath.Join(c.dir, "deploy.yaml"), CacheDir: c.cache})
+	p, err := Open(c.t.Context(), Options{Path: filepath.Join(c.dir, "deploy.yaml"), CacheDir: c.t.TempDir()})
 	c.check(err)
 	return p
 }
 
-// verdict lists why one input is not the commit's.
-func (c checkout) verdict(input string) string {
-	ctx, path := c.t.Context(), filepath.Join(c.dir, input)
+// verdict lists why some inputs, separated by spaces, are not the commit's.
+func (c checkout) verdict(inputs string) string {
+	ctx := c.t.Context()
+	var paths []string
+	for input := range strings.FieldsSeq(inputs) {
+		paths = append(paths, filepath.Join(c.dir, input))
+	}
 	tree, err := c.open().Read(ctx, Target{})
 	c.check(err)
 	state, err := tree.State(ctx)
 	c.check(err)
 	found, err := tree.NewComparer(ctx, state).Compare(ctx, Inputs{
-		Dirs: []string{c.dir}, Files: []string{path}, Reads: func(other string) bool { return other == path },
+		Dirs: []string{c.dir}, Files: paths, Reads: func(path string) bool { return slices.Contains(paths, path) },
 	})
 	c.check(err)
 	if len(found.Stale) > 0 {
@@ -69,6 +75,8 @@ func (c checkout) verdict(input string) string {
 
 func TestProvenanceOfAnInput(t *testing.T) {
 	const edit = "echo b >src/a; tick; cp src/a out"
+	const revise = "echo c >src/a; git commit -qam Second"
+	const addHook = `sed 's/hooks: {/&prepare: [make], /' deploy.yaml >new; mv new deploy.yaml; git commit -qam Hook; tick; `
 	for name, test := range map[string]struct {
 		input string
 		steps []string // the input is judged after each
@@ -83,6 +91,12 @@ func TestProvenanceOfAnInput(t *testing.T) {
 		"compiled from an edit":        {"out", []string{edit}, "src/a"},
 		"whose edit was committed":     {"out", []string{edit, "git commit -qam Second"}, ""},
 		"whose edit was undone":        {"out", []string{edit, "git restore src"}, "stale"},
+		"undone before another commit": {"out", []string{edit, "git restore src; git commit -qm Second --allow-empty"}, "stale"},
+		"compiled from a draft":        {"out", []string{edit, revise}, "stale"},
+		"beside the draft's source":    {"out src/a", []string{edit, revise}, ""},
+		"left by an incremental build": {"out src/out", []string{edit + "; touch src/out", revise + "; tick; touch src/out"}, ""},
+		"left by a prepare hook":       {"out", []string{addHook + edit, "echo d >src/a", revise}, ""},
+		"undone, and left by a hook":   {"out", []string{addHook + edit, "git restore src"}, "stale"},
 		"compiled again":               {"out", []string{edit, "git restore src; tick; cp src/a out"}, ""},
 		"in an ignored repository":     {"out/src/a", []string{"git clone -q . out"}, ""},
 		"edited in such a repository":  {"out/src/a", []string{"git clone -q . out; echo b >out/src/a"}, "out/src/a"},
@@ -112,6 +126,20 @@ func TestAnEditThatIsUndoneWhileTheHooksRunStillCounts(t *testing.T) {
 	}))
 	if got := c.verdict("out"); got != "stale" {
 		t.Errorf("got %q", got)
+	}
+}
+
+func TestAHookNeedsTheSubmodulesUnderItsWhen(t *testing.T) {
+	for path, refused := range map[string]bool{"src/sql": true, "theme": false} {
+		c := newCheckout(t)
+		c.sh("git -c protocol.file.allow=always submodule -q add ./ " + path + "; git commit -qm Second; git submodule -q deinit --all")
+		tree, err := c.open().Read(t.Context(), Target{})
+		c.check(err)
+		state, err := tree.State(t.Context())
+		c.check(err)
+		if err := tree.CheckSubmodules(state); (err != nil) != refused {
+			t.Errorf("%s: got %v", path, err)
+		}
 	}
 }
 
@@ -154,6 +182,12 @@ func TestSecretsAreRecognisedByContent(t *testing.T) {
 		{"a.yaml", "kind: Secret\ndata: {a: Yg==}", true},
 		{"a.yaml", "password: ENC[AES256_GCM,data:x]", false},
 		{"a.yaml", "automountServiceAccountToken: false\ntoken: ${{ secrets.T }}\npassword: \"\"", false},
+		{"kubeconfig.txt", "client-key-data: LS0tLS1CRUdJTiBFQyBQUklWQVRFIEtFWS0tLS0tCk1IY0NBUUVFSUFBQUFBQUFBQUFB", true},
+		{"kubeconfig.txt", "client-certificate-data: LS0tLS1CRUdJTiBDRVJUSUZJQ0FURS0tLS0tCk1JSUJBQUFBQUFBQUFBQUFBQUFB", false},
+		{"wg0.conf", "PrivateKey = aGVsbG8=", true},
+		{"package.json", `{"jsonwebtoken": "^9.0.2", "csrf-token": "1.0.3"}`, false},
+		{"ci.yml", "permissions: {id-token: write}", false},
+		{"program", "\x00password=%s", false},
 		{"a.py", "token = read()", false},
 	} {
 		path := filepath.Join(c.dir, test.name)
@@ -164,5 +198,21 @@ func TestSecretsAreRecognisedByContent(t *testing.T) {
 	}
 	if !feedsValue("db: {login: in-a-url}", values) || feedsValue("in-a-url: other", values) {
 		t.Error("a chart's values are misjudged")
+	}
+}
+
+func TestASnapshotLeavesOutACopyOfAnotherEnvironmentsSecret(t *testing.T) {
+	c := newCheckout(t)
+	c.sh(`echo '{name: app, overlay: k8s, environments: {prod: {secrets: {s: {envFile: out}}}}}' >deploy.yaml
+		git commit -qam Second; echo A=sesame-1234 >out; echo sesame-1234 >notes.md; echo b >src/a`)
+	tree, err := c.open().Read(t.Context(), Target{})
+	c.check(err)
+	state, err := tree.State(t.Context())
+	c.check(err)
+	var note string
+	_, err = tree.Snapshot(t.Context(), state, KnownSecrets{Masked: strings.Clone}, func(text string) { note = text })
+	c.check(err)
+	if !strings.HasSuffix(note, ": notes.md") {
+		t.Errorf("got %q", note)
 	}
 }

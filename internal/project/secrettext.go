@@ -18,14 +18,23 @@ import (
 const shortestSecretValue = 6
 
 var (
-	// privateKey matches PEM, OpenSSH, PGP and PuTTY keys, also inside JSON, and age identities.
-	privateKey = regexp.MustCompile(`-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----|` +
-		`PuTTY-User-Key-File-\d|AGE-SECRET-KEY-[A-Z0-9-]{20}`)
+	// privateKeys match PEM, OpenSSH, PGP and PuTTY keys, also inside JSON, and age identities. Each begins
+	// with fixed text, which makes the search of a large file much faster than one pattern would.
+	privateKeys = []*regexp.Regexp{
+		regexp.MustCompile(`-----BEGIN [A-Z0-9 ]*PRIVATE KEY`),
+		regexp.MustCompile(`PuTTY-User-Key-File-\d`),
+		regexp.MustCompile(`AGE-SECRET-KEY-[A-Z0-9-]{20}`),
+	}
+	// encodedPEM matches the start of a PEM block in base64, as a kubeconfig has it.
+	encodedPEM = regexp.MustCompile(`LS0tLS1CRUdJTi[A-Za-z0-9+/]{34}`)
 	// credentialSetting matches a setting that is named like a credential. Its first group is the value.
 	credentialSetting = regexp.MustCompile(`(?i)(?:password|passwd|[^a-z]pass|token|` +
 		`(?:api|secret|private|access)_?key|client_?secret)["']?[ \t]*[:=][ \t]*["']?([^\s"',}]+)`)
-	// notACredential matches a reference, a template, a nested value, SOPS ciphertext and a switch.
-	notACredential = regexp.MustCompile(`^([#{\[$*&<~]|ENC\[|(true|false|null)$)`)
+	// notACredential matches a reference, a template, a nested value, SOPS ciphertext, a switch, a
+	// workflow's permission, and the version of a package such as jsonwebtoken.
+	notACredential = regexp.MustCompile(`^([#{\[$*&<~]|ENC\[|(true|false|null|read|write|none|[\^>=]*\d{1,3}(\.\d+){1,2})$)`)
+	// plainWord matches the settings that dotenv files have beside their secrets, such as "production".
+	plainWord      = regexp.MustCompile(`^[a-z]{1,11}$`)
 	secretManifest = regexp.MustCompile(`(?m)^kind:\s*["']?Secret["']?\s*$`)
 )
 
@@ -53,6 +62,15 @@ func searchFile(path string, found func(text string) bool) (bool, error) {
 	}
 }
 
+func containsPrivateKey(text string) bool {
+	for _, encoded := range encodedPEM.FindAllString(text, -1) {
+		if start, _ := base64.StdEncoding.DecodeString(encoded); containsPrivateKey(string(start)) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(privateKeys, func(key *regexp.Regexp) bool { return key.MatchString(text) })
+}
+
 // containsValue reports whether a text has one of the values, as it is or in base64.
 func containsValue(text string, values []string) bool {
 	return slices.ContainsFunc(values, func(value string) bool {
@@ -62,17 +80,18 @@ func containsValue(text string, values []string) bool {
 	})
 }
 
-// isSettingsFile tells dotenv, YAML and JSON files from source code, where `token = x` is no secret.
+// isSettingsFile tells dotenv, YAML, JSON and INI files from source code, where `token = x` is no secret.
 func isSettingsFile(path string) bool {
 	name := strings.ToLower(filepath.Base(path))
-	return strings.HasPrefix(name, ".env") ||
-		slices.Contains([]string{"", ".env", ".yaml", ".yml", ".json", ".properties", ".npmrc"}, filepath.Ext(name))
+	extensions := []string{"", ".env", ".yaml", ".yml", ".json", ".properties", ".npmrc", ".ini", ".conf", ".tfvars"}
+	return strings.HasPrefix(name, ".env") || slices.Contains(extensions, filepath.Ext(name))
 }
 
 // statesCredential reports whether settings spell out a password or a token, or are a Secret in plain
 // text. That finds the secrets of environments which cannot be rendered on this machine.
 func statesCredential(text string) bool {
-	if strings.HasPrefix(text, "#!") || strings.Contains(text, "encryptedData:") { // a script, or a SealedSecret
+	isProgram := strings.HasPrefix(text, "#!") || strings.Contains(text, "\x00")
+	if isProgram || strings.Contains(text, "encryptedData:") { // the latter is a SealedSecret
 		return false
 	}
 	if secretManifest.MatchString(text) && !strings.Contains(text, "ENC[") {

@@ -31,7 +31,13 @@ func (t *Tree) Snapshot(ctx context.Context, state git.State, known KnownSecrets
 	}
 	declared := t.SecretFiles()
 	values := sync.OnceValue(func() []string {
-		return secretValuesOf(slices.Concat(known.Objects, t.otherObjects(ctx, state.Changed)))
+		objects := slices.Concat(known.Objects, t.otherObjects(ctx, state.Changed))
+		values := secretValuesOf(objects)
+		for _, other := range t.otherConfigs() {
+			local := t.quiet.For(other.Config).LocalValues(ctx, objects)
+			values = append(values, slices.DeleteFunc(local, plainWord.MatchString)...)
+		}
+		return values
 	})
 	var leftOut []string
 	id, err := t.Project.Repo.Snapshot(ctx, state, t.Project.Own, func(path string) bool {
@@ -57,7 +63,7 @@ func (t *Tree) holdsSecret(path string, masked func(string) string, values []str
 	isSettings := isSettingsFile(path) && path != t.Project.Config.File
 	isRendered := slices.Contains(t.Manifests.Files(), path)
 	found, err := searchFile(path, func(text string) bool {
-		return masked(text) != text || privateKey.MatchString(text) || containsValue(text, values) ||
+		return masked(text) != text || containsPrivateKey(text) || containsValue(text, values) ||
 			isSettings && statesCredential(text) || isSettings && isRendered && feedsValue(text, values)
 	})
 	return found || err != nil

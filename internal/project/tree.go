@@ -12,6 +12,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/chartstore"
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/render"
+	"github.com/shipit-k8s/shipit/internal/secrets"
 )
 
 // Tree is the working tree as one command has read it.
@@ -24,6 +25,8 @@ type Tree struct {
 	Images []string
 
 	stamps fileStamps // of deploy.yaml and the manifests' files, as they were read
+	// quiet reads the other environments' secrets, as far as that needs no key and no command.
+	quiet secrets.Reader
 	// The other environments are resolved, and rendered, only when a question needs them.
 	otherConfigs func() []config.Partial
 	others       func() []environment
@@ -37,7 +40,8 @@ func (p *Project) Read(ctx context.Context, target Target) (*Tree, error) {
 	}
 	t := &Tree{Project: p, Manifests: manifests, Stored: stored, stamps: stampFiles(append(manifests.Files(), p.Config.File))}
 	t.otherConfigs = sync.OnceValue(func() []config.Partial { return p.resolveOthers(ctx) })
-	t.others = sync.OnceValue(func() []environment { return t.renderOthers(ctx, target.Secrets.Preview().WithoutPrompts()) })
+	t.quiet = target.Secrets.Preview().WithoutPrompts()
+	t.others = sync.OnceValue(func() []environment { return t.renderOthers(ctx, t.quiet) })
 	for _, name := range slices.Sorted(maps.Keys(p.Config.Images)) {
 		if manifests.Uses(name) {
 			t.Images = append(t.Images, name)

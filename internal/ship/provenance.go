@@ -51,7 +51,7 @@ func (b *Builder) State(ctx context.Context, targets map[string]Targets) (git.St
 			return state, err
 		}
 		if len(found.MissingSubmodules) > 0 {
-			return state, &project.MissingSubmoduleError{Image: name, Submodule: found.MissingSubmodules[0]}
+			return state, &project.MissingSubmoduleError{Action: name + " would be built", Submodule: found.MissingSubmodules[0]}
 		}
 		state.Changed = append(state.Changed, found.Uncommitted...)
 		state.Stale = append(state.Stale, found.Stale...)
@@ -95,7 +95,7 @@ func (b *Builder) explainByMissingSubmodule(ctx context.Context, err error) erro
 		for _, name := range b.tree.Images {
 			image := b.tree.Project.Config.Images[name]
 			if slices.ContainsFunc(append(slices.Collect(maps.Values(image.Contexts)), image.Context, image.Dockerfile), inside) {
-				return &project.MissingSubmoduleError{Image: name, Submodule: submodule}
+				return &project.MissingSubmoduleError{Action: name + " would be built", Submodule: submodule}
 			}
 		}
 	}
