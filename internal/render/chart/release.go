@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -25,7 +26,7 @@ type State struct {
 	Renewal time.Time `json:"renewal,omitzero"`
 
 	Output string `json:"first,omitempty"`
-	// Steady says that an upgrade with the same inputs gives the same output. If not, Next is what it gives.
+	// Steady says that an upgrade with the same inputs gives the same objects. Next is its output, if that differs.
 	Steady bool   `json:"steady,omitempty"`
 	Next   string `json:"next,omitempty"`
 	// Objects are what the output became in the cluster.
@@ -280,7 +281,8 @@ func (j *job) render(ctx context.Context, at stage, previous []replay.Object) (V
 	request = replay.Request{Memory: j.Memory.With(result.Memory), Known: true, Unchanged: true}
 	next, err := j.replay(ctx, request, stage{at.revision + 1, true}, apis, &view)
 	if err == nil { // otherwise the upgrade reports it
-		state.Steady = next.Text == result.Text && !j.looksUpOwnStatus(view.deployed)
+		same := slices.EqualFunc(next.Objects, result.Objects, func(a, b replay.Object) bool { return reflect.DeepEqual(a.Object, b.Object) })
+		state.Steady = same && !j.looksUpOwnStatus(view.deployed)
 		if next.Text != result.Text {
 			state.Next = next.Text
 		}
