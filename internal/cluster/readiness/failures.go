@@ -3,6 +3,7 @@ package readiness
 import (
 	"cmp"
 	"maps"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -12,17 +13,17 @@ import (
 var (
 	// failureWords name something that went wrong, and weakWords something that often passes by itself.
 	failureWords = []string{
-		"failed", "failure", "failing", "error", "errors", "errored", "stalled", "invalid", "rejected", "denied",
-		"conflict", "conflicted", "unrecoverable",
+		"failed", "failure", "error", "errors", "errored", "err", "stalled", "invalid", "rejected", "denied",
+		"conflict", "conflicted", "unrecoverable", "fatal", "broken",
 	}
-	weakWords = []string{"degraded", "unhealthy", "unavailable", "unready"}
+	weakWords = []string{"degraded", "unhealthy", "unavailable", "unready", "failing", "cannot", "unable", "crash", "red"}
 	// healthFlags are the boolean fields that say that a resource works.
 	healthFlags = []string{"ready", "applied", "healthy", "synced", "reconciled", "accepted", "valid", "succeeded"}
 	// stateFields have a word or a phrase for the state of a resource, or of a part of it.
 	stateFields = []string{"phase", "state", "status", "health"}
 	// errorFields are empty unless something went wrong.
 	errorFields = []string{"error", "errors", "errorMessage", "failureMessage", "failureReason"}
-	// pastWords mark the fields of a status that are about earlier attempts.
+	// pastWords mark the fields and conditions of a status that are about earlier attempts.
 	pastWords = []string{"history", "last", "previous"}
 )
 
@@ -36,7 +37,7 @@ type sign struct {
 // worstSign returns the most severe sign of failure in a status. Its state is Unreported if there is none.
 func (s status) worstSign(generation int64) (worst sign) {
 	signs := signsAmong(s.conditions, generation)
-	for _, found := range append(signs, signsBelow(s.fields, "", generation)...) {
+	for _, found := range append(signs, s.signsBelow(s.fields, "", generation)...) {
 		if found.state > worst.state {
 			worst = found
 		}
@@ -46,7 +47,9 @@ func (s status) worstSign(generation int64) (worst sign) {
 
 func signsAmong(conditions []condition, generation int64) (signs []sign) {
 	for _, c := range conditions {
-		if state := c.failure(); state != Unreported && !c.observed.before(generation) {
+		// A condition such as LastBackupSucceeded stays false until the next backup, whatever a deploy has mended.
+		past := c.observed.before(generation) || !c.observed.known && hasWord(c.kind, pastWords)
+		if state := c.failure(); state != Unreported && !past {
 			signs = append(signs, sign{state, c.String(), c.observed})
 		}
 	}
@@ -54,8 +57,11 @@ func signsAmong(conditions []condition, generation int64) (signs []sign) {
 }
 
 // signsBelow searches a status, or a part of one, at every depth. The place names that part, and is "" at the top.
-func signsBelow(fields map[string]any, place string, generation int64) (signs []sign) {
+func (s status) signsBelow(fields map[string]any, place string, generation int64) (signs []sign) {
 	if place != "" {
+		if fields["enabled"] == false || holds(s.spec, fields) { // a feature that is off, or a copy of the user's settings
+			return nil
+		}
 		signs = signsAmong(conditionsOf(fields, place), generation)
 	}
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
@@ -69,13 +75,28 @@ func signsBelow(fields map[string]any, place string, generation int64) (signs []
 			signs = append(signs, sign{state: state, message: strings.TrimSuffix("its "+path+" is "+value+": "+why, ": ")})
 		}
 		if part, ok := fields[name].(map[string]any); ok {
-			signs = append(signs, signsBelow(part, path, generation)...)
+			signs = append(signs, s.signsBelow(part, path, generation)...)
 		}
 		for _, item := range objects(fields, name) {
-			signs = append(signs, signsBelow(item, strings.TrimSuffix(path+"."+text(item, "name"), "."), generation)...)
+			signs = append(signs, s.signsBelow(item, strings.TrimSuffix(path+"."+text(item, "name"), "."), generation)...)
 		}
 	}
 	return signs
+}
+
+// holds reports whether a value has the part at any depth.
+func holds(value any, part map[string]any) bool {
+	var children []any
+	switch value := value.(type) {
+	case map[string]any:
+		if reflect.DeepEqual(value, part) {
+			return true
+		}
+		children = slices.Collect(maps.Values(value))
+	case []any:
+		children = value
+	}
+	return slices.ContainsFunc(children, func(child any) bool { return holds(child, part) })
 }
 
 // fieldFailure judges a field that is not a condition. It returns Unreported if that shows no failure.
@@ -97,8 +118,15 @@ func fieldFailure(fields map[string]any, name string) (state State, value string
 			return severity(value), value
 		}
 	case []any:
-		if slices.Contains(errorFields, name) && len(content) > 0 {
+		// A list such as failedNamespaces or instancesStatus.failed names what has failed.
+		if len(content) > 0 && slices.Contains(errorFields, name) {
 			return Rejected, "not empty"
+		} else if len(content) > 0 && strings.HasPrefix(name, "failed") {
+			return Pending, "not empty"
+		}
+	case map[string]any:
+		if value = text(content, "message"); slices.Contains(errorFields, name) && value != "" {
+			return Rejected, `"` + value + `"`
 		}
 	}
 	return Unreported, ""
@@ -140,7 +168,7 @@ var (
 // severity reads a name or a phrase such as ReconcileError, NotReady or NoErrors. It returns Unreported for no failure.
 func severity(phrase string) State {
 	state, negated := Unreported, false
-	for _, word := range words(phrase) {
+	for _, word := range words(zeroCount.ReplaceAllString(phrase, "")) {
 		switch {
 		case !negated && slices.Contains(failureWords, word):
 			return Rejected
@@ -152,7 +180,11 @@ func severity(phrase string) State {
 	return state
 }
 
-var wordPattern = regexp.MustCompile(`[A-Z]?[a-z]+|[A-Z]+`)
+var (
+	wordPattern = regexp.MustCompile(`[A-Z]?[a-z]+|[A-Z]+`)
+	// zeroCount matches "0 failed" and "errors: 0".
+	zeroCount = regexp.MustCompile(`(^|[ (])0 \w+|\w+[:=] ?0($|[ ,;)])`)
+)
 
 // words splits CamelCase, snake_case and sentences alike.
 func words(phrase string) []string {

@@ -115,7 +115,12 @@ func (s status) unobserved(deciding []condition, generation int64) Report {
 			return Report{Pending, c.String(), true}
 		}
 	}
-	return Report{Pending, fmt.Sprintf("its operator has not reported on generation %d", generation), true}
+	message := fmt.Sprintf("its operator has not reported on generation %d", generation)
+	// Others, such as CloudNativePG, note it only on success, so a failure beside an old generation may be the cause.
+	if worst := s.worstSign(generation); worst.state != Unreported {
+		message = fmt.Sprintf("%s (its operator has not confirmed generation %d)", worst.message, generation)
+	}
+	return Report{Pending, message, true}
 }
 
 func (s status) notReady(o *unstructured.Unstructured, c condition, current bool) Report {

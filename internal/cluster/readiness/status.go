@@ -3,6 +3,7 @@ package readiness
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,7 +15,7 @@ import (
 // status is the part of a status that has the same meaning for most operators. Each CRD chooses its own
 // types, so a field of an unexpected one is read as absent.
 type status struct {
-	fields             map[string]any // the whole status
+	fields, spec       map[string]any // the whole status, and the whole spec
 	observed           observation
 	synced             observation // the generation that an ExternalSecret last wrote to its Secret
 	conditions         []condition
@@ -39,8 +40,10 @@ func (o observation) before(generation int64) bool { return o.known && o.generat
 
 func statusOf(o *unstructured.Unstructured, generation int64) status {
 	fields, _ := o.Object["status"].(map[string]any)
+	spec, _ := o.Object["spec"].(map[string]any)
 	s := status{
-		fields: fields, observed: observationOf(fields), conditions: conditionsOf(fields, ""),
+		fields: fields, spec: spec, synced: syncedGeneration(spec, fields),
+		observed: observationOf(fields), conditions: conditionsOf(fields, ""),
 		phase: text(fields, "phase"), phaseReason: cmp.Or(text(fields, "phaseReason"), text(fields, "message")),
 	}
 	// The Gateway API has conditions for each parent, and leaves those of a former parent behind.
@@ -58,8 +61,6 @@ func statusOf(o *unstructured.Unstructured, generation int64) status {
 	if answers == 0 {
 		current = outdated
 	}
-	spec, _ := o.Object["spec"].(map[string]any)
-	s.synced = syncedGeneration(spec, fields)
 	s.conditions, s.partial = append(s.conditions, current...), answers > 0 && answers < len(objects(spec, "parentRefs"))
 	return s
 }
@@ -88,24 +89,33 @@ func (s status) only(kinds ...string) (found []condition) {
 	return found
 }
 
+// featureIsOff matches the reason of a condition that is false because the user did not ask for its feature.
+var featureIsOff = regexp.MustCompile(`(?i)disabled|not ?(enabled|configured|required|requested|applicable)`)
+
 func conditionsOf(fields map[string]any, parent string) (conditions []condition) {
 	for _, c := range objects(fields, "conditions") {
 		value := text(c, "status")
 		if truth, err := strconv.ParseBool(fmt.Sprint(c["status"])); err == nil {
 			value = map[bool]string{true: "True", false: "False"}[truth]
+		} else if c["status"] == nil && text(c, "message") != "" { // Argo CD lists a condition only while it holds
+			value = "True"
 		}
 		conditions = append(conditions, condition{
 			kind: text(c, "type"), status: value, reason: text(c, "reason"), message: text(c, "message"), parent: parent,
-			optional: text(c, "severity") == "Info" || hasWord(text(c, "reason"), []string{"disabled"}), observed: observationOf(c),
+			optional: text(c, "severity") == "Info" || featureIsOff.MatchString(text(c, "reason")), observed: observationOf(c),
 		})
 	}
 	return conditions
 }
 
-// observationOf reads an observedGeneration, which Argo Rollouts writes as a string. Zero means that the operator
-// does not set the field.
+// observationOf reads an observedGeneration, which Argo Rollouts writes as a string, and Vault's operator calls
+// lastGeneration. Zero means that the operator does not set the field.
 func observationOf(fields map[string]any) observation {
-	generation, err := strconv.ParseInt(fmt.Sprint(fields["observedGeneration"]), 10, 64)
+	value, found := fields["observedGeneration"]
+	if !found {
+		value = fields["lastGeneration"]
+	}
+	generation, err := strconv.ParseInt(fmt.Sprint(value), 10, 64)
 	return observation{generation, err == nil && generation != 0}
 }
 
