@@ -2,11 +2,13 @@ package rollout
 
 import (
 	"context"
+	"maps"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 )
 
 // confirmConfig checks a missing ConfigMap, Secret or key with the API server. The kubelet's error
@@ -20,18 +22,22 @@ func (w *waiter) confirmConfig(ctx context.Context, p *problem) bool {
 	w.confirmed[p.pod.UID] = now
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
-	for _, ref := range configRefs(&p.pod.Spec) {
-		keys, err := w.cluster.configKeys(ctx, p.pod.Namespace, ref)
+	for _, use := range manifest.ConfigUses(&p.pod.Spec) {
+		if use.Optional {
+			continue
+		}
+		name := use.Kind.Kind + " " + *use.Name
+		keys, err := w.cluster.configKeys(ctx, use.Key(p.pod.Namespace))
 		switch {
 		case apierrors.IsNotFound(err):
-			p.reason = ref.kind + " " + ref.name + ", which its pods need, does not exist"
+			p.reason = name + ", which its pods need, does not exist"
 			return true
 		case err != nil:
 			return again // the kubelet has had time for another try
 		}
-		for _, key := range ref.keys {
-			if !keys[key] {
-				p.reason = ref.kind + " " + ref.name + " has no key " + key + ", which its pods need"
+		for _, key := range use.Keys {
+			if !slices.Contains(keys, key) {
+				p.reason = name + " has no key " + key + ", which its pods need"
 				return true
 			}
 		}
@@ -39,95 +45,17 @@ func (w *waiter) confirmConfig(ctx context.Context, p *problem) bool {
 	return false
 }
 
-const (
-	kindConfigMap = "ConfigMap"
-	kindSecret    = "Secret"
-)
-
-type configRef struct {
-	kind, name string
-	keys       []string
-}
-
-// configRefs lists the ConfigMaps and Secrets without which a pod cannot start.
-func configRefs(spec *corev1.PodSpec) []configRef {
-	var refs []configRef
-	need := func(kind, name string, optional *bool, items ...corev1.KeyToPath) {
-		if optional != nil && *optional {
-			return
-		}
-		i := slices.IndexFunc(refs, func(r configRef) bool { return r.kind == kind && r.name == name })
-		if i < 0 {
-			i, refs = len(refs), append(refs, configRef{kind: kind, name: name})
-		}
-		for _, item := range items {
-			refs[i].keys = append(refs[i].keys, item.Key)
-		}
-	}
-	for _, c := range slices.Concat(spec.InitContainers, spec.Containers) {
-		for _, from := range c.EnvFrom {
-			if r := from.ConfigMapRef; r != nil {
-				need(kindConfigMap, r.Name, r.Optional)
-			}
-			if r := from.SecretRef; r != nil {
-				need(kindSecret, r.Name, r.Optional)
-			}
-		}
-		for _, env := range c.Env {
-			if env.ValueFrom == nil {
-				continue
-			}
-			if r := env.ValueFrom.ConfigMapKeyRef; r != nil {
-				need(kindConfigMap, r.Name, r.Optional, corev1.KeyToPath{Key: r.Key})
-			}
-			if r := env.ValueFrom.SecretKeyRef; r != nil {
-				need(kindSecret, r.Name, r.Optional, corev1.KeyToPath{Key: r.Key})
-			}
-		}
-	}
-	for _, v := range spec.Volumes {
-		if r := v.ConfigMap; r != nil {
-			need(kindConfigMap, r.Name, r.Optional, r.Items...)
-		}
-		if r := v.Secret; r != nil {
-			need(kindSecret, r.SecretName, r.Optional, r.Items...)
-		}
-		if v.Projected == nil {
-			continue
-		}
-		for _, source := range v.Projected.Sources {
-			if r := source.ConfigMap; r != nil {
-				need(kindConfigMap, r.Name, r.Optional, r.Items...)
-			}
-			if r := source.Secret; r != nil {
-				need(kindSecret, r.Name, r.Optional, r.Items...)
-			}
-		}
-	}
-	return refs
-}
-
-func (c *cluster) configKeys(ctx context.Context, namespace string, ref configRef) (map[string]bool, error) {
-	keys := map[string]bool{}
-	if ref.kind == kindSecret {
-		secret, err := c.core.Secrets(namespace).Get(ctx, ref.name, metav1.GetOptions{})
+func (c *cluster) configKeys(ctx context.Context, key manifest.Key) ([]string, error) {
+	if key.Is(manifest.Secret) {
+		secret, err := c.core.Secrets(key.Namespace).Get(ctx, key.Name, metav1.GetOptions{})
 		if err != nil {
 			return nil, err
 		}
-		for key := range secret.Data {
-			keys[key] = true
-		}
-		return keys, nil
+		return slices.Collect(maps.Keys(secret.Data)), nil
 	}
-	configMap, err := c.core.ConfigMaps(namespace).Get(ctx, ref.name, metav1.GetOptions{})
+	configMap, err := c.core.ConfigMaps(key.Namespace).Get(ctx, key.Name, metav1.GetOptions{})
 	if err != nil {
 		return nil, err
 	}
-	for key := range configMap.Data {
-		keys[key] = true
-	}
-	for key := range configMap.BinaryData {
-		keys[key] = true
-	}
-	return keys, nil
+	return slices.AppendSeq(slices.Collect(maps.Keys(configMap.Data)), maps.Keys(configMap.BinaryData)), nil
 }
