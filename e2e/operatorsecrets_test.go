@@ -94,3 +94,38 @@ func TestReadersRollOnceAnOperatorHasWrittenTheirSecret(t *testing.T) {
 	serves("third", 5)
 	harness.Equal(t, "revisions of a workload that does not read it", len(app.Causes("web")), 1)
 }
+
+func TestReadersRollForAnOperatorWhoseStatusLooksCurrent(t *testing.T) {
+	t.Parallel()
+	app := newSealedApp(t)
+	first := app.Start("up")
+	app.unseal(t, 1, "first")
+	first.Wait().Exits(0)
+
+	// An annotation asks for a new sync, and makes no new generation.
+	app.Replace("k8s/base/sealed.yaml", "{name: db}", "{name: db, annotations: {force-sync: now}}")
+	running := app.Start("up")
+	running.Await("waiting for the operator of")
+	app.unseal(t, 1, "second")
+	running.Wait().Exits(0)
+	harness.Equal(t, "password", app.Page("api"), "second")
+
+	// --only leaves the resource out, so it waits for no operator.
+	app.Replace("k8s/base/sealed.yaml", "first", "third")
+	app.Edit("api", "two")
+	app.Must("up", "--only", "api").Omits("waiting for the operator")
+	harness.Equal(t, "password", app.Page("api"), "second")
+	running = app.Start("up")
+	running.Await("has not reported on generation 2")
+	app.unseal(t, 2, "third")
+	running.Wait().Exits(0)
+	harness.Equal(t, "password", app.Page("api"), "third")
+
+	// The status names no generation, and the operator is later than shipit's patience.
+	app.Kubectl("patch", app.resource(), "--subresource=status", "--type=merge", "-p", `{"status": {"observedGeneration": null}}`)
+	app.Replace("k8s/base/sealed.yaml", "third", "fourth")
+	app.Up().Says("secret/login has not changed, so its readers do not roll")
+	app.unseal(t, 3, "fourth")
+	app.Up()
+	harness.Equal(t, "password", app.Page("api"), "fourth")
+}

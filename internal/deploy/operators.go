@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"time"
 
@@ -20,20 +21,23 @@ func (r *stepRun) Reread(ctx context.Context, written []plan.Written) (manifest.
 	var query plan.Query
 	for _, w := range written {
 		query.Refs = append(query.Refs, manifest.RefOf(w.Object))
+		if w.Annotated != nil {
+			query.Refs = append(query.Refs, manifest.RefOf(w.Annotated))
+		}
 	}
 	for began, announced := time.Now(), false; ; announced = true {
 		live, err := r.objects.Nearby(ctx, query)
 		if err != nil {
 			return nil, err
 		}
-		i := slices.IndexFunc(written, func(w plan.Written) bool { return !r.hasActed(w.For, written, live.Objects) })
+		i := slices.IndexFunc(written, func(w plan.Written) bool { return !r.hasActed(w, written, live.Objects) })
 		if i < 0 {
 			return live.Objects, nil
 		}
 		object, resource := manifest.KeyOf(written[i].Object), written[i].For
 		if time.Since(began) > min(operatorPatience, r.opts.timeout) {
-			r.console.Warn(fmt.Sprintf("%s has not changed, and %s does not report whether its operator has finished\n"+
-				"  if the data changes later, `%s` rolls the workloads that read it", object, resource, r.command("up")))
+			r.console.Warn(fmt.Sprintf("%s has not changed, so its readers do not roll for it; %s does not report whether its "+
+				"operator has finished\n  if the data changes later, `%s` rolls them", object, resource, r.command("up")))
 			return live.Objects, nil
 		}
 		if !announced {
@@ -48,10 +52,14 @@ func (r *stepRun) Reread(ctx context.Context, written []plan.Written) (manifest.
 }
 
 // hasActed reports whether a resource's operator has dealt with its change: its status says so, or it has written data.
-func (r *stepRun) hasActed(resource manifest.Key, written []plan.Written, live manifest.Set) bool {
-	return r.reconciled[resource] || slices.ContainsFunc(written, func(w plan.Written) bool {
+func (r *stepRun) hasActed(on plan.Written, written []plan.Written, live manifest.Set) bool {
+	reported := r.reconciled[on.For]
+	if on.Annotated != nil {
+		reported = live[on.For] != nil && !reflect.DeepEqual(live[on.For].Object["status"], on.Annotated.Object["status"])
+	}
+	return reported || slices.ContainsFunc(written, func(w plan.Written) bool {
 		now := live[manifest.KeyOf(w.Object)]
-		return w.For == resource && now != nil && !maps.Equal(manifest.Data(now), manifest.Data(w.Object))
+		return w.For == on.For && now != nil && !maps.Equal(manifest.Data(now), manifest.Data(w.Object))
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -113,6 +114,9 @@ func (p Plan) WithFirstSums(configs map[string]release.Config, objects manifest.
 type Written struct {
 	Object *manifest.Object
 	For    manifest.Key
+	// Annotated is that resource as it was, if the deploy changes its annotations and not its spec. That is how an
+	// ExternalSecret is told to sync again. It makes no new generation, so the old status looks current.
+	Annotated *manifest.Object
 }
 
 // rewritten lists what a workload reads, and an operator may be about to write anew.
@@ -124,11 +128,19 @@ func (p Plan) rewritten(reader Change) (found []Written) {
 		object := p.Facts.Nearby.Objects[key]
 		for _, writer := range p.writersOf(object) {
 			if (writer.Again || p.ChangedResources()[writer.Key]) && !manifest.SkipsWait(writer.Wanted) {
-				found = append(found, Written{object, writer.Key})
+				found = append(found, Written{object, writer.Key, writer.annotated()})
 			}
 		}
 	}
 	return found
+}
+
+func (c Change) annotated() *manifest.Object {
+	if c.Action != Configure || c.After == nil || maps.Equal(c.Live.GetAnnotations(), c.After.GetAnnotations()) ||
+		!equality.Semantic.DeepEqual(c.Live.Object["spec"], c.After.Object["spec"]) {
+		return nil
+	}
+	return c.Live
 }
 
 // withReaders is the step that writes the changes: ApplyReaders if one of them reads what an operator rewrites.
