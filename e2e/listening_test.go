@@ -47,6 +47,32 @@ func TestAServiceWaitsForItsPort(t *testing.T) {
 	app.Run("up", "--timeout", "5s").Exits(1).Says("only at localhost", "0.0.0.0")
 }
 
+// A user without pods/proxy stands in for a NetworkPolicy, which the test cluster does not enforce.
+func TestAPodWhoseAddressCannotBeReachedIsAskedForItsSockets(t *testing.T) {
+	t.Parallel()
+	app := harness.Sample(t, "api")
+	app.Configure("nodes: {node1: {}, node2: {}}")
+	app.Kubectl("create", "namespace", app.Namespace)
+	app.Apply(harness.ServiceManifest("api"))
+	user := limitedUser(t, app)
+	app.Apply(strings.ReplaceAll(app.Kubectl("get", "role/shipit", "-o", "yaml"), "pods/proxy", "pods/status"))
+	user.Up()
+
+	app.Kubectl("create", "role", "exec", "--verb=get,create", "--resource=pods/exec")
+	app.Kubectl("create", "rolebinding", "exec", "--role=exec", "--serviceaccount", app.Namespace+":deployer")
+	listensOn := func(address string) {
+		runs(app, "/bin/busybox ln -s busybox /bin/cat; /bin/busybox httpd -f -p "+address+":8080 -h /www & wait")
+	}
+	listensOn("`/bin/busybox hostname -i`") // as Next.js does
+	user.Up()
+
+	listensOn("127.0.0.1")
+	deploy := user.Start("up")
+	deploy.Await("listens on port 8080 only at localhost")
+	deploy.Interrupt()
+	deploy.Wait()
+}
+
 func TestAdviceForARolloutThatItsOldPodBlocks(t *testing.T) {
 	t.Parallel()
 	app := harness.Sample(t, "api")
@@ -71,7 +97,8 @@ func TestAUserWhoMayNotConnectToPodsIsToldWhatToSet(t *testing.T) {
 	user := limitedUser(t, app)
 	app.Apply(strings.NewReplacer("pods/portforward", "pods/status", "pods/proxy", "pods/status").
 		Replace(app.Kubectl("get", "role/shipit", "-o", "yaml")))
-	user.Run("up").Exits(1).Says("cannot tell whether container app listens on port 8080", "pods/portforward", "`settle`")
+	user.Run("up").Exits(1).Says("cannot tell whether the new pods of deployment/api listen", "pods/portforward", "`settle`")
+	harness.Equal(t, "whether the Deployment was applied", app.Exists("deployment/api"), false)
 
 	app.Configure("settle: 1s")
 	user.Up().Says("port 8080 of container app was not checked")

@@ -6,6 +6,7 @@ import (
 	"errors"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/prune"
+	"github.com/shipit-k8s/shipit/internal/cluster/rollout"
 	"github.com/shipit-k8s/shipit/internal/plan"
 	"github.com/shipit-k8s/shipit/internal/target"
 )
@@ -21,7 +22,11 @@ func checkedPlan(ctx context.Context, s *target.Session, facts plan.Facts, clock
 	if err != nil {
 		return p, err
 	}
-	return dryRun(ctx, s, p.WithPrerequisites(created))
+	p, err = dryRun(ctx, s, p.WithPrerequisites(created))
+	if err != nil || s.App.Config.SettleGiven {
+		return p, err
+	}
+	return p, rollout.CheckAccess(ctx, s.Cluster, s.Owner, p.Facts.Manifests, p.WithNewPods())
 }
 
 // newPlan also reads what else the order of the changes depends on, which is usually nothing.

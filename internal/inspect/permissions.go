@@ -9,11 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	authorizationv1 "k8s.io/api/authorization/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	authorizationclient "k8s.io/client-go/kubernetes/typed/authorization/v1"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
@@ -168,6 +165,7 @@ func (r rights) wantForPods(namespace string, workload *manifest.Object, buildsI
 				r.want(namespace, "pods/portforward", "create", listening)
 				r.want(namespace, "pods/proxy", "get", listening)
 				r.want(namespace, "services", "list", listening)
+				r.want(namespace, "networkpolicies.networking.k8s.io", "list", listening)
 			}
 			if probe := c.LivenessProbe; probe != nil && probe.Exec != nil {
 				r.want(namespace, "pods/exec", "create", liveness)
@@ -233,20 +231,9 @@ func (d *doctor) lacksNamespace(ctx context.Context, name string) bool {
 
 // denied finds the missing rights with SelfSubjectAccessReviews, which change nothing in the cluster.
 func (d *doctor) denied(ctx context.Context, asked []right) (denied []right, err error) {
-	client, err := authorizationclient.NewForConfigAndClient(d.session.Cluster.Config, d.session.Cluster.HTTP)
-	if err != nil {
-		return nil, err
-	}
 	allowed := make([]bool, len(asked))
-	err = kube.Each(ctx, asked, func(ctx context.Context, i int, r right) error {
-		name, subresource, _ := strings.Cut(r.resource, "/")
-		resource := schema.ParseGroupResource(name)
-		review, err := client.SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
-			Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{
-				Namespace: r.namespace, Verb: r.verb, Group: resource.Group, Resource: resource.Resource, Subresource: subresource,
-			}},
-		}, metav1.CreateOptions{})
-		allowed[i] = err == nil && review.Status.Allowed
+	err = kube.Each(ctx, asked, func(ctx context.Context, i int, r right) (err error) {
+		allowed[i], err = d.session.Cluster.Allows(ctx, r.namespace, r.verb, r.resource)
 		return err
 	})
 	for i, r := range asked {

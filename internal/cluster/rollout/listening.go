@@ -17,6 +17,8 @@ import (
 // DefaultStayUp is the value of Options.StayUp where the user has not set `settle`.
 const DefaultStayUp = 10 * time.Second
 
+const adviceCannotCheck = "give the container a readinessProbe, or set `settle` in deploy.yaml to the time that it needs to start"
+
 // listenChecks holds back a workload until each new container without a readiness or startup probe has
 // started its program. Kubernetes calls such a container ready as soon as its process exists. Here it
 // counts once it listens or, if no Service targets it, once it has stayed up for Options.StayUp.
@@ -117,9 +119,12 @@ func notListening(name string, ports listeningPorts, result probeResult, stayedU
 	case result.outcome == probeLoopbackOnly:
 		p.reason = fmt.Sprintf("%s listens on %s only at localhost, where service/%s cannot reach it", who, result.message, ports.service)
 		p.advice = "make the program listen on 0.0.0.0"
+	case result.outcome == probeNotOnLoopback:
+		p.advice += "\n  so does one that listens on the pod's address alone: shipit could try only localhost, " +
+			"since a NetworkPolicy, a missing route or a lack of `get` on pods/proxy kept it from that address"
 	case result.outcome == probeUnknown:
 		p.reason = "shipit cannot tell whether " + who + " listens on " + where + ": " + result.message
-		p.advice = "give the container a readinessProbe, or set `settle` in deploy.yaml to the time that it needs to start"
+		p.advice = adviceCannotCheck
 		if stayedUp { // until then, a crash would be the better explanation
 			p.cause, p.grace = causeCannotCheck, shortGrace
 		}
@@ -169,16 +174,27 @@ func (c *cluster) connect(ctx context.Context, pod *corev1.Pod, port int, forSer
 	if viaProxy.answered || viaProxy.connected && len(containers(pod)) == 1 {
 		return probeResult{outcome: probePassed}
 	}
+	blind := !viaProxy.connected && (!viaProxy.refused || c.mayHaveNetworkPolicy(ctx, pod))
+	if blind && forService { // a port-forward cannot show whether the Service reaches the program
+		if result, known := c.readSockets(ctx, pod, port); known {
+			return result
+		}
+	}
 	switch accepted, err := podstream.Accepts(ctx, c.cfg, pod, port); {
-	case err != nil && (!viaProxy.refused || c.mayHaveNetworkPolicy(ctx, pod.Namespace)):
+	case err != nil && (blind || !viaProxy.refused):
 		return cannotProbe("pods/portforward", err)
+	case !accepted && blind:
+		return probeResult{outcome: probeNotOnLoopback}
 	case !accepted:
 		return probeResult{outcome: probeFailed}
 	}
 	// The proxy is asked again, since the program may have begun to listen after the first try.
-	if forService && c.askPodAddress(ctx, pod, port, &corev1.Probe{}, 3*proxyWait).refused &&
-		!c.mayHaveNetworkPolicy(ctx, pod.Namespace) {
-		return probeResult{probeLoopbackOnly, "port " + strconv.Itoa(port)}
+	if forService && c.askPodAddress(ctx, pod, port, &corev1.Probe{}, 3*proxyWait).refused && !c.mayHaveNetworkPolicy(ctx, pod) {
+		return loopbackOnly(port)
 	}
 	return probeResult{outcome: probePassed}
+}
+
+func loopbackOnly(port int) probeResult {
+	return probeResult{probeLoopbackOnly, "port " + strconv.Itoa(port)}
 }

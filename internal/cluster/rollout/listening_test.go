@@ -56,6 +56,41 @@ func TestPortsOfAContainer(t *testing.T) {
 	}
 }
 
+func TestThePortOfAHeadlessServiceMayBeAPlaceholder(t *testing.T) {
+	for ports, want := range map[string]string{
+		"":                       "[55555] false",
+		"{containerPort: 8080}":  "[8080 55555] false",
+		"{containerPort: 55555}": "[55555] true",
+	} {
+		pod := parse[corev1.Pod](t, "{metadata: {labels: {app: web}}, spec: {containers: [{name: app, ports: ["+ports+"]}]}}")
+		services := serviceWith(t, "{port: 55555}")
+		services[0].Spec.ClusterIP = corev1.ClusterIPNone
+		found := portsOf(pod, "app", services, nil)
+		if got := fmt.Sprint(found.numbers, found.service != ""); got != want {
+			t.Errorf("declaring %q: got %s, want %s", ports, got, want)
+		}
+	}
+}
+
+func TestTheKernelsTableOfSockets(t *testing.T) {
+	const table = `  sl  local_address rem_address   st
+   0: 00000000:0001 00000000:0000 0A 00000000:00000000
+   1: 0100007F:0002 00000000:0000 0A 00000000:00000000
+   2: 7F002A0A:0003 00000000:0000 0A 00000000:00000000
+   3: 05002A0A:0004 06002A0A:9C40 01 00000000:00000000
+   0: 00000000000000000000000001000000:0005 00000000000000000000000000000000:0000 0A 00000000:00000000
+   1: 0000000000000000FFFF00000100007F:0006 00000000000000000000000000000000:0000 0A 00000000:00000000
+  12: 00000000000000000000000000000000:1F90 00000000000000000000000000000000:0000 0A 00000000:00000000
+`
+	for port, want := range map[int]probeOutcome{
+		1: probePassed, 2: probeLoopbackOnly, 3: probePassed, 4: probeFailed, 5: probeLoopbackOnly, 6: probeLoopbackOnly, 8080: probePassed,
+	} {
+		if got := listenerIn(table, port).outcome; got != want {
+			t.Errorf("port %d: got outcome %d, want %d", port, got, want)
+		}
+	}
+}
+
 func TestWhenAContainerWithoutAProbeCounts(t *testing.T) {
 	const never = 60
 	for name, c := range map[string]struct {
@@ -75,6 +110,7 @@ func TestWhenAContainerWithoutAProbeCounts(t *testing.T) {
 		"it listens for its Service":     {targeted: true, outcome: probePassed, endsAt: 3, says: "port 80, which service/web targets"},
 		"it ignores its Service":         {targeted: true, settleGiven: true, outcome: probeFailed, endsAt: never, says: "not listening"},
 		"it listens on localhost":        {targeted: true, outcome: probeLoopbackOnly, endsAt: never, says: "only at localhost"},
+		"only localhost can be tried":    {targeted: true, outcome: probeNotOnLoopback, endsAt: never, says: "not listening"},
 		"it cannot be checked":           {targeted: true, outcome: probeUnknown, endsAt: 15, fails: true, says: "cannot tell"},
 		"settle stands in for the check": {targeted: true, settleGiven: true, outcome: probeUnknown, endsAt: 3},
 	} {

@@ -5,8 +5,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/component-helpers/resource"
 )
 
@@ -79,10 +77,7 @@ func repels(pod, other *corev1.Pod) bool {
 		return false
 	}
 	terms := pod.Spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution
-	return slices.ContainsFunc(terms, func(term corev1.PodAffinityTerm) bool {
-		selector, err := metav1.LabelSelectorAsSelector(term.LabelSelector)
-		return err == nil && selector.Matches(labels.Set(other.Labels))
-	})
+	return slices.ContainsFunc(terms, func(term corev1.PodAffinityTerm) bool { return selects(term.LabelSelector, other) })
 }
 
 func sharesHostPort(a, b *corev1.Pod) bool {

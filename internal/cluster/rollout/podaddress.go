@@ -3,14 +3,22 @@ package rollout
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/tools/remotecommand"
+
+	"github.com/shipit-k8s/shipit/internal/cluster/podstream"
 )
 
 // The kubelet probes a pod's IP address, and a port-forward connects to its loopback address. An app may
@@ -64,10 +72,57 @@ func (c *cluster) askPodAddress(ctx context.Context, pod *corev1.Pod, port int, 
 
 // mayHaveNetworkPolicy reports whether a refused connection may be the work of a NetworkPolicy, and not of the
 // program. A policy can refuse the API server, though never the kubelet.
-func (c *cluster) mayHaveNetworkPolicy(ctx context.Context, namespace string) bool {
-	policies, err := c.core.RESTClient().Get().AbsPath("/apis/networking.k8s.io/v1/namespaces", namespace, "networkpolicies").
-		SetHeader("Accept", "application/json").Param("limit", "1").DoRaw(ctx)
-	return err != nil || strings.Contains(string(policies), `"spec"`)
+func (c *cluster) mayHaveNetworkPolicy(ctx context.Context, pod *corev1.Pod) bool {
+	text, err := c.core.RESTClient().Get().AbsPath("/apis/networking.k8s.io/v1/namespaces", pod.Namespace, "networkpolicies").
+		SetHeader("Accept", "application/json").DoRaw(ctx)
+	var policies networkingv1.NetworkPolicyList
+	if err != nil || json.Unmarshal(text, &policies) != nil {
+		return true
+	}
+	return slices.ContainsFunc(policies.Items, func(policy networkingv1.NetworkPolicy) bool {
+		return slices.Contains(policy.Spec.PolicyTypes, networkingv1.PolicyTypeIngress) && selects(&policy.Spec.PodSelector, pod)
+	})
+}
+
+func selects(selector *metav1.LabelSelector, pod *corev1.Pod) bool {
+	parsed, err := metav1.LabelSelectorAsSelector(selector)
+	return err == nil && parsed.Matches(labels.Set(pod.Labels))
+}
+
+// readSockets looks a port up in the kernel's table of the pod's sockets. That needs `cat` in one of its containers.
+func (c *cluster) readSockets(ctx context.Context, pod *corev1.Pod, port int) (result probeResult, known bool) {
+	for _, container := range pod.Spec.Containers {
+		var table strings.Builder
+		_, err := podstream.Run(ctx, c.cfg, pod, container.Name, []string{"cat", "/proc/net/tcp", "/proc/net/tcp6"},
+			remotecommand.StreamOptions{Stdout: &table, Stderr: io.Discard})
+		// The exit code is ignored, since the second file is missing where IPv6 is off.
+		if err == nil && strings.Contains(table.String(), "local_address") {
+			return listenerIn(table.String(), port), true
+		}
+	}
+	return probeResult{}, false
+}
+
+var (
+	// listeningSocket matches the local address and port of a socket in the state LISTEN.
+	listeningSocket = regexp.MustCompile(`(?m)^ *\d+: (\w+):(\w{4}) \w+:\w{4} 0A `)
+	// loopbackAddress matches 127.0.0.0/8, also when mapped to IPv6, and ::1, as a little-endian kernel writes them.
+	loopbackAddress = regexp.MustCompile(`^((0{16}FFFF0000)?\w{6}7F|0{24}01000000)$`)
+)
+
+// listenerIn reads the format of /proc/net/tcp.
+func listenerIn(table string, port int) probeResult {
+	result := probeResult{outcome: probeFailed}
+	for _, socket := range listeningSocket.FindAllStringSubmatch(table, -1) {
+		if socket[2] != fmt.Sprintf("%04X", port) {
+			continue
+		}
+		if !loopbackAddress.MatchString(socket[1]) {
+			return probeResult{outcome: probePassed}
+		}
+		result = loopbackOnly(port)
+	}
+	return result
 }
 
 // reachedByKubelet is true of a port that a ready container's other probes have connected to.

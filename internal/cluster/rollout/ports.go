@@ -42,8 +42,11 @@ func Services(
 
 // MustListen reports whether a Service targets a container of the template that has no readiness or startup probe.
 func MustListen(namespace string, template *corev1.PodTemplateSpec, manifests []*manifest.Object) bool {
+	return mustListen(namespace, template, servicesAmong(manifests))
+}
+
+func mustListen(namespace string, template *corev1.PodTemplateSpec, services []*corev1.Service) bool {
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Labels: template.Labels}, Spec: template.Spec}
-	services := servicesAmong(manifests)
 	return slices.ContainsFunc(longRunning(&pod.Spec), func(c corev1.Container) bool {
 		return !hasStartProbe(&c) && portsOf(pod, c.Name, services, nil).service != ""
 	})
@@ -102,8 +105,12 @@ func portsOf(pod *corev1.Pod, name string, services []*corev1.Service, exposed m
 	reserved := slices.ContainsFunc(running, func(c corev1.Container) bool { return c.Name == name && len(c.Ports) > 0 })
 	own, unowned := listeningPorts{shared: pod.Spec.HostNetwork && !reserved}, listeningPorts{}
 	anyOwned := false
+	var hints []int
 	for _, target := range serviceTargets(pod, running, services) {
 		switch names := owners[target.port]; {
+		case target.headless && names == nil:
+			// A headless Service only gives out the pod's address, so its port is often a placeholder.
+			hints = append(hints, target.port)
 		case slices.Contains(names, name), len(running) == 1:
 			own.add(target.port, target.service)
 		case names == nil:
@@ -121,6 +128,11 @@ func portsOf(pod *corev1.Pod, name string, services []*corev1.Service, exposed m
 	}
 	for port, names := range owners {
 		if slices.Equal(names, []string{name}) {
+			own.add(port, "")
+		}
+	}
+	if len(running) == 1 {
+		for _, port := range hints {
 			own.add(port, "")
 		}
 	}
@@ -165,8 +177,9 @@ func probePort(c *corev1.Container, probe *corev1.Probe) int {
 }
 
 type serviceTarget struct {
-	service string
-	port    int
+	service  string
+	port     int
+	headless bool
 }
 
 // serviceTargets lists the pod's TCP ports to which a Service sends traffic. As in Kubernetes, a named
@@ -181,7 +194,7 @@ func serviceTargets(pod *corev1.Pod, running []corev1.Container, services []*cor
 		}
 		for _, port := range spec.Ports {
 			if number := targetPort(port, running); number != 0 && isTCP(port.Protocol) {
-				targets = append(targets, serviceTarget{service.Name, number})
+				targets = append(targets, serviceTarget{service.Name, number, spec.ClusterIP == corev1.ClusterIPNone})
 			}
 		}
 	}

@@ -30,7 +30,8 @@ const (
 	probePending probeOutcome = iota
 	probePassed
 	probeFailed
-	probeLoopbackOnly // it passes on the pod's loopback address, which the kubelet does not use
+	probeLoopbackOnly  // it passes on the pod's loopback address, which the kubelet does not use
+	probeNotOnLoopback // it fails on the pod's loopback address, and the pod's own address cannot be tried
 	probeNoCommand
 	probeUnknown // shipit cannot run the probe
 	probeError   // shipit could not run the probe this time
@@ -116,7 +117,7 @@ func (c *cluster) probe(ctx context.Context, pod *corev1.Pod, container *corev1.
 	defer forward.Close()
 	err = try(forward)
 	if err == nil {
-		if host == "" && !reachedByKubelet(container, port) && c.askPodAddress(ctx, pod, port, probe, refusalLag(forward)).refused && !c.mayHaveNetworkPolicy(ctx, pod.Namespace) {
+		if host == "" && !reachedByKubelet(container, port) && c.askPodAddress(ctx, pod, port, probe, refusalLag(forward)).refused && !c.mayHaveNetworkPolicy(ctx, pod) {
 			return probeResult{probeLoopbackOnly, fmt.Sprintf("port %d is open only on localhost, and the kubelet connects to the pod's address", port)}
 		}
 		return probeResult{outcome: probePassed}
@@ -126,17 +127,16 @@ func (c *cluster) probe(ctx context.Context, pod *corev1.Pod, container *corev1.
 	}
 	switch message := forward.RemoteError(refusalWait); {
 	case strings.Contains(message, "connection refused"):
-		if host != "" {
+		var answer addressAnswer
+		if host == "" { // the app may listen on the pod's address alone
+			answer = c.askPodAddress(ctx, pod, port, probe, refusalLag(forward))
+		}
+		switch {
+		case !answer.connected:
 			return probeResult{probeFailed, fmt.Sprintf("nothing listens on port %d", port)}
-		}
-		// The app may listen on the pod's address alone.
-		switch answer := c.askPodAddress(ctx, pod, port, probe, refusalLag(forward)); {
-		case probe.TCPSocket != nil && answer.connected, probe.HTTPGet != nil && answer.status > 0 && answer.status < http.StatusBadRequest:
+		case probe.TCPSocket != nil, probe.HTTPGet != nil && answer.status > 0 && answer.status < http.StatusBadRequest:
 			return probeResult{outcome: probePassed}
-		case answer.connected:
-			return probeResult{probeFailed, fmt.Sprintf("port %d gives no valid answer", port)}
 		}
-		return probeResult{probeFailed, fmt.Sprintf("nothing listens on port %d", port)}
 	case message != "":
 		return probeResult{probeError, message}
 	}
