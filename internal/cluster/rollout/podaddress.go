@@ -91,6 +91,8 @@ func selects(selector *metav1.LabelSelector, pod *corev1.Pod) bool {
 
 // readSockets looks a port up in the kernel's table of the pod's sockets. That needs `cat` in one of its containers.
 func (c *cluster) readSockets(ctx context.Context, pod *corev1.Pod, port int) (result probeResult, known bool) {
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout/2) // the rest is for the port-forward
+	defer cancel()
 	for _, container := range pod.Spec.Containers {
 		var table strings.Builder
 		_, err := podstream.Run(ctx, c.cfg, pod, container.Name, []string{"cat", "/proc/net/tcp", "/proc/net/tcp6"},
