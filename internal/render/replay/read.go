@@ -46,13 +46,34 @@ type match struct {
 	weak bool
 }
 
-// read finds the span's counterpart in another version of the field, by the text around it. known are the values
-// that have been in this field. It fails unless exactly one place fits.
+// read finds the span's counterpart in another version of the field. known are the values that have been in this field.
 func (l layout) read(s span, other string, known []string) (match, bool) {
 	if l.isWhole(s) {
 		text := strings.TrimSuffix(strings.TrimPrefix(other, l.text[:s.start]), l.text[s.end:])
 		return match{text: text}, text != ""
 	}
+	pairs := l.pairs(other)
+	for _, p := range pairs {
+		if !p.own.contains(s.start) {
+			continue
+		}
+		if found, ok := l.readPaired(p, s, other, known); ok {
+			return found, true
+		}
+	}
+	found, ok := l.readByContext(s, other, known)
+	// A new record has no claim to the value of the record that used to be in its position.
+	claimed := ok && slices.ContainsFunc(pairs, func(p pair) bool {
+		return p.other.contains(found.at) && !p.own.contains(s.start) && slices.ContainsFunc(l.spans, func(rival span) bool {
+			its, ok := l.readPaired(p, rival, other, known)
+			return ok && its.at == found.at
+		})
+	})
+	return found, ok && !claimed
+}
+
+// readByContext goes by the text around the span. It fails unless exactly one place fits.
+func (l layout) readByContext(s span, other string, known []string) (match, bool) {
 	if s.form == inPEM {
 		return l.readBlock(s, other)
 	}

@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -42,11 +43,19 @@ func (r *replayer) result(a attempt, texts map[Place]string) Result {
 		}
 		result.Memory.Draws = append(result.Memory.Draws, draw)
 	}
-	draws := slices.Concat(result.Memory.Draws, r.carried)
-	result.Memory.Draws = slices.Concat(r.predecessors(draws, texts), draws)
-	// A password that the values give today may be left to the chart to generate tomorrow.
+	draws, derived := slices.Concat(result.Memory.Draws, r.carried), r.derivedFromRotated(a, texts)
+	result.Memory.Draws = slices.Concat(r.predecessors(draws, texts), derived, draws)
+	hasDraws := map[Place]bool{}
+	for _, draw := range slices.Concat(r.Memory.Draws, derived) {
+		for _, l := range draw.Landed {
+			hasDraws[l.Place] = true
+		}
+	}
+	// A password that the values give today may be left to the chart to generate tomorrow. And where the values now
+	// give what used to be generated, a rollback must not take that for a person's change.
 	for _, place := range r.places {
-		if place.Object.Is(manifest.Secret) && strings.HasPrefix(place.Field, "data.") && texts[place] != "" {
+		isSecret := place.Object.Is(manifest.Secret) && strings.HasPrefix(place.Field, "data.")
+		if (isSecret || hasDraws[place]) && texts[place] != "" {
 			keep(place)
 		}
 	}
@@ -56,6 +65,42 @@ func (r *replayer) result(a attempt, texts map[Place]string) Result {
 	result.Memory.Orders = r.adopted
 	result.Memory = Memory{}.With(result.Memory)
 	return result
+}
+
+// derivedFromRotated makes draws of what the chart derives from a value that a person has changed, such as its
+// digest, both as it was and as it is. A rollback keeps the changed value, and must keep those with it.
+func (r *replayer) derivedFromRotated(a attempt, texts map[Place]string) (draws []Draw) {
+	earlier := map[callID]Value{}
+	for _, c := range r.calls {
+		if a.sources[c] == guessed && len(c.replaced) > 0 && c.replaced[0].Text != "" {
+			earlier[c.id] = c.replaced[0].Value
+		}
+	}
+	if len(earlier) == 0 {
+		return nil
+	}
+	before, err := r.run(func(id callID, in *invocation) (Value, error) {
+		if c := r.byID[id]; c == nil || !c.isGenerated() {
+			return in.generate()
+		}
+		return cmp.Or(earlier[id], a.values[id]), nil
+	}, nil)
+	if err != nil {
+		return nil // no release can have had those values with this chart
+	}
+	textsBefore := r.texts(before.Output)
+	for _, place := range r.places {
+		was, is := textsBefore[place], texts[place]
+		if was == is || len(r.layoutOf(place).spans) > 0 {
+			continue
+		}
+		for _, versions := range [][2]string{{was, is}, {is, was}} {
+			for _, s := range differences(place, versions[0], versions[1], "") {
+				draws = append(draws, Draw{Landed: []Landing{{place, versions[0][s.start:s.end]}}})
+			}
+		}
+	}
+	return draws
 }
 
 // predecessors makes draws of the stored values that were rotated before any draw was stored for their field, as

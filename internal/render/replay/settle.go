@@ -60,9 +60,10 @@ func (r *replayer) settle() (Result, error) {
 }
 
 func (r *replayer) reproduces(c *call, texts map[Place]string) bool {
-	g := c.reading
-	found, ok := r.layoutOf(g.Place).read(g.span, texts[g.Place], []string{g.text})
-	return ok && found.text == g.text
+	return !slices.ContainsFunc(append([]*reading{c.reading}, c.peers...), func(g *reading) bool {
+		found, ok := r.layoutOf(g.Place).read(g.span, texts[g.Place], []string{g.text})
+		return !ok || found.text != g.text
+	})
 }
 
 func (r *replayer) doubts() (doubts []Doubt) {
@@ -234,8 +235,9 @@ func (r *replayer) isDue(value Value) bool {
 func (r *replayer) mayAdopt(c *call, in *invocation, now Draw, a attempt) bool {
 	live, earlier := c.guesses[0], slices.Concat(c.draws, c.replaced)
 	known := func(is func(*Draw) bool) bool { return slices.ContainsFunc(earlier, is) }
-	sameArgs := known(func(d *Draw) bool { return d.Func == now.Func && d.Args == now.Args })
-	carried := known(func(d *Draw) bool { return d.Func == "" })
+	// Once a call has adopted a value whose origin was not known, that call's arguments count.
+	carried := len(earlier) > 0 && earlier[0].Func == ""
+	unrecorded := carried || len(earlier) == 0
 	changedByHand := len(c.draws) == 0 && known(func(d *Draw) bool { return d.Func == now.Func && d.Exact == now.Exact })
 	// Nothing can be checked against an argument that the earlier deploy threw away.
 	ofLostInput := len(earlier) == 0 && slices.ContainsFunc(r.calls, func(input *call) bool {
@@ -247,19 +249,19 @@ func (r *replayer) mayAdopt(c *call, in *invocation, now Draw, a attempt) bool {
 			// A chart that looks its password up had a checksum of a thrown-away one at the install.
 			return changedByHand || r.Unchanged || !r.Known && len(earlier) == 0
 		}
-		return c.ofHidden && (changedByHand || carried || len(earlier) == 0)
+		return c.ofHidden && (changedByHand || unrecorded)
 	case salted:
 		return changedByHand || carried || ofLostInput || slices.ContainsFunc(c.guesses, in.fits)
 	case certificate:
 		if cert := parseCertificate(string(live.Text)); cert == nil || !madeByChart(cert) {
-			return sameArgs || carried || len(earlier) == 0
+			return unrecorded || known(func(d *Draw) bool { return d.Func == now.Func && d.Args == now.Args })
 		}
 		if len(c.draws) > 0 && !carried {
 			return false
 		}
 		return changedByHand || in.fits(live) && (in.signer == nil || ofLostInput || isSignedBy(live, in.signer))
 	}
-	return changedByHand || carried || len(earlier) == 0
+	return changedByHand || unrecorded
 }
 
 // wentInto reports whether a call's value is among another's arguments in this render.
@@ -280,6 +282,7 @@ func (r *replayer) argsOf(in *invocation, values map[callID]Value) string {
 	return hash(text)
 }
 
+// hash prints the value twice, since %q shows where each text ends, but makes all large numbers one character.
 func hash(value any) string {
-	return fmt.Sprintf("%.16x", sha256.Sum256(fmt.Appendf(nil, "%q", value)))
+	return fmt.Sprintf("%.16x", sha256.Sum256(fmt.Appendf(nil, "%q %[1]v", value)))
 }

@@ -19,6 +19,8 @@ import (
 type tie struct {
 	// reading is the live text that the call has to reproduce, or nil. keyReading is that of a certificate's key.
 	reading, keyReading *reading
+	// peers are other forms of the value, which have as good a claim to stay as the reading has.
+	peers []*reading
 	// draws became that text. If there are none, replaced are those that were in its place before somebody changed it.
 	draws, replaced []*Draw
 	// guesses are the values that may give the text, the most likely first.
@@ -82,7 +84,7 @@ func (r *replayer) readField(place Place) (readings []*reading) {
 	}
 	l, known := r.layoutOf(place), r.Memory.textsAt(place)
 	held := slices.DeleteFunc(slices.Clone(known), func(value string) bool { return !strings.Contains(text, value) })
-	untouched := r.Memory.copyOf(place.Object)[place.Field] == text
+	untouched := r.isUntouched(place)
 	for _, c := range r.calls {
 		for _, s := range c.spans {
 			if s.Place != place {
@@ -228,11 +230,19 @@ func (r *replayer) choose(c *call, readings []*reading) *reading {
 	}
 	best := unknown[0]
 	for _, g := range unknown[1:] {
-		if g.rank() == best.rank() && g.form != transformed && g.value() != best.value() {
-			c.doubt = &Doubt{g.Place, "the chart gives it the same value as " + best.Place.String() + ", but the live ones differ"}
+		switch {
+		case g.rank() != best.rank():
+		case g.form == transformed:
+			c.peers = append(c.peers, g)
+		case g.value() != best.value():
+			c.doubt = g.differsFrom(best)
 		}
 	}
 	return best
+}
+
+func (g *reading) differsFrom(other *reading) *Doubt {
+	return &Doubt{g.Place, "the chart gives it the same value as " + other.Place.String() + ", but the live ones differ"}
 }
 
 func (r *replayer) isUntouched(place Place) bool {
@@ -254,7 +264,7 @@ func (r *replayer) newest(c *call, known []*reading) *reading {
 	best := slices.MaxFunc(known, func(a, b *reading) int { return age(a) - age(b) })
 	for _, g := range known {
 		if g.value() != best.value() && !slices.ContainsFunc(best.draws, func(d *Draw) bool { return d.landedAt(g.Place) }) {
-			c.doubt = &Doubt{g.Place, "the chart gives it the same value as " + best.Place.String() + ", but the live ones differ"}
+			c.doubt = g.differsFrom(best)
 		}
 	}
 	return best
@@ -272,13 +282,20 @@ func (r *replayer) unclaimed(place Place, readings []*reading) []*Draw {
 	})
 }
 
+var word = regexp.MustCompile(`\w+`)
+
 // mayHoldValue reports whether a field in which nothing could be read for a call may have its value all the same.
 func (r *replayer) mayHoldValue(c *call, place Place, readings []*reading) bool {
-	if text, _ := r.earlier(place); text == "" || !c.isPrecious(place) {
+	text, _ := r.earlier(place)
+	if text == "" || !c.isPrecious(place) {
 		return false
 	}
-	if !r.Known {
-		return true
+	if !r.Known { // any word of the live text may have been generated, unless the new text has it too
+		kept := word.FindAllString(r.text[place], -1)
+		for _, g := range readings {
+			kept = append(kept, word.FindAllString(g.text, -1)...)
+		}
+		return slices.ContainsFunc(word.FindAllString(text, -1), func(w string) bool { return !slices.Contains(kept, w) })
 	}
 	return slices.ContainsFunc(r.unclaimed(place, readings), func(d *Draw) bool {
 		return d.Func == c.name && d.Args == r.argsOf(c.invocation, r.first.values)

@@ -196,10 +196,14 @@ func (r *replayer) findTransformed(group []*call) (digests []*call) {
 		digests = slices.Concat(digests, r.findTransformed(group[:half]), r.findTransformed(group[half:]))
 	default:
 		c := group[0]
+		value := string(c.first.Text)
+		if c.name == "randInt" { // its digits may be part of another number
+			value = ""
+		}
 		for _, place := range r.places {
 			shown := slices.ContainsFunc(c.spans, func(s span) bool { return s.Place == place })
 			if is, differs := changed[place]; differs && !shown {
-				c.spans = append(c.spans, differences(place, r.text[place], is, c)...)
+				c.spans = append(c.spans, differences(place, r.text[place], is, value)...)
 			}
 		}
 	}
@@ -215,8 +219,9 @@ func (r *replayer) changedDigests(varied pass) (digests []*call) {
 	return digests
 }
 
-// differences are the spans in which two versions of a field differ, line by line.
-func differences(place Place, was, is string, c *call) (spans []span) {
+// differences are the spans in which two versions of a field differ, line by line. value is the generated value
+// that makes the difference, or "" if it is not to be looked for.
+func differences(place Place, was, is, value string) (spans []span) {
 	before, after := strings.Split(was, "\n"), strings.Split(is, "\n")
 	if len(before) != len(after) {
 		before, after = []string{was}, []string{is}
@@ -224,7 +229,7 @@ func differences(place Place, was, is string, c *call) (spans []span) {
 	offset := 0
 	for i, line := range before {
 		if line != after[i] && line != "" {
-			s := difference(line, after[i], c)
+			s := difference(line, after[i], value)
 			s.Place, s.start, s.end = place, s.start+offset, s.end+offset
 			spans = append(spans, s)
 		}
@@ -234,7 +239,7 @@ func differences(place Place, was, is string, c *call) (spans []span) {
 }
 
 // difference takes in whole words, since two random values may start or end alike by chance.
-func difference(was, is string, c *call) span {
+func difference(was, is, value string) span {
 	start, tail := 0, 0
 	for start < min(len(was), len(is)) && was[start] == is[start] {
 		start++
@@ -243,12 +248,14 @@ func difference(was, is string, c *call) span {
 		tail++
 	}
 	end := len(was) - tail
-	for _, value := range []string{string(c.first.Text), strings.ToLower(string(c.first.Text)), strings.ToUpper(string(c.first.Text))} {
-		for at := max(0, end-len(value)); at <= start && value != "" && c.name != "randInt"; at++ {
-			if strings.HasPrefix(was[at:], value) && value == string(c.first.Text) {
-				return span{start: at, end: at + len(value), form: verbatim}
-			} else if strings.HasPrefix(was[at:], value) {
-				return span{start: at, end: at + len(value), form: transformed}
+	for _, shown := range []string{value, strings.ToLower(value), strings.ToUpper(value)} {
+		f := transformed
+		if shown == value {
+			f = verbatim
+		}
+		for at := max(0, end-len(shown)); at <= start && shown != ""; at++ {
+			if strings.HasPrefix(was[at:], shown) {
+				return span{start: at, end: at + len(shown), form: f}
 			}
 		}
 	}
@@ -315,6 +322,10 @@ func standInFor(text string) string {
 	return alphanumeric(max(len(text)/4*4, 16)) // which is also valid base64
 }
 
+// numberTries is how often a number that seems to show nowhere is varied again. Two numbers often give the same
+// output, as they do with mod.
+const numberTries = 24
+
 // trace finds every call's spans.
 func (r *replayer) trace() {
 	r.text = r.texts(r.first.Output)
@@ -324,6 +335,9 @@ func (r *replayer) trace() {
 	r.findCarried()
 	for _, c := range r.findTransformed(r.callsThat(func(c *call) bool { return c.kind != digest && len(c.spans) == 0 })) {
 		c.ofHidden = true
+	}
+	for range numberTries {
+		r.findTransformed(r.callsThat(func(c *call) bool { return c.name == "randInt" && len(c.spans) == 0 }))
 	}
 	digests := r.callsThat(func(c *call) bool { return c.kind == digest && c.isGenerated() })
 	r.distinguish(digests)
