@@ -20,8 +20,14 @@ func TestExecAndTasksGetAllOfTheirInput(t *testing.T) {
 	piped.Must("run", "load")
 
 	t.Log("a command may leave its input unread")
-	piped.Must("exec", "api", "--", "/bin/busybox", "head", "-c", "1")
-	piped.Must("run", "peek")
+	for range 5 { // a lost status showed only at times
+		piped.Must("exec", "api", "--", "/bin/busybox", "head", "-c", "1")
+	}
+	// A task has no shell around it, so the node may reset a connection with unread input. That looks like any other cut.
+	if peeked := piped.Run("run", "peek"); peeked.Code != 0 {
+		peeked.Exits(1).Says("may be cut short")
+	}
+	app.Through("sh", "-c", `echo unread | "$@"`, "sh").Must("run", "peek")
 
 	t.Log("with no shell, the input is whole or the command fails")
 	app.Must("exec", "api", "--", "/bin/busybox", "ln", "-s", "busybox", "/bin/dd")

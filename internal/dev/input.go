@@ -1,7 +1,10 @@
 package dev
 
 import (
+	"bytes"
+	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"io"
 	"os"
@@ -15,8 +18,10 @@ import (
 const (
 	// holdOutput runs a command from a shell that keeps standard output and error open until the command has ended.
 	// containerd ends the input as soon as either is closed, as `sh -c 'cat >file'` does at once.
-	// The shell then reads what input is left, since containerd would wait forever for room in a full pipe.
-	holdOutput = `(exec "$@"); status=$?; exec >&- 2>&-; cat >/dev/null; exit $status`
+	// The shell then prints its first argument, at which shipit ends the input, and reads what is left. A connection that
+	// is closed with unread input is reset, and the exit status and the last output can be lost.
+	holdOutput = `(shift; exec "$@"); status=$?; echo "$1" >&2; ` +
+		`cat >/dev/null 2>&1 || while read -r _; do :; done; exit $status`
 	// canHoldOutput succeeds if that shell would run the command unchanged. dash drops variables such as a.b=c.
 	canHoldOutput = `command -v "$1" && { [ -n "$BASH" ] || ! grep -qzv '^[A-Za-z_][A-Za-z0-9_]*=' /proc/$$/environ; }`
 )
@@ -34,10 +39,13 @@ func runWithWholeInput(ctx context.Context, run runner, command []string, stream
 		return run(ctx, command, streams)
 	}
 	shell := shellFor(command)
-	inShell := func(script string) []string { return slices.Concat(shell, []string{"-c", script, "sh"}, command) }
+	inShell := func(script string, args ...string) []string {
+		return slices.Concat(shell, []string{"-c", script, "sh"}, args, command)
+	}
 	status, err := run(ctx, inShell(canHoldOutput), remotecommand.StreamOptions{Stdout: io.Discard, Stderr: io.Discard})
 	if err == nil && status == 0 {
-		return run(ctx, inShell(holdOutput), streams)
+		marker := "\x01" + rand.Text()
+		return runUntilMarker(ctx, run, inShell(holdOutput, marker), streams, marker+"\n")
 	}
 	input := &trackedInput{Reader: streams.Stdin}
 	streams.Stdin = input
@@ -46,6 +54,40 @@ func runWithWholeInput(ctx context.Context, run runner, command []string, stream
 		return 0, errInputLeft
 	}
 	return status, err
+}
+
+// runUntilMarker ends a command's input when a marker appears on its standard error, and leaves the marker out.
+func runUntilMarker(ctx context.Context, run runner, command []string, streams remotecommand.StreamOptions, marker string) (int, error) {
+	input, feed := io.Pipe()
+	defer func() { _ = input.Close() }()
+	go func(stdin io.Reader) { // it is not joined, since a read of standard input cannot be interrupted
+		_, err := io.Copy(feed, stdin)
+		feed.CloseWithError(err)
+	}(streams.Stdin)
+	stderr := &markerWriter{out: cmp.Or(streams.Stderr, io.Discard), marker: []byte(marker), found: feed.Close}
+	streams.Stdin, streams.Stderr = input, stderr
+	return run(ctx, command, streams)
+}
+
+// markerWriter passes on all but a marker, which may be split between writes. The marker's first byte is
+// nowhere else in it.
+type markerWriter struct {
+	out          io.Writer
+	marker, held []byte
+	found        func() error
+}
+
+func (w *markerWriter) Write(p []byte) (int, error) {
+	text, after, found := bytes.Cut(append(w.held, p...), w.marker)
+	w.held = nil
+	if found {
+		text = append(text, after...)
+		_ = w.found() // closing a pipe cannot fail
+	} else if i := bytes.LastIndexByte(text, w.marker[0]); i >= 0 && bytes.HasPrefix(w.marker, text[i:]) {
+		text, w.held = text[:i], slices.Clone(text[i:])
+	}
+	_, err := w.out.Write(text)
+	return len(p), err
 }
 
 // shellFor prefers a shell that the command itself names, since the container need not have one on its path.

@@ -2,11 +2,13 @@ package dev
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"io"
 	"os/exec"
 	"strings"
 	"testing"
+	"testing/iotest"
 
 	"k8s.io/client-go/tools/remotecommand"
 )
@@ -54,5 +56,26 @@ func TestInputThatIsLeftOverFailsWithNoShell(t *testing.T) {
 		if _, err := runWithWholeInput(t.Context(), noShell, []string{"/load"}, streams); !errors.Is(err, want) {
 			t.Errorf("after %d bytes: got %v, want %v", taken, err, want)
 		}
+	}
+}
+
+func TestInputThatNeverEndsIsEndedWithTheCommand(t *testing.T) {
+	idle, _ := io.Pipe()
+	defer func() { _ = idle.Close() }()
+	for _, input := range []io.Reader{idle, rand.Reader} {
+		var stderr strings.Builder
+		streams := remotecommand.StreamOptions{Stdin: input, Stderr: &stderr}
+		status, err := runWithWholeInput(t.Context(), runHere, []string{"sh", "-c", `printf 'a\001' >&2; exit 3`}, streams)
+		if status != 3 || err != nil || stderr.String() != "a\x01" {
+			t.Errorf("got %q, %d, %v", stderr.String(), status, err)
+		}
+	}
+}
+
+func TestAMarkerIsFoundAcrossWrites(t *testing.T) {
+	var out strings.Builder
+	w := &markerWriter{out: &out, marker: []byte("<end"), found: func() error { return out.WriteByte('|') }}
+	if _, err := io.Copy(w, iotest.OneByteReader(strings.NewReader("a<e<endb"))); err != nil || out.String() != "a<e|b" {
+		t.Errorf("got %q, %v", out.String(), err)
 	}
 }
