@@ -118,7 +118,7 @@ func (s status) unobserved(deciding []condition, generation int64) Report {
 	message := fmt.Sprintf("its operator has not reported on generation %d", generation)
 	// Others, such as CloudNativePG, note it only on success, so a failure beside an old generation may be the cause.
 	if worst := s.worstSign(generation); worst.state != Unreported {
-		message = fmt.Sprintf("%s (its operator has not confirmed generation %d)", worst.message, generation)
+		message += "; for now, " + worst.message
 	}
 	return Report{Pending, message, true}
 }
