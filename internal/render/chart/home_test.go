@@ -127,9 +127,7 @@ func (h *home) repeats() {
 }
 
 func (h *home) installWithHelm() {
-	out, err := h.open().Preview(h.Context(), false)
-	h.check(err)
-	h.apply(out)
+	h.renderPlainly()
 	h.helmRevision = 1
 }
 

@@ -31,6 +31,7 @@ func TestLiveValuesStayInEveryForm(t *testing.T) {
 		`print (randAlpha 1) (randAlphaNum 15)`, `printf "%s-%s" (randAlphaNum 12) (randAlphaNum 12)`, `randInt 1000 900000`,
 		`add 30000 (randInt 0 2000)`, `shuffle "abcdefghijkl"`, `bcrypt "open"`, `htpasswd "me" (randAlphaNum 12)`, `encryptAES "key" "text"`,
 		`now`, `now | date "2006-01-02T15:04:05Z07:00"`, `now | unixEpoch`, `now | dateModify "24h" | date "Jan 2 15:04:05.000"`,
+		`printf "built %s by me" now`, `now.UTC`, `now | toJson`,
 		`genPrivateKey "ecdsa"`, `genPrivateKey "ed25519" | b64enc`, `(genCA "ca" 365).Cert`,
 		`(genSignedCert "db" nil nil 365 (genCA "ca" 365)).Cert`, `printf "a:\n%s" (genPrivateKey "ecdsa" | indent 4)`,
 		`dict "user" "me" "password" (randAlphaNum 16) | toJson`, `printf "me:%s" (randAlphaNum 16) | b64enc`,

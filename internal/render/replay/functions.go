@@ -174,8 +174,16 @@ func addClock(funcs template.FuncMap, supply supplier, layouts map[string]bool) 
 
 func timeValue(t time.Time) Value { return Value{Text: Bytes(t.Format(time.RFC3339Nano))} }
 
+// withZone gives a time the text that is printed after its offset. Under Helm that ends with a reading of the
+// process's own clock, as in "UTC m=+0.05", which only a zone of that name can reproduce.
+func withZone(v Value, zone string) Value { return Value{Text: v.Text + Bytes(" "+zone)} }
+
 func timeOf(v Value) time.Time {
-	t, _ := time.Parse(time.RFC3339Nano, string(v.Text)) // timeValue made it
+	text, zone, named := strings.Cut(string(v.Text), " ")
+	t, _ := time.Parse(time.RFC3339Nano, text) // timeValue made it
+	if _, offset := t.Zone(); named {
+		return t.In(time.FixedZone(zone, offset))
+	}
 	return t
 }
 
@@ -183,7 +191,7 @@ func timeOf(v Value) time.Time {
 func (in *invocation) another(first Value) Value {
 	switch in.kind {
 	case clock:
-		return timeValue(timeOf(first).AddDate(1, 1, 1).Add(time.Hour + time.Minute + 1111111111))
+		return withZone(timeValue(timeOf(first).AddDate(1, 1, 1).Add(time.Hour+time.Minute+1111111111)), "other")
 	case digest:
 		return Value{Text: Bytes(original[func(string) string](in.name)(rand.Text()))}
 	}

@@ -161,9 +161,9 @@ func (l layout) valuePatterns(s span, known []string) (patterns []string) {
 	}
 	patterns = append(patterns, `(`+l.sameLength(s)+`)`)
 	if !l.isGenerated(s.start-1) && !l.isGenerated(s.end) {
-		// It has as many words as it has now, as a time does.
+		// It has as many words as it has now, as a time does, but for the clock reading that Helm prints after one.
 		gaps := len(strings.Fields(l.text[s.start:s.end])) - 1
-		patterns = append(patterns, fmt.Sprintf(`((?:\S+ +){%d}[^\s"'&,;]+?)`, max(gaps, 0)))
+		patterns = append(patterns, fmt.Sprintf(`((?:\S+ +){%d}[^\s"'&,;]+?(?: m=\+[\d.]+)?)`, max(gaps, 0)))
 	}
 	return patterns
 }

@@ -363,8 +363,14 @@ func (r *replayer) guessNumber(c *call) []string {
 // guessTimes moves the first render's time by as much as the live text differs from what that time was shown as.
 // That holds for any time zone, and for any duration that the chart adds.
 func (r *replayer) guessTimes(c *call, shown, live string) (guesses []Value) {
+	const printed = "2006-01-02 15:04:05.999999999 -0700" // and then the zone, when a chart gives no layout
+	if words := strings.SplitN(live, " ", 4); len(words) == 4 {
+		if t, err := time.Parse(printed, strings.Join(words[:3], " ")); err == nil {
+			guesses = append(guesses, withZone(timeValue(t), words[3]))
+		}
+	}
 	first := timeOf(c.first)
-	layouts := append(slices.Sorted(maps.Keys(r.layouts)), time.RFC3339Nano, "2006-01-02 15:04:05.999999999")
+	layouts := append(slices.Sorted(maps.Keys(r.layouts)), time.RFC3339Nano, printed+" MST")
 	for _, layout := range layouts {
 		from, ok1 := parseStart(layout, shown)
 		to, ok2 := parseStart(layout, live)
