@@ -32,7 +32,9 @@ func TestChartWhosePodsWaitForItsPostHook(t *testing.T) {
 
 	c.Write("k8s/helm/charts/shop/values.yaml", "schema: 2\n")
 	c.template("all", c.withBox("web", crashes, ""), migrate)
-	c.Up("--atomic").Says("may be waiting for the post-upgrade hooks")
+	c.Run("up", "--atomic").Exits(1).Says("deploy without --atomic", "is live again")
+	harness.Equal(t, "hooks of an upgrade that was rolled back", c.ran(), "")
+	c.Up("--only", "web").Says("may be waiting for the post-upgrade hooks")
 	harness.Equal(t, "hooks of the upgrade", c.ran(), "migrate")
 	c.Up().Prints("nothing changed")
 

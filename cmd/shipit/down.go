@@ -111,7 +111,8 @@ func writeRemoval(p *page, removal *deploy.Removal, opts target.Options) {
 	for _, unknown := range removal.Unknown {
 		p.line("not checked: %s", ui.Text(unknown))
 	}
-	if slices.ContainsFunc(removal.Kept, func(kept plan.Explained) bool { return kept.Is(manifest.Claim, manifest.Volume) }) {
+	deletable := func(kept plan.Explained) bool { return kept.Is(manifest.Claim, manifest.Volume) && !kept.ByPolicy }
+	if slices.ContainsFunc(removal.Kept, deletable) {
 		p.line("to delete the volumes too, with their data: %s", opts.Command("down --volumes"))
 	}
 	name, where := ui.Text(removal.App), ui.Text(ui.Target(removal.Environment, removal.Context))

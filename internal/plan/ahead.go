@@ -192,42 +192,37 @@ func (a ahead) reasonToHold(c Change) string {
 
 // awaitsHooks gives the reason if a workload may not become ready until the hooks have run.
 func (a ahead) awaitsHooks(c Change) string {
-	g, sharesImage := a.graph(), false
-	for _, use := range manifest.Images(c.Wanted) {
-		runs := func(pod *manifest.Object) bool { return manifest.Runs(pod, []string{use.Ref}) }
-		sharesImage = sharesImage || slices.ContainsFunc(a.pods, runs)
-	}
-	if a.runsBuiltImage(c) && (sharesImage || !has(a.reached, c.Key) || !a.standsAlone(c)) {
-		return "it runs an image that this app builds"
-	}
-	if len(a.hooks.Helm) == 0 {
+	g, built, helm := a.graph(), a.runsBuiltImage(c), len(a.hooks.Helm) > 0
+	switch {
+	case !built && !helm:
 		return ""
+	case built && !has(a.reached, c.Key):
+		return "it runs an image that this app builds, and no hook has its address"
+	}
+	called, own := g.keysFrom(c.Wanted, calls), append(g.keysFrom(c.Wanted, selectedBy), c.Key)
+	// A chart's app and its migration often share an image, and settings that have the app's own address.
+	if a.sharesImageWithHook(c) && (built || slices.Contains(called, c.Key)) {
+		return "it runs the same image as a hook"
+	}
+	for _, key := range called {
+		if built && !slices.Contains(own, key) {
+			return "it runs an image that this app builds, and connects to " + key.String() + ", which a hook may migrate"
+		}
 	}
 	for _, key := range podRefs(c.Wanted) {
 		_, wanted := a.find(key)
 		exists := g.live[key] != nil || key.Is(manifest.ServiceAccount) && key.Name == "default"
-		if !wanted && !exists && len(g.makersOf(key)) == 0 {
+		if helm && !wanted && !exists && len(g.makersOf(key)) == 0 {
 			return "it needs " + key.String() + ", which a hook may make"
 		}
-	}
-	// An app and its migration often share an image, and settings that have the app's own address.
-	if sharesImage && slices.Contains(g.keysFrom(c.Wanted, calls), c.Key) {
-		return "it runs the same image as a hook"
 	}
 	return ""
 }
 
-// standsAlone reports whether a workload is known to connect to nothing else, like a database. Any other
-// built workload may use the database that the hook is to migrate.
-func (a ahead) standsAlone(c Change) bool {
-	g := a.graph()
-	for key := range readsOf(c.Wanted) {
-		if g.objects[key] == nil {
-			return false // Its addresses are in configuration that shipit cannot read.
-		}
-	}
-	own := append(g.keysFrom(c.Wanted, selectedBy), c.Key)
-	return !slices.ContainsFunc(g.keysFrom(c.Wanted, calls), func(key manifest.Key) bool { return !slices.Contains(own, key) })
+func (a ahead) sharesImageWithHook(c Change) bool {
+	return slices.ContainsFunc(manifest.Images(c.Wanted), func(use manifest.ImageUse) bool {
+		return slices.ContainsFunc(a.pods, func(pod *manifest.Object) bool { return manifest.Runs(pod, []string{use.Ref}) })
+	})
 }
 
 // lacks gives the reason if a workload could not start, because something new that it needs is held back.

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -52,8 +53,8 @@ func NewDeleteHooks(facts Facts, decisions Decisions, volumes bool) (d DeleteHoo
 			d.Skipped = append(d.Skipped, ListedHook{h.Key, h.Event, reason, needsVolumes})
 		}
 	}
-	if data := dataThatStays(facts.Manifests, decisions); data != "" && !volumes {
-		skip(slices.Concat(pre, post), "it could erase the data of "+data, true)
+	if reason, needsVolumes := dangerToData(facts.Manifests, decisions, volumes); reason != "" {
+		skip(slices.Concat(pre, post), reason, needsVolumes)
 		return d
 	}
 	if decisions.Partial() {
@@ -76,21 +77,29 @@ func alreadyRemoved(objects []*manifest.Object, decisions Decisions) bool {
 	return len(keys) > 0 && !overlap(keys, decisions.With(Delete).Keys())
 }
 
-// dataThatStays names a volume that outlives a plain `down`, or an object that may have one. It is "" if there is none.
-func dataThatStays(manifests []*manifest.Object, decisions Decisions) string {
+// dangerToData says which data that outlives `down` a hook could erase, and whether `down --volumes` would
+// run the hook. The reason is "" if no data stays.
+func dangerToData(manifests []*manifest.Object, decisions Decisions, volumes bool) (reason string, needsVolumes bool) {
+	const erases = "it could erase the data of "
 	for _, d := range decisions.Kept() {
+		if isVolume(d.Key) && (volumes || d.Verdict == KeptByPolicy) {
+			return erases + d.String() + ", which stays even with --volumes", false
+		}
 		if isVolume(d.Key) || d.Verdict == Unchecked || d.Verdict == HoldsData && !holdsGenerated(d.Live) {
-			return d.String()
+			reason = cmp.Or(reason, erases+d.String())
 		}
 	}
 	for _, object := range manifests { // A pod may mount a claim that is not the app's, and so has no decision.
 		for _, key := range podRefs(object) {
 			if key.Is(manifest.Claim) {
-				return key.String()
+				reason = cmp.Or(reason, erases+key.String())
 			}
 		}
 	}
-	return ""
+	if volumes {
+		return "", false
+	}
+	return reason, reason != ""
 }
 
 // List names the hooks that run, in their order.

@@ -11,17 +11,20 @@ import (
 func TestWhichDeleteHooksRun(t *testing.T) {
 	page, claim := named("v1", "ConfigMap", "page", ""), named("v1", "PersistentVolumeClaim", "data", "")
 	mounts := pods("web", "web", "x", "", "volumes: [{name: v, persistentVolumeClaim: {claimName: theirs}}]")
-	kept := strings.Replace(pods("web", "web", "x", "", ""), "metadata: {", "metadata: {annotations: {helm.sh/resource-policy: keep}, ", 1)
+	kept := func(text string) string {
+		return strings.Replace(text, "metadata: {", "metadata: {annotations: {helm.sh/resource-policy: keep}, ", 1)
+	}
 	for name, test := range map[string]struct {
 		objects []string
 		volumes bool
 		want    string
 	}{
-		"no volume":             {list(page), false, "pre post"},
-		"a volume stays":        {list(page, claim), false, "-pre -post"},
-		"with --volumes":        {list(page, claim), true, "pre post"},
-		"somebody else's claim": {list(mounts), false, "-pre -post"},
-		"a workload stays":      {list(page, kept), false, "pre -post"},
+		"no volume":              {list(page), false, "pre post"},
+		"a volume stays":         {list(page, claim), false, "-pre -post"},
+		"with --volumes":         {list(page, claim), true, "pre post"},
+		"somebody else's claim":  {list(mounts), false, "-pre -post"},
+		"a workload stays":       {list(page, kept(pods("web", "web", "x", "", ""))), false, "pre -post"},
+		"a chart keeps a volume": {list(page, kept(claim)), true, "-pre -post"},
 	} {
 		facts := scenario{live: test.objects, wanted: append(test.objects, helmJob("pre", "pre-delete", ""), helmJob("post", "post-delete", ""))}.facts()
 		hooks := NewDeleteHooks(facts, Removal{Owner: owner, Volumes: test.volumes}.Decide(facts.Live), test.volumes)

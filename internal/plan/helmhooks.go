@@ -53,10 +53,6 @@ type HelmHook struct {
 	release string
 	// upgrade says that this release is installed already.
 	upgrade bool
-	// wasSkipped says that an earlier deploy left it due, and skipped that it is still due after this one.
-	wasSkipped, skipped bool
-	// leftOut says that --only takes nothing of its release.
-	leftOut bool
 	// unknown is set if one of its events is not Helm's. Then it never runs.
 	unknown bool
 	// ordinary is set if it is deployed with the app's other objects.

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/opencontainers/go-digest"
-
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 )
@@ -23,124 +21,122 @@ func (p Plan) withHooks(hooks []HelmHook, objects []*manifest.Object) (Plan, err
 			continue
 		}
 		h = h.prepared(p.Facts.Owner, p.ImportedRefs(), objects)
-		// One that is being deleted is waited for when its turn comes.
+		// An object that is being deleted is no obstacle: the hook waits until it is gone.
 		h.Live = p.Facts.Live[h.Key]
 		if h.Live != nil && h.Live.GetDeletionTimestamp() == nil && !h.unknown {
 			if err := checkOwner(p.Facts.Owner, h.Change); err != nil {
 				return Plan{}, err
 			}
 		}
-		h.release = p.Facts.Releases.Of(h.Wanted)
-		if h.release == "" {
-			h.release = releaseOfHook(h.Wanted, objects)
-		}
-		h.upgrade, h.leftOut = p.isInstalled(h), p.leavesOut(h)
-		h.wasSkipped = wasSkipped(p.Facts.History.Last(), h, false)
-		if p.Facts.RunHelmHooks && !h.leftOut {
-			h.skipped = p.Facts.SkipHelmHooks && (h.upgrade && h.on(PreUpgrade, PostUpgrade) || !h.upgrade && h.on(PreInstall, PostInstall))
-		} else {
-			h.skipped = h.wasSkipped
-		}
+		h.release = p.releaseOfHook(h.Wanted, objects)
+		h.upgrade = p.isInstalled(h)
 		p.hooks = append(p.hooks, h)
 	}
 	return p, nil
 }
 
-// wasSkipped reports whether a release left the hook due, and with install whether that was for its chart's installation.
-func wasSkipped(record *release.Record, h HelmHook, install bool) bool {
+// recordedIn reports whether a record has an entry that matches, for this hook or for another of its release.
+func (h HelmHook) recordedIn(record *release.Record, match func(release.Hook) bool) bool {
 	return record != nil && slices.ContainsFunc(record.Hooks, func(e release.Hook) bool {
-		return e.Skipped && (!install || !e.Upgrade) && (e.Key == h.Key || e.Release == h.release && h.release != "")
+		return match(e) && (e.Key == h.Key || e.Release == h.release && h.release != "")
 	})
 }
 
-// leavesOut is false for a hook whose release is unknown, since the part may need it.
-func (p Plan) leavesOut(h HelmHook) bool {
-	return p.Facts.Taken != nil && h.release != "" && !p.Facts.Taken[h.Key] && !slices.ContainsFunc(p.Facts.Manifests, func(o *manifest.Object) bool {
-		return p.Facts.Taken[manifest.KeyOf(o)] && len(manifest.Images(o)) > 0 && cmp.Or(p.Facts.Releases.Of(o), releaseOf(o)) == h.release
-	})
+// wasSkipped reports whether the last deploy left the hook due.
+func (p Plan) wasSkipped(h HelmHook) bool {
+	return h.recordedIn(p.Facts.History.Last(), func(e release.Hook) bool { return e.Skipped })
 }
 
-// SkippedHelmHooks are those that would run without --skip-hooks.
+// staysDue reports whether the hook is still due after this deploy.
+func (p Plan) staysDue(h HelmHook) bool {
+	if !p.covers(h) {
+		return p.wasSkipped(h)
+	}
+	return p.Facts.SkipHelmHooks && len(h.eventsOfDeploy()) > 0
+}
+
+// covers is false in a rollback, and if --only takes neither the hook nor a workload of its release.
+// A hook whose release is unknown is covered, since the part may need it.
+func (p Plan) covers(h HelmHook) bool {
+	taken := p.Facts.Taken
+	isTakenWorkload := func(o *manifest.Object) bool {
+		return taken[manifest.KeyOf(o)] && len(manifest.Images(o)) > 0 && p.releaseOf(o) == h.release
+	}
+	return p.Facts.RunHelmHooks &&
+		(taken == nil || h.release == "" || taken[h.Key] || slices.ContainsFunc(p.Facts.Manifests, isTakenWorkload))
+}
+
+// SkippedHelmHooks are the Jobs and Pods that would run without --skip-hooks.
 func (p Plan) SkippedHelmHooks() (keys []manifest.Key) {
 	for _, h := range p.hooks {
-		if p.Facts.SkipHelmHooks && h.skipped && h.Runs() {
+		if p.Facts.SkipHelmHooks && p.staysDue(h) && h.Runs() {
 			keys = append(keys, h.Key)
 		}
 	}
 	return keys
 }
 
-// releaseOf goes by what charts usually put on their objects.
-func releaseOf(object *manifest.Object) string {
-	if name := object.GetAnnotations()[helmReleaseAnnotation]; name != "" {
-		return name
-	}
-	labels := object.GetLabels()
-	if name := labels["app.kubernetes.io/instance"]; name != "" {
-		return name
-	}
-	return labels["release"]
+// releaseOf names the chart's release that an object belongs to, or returns "". For an object that shipit
+// did not render from a chart, it goes by the labels that charts usually set.
+func (p Plan) releaseOf(object *manifest.Object) string {
+	annotated, labels := object.GetAnnotations()[helmReleaseAnnotation], object.GetLabels()
+	return cmp.Or(p.Facts.Releases.Of(object), annotated, labels["app.kubernetes.io/instance"], labels["release"])
 }
 
-// releaseOfHook falls back on the longest release name with which the hook's name starts.
-func releaseOfHook(hook *manifest.Object, objects []*manifest.Object) (name string) {
-	name = releaseOf(hook)
-	if name != "" {
-		return name
-	}
+// releaseOfHook is releaseOf, or else the longest release name with which the hook's name starts.
+func (p Plan) releaseOfHook(hook *manifest.Object, objects []*manifest.Object) (longest string) {
 	for _, object := range objects {
-		if other := releaseOf(object); len(other) > len(name) && strings.HasPrefix(hook.GetName(), other+"-") {
-			name = other
+		if name := p.releaseOf(object); len(name) > len(longest) && strings.HasPrefix(hook.GetName(), name+"-") {
+			longest = name
 		}
 	}
-	return name
+	return cmp.Or(p.releaseOf(hook), longest)
 }
 
 // isInstalled reports whether the hook's release was part of the last healthy deploy, or was installed by Helm.
+// A release whose install hooks were skipped does not count as installed.
 func (p Plan) isInstalled(h HelmHook) bool {
 	history := p.Facts.History
-	healthy, had := history.HealthyBefore(history.Next()), map[manifest.Key]bool{}
-	if wasSkipped(healthy, h, true) {
+	healthy := history.HealthyBefore(history.Next())
+	if h.recordedIn(healthy, func(e release.Hook) bool { return e.Skipped && !e.Upgrade }) {
 		return false
 	}
 	if upgrade, rendered := p.Facts.Upgrades[h.release]; rendered {
 		return upgrade
 	}
-	for _, record := range slices.Backward(history) {
-		if slices.ContainsFunc(record.Hooks, func(e release.Hook) bool {
-			return (e.Key == h.Key || e.Release == h.release && h.release != "") && (e.Upgrade || record == healthy)
-		}) {
+	// The hook is in a plain manifest, so only the records and the live objects can tell.
+	for _, record := range history {
+		recent := healthy == nil || record.Number >= healthy.Number
+		if recent && h.recordedIn(record, func(e release.Hook) bool { return e.Upgrade || record == healthy }) {
 			return true
 		}
-		if record == healthy {
-			for _, entry := range record.Objects {
-				had[entry.Key] = true
-			}
-			break
-		}
 	}
-	known, added, releaseOf := had[h.Key], false, releaseOf
-	if p.Facts.Releases.Of(h.Wanted) != "" {
-		releaseOf = p.Facts.Releases.Of
-	}
+	addsWorkload := false
 	for _, object := range p.Facts.Manifests {
 		key := manifest.KeyOf(object)
-		if key.Shared() {
-			continue
+		had := healthy != nil && slices.ContainsFunc(healthy.Objects, func(e release.Entry) bool { return e.Key == key })
+		ofRelease := key == h.Key || h.release != "" && p.releaseOf(object) == h.release
+		if !key.Shared() && (had && ofRelease || p.installedByHelm(key, h.release)) {
+			return true
 		}
-		if live := p.Facts.Live[key]; live != nil && !p.Facts.Owner.Owns(live) {
-			if name := live.GetAnnotations()[helmReleaseAnnotation]; name != "" && (name == h.release || h.release == "") {
-				return true
-			}
-		}
-		known = known || had[key] && h.release != "" && releaseOf(object) == h.release
-		added = added || !had[key] && key.RunsPods() && !manifest.IsHelmHook(object)
+		addsWorkload = addsWorkload || !had && key.RunsPods() && !manifest.IsHelmHook(object)
 	}
-	// A new hook that names no release is taken for a new chart's only if a new workload comes with it.
-	return known || h.release == "" && healthy != nil && !added
+	// A new hook that names no release counts as a new chart's only if a new workload comes with it.
+	return h.release == "" && healthy != nil && !addsWorkload
 }
 
-// PreHooks are the Helm hooks that run before the apply. Those of an interrupted deploy that had passed them do not.
+// installedByHelm reports whether a live object still belongs to this Helm release, or to any if the name is "".
+func (p Plan) installedByHelm(key manifest.Key, name string) bool {
+	live := p.Facts.Live[key]
+	if live == nil || p.Facts.Owner.Owns(live) {
+		return false
+	}
+	installed := live.GetAnnotations()[helmReleaseAnnotation]
+	return installed != "" && (installed == name || name == "")
+}
+
+// PreHooks are the Helm hooks that run before the apply. There are none if an interrupted deploy of the
+// same manifests has passed them.
 func (p Plan) PreHooks() []HelmHook {
 	if len(p.hooks) == 0 || p.resumed().Current() != nil {
 		return nil
@@ -151,20 +147,28 @@ func (p Plan) PreHooks() []HelmHook {
 // PostHooks are the Helm hooks that run after the rollout.
 func (p Plan) PostHooks() []HelmHook { return p.due(PostInstall, PostUpgrade) }
 
-func (p Plan) due(install, upgrade Event) (due []HelmHook) {
+// due lists the hooks that this deploy runs for any of these events.
+func (p Plan) due(events ...Event) (due []HelmHook) {
 	for _, h := range p.hooks {
-		h.Event = install
-		if h.upgrade {
-			h.Event = upgrade
-		}
-		if p.Facts.RunHelmHooks && !p.Facts.SkipHelmHooks && !h.leftOut && h.on(h.Event) {
-			due = append(due, h)
+		for _, h.Event = range h.eventsOfDeploy() {
+			if slices.Contains(events, h.Event) && p.covers(h) && !p.Facts.SkipHelmHooks {
+				due = append(due, h)
+			}
 		}
 	}
 	return due
 }
 
-// resumed are the interrupted deploys of these very manifests that this one follows.
+// eventsOfDeploy are the hook's upgrade events if its release is installed, and otherwise its install events.
+func (h HelmHook) eventsOfDeploy() []Event {
+	events := []Event{PreInstall, PostInstall}
+	if h.upgrade {
+		events = []Event{PreUpgrade, PostUpgrade}
+	}
+	return slices.DeleteFunc(events, func(event Event) bool { return !h.on(event) })
+}
+
+// resumed lists the interrupted deploys of the same manifests that directly precede this one.
 func (p Plan) resumed() release.History {
 	history, sum := p.Facts.History, p.Sum()
 	first := len(history)
@@ -186,12 +190,12 @@ func (p Plan) attempt() string {
 	return fmt.Sprint("release ", number)
 }
 
-// WithHookChanges returns the plan with a change, for a dry run only, for each hook that this deploy or `down` would create.
+// WithHookChanges adds a change for each hook that this deploy or `down` would create. It is for a dry run only.
 func (p Plan) WithHookChanges() Plan {
-	changes := slices.Clone(p.Changes)
-	due := slices.Concat(p.PreHooks(), p.PostHooks())
+	changes, due := slices.Clone(p.Changes), slices.Concat(p.PreHooks(), p.PostHooks())
 	for _, h := range p.hooks {
-		if p.Facts.RunHelmHooks && h.on(deleteEvents...) || slices.ContainsFunc(due, func(d HelmHook) bool { return d.Key == h.Key && h.on(d.Event) }) {
+		isDue := slices.ContainsFunc(due, func(other HelmHook) bool { return other.Key == h.Key })
+		if isDue || p.Facts.RunHelmHooks && h.on(deleteEvents...) {
 			h.Retry = h.Live != nil && h.Recreated()
 			changes = append(changes, h.Change)
 		}
@@ -202,38 +206,36 @@ func (p Plan) WithHookChanges() Plan {
 // HasHelmHooks reports whether the manifests have any hook that could run.
 func (p Plan) HasHelmHooks() bool { return len(p.hooks) > 0 }
 
-func (h HelmHook) entry() release.Hook {
-	text, _ := h.Wanted.MarshalJSON() // it came from JSON
-	return release.Hook{Ref: h.Ref, Sum: digest.FromBytes(text).Encoded()[:32], Release: h.release, Upgrade: h.upgrade, Skipped: h.skipped}
-}
-
-func (p Plan) hookEntries() (entries []release.Hook) {
-	for _, h := range p.hooks {
-		entries = append(entries, h.entry())
+// entryOfHook is what a record says of a hook.
+func (p Plan) entryOfHook(h HelmHook) release.Hook {
+	return release.Hook{
+		Ref: h.Ref, Sum: objectHash(h.Wanted)[:32], Release: h.release, Upgrade: h.upgrade, Skipped: p.staysDue(h),
 	}
-	return entries
 }
 
-func sameHook(a, b release.Hook) bool { return a.Key == b.Key && a.Sum == b.Sum }
+func (h HelmHook) isSameAs(entry release.Hook) bool {
+	return entry.Key == h.Key && entry.Sum == objectHash(h.Wanted)[:32]
+}
 
-// hooksChanged goes by the manifests' sum too, since a record may be from before hooks were listed in it.
+// hooksChanged reports whether the hooks differ from the current release's. It also compares the hashes of all
+// the manifests, since a record from an earlier version of shipit may list no hooks.
 func (p Plan) hooksChanged(current *release.Record) bool {
-	return !slices.EqualFunc(current.Hooks, p.hookEntries(), sameHook) && current.Sum != p.Sum()
+	return !slices.EqualFunc(p.hooks, current.Hooks, HelmHook.isSameAs) && current.Sum != p.Sum()
 }
 
 // HookPreview is what a deploy does with a hook.
 type HookPreview struct {
 	release.Change
-	// Edited is the hook's object, if the current release does not have it so.
+	// Edited is the hook's object, if it is new or differs from the current release's.
 	Edited *manifest.Object
 }
 
-// PreviewHooks lists the hooks that would run, in their order, and then those that are only stored anew.
+// PreviewHooks lists the hooks that would run, in their order, and then the changed hooks that would not.
 func (p Plan) PreviewHooks() (previews []HookPreview) {
 	current, shown := p.Facts.History.Current(), map[manifest.Key]bool{}
 	for _, h := range slices.Concat(p.PreHooks(), p.PostHooks(), p.hooks) {
 		preview := HookPreview{Change: release.Change{Key: h.Key, Action: string(h.Event) + " hook"}}
-		if !shown[h.Key] && (current == nil || !slices.ContainsFunc(current.Hooks, func(e release.Hook) bool { return sameHook(e, h.entry()) })) {
+		if !shown[h.Key] && (current == nil || !slices.ContainsFunc(current.Hooks, h.isSameAs)) {
 			preview.Edited = h.Wanted
 		}
 		if h.Event == "" {
@@ -247,7 +249,7 @@ func (p Plan) PreviewHooks() (previews []HookPreview) {
 	return previews
 }
 
-// declared is the wanted objects and the hooks: all that is not to be pruned.
+// declared has the wanted objects and the hooks, which are all that must not be pruned.
 func (p Plan) declared() manifest.Set {
 	declared := p.Wanted()
 	for _, h := range p.hooks {

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"encoding/json"
 	"maps"
 	"slices"
 
@@ -135,10 +134,7 @@ func ImagesSum(images []release.Image) string {
 	return shortSum(contents)
 }
 
-func shortSum(values ...any) string {
-	text, _ := json.Marshal(values) // Strings always marshal.
-	return digest.FromBytes(text).Encoded()[:16]
-}
+func shortSum(values ...any) string { return stampOf(values) }
 
 // Running picks the hooks of a phase that run.
 func (s HookSchedule) Running(phase string) HookSchedule {
@@ -185,11 +181,11 @@ func (s HookSchedule) sums(history release.History) map[string]string {
 // hooksOverdue reports whether a hook has to run although no object may change.
 func (p Plan) hooksOverdue() bool {
 	return slices.ContainsFunc(p.Facts.Hooks, func(h ScheduledHook) bool { return h.overdue }) ||
-		slices.ContainsFunc(slices.Concat(p.due(PreInstall, PreUpgrade), p.PostHooks()), func(h HelmHook) bool { return h.wasSkipped })
+		slices.ContainsFunc(p.due(deployEvents...), p.wasSkipped)
 }
 
 // skipsHooks reports whether any hook is due and does not run.
 func (p Plan) skipsHooks() bool {
 	return slices.ContainsFunc(p.Facts.Hooks, func(h ScheduledHook) bool { return h.State == HookSkipped }) ||
-		p.Facts.SkipHelmHooks && slices.ContainsFunc(p.hooks, func(h HelmHook) bool { return h.skipped })
+		p.Facts.SkipHelmHooks && slices.ContainsFunc(p.hooks, p.staysDue)
 }

@@ -26,8 +26,15 @@ func (p Plan) Steps() (steps []Step) {
 	}
 	now, later := rest.split()
 	steps = append(steps, rest.applySteps(now)...)
-	steps = append(steps, p.unblockSteps(helmStep(p.PostHooks(), p.attempt()), now.Changes)...)
-	steps = append(append(steps, rest.laterSteps(later)...), AwaitApp{})
+	early, last := p.PostHooks(), AwaitApp{}
+	if p.Facts.Atomic { // A migration for pods that then fail would leave the restored release with a newer schema.
+		early = p.due(PostInstall)
+		if len(p.unblockSteps(p.due(PostUpgrade), now.Changes, nil)) > 0 {
+			last.Advice = "the post-upgrade hooks did not run, because --atomic could not undo them\n" +
+				"  if the pods wait for such a hook, deploy without --atomic"
+		}
+	}
+	steps = slices.Concat(steps, p.unblockSteps(early, now.Changes, nil), rest.laterSteps(later), []Step{last})
 	for _, hooks := range p.hookSteps(p.PostHooks(), Post) {
 		steps = append(steps, hooks)
 	}
@@ -50,9 +57,7 @@ func (p Plan) preHookSteps(hooks RunHooks) (steps []Step, rest Plan) {
 	}
 	steps = append(steps, Apply{Changes: first})
 	if len(hooks.Own) > 0 { // A new chart goes ahead of deploy.yaml's hooks, and its pods may wait for its own.
-		installs := helmStep(slices.DeleteFunc(p.PostHooks(), func(h HelmHook) bool { return h.Event != PostInstall }), p.attempt())
-		installs.Pending = hooks.Pending
-		steps = append(steps, p.unblockSteps(installs, first)...)
+		steps = append(steps, p.unblockSteps(p.due(PostInstall), first, hooks.Pending)...)
 	}
 	advice := "the pre hooks did not run, because they may need this object\n  if they do not, annotate it with " +
 		withWorkloads.annotation() + describeHeld(held, "it")
@@ -82,21 +87,23 @@ func helmStep(hooks []HelmHook, attempt string) RunHooks {
 	return RunHooks{Phase: strings.Join(slices.Compact(events), " and "), Helm: hooks, Attempt: attempt}
 }
 
-// unblockSteps is for the workloads with new pods that come from the same chart as a post hook.
-func (p Plan) unblockSteps(hooks RunHooks, changes []Change) []Step {
-	if len(hooks.Helm) == 0 {
+// unblockSteps watches those of the changes that get new pods, and that come from the same chart as one of the hooks.
+func (p Plan) unblockSteps(hooks []HelmHook, changes []Change, pending map[manifest.Key]bool) []Step {
+	if len(hooks) == 0 {
 		return nil
 	}
-	newPods := p.WithNewPods()
-	workloads := slices.DeleteFunc(slices.Clone(changes), func(c Change) bool {
-		return !c.Awaited() || !newPods[c.Key] || !slices.ContainsFunc(hooks.Helm, func(h HelmHook) bool {
-			return h.release == "" || h.release == p.releaseOf(c.Wanted)
-		})
-	})
-	if len(workloads) == 0 {
+	newPods, step := p.WithNewPods(), Unblock{Hooks: helmStep(hooks, p.attempt())}
+	step.Hooks.Pending = pending
+	for _, c := range changes {
+		sameChart := func(h HelmHook) bool { return h.release == "" || h.release == p.releaseOf(c.Wanted) }
+		if c.Awaited() && newPods[c.Key] && slices.ContainsFunc(hooks, sameChart) {
+			step.Workloads = append(step.Workloads, c)
+		}
+	}
+	if len(step.Workloads) == 0 {
 		return nil
 	}
-	return []Step{Unblock{workloads, hooks}}
+	return []Step{step}
 }
 
 func appendAwait(steps []Step, changes []Change, advice string) []Step {
@@ -364,8 +371,3 @@ func (p Plan) linked(object *manifest.Object, relations relation) []Change {
 
 // backends are the wanted workloads that a Service is to select.
 func (p Plan) backends(service Change) []Change { return p.linked(service.Wanted, sendsTo) }
-
-// releaseOf names the chart's release that an object belongs to, or is "".
-func (p Plan) releaseOf(object *manifest.Object) string {
-	return cmp.Or(p.Facts.Releases.Of(object), releaseOf(object))
-}

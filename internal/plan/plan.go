@@ -29,6 +29,8 @@ type Facts struct {
 	RunHelmHooks bool
 	// SkipHelmHooks leaves them due instead.
 	SkipHelmHooks bool
+	// Atomic says that a failure of this deploy is followed by a rollback.
+	Atomic bool
 	// Hooks are deploy.yaml's. It is nil for a rollback.
 	Hooks HookSchedule
 	// Protected says whether the environment is protected after this deploy. It is nil for a rollback, which does not change that.
@@ -186,8 +188,7 @@ func withoutEnvironment(object *manifest.Object) *manifest.Object {
 func entryOf(c Change) release.Entry {
 	entry := release.Entry{Ref: c.Ref}
 	if _, expires, _ := unstructured.NestedFieldNoCopy(c.Wanted.Object, "spec", "ttlSecondsAfterFinished"); expires && c.Is(manifest.Job) {
-		text, _ := c.Wanted.MarshalJSON() // The object came from JSON.
-		entry.Sum = digest.FromBytes(text).Encoded()
+		entry.Sum = objectHash(c.Wanted)
 	}
 	return entry
 }
@@ -259,9 +260,17 @@ func (p Plan) Protected() bool {
 func (p Plan) Prunes() bool { return p.Facts.Taken == nil }
 
 // Sum is a hash of the manifests. They may hold Secrets, so the hash belongs in the record and nowhere else.
-func (p Plan) Sum() digest.Digest {
-	text, _ := json.Marshal(p.Facts.Manifests) // The objects came from JSON.
+func (p Plan) Sum() digest.Digest { return jsonHash(p.Facts.Manifests) }
+
+func jsonHash(value any) digest.Digest {
+	text, _ := json.Marshal(value) // Callers pass only strings, bytes and what came from JSON.
 	return digest.FromBytes(text)
+}
+
+// objectHash differs from jsonHash by a final newline, and records hold hashes of both forms.
+func objectHash(object *manifest.Object) string {
+	text, _ := object.MarshalJSON() // The object came from JSON.
+	return digest.FromBytes(text).Encoded()
 }
 
 // Wanted is the objects of the plan.
@@ -282,10 +291,12 @@ func (p Plan) Record() *release.Record {
 		Sum:          p.Sum(),
 		Configs:      p.Configs,
 		Leftovers:    leftoversOf(p.Facts.History, p.declared()),
-		Hooks:        p.hookEntries(),
 		HookSums:     p.Facts.Hooks.sums(p.Facts.History),
 		HooksSkipped: p.skipsHooks(),
 		Protected:    p.Protected(),
+	}
+	for _, h := range p.hooks {
+		record.Hooks = append(record.Hooks, p.entryOfHook(h))
 	}
 	for _, secret := range p.Facts.Secrets {
 		record.Secrets = append(record.Secrets, secret.GetName())

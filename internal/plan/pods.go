@@ -1,12 +1,10 @@
 package plan
 
 import (
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
 
-	"github.com/opencontainers/go-digest"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -43,10 +41,7 @@ func (c Change) templateStamp() string {
 	return stamp
 }
 
-func stampOf(fields any) string {
-	text, _ := json.Marshal(fields) // The fields came from JSON.
-	return digest.FromBytes(text).Encoded()[:16]
-}
+func stampOf(fields any) string { return jsonHash(fields).Encoded()[:16] }
 
 // PodIsCurrent reports whether a live Pod was created from this very manifest, and has the images that it was
 // created with. Where its spec differs all the same, admission changed it, and would change a new one too.

@@ -22,6 +22,9 @@ type scenario struct {
 	// broken names the object that the current release changed, and with which it failed.
 	broken string
 	pre    *config.Hook
+	atomic bool
+	// only names the objects that --only takes.
+	only []string
 	// refused has the dry run's refusal of an object, by its name.
 	refused map[string]string
 	want    string
@@ -49,7 +52,7 @@ func stopped(workload string) string {
 }
 
 func (s scenario) facts() Facts {
-	facts := Facts{Live: manifest.Set{}, RunHelmHooks: true, Hooks: HookSchedule{}}
+	facts := Facts{Live: manifest.Set{}, RunHelmHooks: true, Hooks: HookSchedule{}, Atomic: s.atomic}
 	for _, ref := range []string{builtImage, builtDB} {
 		image := release.Image{Name: ref, Ref: ref}
 		image.Target.Digest = digest.FromString(ref)
@@ -60,6 +63,12 @@ func (s scenario) facts() Facts {
 	}
 	for _, text := range s.wanted {
 		facts.Manifests = append(facts.Manifests, object(text))
+	}
+	if s.only != nil {
+		facts.Taken = map[manifest.Key]bool{}
+		for key := range manifest.SetOf(facts.Manifests) {
+			facts.Taken[key] = slices.Contains(s.only, key.String())
+		}
 	}
 	var entries []release.Entry
 	deploy := func(texts []string, record release.Record) {
@@ -175,6 +184,10 @@ func TestPlansWithPreHooks(t *testing.T) {
 		"an annotated database":    {live: running, wanted: with(usesDB, annotated(db, "with-workloads"), dbService), pre: fromAPI, want: "apply service/db | pre hooks | apply deployment/api deployment/db"},
 		"a built database":         {wanted: with(usesDB, pods("db", "db", builtDB, "", ""), dbService), pre: fromAPI, want: "apply service/api deployment/db service/db | await deployment/db | pre hooks | apply deployment/api"},
 		"a built database is down": {live: list(pods("db", "db", builtDB, "command: [typo]", ""), dbService), wanted: with(usesDB, pods("db", "db", builtDB, "", ""), dbService), pre: fromAPI, want: "apply service/api deployment/db | await deployment/db | pre hooks | apply deployment/api"},
+		"a built database with a foreign Secret": {
+			foreign: list(named("v1", "Secret", "login", "")), wanted: with(usesDB, pods("db", "db", builtDB, secret("login"), ""), dbService),
+			pre: fromAPI, want: "apply service/api deployment/db service/db | await deployment/db | pre hooks | apply deployment/api",
+		},
 		"a built client of the database": {
 			wanted: with(`args: ["db:5432", "http://worker"]`, db, dbService, pods("worker", "worker", builtDB, usesDB, ""), serviceTo("worker", "worker", "")),
 			pre:    fromAPI, want: "apply service/api deployment/db service/db service/worker | await deployment/db | pre hooks | apply deployment/api deployment/worker",
@@ -246,7 +259,17 @@ func TestPlansWithHelmHooks(t *testing.T) {
 	web := pods("web", "web", "web", "", "")
 	const settings, usesDB = "envFrom: [{configMapRef: {name: settings}}]", "args: [postgres://db/shop]"
 	install := func(container string) string { return helmJob("hook", "pre-install", container) }
+	ofChart := func(text string) string {
+		return strings.Replace(text, "metadata: {", "metadata: {labels: {release: shop}, ", 1)
+	}
+	chart := list(ready(ofChart(web)), ready(db))
+	upgraded := list(ofChart(helmJob("hook", "post-install,post-upgrade", "")), ofChart(pods("web", "web", "web:2", "", "")), db)
 	runScenarios(t, map[string]scenario{
+		"a post-upgrade hook":       {live: chart, wanted: upgraded, want: "apply deployment/web | if the rollout of deployment/web stalls post-upgrade hooks now | post-upgrade hooks"},
+		"an atomic upgrade":         {live: chart, wanted: upgraded, atomic: true, want: "apply deployment/web | post-upgrade hooks"},
+		"an atomic install":         {wanted: upgraded[:2], atomic: true, want: "apply deployment/web | if the rollout of deployment/web stalls post-install hooks now | post-install hooks"},
+		"only the chart's workload": {live: chart, wanted: upgraded, only: list("deployment/web"), want: "apply deployment/web | if the rollout of deployment/web stalls post-upgrade hooks now | post-upgrade hooks"},
+		"only another workload":     {live: chart, wanted: list(upgraded[0], ofChart(web), pods("db", "db", "postgres:2", "", "")), only: list("deployment/db"), want: "apply deployment/db"},
 		"a hook that needs nothing": {wanted: list(install(""), web, front), want: "pre-install hooks | apply deployment/web service/web"},
 		"a migration's database":    {wanted: list(install(usesDB), db, dbService, web, front), want: "apply deployment/db service/db | await deployment/db | pre-install hooks | apply deployment/web service/web"},
 		"the database's own image":  {wanted: list(install(usesDB), pods("db", "db", "tool", "", ""), dbService), want: "apply deployment/db service/db | await deployment/db | pre-install hooks"},

@@ -1,12 +1,9 @@
 package plan
 
 import (
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
-
-	"github.com/opencontainers/go-digest"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
@@ -118,6 +115,5 @@ func sum(data map[string]string) string {
 	for key, value := range data {
 		exact[key] = []byte(value)
 	}
-	text, _ := json.Marshal(exact) // bytes cannot fail
-	return digest.FromBytes(text).Encoded()[:32]
+	return jsonHash(exact).Encoded()[:32]
 }

@@ -105,19 +105,25 @@ func (s Await) String() string { return "await " + join(keysOf(s.Changes)) }
 
 // Run implements Step.
 func (s Await) Run(ctx context.Context, x Executor) error {
-	if err := x.Await(ctx, s.Changes); err != nil {
-		return fmt.Errorf("%w\n\n  %s", err, s.Advice)
-	}
-	return nil
+	return withAdvice(x.Await(ctx, s.Changes), s.Advice)
 }
 
-// AwaitApp waits for every workload and custom resource, changed or not.
-type AwaitApp struct{}
+func withAdvice(err error, advice string) error {
+	if err == nil || advice == "" {
+		return err
+	}
+	return fmt.Errorf("%w\n\n  %s", err, advice)
+}
+
+// AwaitApp waits for every workload and custom resource, changed or not. Advice is added to a failure.
+type AwaitApp struct{ Advice string }
 
 func (AwaitApp) String() string { return "await the whole app" }
 
 // Run implements Step.
-func (AwaitApp) Run(ctx context.Context, x Executor) error { return x.AwaitApp(ctx) }
+func (s AwaitApp) Run(ctx context.Context, x Executor) error {
+	return withAdvice(x.AwaitApp(ctx), s.Advice)
+}
 
 // RunHooks runs one phase of hooks: deploy.yaml's, or those of the charts.
 type RunHooks struct {
