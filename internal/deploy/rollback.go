@@ -112,9 +112,9 @@ func (r rollbackRun) restore(ctx context.Context, history release.History, wante
 	if err != nil {
 		return nil, err
 	}
-	facts.Manifests, facts.RetryFailedJobs = plan.KeepClaimSizes(facts.Manifests, facts.Live), true
+	facts.RetryFailedJobs = true
 	var unscaled []manifest.Key
-	facts.Manifests, unscaled = plan.KeepReplicasWithClaims(facts.Manifests, facts.Live)
+	facts.Manifests, unscaled = plan.KeepVolumes(facts.Manifests, facts.Live)
 	for _, key := range unscaled {
 		a.Console.Warn(fmt.Sprintf("%s keeps its replicas: with whenScaled: Delete, fewer would delete volumes", key))
 	}

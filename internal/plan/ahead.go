@@ -2,10 +2,10 @@ package plan
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
@@ -25,8 +25,8 @@ type Held struct {
 type ahead struct {
 	Plan
 	hooks RunHooks
-	// pods stand for the hooks in the graph. sources are the workloads that deploy.yaml's hooks are made from.
-	pods, sources []*manifest.Object
+	// pods stand for the hooks in the graph.
+	pods []*manifest.Object
 	// reached is what the hooks reach. needed also has what the workloads that go ahead reach,
 	// and called is the part of that which they connect to or name, as opposed to what only selects them.
 	reached, needed, called map[manifest.Key]manifest.Key
@@ -72,8 +72,7 @@ func (p Plan) newAhead(hooks RunHooks) ahead {
 		a.pods = append(a.pods, h.Wanted)
 	}
 	for _, h := range hooks.Own {
-		sources := HookSources(h.From, p.Wanted())
-		a.pods, a.sources = append(a.pods, h.asPod(p.Facts.Owner.Namespace, sources)), append(a.sources, sources...)
+		a.pods = append(a.pods, h.asPod(p.Facts.Owner.Namespace, HookSources(h.From, p.Wanted())))
 	}
 	a.reached = p.graph().reach(a.pods, hookRelations)
 	a.needed = a.reached
@@ -91,8 +90,8 @@ func (p Plan) newAhead(hooks RunHooks) ahead {
 	for _, c := range p.Changes {
 		a.repaired[c.Key] = a.isDown(c) && a.awaitsHooks(c) == "" && (c.timing() == "" || c.timing() == beforeHooks)
 	}
-	for _, n := range p.graph().liveTargets {
-		switch {
+	for _, live := range p.existing() {
+		switch n := p.graph().node(live); {
 		case n.template == nil:
 		case a.repaired[n.Key] || a.unfinished[n.Key] == Create:
 			exempt = append(exempt, n.object)
@@ -115,12 +114,16 @@ func (h ScheduledHook) asPod(namespace string, sources []*manifest.Object) *mani
 	for name, value := range h.Env {
 		own.Env = append(own.Env, corev1.EnvVar{Name: name, Value: value})
 	}
-	var pod corev1.Pod
+	pod := corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace}}
 	for _, source := range sources {
-		namespace, pod.Spec = source.GetNamespace(), manifest.Template(source).Spec
+		pod.Namespace, pod.Spec = source.GetNamespace(), manifest.Template(source).Spec
 	}
-	pod.APIVersion, pod.Kind, pod.Namespace = "v1", manifest.Pod.Kind, namespace
 	pod.Spec.Containers = append(pod.Spec.Containers, own)
+	return podObject(pod)
+}
+
+func podObject(pod corev1.Pod) *manifest.Object {
+	pod.APIVersion, pod.Kind = "v1", manifest.Pod.Kind
 	fields, _ := runtime.DefaultUnstructuredConverter.ToUnstructured(&pod) // An API type always converts.
 	return &manifest.Object{Object: fields}
 }
@@ -136,10 +139,13 @@ func has(reached map[manifest.Key]manifest.Key, key manifest.Key) bool {
 	return found
 }
 
-func (a ahead) isSource(c Change) bool { return manifest.SetOf(a.sources)[c.Key] != nil }
+// isSource reports whether a hook of deploy.yaml is made from the workload.
+func (a ahead) isSource(c Change) bool {
+	return slices.ContainsFunc(a.hooks.Own, func(h ScheduledHook) bool { return manifest.LongName(h.From) == c.String() })
+}
 
 func (a ahead) runsBuiltImage(c Change) bool {
-	return slices.ContainsFunc(manifest.Images(c.Wanted), func(use manifest.ImageUse) bool { return a.builds(use.Ref) })
+	return len(UsedBy([]*manifest.Object{c.Wanted}, a.Facts.Images)) > 0
 }
 
 // isNew includes what an unfinished deploy created: a database that did not start is fixed and awaited before the hook.
@@ -178,16 +184,14 @@ func (a ahead) reasonToHold(c Change) string {
 		return ""
 	case c.timing() != "":
 		return "it is annotated with " + c.timing().annotation()
-	case a.awaitsHooks(c) != "":
-		return a.awaitsHooks(c)
 	case a.repaired[c.Key]:
 		return a.takesTraffic(c)
 	case a.isNew(c):
-		return cmp.Or(a.effectOfKind(c), a.noticedByPods(c), a.takesTraffic(c), a.competes(c))
+		return cmp.Or(a.awaitsHooks(c), a.effectOfKind(c), a.noticedByPods(c), a.takesTraffic(c), a.competes(c))
 	case a.repairsService(c) || a.repairsConfig(c):
 		return ""
 	}
-	return "it changes an object that is in use"
+	return cmp.Or(a.awaitsHooks(c), "it changes an object that is in use")
 }
 
 // awaitsHooks gives the reason if a workload may not become ready until the hooks have run.
@@ -306,41 +310,34 @@ func (a ahead) noticedByPods(c Change) string {
 	}
 	g := a.graph()
 	for _, n := range a.running {
-		for _, l := range g.from(n.object, needs|selectedBy|governedBy) {
-			switch {
-			case l.to != c.Key || l.live:
-			case l.relation == selectedBy:
-				return "it selects the pods of " + n.String()
-			case c.Traits().Effect == manifest.LimitsPods:
-				return "it could keep " + n.String() + " from being replaced"
-			case slices.ContainsFunc(optionalReads(n.object), func(key manifest.Key) bool {
-				return key == c.Key || slices.Contains(g.makersOf(key), c.Key)
-			}):
-				return n.String() + " would start to read it"
+		switch {
+		case !slices.Contains(g.keysFrom(n.object, needs|selectedBy|governedBy), c.Key):
+		case slices.Contains(g.keysFrom(n.object, selectedBy), c.Key):
+			return "it selects the pods of " + n.String()
+		case c.Traits().Effect == manifest.LimitsPods:
+			return "it could keep " + n.String() + " from being replaced"
+		default:
+			for key, uses := range readsOf(n.object) {
+				required := slices.ContainsFunc(uses, func(use manifest.ConfigUse) bool { return !use.Optional })
+				if !required && (key == c.Key || slices.Contains(g.makersOf(key), c.Key)) {
+					return n.String() + " would start to read it"
+				}
 			}
 		}
 	}
 	return ""
 }
 
-// optionalReads are the ConfigMaps and Secrets that a workload reads if they exist, and runs without.
-func optionalReads(workload *manifest.Object) []manifest.Key {
-	reads := readsOf(workload)
-	maps.DeleteFunc(reads, func(_ manifest.Key, uses []manifest.ConfigUse) bool {
-		return slices.ContainsFunc(uses, func(use manifest.ConfigUse) bool { return !use.Optional })
-	})
-	return slices.Collect(maps.Keys(reads))
-}
-
 // takesTraffic names a live Service that selects running pods, and that would newly select this workload's as well.
 func (a ahead) takesTraffic(c Change) string {
-	selected := func(workload *manifest.Object, l link) bool {
-		return workload != nil && slices.Contains(a.graph().from(workload, selectedBy), l)
+	if !c.RunsPods() {
+		return ""
 	}
-	for _, l := range a.graph().from(c.Wanted, selectedBy) {
-		if l.live && l.to.Is(manifest.Service) && !selected(c.Live, l) &&
-			slices.ContainsFunc(a.running, func(n *node) bool { return selected(n.object, l) }) {
-			return "it would get the traffic of " + l.to.String()
+	for _, service := range a.existing() {
+		key := manifest.KeyOf(service)
+		if key.Is(manifest.Service) && selects(service, c.Wanted) && !selects(service, c.Live) &&
+			slices.ContainsFunc(a.running, func(n *node) bool { return selects(service, n.object) }) {
+			return "it would get the traffic of " + key.String()
 		}
 	}
 	return ""

@@ -2,7 +2,6 @@ package plan
 
 import (
 	"fmt"
-	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -11,24 +10,35 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 )
 
-// KeepClaimSizes returns the manifests of an earlier release with each claim that has grown since
-// at its live size, because a volume cannot shrink.
-func KeepClaimSizes(manifests []*manifest.Object, live manifest.Set) []*manifest.Object {
-	manifests = slices.Clone(manifests)
-	for i, object := range manifests {
-		if key := manifest.KeyOf(object); key.Is(manifest.Claim) && live[key] != nil {
+// KeepVolumes adapts the manifests of an earlier release so that a rollback is not refused. A claim that has grown
+// keeps its live size, and a StatefulSet that CheckScaleDown would refuse keeps its replicas and is listed in unscaled.
+func KeepVolumes(manifests []*manifest.Object, live manifest.Set) (adapted []*manifest.Object, unscaled []manifest.Key) {
+	for _, object := range manifests {
+		key := manifest.KeyOf(object)
+		if replicas, _, loses := losesClaims(object, live[key]); loses {
+			object, unscaled = withField(object, replicas, "spec", "replicas"), append(unscaled, key)
+		}
+		if key.Is(manifest.Claim) && live[key] != nil {
 			was, wasErr := manifest.As[corev1.PersistentVolumeClaim](object)
 			is, isErr := manifest.As[corev1.PersistentVolumeClaim](live[key])
-			if size := is.Spec.Resources.Requests.Storage(); wasErr == nil && isErr == nil && size.Cmp(*was.Spec.Resources.Requests.Storage()) > 0 {
-				manifests[i] = object.DeepCopy()
-				_ = unstructured.SetNestedField(manifests[i].Object, size.String(), "spec", "resources", "requests", "storage") // The claim has converted, so the path holds maps.
+			size := is.Spec.Resources.Requests.Storage()
+			if wasErr == nil && isErr == nil && size.Cmp(*was.Spec.Resources.Requests.Storage()) > 0 {
+				object = withField(object, size.String(), "spec", "resources", "requests", "storage")
 			}
 		}
+		adapted = append(adapted, object)
 	}
-	return manifests
+	return adapted, unscaled
 }
 
-// losesClaims reports whether a manifest would scale a live StatefulSet down, and its controller then delete the claims of those replicas.
+// withField returns a copy with one field set. A path that is not made of maps is left for the dry run to refuse.
+func withField(object *manifest.Object, value any, path ...string) *manifest.Object {
+	object = object.DeepCopy()
+	_ = unstructured.SetNestedField(object.Object, value, path...)
+	return object
+}
+
+// losesClaims reports whether a manifest would scale a live StatefulSet down, so that its controller deletes claims.
 func losesClaims(wanted, live *manifest.Object) (from, to int64, loses bool) {
 	if live == nil || !manifest.KeyOf(wanted).Is(manifest.StatefulSet) {
 		return 0, 0, false
@@ -50,17 +60,4 @@ func (p Plan) CheckScaleDown() error {
 		}
 	}
 	return nil
-}
-
-// KeepReplicasWithClaims returns the manifests of an earlier release with the live replica count for each
-// StatefulSet that CheckScaleDown would refuse, so that a rollback is never blocked. It also names those.
-func KeepReplicasWithClaims(manifests []*manifest.Object, live manifest.Set) (_ []*manifest.Object, kept []manifest.Key) {
-	manifests = slices.Clone(manifests)
-	for i, object := range manifests {
-		if from, _, loses := losesClaims(object, live[manifest.KeyOf(object)]); loses {
-			manifests[i], kept = object.DeepCopy(), append(kept, manifest.KeyOf(object))
-			_ = unstructured.SetNestedField(manifests[i].Object, from, "spec", "replicas") // The object has replicas, so spec is a map.
-		}
-	}
-	return manifests, kept
 }

@@ -50,14 +50,10 @@ func (d Decision) LosesData() bool { return isVolume(d.Key) || d.Reason != "" }
 
 // DeleteAdvice introduces DeleteCommand for a kept object, and says if that may lose data.
 func (d Decision) DeleteAdvice() string {
-	if d.mayHoldData() {
+	if isVolume(d.Key) || d.Verdict == HoldsData || d.Verdict == Unchecked {
 		return "to delete it anyway, which may lose data"
 	}
 	return "to delete it anyway"
-}
-
-func (d Decision) mayHoldData() bool {
-	return isVolume(d.Key) || d.Verdict == HoldsData || d.Verdict == Unchecked
 }
 
 // DeleteCommand is how to delete the object by hand.

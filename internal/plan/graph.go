@@ -33,8 +33,6 @@ const (
 type link struct {
 	to       manifest.Key
 	relation relation
-	// live is set if the reference holds for the target as it is in the cluster, and not as it is wanted.
-	live bool
 }
 
 // graph has the references between objects. It answers three questions: what precedes a hook (ahead.go), in
@@ -42,9 +40,9 @@ type link struct {
 // when they are first asked for, so it is not safe for concurrent use.
 type graph struct {
 	objects, live manifest.Set
-	// targets are the objects that links can lead to. liveTargets are those in the cluster.
-	targets, liveTargets []*node
-	nodes                map[*manifest.Object]*node
+	// targets are the objects that links can lead to.
+	targets []*node
+	nodes   map[*manifest.Object]*node
 }
 
 // node is an object with what has been read from it.
@@ -62,9 +60,6 @@ func newGraph(objects, live []*manifest.Object) *graph {
 	for _, object := range objects {
 		g.targets = append(g.targets, g.node(object))
 	}
-	for _, object := range live {
-		g.liveTargets = append(g.liveTargets, g.node(object))
-	}
 	return g
 }
 
@@ -75,8 +70,8 @@ func (g *graph) node(object *manifest.Object) *node {
 	return g.nodes[object]
 }
 
-// from lists an object's links. The object need not be in the graph: it may be a live version, or a pod.
-func (g *graph) from(object *manifest.Object, relations relation) []link {
+// keysFrom lists the objects that an object refers to. It need not be in the graph: it may be a live version, or a pod.
+func (g *graph) keysFrom(object *manifest.Object, relations relation) (keys []manifest.Key) {
 	n := g.node(object)
 	if n.found == 0 {
 		n.links, n.found = append(n.links, g.findLinks(n)...), ^calls
@@ -84,13 +79,8 @@ func (g *graph) from(object *manifest.Object, relations relation) []link {
 	if relations&calls&^n.found != 0 { // This searches all of the configuration, so it is done only on demand.
 		n.links, n.found = append(n.links, g.callsTo(hostsOf(n, g.objects))...), n.found|calls
 	}
-	return slices.DeleteFunc(slices.Clone(n.links), func(l link) bool { return l.relation&relations == 0 })
-}
-
-// keysFrom lists the objects that an object refers to once the deploy is done.
-func (g *graph) keysFrom(object *manifest.Object, relations relation) (keys []manifest.Key) {
-	for _, l := range g.from(object, relations) {
-		if !l.live {
+	for _, l := range n.links {
+		if l.relation&relations != 0 {
 			keys = append(keys, l.to)
 		}
 	}
@@ -125,11 +115,6 @@ func (g *graph) findLinks(n *node) (links []link) {
 	for _, target := range g.targets {
 		if relation := g.relationOf(n, named, target); relation != 0 && target.Key != n.Key {
 			links = append(links, link{to: target.Key, relation: relation})
-		}
-	}
-	for _, target := range g.liveTargets {
-		if n.template != nil && podRelation(n, target) == selectedBy {
-			links = append(links, link{to: target.Key, relation: selectedBy, live: true})
 		}
 	}
 	return links

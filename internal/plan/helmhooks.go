@@ -46,7 +46,7 @@ type HelmHook struct {
 	Weight int
 	// The deletion policies.
 	BeforeCreation, OnSuccess, OnFailure bool
-	// Event is the one for which it runs. It is set in the lists that a phase is given.
+	// Event is the one for which it runs. It is set only on the hooks of a step.
 	Event Event
 
 	// release is the name of its chart's release, or "" if the manifests do not tell.
@@ -60,7 +60,7 @@ type HelmHook struct {
 	warnings []string
 }
 
-// parseHook reads the annotations as Helm does, and has a warning for each value that Helm passes over.
+// parseHook reads the annotations as Helm does, and warns of each value that Helm ignores.
 func parseHook(object *manifest.Object) HelmHook {
 	h := HelmHook{Change: Change{Ref: manifest.RefOf(object), Wanted: object}}
 	warn := func(format string, args ...any) {
@@ -123,7 +123,7 @@ func (h HelmHook) ignored() bool {
 	return !h.unknown && !h.on(deployEvents...) && !h.on(deleteEvents...)
 }
 
-// Runs reports whether the hook is waited for until it ends.
+// Runs reports whether the hook runs a pod, so that the deploy waits for it to end.
 func (h HelmHook) Runs() bool { return h.Is(manifest.Job, manifest.Pod) }
 
 // Recreated reports whether an existing object is deleted before the hook is created. The other kinds are
@@ -219,8 +219,8 @@ func (h HelmHook) prepared(owner manifest.Owner, imported []string, objects []*m
 	}
 	manifest.ForbidPulls(h.Wanted, imported)
 	if ttl, set, _ := unstructured.NestedInt64(h.Wanted.Object, "spec", "ttlSecondsAfterFinished"); set && ttl < shortestTTL && h.Is(manifest.Job) {
-		_ = unstructured.SetNestedField(h.Wanted.Object, int64(shortestTTL), "spec", "ttlSecondsAfterFinished") // The field was just read, so spec is a map.
-		if ttl == 0 {                                                                                           // Otherwise the Job stays for a while, since pods may be polling it.
+		h.Wanted = withField(h.Wanted, int64(shortestTTL), "spec", "ttlSecondsAfterFinished")
+		if ttl == 0 { // Otherwise the Job stays for a while, since pods may be polling it.
 			h.OnSuccess, h.OnFailure = true, true
 		}
 	}
@@ -230,7 +230,7 @@ func (h HelmHook) prepared(owner manifest.Owner, imported []string, objects []*m
 	}) {
 		path := slices.Concat(h.Traits().Template, []string{"spec", "readinessGates"})
 		gates, _, _ := unstructured.NestedSlice(h.Wanted.Object, path...)
-		_ = unstructured.SetNestedSlice(h.Wanted.Object, append(gates, map[string]any{"conditionType": manifest.HookAnnotation}), path...) // A Service selects it, so it has a template.
+		h.Wanted = withField(h.Wanted, append(gates, map[string]any{"conditionType": manifest.HookAnnotation}), path...)
 	}
 	return h
 }

@@ -27,13 +27,18 @@ func EarlierImages(history release.History) (images []release.Image) {
 
 // UsedBy returns those of the images that the objects name.
 func UsedBy(objects []*manifest.Object, images []release.Image) []release.Image {
-	named := map[string]bool{}
+	named := imageRefs(objects)
+	return slices.DeleteFunc(slices.Clone(images), func(image release.Image) bool { return !named[image.Ref] })
+}
+
+func imageRefs(objects []*manifest.Object) map[string]bool {
+	refs := map[string]bool{}
 	for _, object := range objects {
 		for _, use := range manifest.Images(object) {
-			named[use.Ref] = true
+			refs[use.Ref] = true
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(images), func(image release.Image) bool { return !named[image.Ref] })
+	return refs
 }
 
 // KeptWith is Kept and, for each of the images that no kept release has, the newest release that does.

@@ -35,7 +35,7 @@ func (p Plan) NearbyQuery() (q Query) {
 	last := p.Facts.History.Last()
 	failed := last != nil && last.Status != release.Healthy
 	if failed { // A failed deploy prunes nothing, so what it replaced may still be serving.
-		q.Refs = slices.DeleteFunc(leftoversOf(p.Facts.History, p.declared()), func(ref manifest.Ref) bool {
+		q.Refs = slices.DeleteFunc(p.leftovers(), func(ref manifest.Ref) bool {
 			return p.Facts.Live[ref.Key] != nil || ref.Is(manifest.ConfigMap, manifest.Secret)
 		})
 	}
@@ -85,7 +85,7 @@ func (p Plan) existing() []*manifest.Object {
 
 // obsolete is the live objects of the app that the manifests no longer have.
 func (p Plan) obsolete() []*manifest.Object {
-	leftovers := slices.Concat(leftoversOf(p.Facts.History, p.declared()), Dropped(p.Facts.History, p.declared()))
+	leftovers := slices.Concat(p.leftovers(), Dropped(p.Facts.History, p.declared()))
 	return slices.DeleteFunc(p.existing(), func(o *manifest.Object) bool {
 		key := manifest.KeyOf(o)
 		return !p.Facts.Owner.Owns(o) || !slices.ContainsFunc(leftovers, func(ref manifest.Ref) bool { return ref.Key == key })

@@ -38,7 +38,7 @@ func (p Plan) Steps() (steps []Step) {
 	for _, hooks := range p.hookSteps(p.PostHooks(), Post) {
 		steps = append(steps, hooks)
 	}
-	if p.Prunes() && len(leftoversOf(p.Facts.History, p.declared())) > 0 {
+	if p.Prunes() && len(p.leftovers()) > 0 {
 		steps = append(steps, PruneLeftovers{})
 	}
 	return steps
@@ -227,8 +227,8 @@ func (p Plan) laterSteps(queue []delayed) (steps []Step) {
 			return slices.Contains(queue[next].Await, c.Key) && !slices.Contains(left, c.Key) && !slices.Contains(ready, c.Key)
 		})
 		ready = append(ready, keysOf(await)...)
-		advice := fmt.Sprintf("still waiting for this object, and so not applied: %s\n  if it needs one of these to become ready, annotate that with %s",
-			join(left), withWorkloads.annotation())
+		advice := "still waiting for this object, and so not applied: " + join(left) +
+			"\n  if it needs one of these to become ready, annotate that with " + withWorkloads.annotation()
 		var apply Apply
 		var rest []delayed
 		for i, d := range queue {
@@ -354,6 +354,7 @@ func (p Plan) hostPortHolders(c Change) []*manifest.Object {
 		if !serves(manifest.KeyOf(old)) || !shareHostPort(ours, theirs) {
 			return true
 		}
+		// Pods that are bound to different nodes do not compete for the port.
 		for label, value := range ours.Spec.NodeSelector {
 			if other, stated := theirs.Spec.NodeSelector[label]; stated && other != value {
 				return true

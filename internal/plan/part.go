@@ -16,9 +16,9 @@ import (
 
 // Part is what `--only` takes from the working tree. Everything else stays as a release has it.
 type Part struct {
-	// Names are as the user gave them.
+	// Names are the arguments of --only.
 	Names []string
-	// Images are taken from the working tree, and Kept from the release.
+	// Images names the images that are built from the working tree. Kept has the others, as the release has them.
 	Images []string
 	Kept   []release.Image
 
@@ -29,8 +29,8 @@ type Part struct {
 	namedWorkloads []manifest.Key
 }
 
-// SelectPart resolves names among the objects of the working tree, in which each built image has its
-// reference in refs. recorded is the manifests of base.
+// SelectPart finds the images and workloads that --only names. tree has the working tree's objects, and refs maps
+// each built image's name to its reference in them. recorded has the manifests of the release base.
 func SelectPart(names []string, tree []*manifest.Object, refs map[string]string, base *release.Record, recorded []*manifest.Object) (*Part, error) {
 	p := &Part{Names: names, base: base, recorded: recorded}
 	images := slices.Sorted(maps.Keys(refs))
@@ -77,8 +77,8 @@ func (p *Part) add(name string, tree []*manifest.Object, images []string) error 
 	return nil
 }
 
-// selects also takes the Helm hooks that run a selected image, as a migration does, and the objects that pass its
-// reference on to a program.
+// selects reports whether an object comes from the working tree: a named workload, one that runs a named image,
+// a Helm hook that runs any selected image, or an object that passes such an image's reference on to a program.
 func (p *Part) selects(object *manifest.Object, refs map[string]string) bool {
 	images := p.namedImages
 	if manifest.IsHelmHook(object) {
@@ -125,7 +125,7 @@ func (p *Part) Merge(tree []*manifest.Object, refs map[string]string) Merged {
 			}
 		}
 	}
-	// The order is the working tree's, so that a whole deploy of the same manifests has the same sum.
+	// Keep the working tree's order, so that a whole deploy of the same manifests has the same hash.
 	for _, object := range tree {
 		key := manifest.KeyOf(object)
 		if m.Taken[key] {
@@ -163,8 +163,8 @@ func (p *Part) earlierRefs() (refs []string) {
 // Base is the release from which the unselected objects are taken.
 func (p *Part) Base() *release.Record { return p.base }
 
-// WithImages returns objects in which the selected images have the references in refs, also where they are
-// left out. It is for finding the nodes that need each image.
+// WithImages returns copies in which the selected images have the references in refs, even in objects that
+// --only leaves out. The caller uses them to find the nodes that need each image.
 func (p *Part) WithImages(objects []*manifest.Object, refs map[string]string) (copies []*manifest.Object) {
 	for _, object := range objects {
 		object = object.DeepCopy()
@@ -179,7 +179,7 @@ func (p *Part) WithImages(objects []*manifest.Object, refs map[string]string) (c
 }
 
 // CheckShared refuses a part that changes an image or configuration which the rest of the app uses too.
-// Facts with no images yet are checked for their configuration alone.
+// Before the build, the facts have no images, so only the configuration is checked.
 func (p *Part) CheckShared(facts Facts) error {
 	wanted := manifest.SetOf(slices.Concat(facts.Manifests, facts.Secrets))
 	var conflicts, missing []string

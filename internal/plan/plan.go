@@ -16,10 +16,10 @@ import (
 // Facts are all that a plan is made from.
 type Facts struct {
 	Owner     manifest.Owner
-	Manifests []*manifest.Object // with their tags and namespaces
-	Secrets   []*manifest.Object // of `secrets:`
+	Manifests []*manifest.Object // Their image tags and namespaces are filled in.
+	Secrets   []*manifest.Object // These come from `secrets:` in deploy.yaml.
 	Images    []release.Image
-	Live      manifest.Set // what exists of the above, of Dropped, and the autoscalers
+	Live      manifest.Set // It has the live versions of the above and of the dropped objects, and the autoscalers.
 	History   release.History
 	// Nearby is what else is in the cluster, as far as NearbyQuery asks for it.
 	Nearby Nearby
@@ -27,7 +27,7 @@ type Facts struct {
 	RetryFailedJobs bool
 	// RunHelmHooks is set for a deploy, and not for a rollback.
 	RunHelmHooks bool
-	// SkipHelmHooks leaves them due instead.
+	// SkipHelmHooks is --skip-hooks: the Helm hooks do not run, and stay due.
 	SkipHelmHooks bool
 	// Atomic says that a failure of this deploy is followed by a rollback.
 	Atomic bool
@@ -58,7 +58,7 @@ type Plan struct {
 	Facts   Facts
 	Changes []Change
 	Configs map[string]release.Config
-	// Supersedes is set when no object changes, and yet the current release is not what runs.
+	// Supersedes is set if no object has to change, but the current release no longer describes the cluster.
 	Supersedes bool
 	// Warnings name the values in hook annotations that mean nothing to Helm.
 	Warnings []string
@@ -120,17 +120,17 @@ func checkOwner(owner manifest.Owner, c Change) error {
 }
 
 func ownerAdvice(owner, other manifest.Owner) string {
+	const twoApps = "`shipit up` and `shipit up %[1]s` count as two apps, and both have this object\n  if they are one, "
 	switch {
 	case other.App != owner.App:
-		return "give it another name or namespace, or remove it there first"
+		return "give the object another name or namespace, or remove it from that app first"
 	case other.Namespace != owner.Namespace:
 		return fmt.Sprintf("this deploy keeps its records in namespace %s, so it counts as another app\n  if it is the same one, set `namespace: %s` in deploy.yaml", owner.Namespace, other.Namespace)
 	case other.Environment == "":
-		return fmt.Sprintf("`shipit up` and `shipit up %s` count as two apps, and both have this object\n"+
-			"  if they are one, set `defaultEnvironment: %[1]s` in deploy.yaml: the next `up` moves the app there, with its pods and history", owner.Environment)
+		return fmt.Sprintf(twoApps+"set `defaultEnvironment: %[1]s` in deploy.yaml: "+
+			"the next `up` moves the app there, with its pods and history", owner.Environment)
 	case owner.Environment == "":
-		return fmt.Sprintf("`shipit up` and `shipit up %s` count as two apps, and both have this object\n"+
-			"  if they are one, run `shipit up %[1]s`, or set `defaultEnvironment: %[1]s` in deploy.yaml", other.Environment)
+		return fmt.Sprintf(twoApps+"run `shipit up %[1]s`, or set `defaultEnvironment: %[1]s` in deploy.yaml", other.Environment)
 	}
 	return fmt.Sprintf("the environments %s and %s both have this object\n  give each its own namespace, in its overlay or in deploy.yaml", owner.Environment, other.Environment)
 }
@@ -152,7 +152,7 @@ func (p Plan) WithPrerequisites(created manifest.Set) Plan {
 	return p.WithChanges(changes)
 }
 
-// Objects returns those of the changes' objects that exist, given the ones that have been written.
+// Objects returns the newest known version of each change's object, and leaves out those that do not exist yet.
 func Objects(changes []Change, written manifest.Set) (objects []*manifest.Object) {
 	for _, c := range changes {
 		switch {
@@ -185,6 +185,7 @@ func withoutEnvironment(object *manifest.Object) *manifest.Object {
 	return object
 }
 
+// entryOf is what a record says of an object. A Job that deletes itself gets a hash, by which hasRun knows it later.
 func entryOf(c Change) release.Entry {
 	entry := release.Entry{Ref: c.Ref}
 	if _, expires, _ := unstructured.NestedFieldNoCopy(c.Wanted.Object, "spec", "ttlSecondsAfterFinished"); expires && c.Is(manifest.Job) {
@@ -224,10 +225,6 @@ func (p Plan) ImportedRefs() (refs []string) {
 	return refs
 }
 
-func (p Plan) builds(ref string) bool {
-	return slices.ContainsFunc(p.Facts.Images, func(image release.Image) bool { return image.Ref == ref })
-}
-
 // Idle reports that the current release is healthy and is what is wanted, so that there is nothing to record.
 func (p Plan) Idle() bool {
 	current := p.Facts.History.Current()
@@ -238,7 +235,7 @@ func (p Plan) Idle() bool {
 	for _, entry := range current.Objects {
 		released[entry.Key] = true
 	}
-	// An object can be live and in no applied release: it came ahead of a pre hook that then failed.
+	// An object that preceded a failed pre hook is live, but is in no applied release, so it still has to be recorded.
 	if slices.ContainsFunc(p.Changes, func(c Change) bool { return c.Action != Keep || !released[c.Key] }) {
 		return false
 	}
@@ -256,7 +253,7 @@ func (p Plan) Protected() bool {
 	return current != nil && current.Protected
 }
 
-// Prunes is false for a deploy of a part.
+// Prunes reports whether the deploy removes what has left the manifests. With --only it does not.
 func (p Plan) Prunes() bool { return p.Facts.Taken == nil }
 
 // Sum is a hash of the manifests. They may hold Secrets, so the hash belongs in the record and nowhere else.
@@ -273,7 +270,7 @@ func objectHash(object *manifest.Object) string {
 	return digest.FromBytes(text).Encoded()
 }
 
-// Wanted is the objects of the plan.
+// Wanted returns the objects as the plan would apply them, without the Helm hooks.
 func (p Plan) Wanted() manifest.Set {
 	wanted := make(manifest.Set, len(p.Changes))
 	for _, c := range p.Changes {
@@ -290,7 +287,7 @@ func (p Plan) Record() *release.Record {
 		Images:       p.Facts.Images,
 		Sum:          p.Sum(),
 		Configs:      p.Configs,
-		Leftovers:    leftoversOf(p.Facts.History, p.declared()),
+		Leftovers:    p.leftovers(),
 		HookSums:     p.Facts.Hooks.sums(p.Facts.History),
 		HooksSkipped: p.skipsHooks(),
 		Protected:    p.Protected(),

@@ -121,10 +121,6 @@ func (p Plan) refusedBy(c Change, refusal string) func(manifest.Key, *manifest.O
 			return policy != nil && key.Name == policy[1]
 		case manifest.AdmissionPolicyBinding:
 			return policy != nil && key.Name == policy[2]
-		case manifest.ConfigMap:
-			return policy != nil && p.graph().objects[key] != nil && slices.ContainsFunc(p.graph().liveTargets, func(n *node) bool {
-				return n.Is(manifest.AdmissionPolicyBinding) && n.Name == policy[2] && field(n.object, "spec", "paramRef", "name") == key.Name
-			})
 		case manifest.Quota:
 			return quota != nil && key.Name == quota[1] && key.Namespace == c.Namespace
 		case manifest.LimitRange:
@@ -144,19 +140,20 @@ func (p Plan) webhook(refusal string) (configuration, service manifest.Key) {
 		service = serviceKey(match[2], match[1])
 	}
 	name := webhookName.FindStringSubmatch(refusal)
-	for _, n := range p.graph().liveTargets {
-		if name == nil || !n.Is(manifest.ValidatingWebhooks, manifest.MutatingWebhooks) {
+	for _, live := range p.existing() {
+		key := manifest.KeyOf(live)
+		if name == nil || !key.Is(manifest.ValidatingWebhooks, manifest.MutatingWebhooks) {
 			continue
 		}
 		// Both kinds have the fields that are read here, and the API server has validated them.
-		typed, _ := manifest.As[admissionv1.ValidatingWebhookConfiguration](n.object)
+		typed, _ := manifest.As[admissionv1.ValidatingWebhookConfiguration](live)
 		for _, webhook := range typed.Webhooks {
 			var called manifest.Key
 			if s := webhook.ClientConfig.Service; s != nil {
 				called = serviceKey(s.Namespace, s.Name)
 			}
 			if webhook.Name == name[1] && (service.Name == "" || service == called) {
-				return n.Key, called
+				return key, called
 			}
 		}
 	}

@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes/scheme"
 
@@ -135,12 +134,8 @@ func (ds Decisions) Phases() (first, finalized, last Decisions) {
 func (r Removal) remainingPods(deleted []*manifest.Object) (pods []*manifest.Object) {
 	for _, pod := range r.Pods {
 		gone := slices.ContainsFunc(deleted, func(o *manifest.Object) bool { return o.GetUID() == pod.UID || PodOf(&pod, o) })
-		if gone || pod.Labels[manifest.RoleLabel] != "" { // A hook's pod is deleted too.
-			continue
-		}
-		pod.APIVersion, pod.Kind = "v1", manifest.Pod.Kind
-		if fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&pod); err == nil {
-			pods = append(pods, &manifest.Object{Object: fields})
+		if !gone && pod.Labels[manifest.RoleLabel] == "" { // A hook's pod is deleted too.
+			pods = append(pods, podObject(pod))
 		}
 	}
 	return pods

@@ -28,10 +28,10 @@ func Kept(history release.History, keep int) release.History {
 	return kept
 }
 
-// leftoversOf is every object that earlier releases may have made, and that is not wanted now.
-func leftoversOf(history release.History, wanted manifest.Set) []manifest.Ref {
-	if last := history.Last(); last != nil {
-		return unwanted(last.Inventory(), wanted)
+// leftovers lists every object that earlier releases may have made, and that is not wanted now.
+func (p Plan) leftovers() []manifest.Ref {
+	if last := p.Facts.History.Last(); last != nil {
+		return unwanted(last.Inventory(), p.declared())
 	}
 	return nil
 }

@@ -9,12 +9,13 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 )
 
-// configOf makes a workload roll when data that it reads changes under the same name. The stamp is a
-// template annotation that names a release. It is not a hash, which could reveal a Secret, and it
-// appears only with the first such change, so that taking a workload over does not roll it.
+// configOf returns a workload's stamp, and the hashes of the ConfigMaps and Secrets that it reads. The stamp is an
+// annotation of the pod template, and a new one rolls the workload when that data changes under the same name.
+// It names a release, since a hash could reveal a Secret. A workload has no stamp until its data first changes,
+// so that taking it over does not roll it.
 //
-// The record has it before anything is applied: a deploy that is killed between the ConfigMap and
-// the workload leaves the roll to the next one.
+// The stamp is recorded before anything is applied. If a deploy is killed after it has written the ConfigMap,
+// the next one still rolls the workload.
 //
 // operatorSums are the hashes of the data that operators write for the workload, as far as that has been read.
 func (p Plan) configOf(c Change, wanted manifest.Set, operatorSums map[string]string) release.Config {
@@ -44,7 +45,7 @@ func (p Plan) configOf(c Change, wanted manifest.Set, operatorSums map[string]st
 		if config.Sums[key.ID()] == "" {
 			continue
 		}
-		// What the running pods do not read yet changes the template by itself.
+		// Only data that the running pods read counts: a new reference changes the template in any case.
 		if liveUses := liveReads[key]; liveUses != nil && wanted[key] != nil {
 			drifted = drifted || differs(p.Facts.Live[key], wanted[key], uses, liveUses)
 		}
@@ -60,8 +61,8 @@ func (p Plan) configOf(c Change, wanted manifest.Set, operatorSums map[string]st
 // followsConfig reports whether the object gets new pods when data that it reads changes.
 func (c Change) followsConfig() bool { return c.rollsPods() || c.Is(manifest.Job, manifest.Pod) }
 
-// nextStamp goes back to the stamp that this very data had, so that a rollback gives the old
-// template again, and pods that still run it are left alone.
+// nextStamp chooses a stamp that is not in use. If a healthy release had the same data, its stamp is used again,
+// so that a rollback restores the old template exactly, and pods that still run it are left alone.
 func (p Plan) nextStamp(id string, sums map[string]string, inUse ...string) string {
 	earlier := p.Facts.History.Newest(func(r *release.Record) bool {
 		config, ok := r.Configs[id]
@@ -71,12 +72,13 @@ func (p Plan) nextStamp(id string, sums map[string]string, inUse ...string) stri
 		return earlier.Configs[id].Stamp
 	}
 	stamp := fmt.Sprintf("release %d", p.Facts.History.Next())
-	for slices.Contains(inUse, stamp) { // the records were deleted, and numbers have come round again
+	for slices.Contains(inUse, stamp) { // Release numbers start again at 1 if the records were deleted.
 		stamp += "+"
 	}
 	return stamp
 }
 
+// readsOf lists the ConfigMaps and Secrets that a workload reads, each with the ways in which it does.
 func readsOf(workload *manifest.Object) map[manifest.Key][]manifest.ConfigUse {
 	reads := map[manifest.Key][]manifest.ConfigUse{}
 	if template := manifest.Template(workload); template != nil {
@@ -92,6 +94,7 @@ func sameKeys(a, b []manifest.ConfigUse) bool {
 	return slices.EqualFunc(a, b, func(a, b manifest.ConfigUse) bool { return slices.Equal(a.Keys, b.Keys) })
 }
 
+// visible removes from data the keys that none of the uses reads.
 func visible(data map[string]string, uses []manifest.ConfigUse) map[string]string {
 	maps.DeleteFunc(data, func(key, _ string) bool {
 		return !slices.ContainsFunc(uses, func(use manifest.ConfigUse) bool { return use.Reads(key) })
@@ -111,7 +114,7 @@ func differs(live, wanted *manifest.Object, uses, liveUses []manifest.ConfigUse)
 }
 
 func sum(data map[string]string) string {
-	exact := make(map[string][]byte, len(data)) // JSON would alter a string that is not UTF-8
+	exact := make(map[string][]byte, len(data)) // JSON would alter a string that is not UTF-8.
 	for key, value := range data {
 		exact[key] = []byte(value)
 	}

@@ -16,15 +16,8 @@ import (
 // Running finds the version of an image that the live objects run. If none runs it, as when a Job has
 // deleted itself, Running returns the current release's version.
 func Running(name string, history release.History, live manifest.Set) (release.Image, bool) {
-	inUse := map[string]bool{}
-	for _, object := range live {
-		if manifest.IsHelmHook(object) { // A live hook may be from any earlier release.
-			continue
-		}
-		for _, use := range manifest.Images(object) {
-			inUse[use.Ref] = true
-		}
-	}
+	// A live hook may be from any earlier release.
+	inUse := imageRefs(slices.DeleteFunc(slices.Collect(maps.Values(live)), manifest.IsHelmHook))
 	record := history.Newest(func(r *release.Record) bool {
 		image, ok := r.Image(name)
 		return ok && inUse[image.Ref]
