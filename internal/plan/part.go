@@ -27,6 +27,8 @@ type Part struct {
 	// Naming an image selects every object that runs it. Naming a workload selects only that workload and its images.
 	namedImages    []string
 	namedWorkloads []manifest.Key
+	// newRefs are the images, built or not, that the named workloads run and that the release does not have.
+	newRefs []string
 }
 
 // SelectPart finds the images and workloads that --only names. tree has the working tree's objects, and refs maps
@@ -37,6 +39,14 @@ func SelectPart(names []string, tree []*manifest.Object, refs map[string]string,
 	for _, name := range names {
 		if err := p.add(name, tree, images); err != nil {
 			return nil, err
+		}
+	}
+	inTree, releasedRefs := manifest.SetOf(tree), imageRefs(recorded)
+	for _, key := range p.namedWorkloads {
+		for _, use := range manifest.Images(inTree[key]) {
+			if !releasedRefs[use.Ref] {
+				p.newRefs = append(p.newRefs, use.Ref)
+			}
 		}
 	}
 	for _, name := range images {
@@ -78,10 +88,13 @@ func (p *Part) add(name string, tree []*manifest.Object, images []string) error 
 }
 
 // selects reports whether an object comes from the working tree: a named workload, one that runs a named image,
-// a Helm hook that runs any selected image, or an object that passes such an image's reference on to a program.
+// a Helm hook that runs any selected or new image, or an object that passes such an image's reference on to a program.
 func (p *Part) selects(object *manifest.Object, refs map[string]string) bool {
 	images := p.namedImages
 	if manifest.IsHelmHook(object) {
+		if manifest.Runs(object, p.newRefs) { // The release's own hook would run the old version's migration.
+			return true
+		}
 		images = slices.Concat(images, p.Images)
 	}
 	return slices.Contains(p.namedWorkloads, manifest.KeyOf(object)) || p.passesOn(object, refs) || slices.ContainsFunc(images, func(name string) bool {

@@ -49,6 +49,22 @@ func TestPartTakesWhatItsWorkloadsNeed(t *testing.T) {
 	}
 }
 
+func TestPartTakesTheMigrationOfAWorkloadsNewVersion(t *testing.T) {
+	chart := func(version string) []*manifest.Object {
+		hook := func(name, image string) *manifest.Object {
+			return object(helmHook("v1", "Pod", name, "pre-upgrade", "0", "spec: {containers: [{name: c, image: "+image+"}]}"))
+		}
+		return []*manifest.Object{deployment("wiki", "wiki:"+version, ""), hook("migrate", "wiki:"+version), hook("other", "tool:"+version)}
+	}
+	part, err := SelectPart([]string{"wiki"}, chart("2"), nil, &release.Record{}, chart("1"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := names(part.Merge(chart("2"), nil).LeftOut); got != "pod/other" {
+		t.Errorf("--only leaves out %s", got)
+	}
+}
+
 func TestAGeneratedSecretIsComparedWithTheOneItReplaces(t *testing.T) {
 	secret := func(name, key string) *manifest.Object {
 		return manifest.NewSecret("shop", name, map[string]string{"KEY": key, "SAME": "same"})
