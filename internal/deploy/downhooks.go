@@ -29,7 +29,7 @@ func deleteHookRunner(s *target.Session) hook.Runner {
 	return hook.Runner{Pods: &hook.Pods{Client: s.Objects}, Report: s.App.Console, Timeout: s.App.Config.Timeout}
 }
 
-// runDeleteHooks runs one phase of them. state says how things stand if they fail.
+// runDeleteHooks runs the pre-delete or the post-delete hooks. If one fails, state says what has been removed.
 func runDeleteHooks(ctx context.Context, s *target.Session, history release.History, step plan.RunHooks, state string) error {
 	runner, current := deleteHookRunner(s), history.Current()
 	facts, err := s.FactsOf(ctx, release.History{current}, current) // This also masks the release's Secrets.

@@ -35,12 +35,12 @@ type stepRun struct {
 	passed []plan.HelmHook
 	// undo removes the keys that were added for the pre hooks.
 	undo []func(context.Context) error
-	// postHooksRan is set until their time is on the clock.
+	// postHooksRan is set while the time of the post hooks has yet to be added to the clock.
 	postHooksRan bool
 }
 
 // runSteps runs the plan's steps for the last release of the history, and updates that record as they go.
-// The outcome says how far they came, with an error too.
+// It returns an outcome even if a step fails.
 func (e executor) runSteps(ctx context.Context, p plan.Plan, history release.History) (done outcome, err error) {
 	r := &stepRun{
 		executor: e, plan: p, history: history, record: history.Last(),

@@ -27,8 +27,8 @@ type ahead struct {
 	hooks RunHooks
 	// pods stand for the hooks in the graph.
 	pods []*manifest.Object
-	// reached is what the hooks reach. needed also has what the workloads that go ahead reach,
-	// and called is the part of that which they connect to or name, as opposed to what only selects them.
+	// reached is what the hooks reach. needed adds what the workloads that go ahead of the hooks reach.
+	// called is needed without the Services, policies and classes that merely apply to those pods.
 	reached, needed, called map[manifest.Key]manifest.Key
 	// unfinished has the changes of the deploys since the current release, which never got past their pre hooks.
 	unfinished map[manifest.Key]Action
@@ -242,7 +242,8 @@ func (a ahead) lacks(c Change, reasons map[manifest.Key]string) string {
 	return ""
 }
 
-// worthListing leaves out the app's own code and its configuration: it would be bad advice to apply those early.
+// worthListing reports whether a failure should name a held change. It would be bad advice to apply the app's
+// own code or its configuration early.
 func (a ahead) worthListing(c Change) bool {
 	if c.Is(manifest.ConfigMap, manifest.Secret) {
 		return slices.ContainsFunc(a.Changes, func(reader Change) bool {

@@ -85,7 +85,7 @@ func (p Plan) existing() []*manifest.Object {
 
 // obsolete is the live objects of the app that the manifests no longer have.
 func (p Plan) obsolete() []*manifest.Object {
-	leftovers := slices.Concat(p.leftovers(), Dropped(p.Facts.History, p.declared()))
+	leftovers := p.leftovers()
 	return slices.DeleteFunc(p.existing(), func(o *manifest.Object) bool {
 		key := manifest.KeyOf(o)
 		return !p.Facts.Owner.Owns(o) || !slices.ContainsFunc(leftovers, func(ref manifest.Ref) bool { return ref.Key == key })

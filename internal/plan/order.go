@@ -67,7 +67,7 @@ func (p Plan) preHookSteps(hooks RunHooks) (steps []Step, rest Plan) {
 // HasPreHooks reports whether any hook runs before the apply.
 func (p Plan) HasPreHooks() bool { return len(p.PreHooks())+len(p.Facts.Hooks.Running(Pre)) > 0 }
 
-// hookSteps has the charts' hooks of a phase first, and then deploy.yaml's.
+// hookSteps returns the steps of one phase: first the charts' hooks, and then those of deploy.yaml.
 func (p Plan) hookSteps(helm []HelmHook, phase string) (steps []RunHooks) {
 	if len(helm) > 0 {
 		steps = append(steps, helmStep(helm, p.attempt()))
@@ -125,8 +125,8 @@ func (p Plan) outdated(first []Change) []Change {
 	})
 }
 
-// after returns what is left of the plan once these changes are written. A workload that started
-// with a value which is still to change rolls again.
+// after returns what is left of the plan once these changes are written. If one is a workload that has read
+// a ConfigMap or Secret value which changes only after the hooks, it has to roll a second time.
 func (p Plan) after(first []Change) Plan {
 	rest, keys := p.WithChanges(slices.Clone(p.Changes)), keysOf(first)
 	rest.Configs = maps.Clone(p.Configs)

@@ -239,7 +239,8 @@ func (p Plan) Idle() bool {
 	if slices.ContainsFunc(p.Changes, func(c Change) bool { return c.Action != Keep || !released[c.Key] }) {
 		return false
 	}
-	return !slices.ContainsFunc(Dropped(p.Facts.History, manifest.SetOf(slices.Concat(p.Facts.Manifests, p.Facts.Secrets))), func(ref manifest.Ref) bool {
+	stated := manifest.SetOf(slices.Concat(p.Facts.Manifests, p.Facts.Secrets))
+	return !slices.ContainsFunc(Dropped(p.Facts.History, stated), func(ref manifest.Ref) bool {
 		return p.Facts.Live[ref.Key] != nil && p.Facts.Owner.Owns(p.Facts.Live[ref.Key])
 	})
 }

@@ -81,7 +81,7 @@ func (p Plan) ObstacleTo(c Change, refusal string) *Obstacle {
 	return &Obstacle{After: keysOf(targets), Reason: reason}
 }
 
-// changes is false of an object whose own dry run was refused, since it has no action yet.
+// changes reports whether the dry run found a difference. An object whose dry run was refused has no action yet.
 func (c Change) changes() bool { return c.Action != Keep && c.Action != "" }
 
 // changing finds the other live objects that match, among those that this deploy changes or drops.
@@ -95,7 +95,7 @@ func (p Plan) changing(c Change, match func(manifest.Key, *manifest.Object) bool
 	return slices.DeleteFunc(objects, func(o *manifest.Object) bool { return !match(manifest.KeyOf(o), o) })
 }
 
-// afterChanging is the obstacle that live objects are until this deploy has changed or dropped them. It is nil for none.
+// afterChanging returns an obstacle that ends once this deploy has changed or deleted the objects, or nil for none.
 func (p Plan) afterChanging(objects []*manifest.Object, reason string) *Obstacle {
 	if len(objects) == 0 {
 		return nil

@@ -34,7 +34,7 @@ func targetOf(port corev1.ServicePort) intstr.IntOrString {
 	return port.TargetPort
 }
 
-// formerPort finds what a wanted port was in the live Service: the one with its number, or else its name.
+// formerPort finds the port of the live Service that has a wanted port's number, or else its name.
 func formerPort(port corev1.ServicePort, live []corev1.ServicePort) (corev1.ServicePort, bool) {
 	i := slices.IndexFunc(live, func(old corev1.ServicePort) bool {
 		return old.Port == port.Port && sameProtocol(old.Protocol, port.Protocol)
@@ -81,9 +81,9 @@ func (p Plan) reachesNothing(service Change) bool {
 	})
 }
 
-// duringRollout returns a Service as it must be until the workloads that it is to select are ready:
-// as wanted, but still sending to the pods that answer now. It is nil if there is no need to wait.
-// With gap set, no one port number or name reaches both the old and the new pods of a rolling workload.
+// duringRollout returns the Service to apply until its new workloads are ready: the wanted one, with a selector
+// and target ports that still reach the pods that answer now. It is nil if there is no need to wait.
+// gap reports that no single port number or name reaches both the old and the new pods of a rolling workload.
 func (p Plan) duringRollout(service Change) (interim *manifest.Object, gap bool) {
 	if service.Live == nil || service.Action == Keep {
 		return nil, false
