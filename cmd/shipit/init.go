@@ -81,7 +81,8 @@ func vacantPath(named string) (string, error) {
 }
 
 func alreadyThere(path string) error {
-	return fmt.Errorf("%s already exists, and init never overwrites\n  edit it, move it away, or name another file with -f", path)
+	return fmt.Errorf("%s already exists, and init never overwrites\n"+
+		"  edit it, move it away, or name another file with -f", path)
 }
 
 // addIgnores appends each line to its ignore file, and returns the lines with the paths that the user would type.
@@ -90,7 +91,8 @@ func addIgnores(dir string, ignores []scaffold.Ignore) ([]scaffold.Ignore, error
 	for _, ignore := range ignores {
 		ignore.File = filepath.Join(dir, ignore.File)
 		if err := appendLine(ignore.File, ignore.Line); err != nil {
-			return nil, fmt.Errorf("keeping the secrets in %s out of the image: %w\n  add that line yourself, and run init again", ignore.Line, err)
+			return nil, fmt.Errorf("keeping the secrets in %s out of the image: %w\n"+
+				"  add that line yourself, and run init again", ignore.Line, err)
 		}
 		added = append(added, ignore)
 	}
@@ -155,7 +157,8 @@ func (c *cli) writeProposal(p *page, result initResult) {
 		p.line("%s", p.Green("wrote "+ui.Text(path)))
 	}
 	for _, ignore := range result.Ignored {
-		p.line("%s, so that no image holds its secrets", p.Green("added "+ui.Text(ignore.Line)+" to "+ui.Text(ignore.File)))
+		added := "added " + ui.Text(ignore.Line) + " to " + ui.Text(ignore.File)
+		p.line("%s, so that no image holds its secrets", p.Green(added))
 	}
 	list := func(heading string, items []string) {
 		if len(items) > 0 {

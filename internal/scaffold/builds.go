@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"maps"
 	"path"
-	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
+
+	"k8s.io/utils/ptr"
 
 	"github.com/shipit-k8s/shipit/internal/scaffold/tooling"
 )
@@ -34,12 +34,13 @@ func (b *build) doubt(format string, args ...any) {
 // makesSame reports whether two builds make the same image.
 func (b *build) makesSame(other *build) bool {
 	return b.file == other.file && b.Context == other.Context && b.stage() == other.stage() &&
-		maps.EqualFunc(b.Args, other.Args, func(a, b *string) bool { return a == b || a != nil && b != nil && *a == *b })
+		maps.EqualFunc(b.Args, other.Args, ptr.Equal[string])
 }
 
-func (b *build) stage() *stage { return cmp.Or(b.file.stage(b.Target), b.file.last()) }
+func (b *build) stage() *stage { return b.file.stages.target(b.Target) }
 
-func (b *build) inputs() inputs { return b.file.inputs(b.Target, b.Args) }
+// inputs returns the build's stage as it is with the build's arguments.
+func (b *build) inputs() *stage { return evaluate(b.file.commands, b.Args, nil).target(b.Target) }
 
 // candidates returns the builds that match an image's name, the likeliest first.
 func (p *project) candidates(i *image) (all []*build) {
@@ -62,16 +63,15 @@ func (p *project) candidates(i *image) (all []*build) {
 			}
 		}
 		for _, s := range d.stages {
-			name := strings.Join(without(words(s.name), slices.Concat(productions, []string{"runtime", "runner", "final"})), "-")
-			if quality := i.match(name); quality >= byPart && !d.compiles(s) && !overlap(words(s.name), variants) {
+			name := strings.Join(without(words(s.name), finalStages), "-")
+			if quality := i.match(name); quality >= byPart && !s.compiles() && !overlap(words(s.name), variants) {
 				all = append(all, p.usualBuild(d, s.name).matched(quality, name))
 			}
 		}
-		all = append(all, p.byArgument(i, d)...)
 	}
 	// A Dockerfile that starts from the image cannot be the one that makes it.
 	all = filter(all, func(b *build) bool {
-		return !slices.ContainsFunc(b.inputs().images, func(base string) bool { return familiar(base) == familiar(i.name) })
+		return !slices.ContainsFunc(b.inputs().images, i.isNamed)
 	})
 	slices.SortStableFunc(all, likelier)
 	return all
@@ -85,10 +85,7 @@ func (p *project) developmentBuild(e *environment, i *image) *build {
 	}
 	for _, d := range filter(p.dockerfiles, func(d *dockerfile) bool { return d.variant }) {
 		for _, stated := range p.statementsOf(d) {
-			if quality, label := i.matchStated(stated); quality == byStatement &&
-				slices.ContainsFunc(e.sources, func(s *source) bool {
-					return s.evidence == configured && s.stated.Origin == stated.Origin
-				}) {
+			if quality, label := i.matchStated(stated); quality == byStatement && e.isDeployedBy(stated.Origin) {
 				b := &build{Build: stated, file: d, reason: "as in " + p.relative(stated.File), forDevelopment: true}
 				b.missing = missing(b.Context, b.inputs().specific())
 				return b.matched(quality, label)
@@ -148,7 +145,7 @@ func (i *image) matchStated(b tooling.Build) (best quality, label string) {
 	for _, name := range b.Images {
 		base := path.Base(name)
 		switch quality := i.match(base); {
-		case familiar(name) == familiar(i.name):
+		case i.isNamed(name):
 			return byStatement, base
 		case base == path.Base(i.name):
 			best, label = byStatedName, base
@@ -162,7 +159,8 @@ func (i *image) matchStated(b tooling.Build) (best quality, label string) {
 func (i *image) matchDockerfile(d *dockerfile) (best quality, label string) {
 	best, label = i.match(d.labels[0]), d.labels[0]
 	if len(d.labels) > 1 {
-		if both := d.labels[1] + "-" + d.labels[0]; i.match(both) >= byPart && len(words(path.Base(i.name))) >= len(words(both)) {
+		both := d.labels[1] + "-" + d.labels[0]
+		if i.match(both) >= byPart && len(words(path.Base(i.name))) >= len(words(both)) {
 			return max(best, i.match(both)), both
 		}
 		if above := min(i.match(d.labels[1]), byPart); above > best && above > bySynonym {
@@ -196,7 +194,7 @@ func (p *project) usualBuild(d *dockerfile, target string) *build {
 			ways = append(ways, b)
 		}
 	}
-	own := p.guessBuild(d, cmp.Or(target, d.deployedTarget()), nil)
+	own := p.guessBuild(d, cmp.Or(target, d.deployedTarget()))
 	ways = filter(ways, func(b *build) bool { return len(b.missing) <= len(own.missing) })
 	if len(ways) == 0 {
 		return own
@@ -208,11 +206,11 @@ func (p *project) usualBuild(d *dockerfile, target string) *build {
 	return ways[0]
 }
 
-func (p *project) guessBuild(d *dockerfile, target string, args map[string]*string) *build {
-	sources := d.inputs(target, args).specific()
-	context := d.nearestContext(p.dir, sources)
+func (p *project) guessBuild(d *dockerfile, target string) *build {
+	sources := d.stages.target(target).specific()
+	context := p.nearestContext(d, sources)
 	return &build{
-		Build: tooling.Build{Context: context, Dockerfile: d.path, Target: target, Args: args},
+		Build: tooling.Build{Context: context, Dockerfile: d.path, Target: target},
 		file:  d, missing: missing(context, sources), reason: "their names match",
 	}
 }
@@ -224,9 +222,9 @@ func missing(context string, sources []string) []string {
 
 var (
 	// stampArgument matches build arguments that change with every commit, or that configure the builder.
-	stampArgument = regexp.MustCompile(`(?i)commit|revision|(^|_)(sha|ref|date|time|timestamp|tag|hash|branch)($|_)|` +
+	stampArgument = tooling.Pattern(`(?i)commit|revision|(^|_)(sha|ref|date|time|timestamp|tag|hash|branch)($|_)|` +
 		`^(app_|build_|git_|release_)?version$|^build_?(id|number)$|^buildkit_|cache_?bust`)
-	localAddress = regexp.MustCompile(`localhost|127\.0\.0\.1`)
+	localAddress = tooling.Pattern(`localhost|127\.0\.0\.1`)
 )
 
 // stateBuild adopts a tool's build, without the arguments and the stage that are only for development.
@@ -234,22 +232,24 @@ func (p *project) stateBuild(d *dockerfile, stated tooling.Build) *build {
 	b := &build{Build: stated, file: d, reason: "as in " + p.relative(stated.File)}
 	b.Args = maps.Clone(b.Args)
 	maps.DeleteFunc(b.Args, func(name string, value *string) bool {
-		forDevelopment := stated.Tool <= tooling.Tilt && value != nil && slices.Contains([]string{"dev", "development"}, *value)
-		return forDevelopment || stampArgument.MatchString(name) && (value == nil || strings.Contains(*value, "$"))
+		forDevelopment := stated.Tool <= tooling.Tilt && value != nil && (*value == "dev" || *value == "development")
+		return forDevelopment || stampArgument().MatchString(name) && (value == nil || strings.Contains(*value, "$"))
 	})
 	for _, name := range slices.Sorted(maps.Keys(b.Args)) {
 		if value := b.Args[name]; value == nil && d.args[name] == "" {
 			b.doubt("%s comes from the environment, so set it before a deploy", name)
-		} else if value != nil && localAddress.MatchString(*value) {
+		} else if value != nil && localAddress().MatchString(*value) {
 			b.doubt("the value of %s is from %s, and points to localhost", name, p.relative(stated.File))
 		}
 	}
-	s := d.stage(b.Target)
-	unfinished := s != nil && s != d.last() && !overlap(words(s.name), productions) &&
-		(overlap(words(s.name), variants) || d.compiles(s) || stated.Mounted && len(p.targetsOf(d, stated.File)) == 1)
+	s := d.stages.find(b.Target)
+	otherTarget := func(other tooling.Build) bool { return other.File == b.File && other.Target != b.Target }
+	unfinished := s != nil && s != d.stages.last() && !overlap(words(s.name), productions) &&
+		(overlap(words(s.name), variants) || s.compiles() ||
+			stated.Mounted && !slices.ContainsFunc(p.statementsOf(d), otherTarget))
 	if s == nil || unfinished {
 		b.Target = d.deployedTarget()
-		if b.stage() != cmp.Or(s, d.last()) {
+		if b.stage() != d.stages.target(stated.Target) {
 			b.Sync, b.reason = false, b.reason+", without its development stage"
 		}
 	} else if overlap(words(s.name), variants) && d.deployedTarget() != "" {
@@ -257,43 +257,4 @@ func (p *project) stateBuild(d *dockerfile, stated tooling.Build) *build {
 	}
 	b.missing = missing(b.Context, b.inputs().specific())
 	return b
-}
-
-func (p *project) targetsOf(d *dockerfile, file string) (targets []string) {
-	for _, b := range p.statementsOf(d) {
-		if b.File == file {
-			targets = appendNew(targets, b.Target)
-		}
-	}
-	return targets
-}
-
-var selectingArgument = regexp.MustCompile(`(?i)^(build_|target_)?(service|svc|app|application|module|component|package|pkg|project|cmd|bin|binary)_?(name|dir|path)?$`)
-
-// byArgument finds the folder that a Dockerfile for several images would build this one from.
-func (p *project) byArgument(i *image, d *dockerfile) (builds []*build) {
-	for _, name := range filter(slices.Sorted(maps.Keys(d.args)), selectingArgument.MatchString) {
-		for _, folder := range p.found.folders[1:] {
-			value := filepath.Base(folder)
-			quality := i.match(value)
-			if quality < byPart || len(p.parts(folder)) > 3 || overlap(p.parts(folder), manifestFolders) || p.isSide(folder) {
-				continue
-			}
-			// Either the Dockerfile names the parent folder, as in cmd/$NAME, or the argument is the whole path.
-			parent := filepath.Base(filepath.Dir(folder))
-			if !strings.Contains(strings.ReplaceAll(d.text, "{", ""), parent+"/$"+name) &&
-				overlap(words(name), []string{"dir", "path"}) {
-				value = p.relative(folder)
-			}
-			hasOwnDockerfile := filepath.Dir(d.path) == folder || slices.ContainsFunc(p.dockerfiles, func(other *dockerfile) bool {
-				return !other.variant && filepath.Dir(other.path) == folder
-			})
-			if d.args[name] != value && !hasOwnDockerfile {
-				b := p.guessBuild(d, d.deployedTarget(), map[string]*string{name: &value})
-				b.doubt("%s=%s is guessed from the folder %s", name, value, p.relative(folder))
-				builds = append(builds, b.matched(byPart, filepath.Base(folder)))
-			}
-		}
-	}
-	return builds
 }

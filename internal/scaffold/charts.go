@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"maps"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -15,11 +14,16 @@ import (
 	"github.com/shipit-k8s/shipit/internal/scaffold/tooling"
 )
 
+// chartFile has the fields of Chart.yaml that init needs.
+type chartFile struct {
+	Name, Type   string
+	Dependencies []struct{ Repository string }
+}
+
 // charts returns a source for each chart with its default values, and one more for each of its values files.
 func (p *project) charts() (sources []*source) {
 	for _, dir := range p.found.charts {
-		var meta struct{ Name, Type string }
-		_ = yaml.Unmarshal([]byte(tooling.ReadText(filepath.Join(dir, "Chart.yaml"))), &meta) // rendering reports a faulty file
+		meta := readYAML[chartFile](filepath.Join(dir, "Chart.yaml"))
 		if meta.Type == "library" || p.isDependency(dir) || p.underKustomization(dir) {
 			continue
 		}
@@ -43,13 +47,15 @@ func (p *project) charts() (sources []*source) {
 	return sources
 }
 
-var passingSetting = regexp.MustCompile(`(?i)tag$|digest$|pullpolicy$|password|secret|token|key$`)
+var passingSetting = tooling.Pattern(`(?i)tag$|digest$|pullpolicy$|password|secret|token|key$`)
 
 // lastingSettings returns the --set values that belong in deploy.yaml. It leaves out the examples in docs,
 // the image tags that shipit sets itself, and any value that may be secret.
 func lastingSettings(s *source) map[string]string {
 	set := maps.Clone(s.stated.Set)
-	maps.DeleteFunc(set, func(path, _ string) bool { return s.evidence < scripted || passingSetting.MatchString(path) })
+	maps.DeleteFunc(set, func(path, _ string) bool {
+		return s.evidence < scripted || passingSetting().MatchString(path)
+	})
 	return set
 }
 
@@ -64,8 +70,7 @@ func (p *project) underKustomization(dir string) bool {
 // isDependency reports whether another chart lists this one as a file:// dependency.
 func (p *project) isDependency(dir string) bool {
 	return slices.ContainsFunc(p.found.charts, func(other string) bool {
-		var meta struct{ Dependencies []struct{ Repository string } }
-		_ = yaml.Unmarshal([]byte(tooling.ReadText(filepath.Join(other, "Chart.yaml"))), &meta) // a faulty file counts as empty
+		meta := readYAML[chartFile](filepath.Join(other, "Chart.yaml"))
 		return slices.ContainsFunc(meta.Dependencies, func(d struct{ Repository string }) bool {
 			path, local := strings.CutPrefix(d.Repository, "file://")
 			return local && filepath.Join(other, path) == dir
@@ -83,9 +88,8 @@ func (p *project) valuesLabel(file string) string {
 		p.labelOf(filepath.Dir(file)))
 }
 
-// valuesFiles finds a chart's values files for environments. They are in the chart's folder, or have the chart's keys.
+// valuesFiles finds a chart's values files for environments.
 func (p *project) valuesFiles(dir string) []string {
-	keys := topKeys(filepath.Join(dir, "values.yaml"))
 	return filter(p.found.yaml, func(file string) bool {
 		name, folder := words(stem(file)), filepath.Base(filepath.Dir(file))
 		if file == filepath.Join(dir, "values.yaml") || p.valuesLabel(file) == "" || p.isSide(filepath.Dir(file)) ||
@@ -93,21 +97,24 @@ func (p *project) valuesFiles(dir string) []string {
 			overlap(name, slices.Concat(exampleWords, []string{"secret", "secrets", "schema", "ci", "common"})) {
 			return false
 		}
-		if users := filter(p.stated.Deploys, func(d tooling.Deploy) bool {
-			return slices.Contains(d.Values, file)
-		}); len(users) > 0 {
+		users := filter(p.stated.Deploys, func(d tooling.Deploy) bool { return slices.Contains(d.Values, file) })
+		if len(users) > 0 {
 			return slices.ContainsFunc(users, func(d tooling.Deploy) bool { return d.Path == dir })
 		}
 		if !slices.Contains(name, "values") && folder != "values" && !slices.Contains(environmentFolders, folder) {
 			return false
 		}
-		if owner := p.chartOf(file); owner != "" {
-			return owner == dir
-		}
-		own := topKeys(file)
-		named := len(p.found.charts) == 1 || strings.Contains(p.relative(file), filepath.Base(dir))
-		return named && len(own) > 0 && 4*len(without(own, keys)) <= len(own)
+		return p.holdsValues(file, dir, topKeys(file))
 	})
+}
+
+// holdsValues reports whether a file with these keys is in a chart's folder, or has mostly keys of its values.yaml.
+func (p *project) holdsValues(file, chart string, keys []string) bool {
+	if owner := p.chartOf(file); owner != "" {
+		return owner == chart
+	}
+	named := len(p.found.charts) == 1 || strings.Contains(p.relative(file), filepath.Base(chart))
+	return named && len(keys) > 0 && 4*len(without(keys, topKeys(filepath.Join(chart, "values.yaml")))) <= len(keys)
 }
 
 // chartOf returns the chart whose folder holds a file, or "".
@@ -116,7 +123,5 @@ func (p *project) chartOf(file string) string {
 }
 
 func topKeys(file string) []string {
-	var values map[string]yaml.Node
-	_ = yaml.Unmarshal([]byte(tooling.ReadText(file)), &values) // a faulty file counts as empty
-	return slices.Sorted(maps.Keys(values))
+	return slices.Sorted(maps.Keys(readYAML[map[string]yaml.Node](file)))
 }

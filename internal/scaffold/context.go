@@ -9,8 +9,8 @@ import (
 )
 
 // nearestContext returns the folder that has the most of a build's sources. Of equals, it takes the nearest.
-func (d *dockerfile) nearestContext(root string, sources []string) string {
-	return slices.MinFunc(d.contextCandidates(root, len(sources) > 0), func(a, b string) int {
+func (p *project) nearestContext(d *dockerfile, sources []string) string {
+	return slices.MinFunc(p.contextCandidates(d, len(sources) > 0), func(a, b string) int {
 		return len(lacking(a, sources)) - len(lacking(b, sources))
 	})
 }
@@ -22,23 +22,24 @@ func lacking(dir string, sources []string) []string {
 	})
 }
 
-func (d *dockerfile) contextCandidates(root string, copies bool) []string {
+func (p *project) contextCandidates(d *dockerfile, copies bool) []string {
 	var likely, unlikely []string
-	if !strings.EqualFold(filepath.Base(filepath.Dir(d.path)), d.labels[0]) { // docker/api.Dockerfile for services/api
+	// docker/api.Dockerfile may be for services/api.
+	if !strings.EqualFold(filepath.Base(filepath.Dir(d.path)), d.labels[0]) {
 		for _, parent := range []string{"", "services", "apps", "src"} {
-			if dir := filepath.Join(root, parent, d.labels[0]); exists(dir) && copies {
+			if dir := filepath.Join(p.dir, parent, d.labels[0]); exists(dir) && copies {
 				unlikely = append(unlikely, dir)
 			}
 		}
 	}
-	top := repositoryRoot(root)
 	for dir := filepath.Dir(d.path); ; dir = filepath.Dir(dir) {
-		if dir != root && (slices.Contains(genericFolders, filepath.Base(dir)) || !holdsSource(dir) || onlyCommand(dir)) {
+		generic := slices.Contains(genericFolders, filepath.Base(dir))
+		if dir != p.dir && (generic || !holdsSource(dir) || onlyCommand(dir)) {
 			unlikely = append(unlikely, dir)
 		} else {
 			likely = append(likely, dir)
 		}
-		if len(dir) <= len(top) {
+		if len(dir) <= len(p.top) {
 			return append(likely, unlikely...)
 		}
 	}
@@ -62,6 +63,6 @@ func onlyCommand(dir string) bool {
 func holdsSource(dir string) bool {
 	entries, _ := os.ReadDir(dir)
 	return slices.ContainsFunc(entries, func(e os.DirEntry) bool {
-		return !dockerfileName.MatchString(e.Name()) && e.Name()[0] != '.'
+		return !dockerfileName().MatchString(e.Name()) && e.Name()[0] != '.'
 	})
 }

@@ -2,7 +2,6 @@ package scaffold
 
 import (
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -19,9 +18,9 @@ type Ignore struct {
 	Line string `json:"line"`
 }
 
-var patternSyntax = regexp.MustCompile(`[*?\[\\]|^[#!]`)
+var patternSyntax = tooling.Pattern(`[*?\[\\]|^[#!]`)
 
-// proposeIgnores covers every image with the dotenv files of every environment, since all of them are on disk in each build.
+// proposeIgnores covers every image with every environment's dotenv files, since all are on disk in each build.
 func (p *project) proposeIgnores() {
 	var envFiles []string
 	for _, e := range p.environments {
@@ -49,12 +48,12 @@ func (p *project) ignore(i *image, file string) {
 	case slices.ContainsFunc(p.built(), needsFile):
 		p.warn("%s would copy the secrets in %s, and another image with the same %s needs that file\n  list it in %s",
 			i.name, p.relative(file), p.relative(ignoreFile), p.relative(i.build.Dockerfile)+".dockerignore")
-	case !realpath.Within(repositoryRoot(p.dir), realpath.Resolve(ignoreFile)) ||
+	case !realpath.Within(p.top, realpath.Resolve(ignoreFile)) ||
 		exists(ignoreFile) && !p.checkReadable(ignoreFile):
 		p.warn("%s would copy the secrets in %s, and init cannot edit %s\n  list the file there",
 			i.name, p.relative(file), p.relative(ignoreFile))
 	default:
-		line := patternSyntax.ReplaceAllString(i.build.inContext(file), `\$0`)
+		line := patternSyntax().ReplaceAllString(i.build.inContext(file), `\$0`)
 		p.ignores = appendNew(p.ignores, Ignore{p.relative(ignoreFile), line})
 	}
 }

@@ -3,7 +3,6 @@ package scaffold
 import (
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/shipit-k8s/shipit/internal/files/realpath"
 	"github.com/shipit-k8s/shipit/internal/scaffold/tooling"
@@ -21,18 +20,10 @@ func isEncryptedManifest(path string) bool {
 }
 
 // encryptedValues returns the encrypted values files of a chart that suit an environment, the general ones first.
-// Such a file is in the chart's folder, or has only keys of the chart's values.yaml.
 func (p *project) encryptedValues(chart, label string) []string {
-	keys := topKeys(filepath.Join(chart, "values.yaml"))
 	files := filter(p.found.encrypted, func(file string) bool {
-		if !isYAML(filepath.Base(file)) || isEncryptedManifest(file) || p.isSide(filepath.Dir(file)) || !p.isFor(file, label) {
-			return false
-		}
-		if owner := p.chartOf(file); owner != "" {
-			return owner == chart
-		}
-		named := len(p.found.charts) == 1 || strings.Contains(p.relative(file), filepath.Base(chart))
-		return named && len(without(encrypted(file).Names(), keys)) == 0
+		return isYAML(filepath.Base(file)) && !isEncryptedManifest(file) && !p.isSide(filepath.Dir(file)) &&
+			p.isFor(file, label) && p.holdsValues(file, chart, encrypted(file).Names())
 	})
 	slices.SortStableFunc(files, func(a, b string) int { return trueFirst(p.isFor(a, ""), p.isFor(b, "")) })
 	return files
@@ -93,8 +84,9 @@ func (p *project) unusedEncrypted() []string {
 	return filter(p.found.encrypted, func(file string) bool {
 		return !p.isSide(filepath.Dir(file)) && !slices.ContainsFunc(p.environments, func(e *environment) bool {
 			// A kustomization that does not render has no list of files, and may well read those below it.
-			mayRead := func(s *source) bool { return s.err != nil && s.kind == kustomization && realpath.Within(s.path, file) }
-			return e.reads(file) || slices.ContainsFunc(e.sources, mayRead)
+			return e.reads(file) || slices.ContainsFunc(e.sources, func(s *source) bool {
+				return s.err != nil && s.kind == kustomization && realpath.Within(s.path, file)
+			})
 		})
 	})
 }

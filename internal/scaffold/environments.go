@@ -7,13 +7,11 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/config"
-	"github.com/shipit-k8s/shipit/internal/files/realpath"
 	"github.com/shipit-k8s/shipit/internal/scaffold/tooling"
 )
 
@@ -25,19 +23,47 @@ type environment struct {
 }
 
 func (e *environment) doubt(format string, args ...any) {
-	e.doubts = appendNew(slices.Clone(e.doubts), fmt.Sprintf(format, args...))
+	e.doubts = appendNew(e.doubts, fmt.Sprintf(format, args...))
+}
+
+func (e *environment) folders() []string { return appendNew(nil, mapped(e.sources, (*source).dir)...) }
+
+func (e *environment) renders() bool {
+	return !slices.ContainsFunc(e.sources, func(s *source) bool { return s.err != nil })
+}
+
+// isDeployedBy reports whether a file of Skaffold or Tilt deploys one of the environment's sources.
+func (e *environment) isDeployedBy(tool tooling.Origin) bool {
+	return slices.ContainsFunc(e.sources, func(s *source) bool {
+		return s.evidence == configured && s.stated.Origin == tool
+	})
 }
 
 func (p *project) chooseEnvironments(sources, encryptedManifests []*source) {
-	sources = p.withLabels(p.chooseSources(sources))
+	sources = p.chooseSources(sources)
+	labelAlternatives(sources)
+	all := p.group(sources)
+	p.leaveOutUnused(sources, all)
+	for _, e := range all {
+		p.keepListed(e)
+	}
+	p.environments = p.named(all)
+	for _, e := range p.environments {
+		p.addEncryptedManifests(e, encryptedManifests)
+	}
+	p.reportEnvironments()
+}
+
+// group makes an environment for each label, and for each unlabelled source that runs pods and fits no other.
+// It sorts the sources, so that the likelier of two that conflict is taken.
+func (p *project) group(sources []*source) (all []*environment) {
 	slices.SortStableFunc(sources, func(a, b *source) int {
 		return cmp.Or(trueFirst(a.runsPods(), b.runsPods()), trueFirst(a.err == nil, b.err == nil),
-			cmp.Compare(b.evidence, a.evidence),
-			trueFirst(a.included, b.included), cmp.Compare(len(a.objects), len(b.objects)), cmp.Compare(len(a.path), len(b.path)))
+			cmp.Compare(b.evidence, a.evidence), trueFirst(a.included, b.included),
+			cmp.Compare(len(a.objects), len(b.objects)), cmp.Compare(len(a.path), len(b.path)))
 	})
 	common := filter(sources, func(s *source) bool { return s.label == "" })
-	var all []*environment
-	for _, s := range filter(sources, func(s *source) bool { return s.label != "" }) {
+	for _, s := range without(sources, common) {
 		at := slices.IndexFunc(all, func(e *environment) bool {
 			return sameEnvironment(e.name, s.label) && !conflicts(e.sources, s)
 		})
@@ -52,33 +78,35 @@ func (p *project) chooseEnvironments(sources, encryptedManifests []*source) {
 	for _, e := range all {
 		e.fill(common)
 	}
-	used := func(s *source) bool {
-		return slices.ContainsFunc(all, func(e *environment) bool { return slices.Contains(e.sources, s) })
-	}
 	for _, s := range common {
 		// Two files that define the same object are seldom two environments, unless their names say so.
-		repeated := s.kind == plainFile && slices.ContainsFunc(all, func(e *environment) bool { return e.sources[0].label == "" })
-		if s.runsPods() && !used(s) && !s.spare && !repeated {
+		repeated := s.kind == plainFile &&
+			slices.ContainsFunc(all, func(e *environment) bool { return e.sources[0].label == "" })
+		if s.runsPods() && !takes(all, s) && !s.spare && !repeated {
 			e := &environment{name: p.distinctName(s, false), sources: []*source{s}}
 			e.fill(common)
 			all = append(all, e)
 		}
 	}
-	all = filter(all, func(e *environment) bool { return slices.ContainsFunc(e.sources, (*source).runsPods) })
-	p.leaveOut(filter(sources, func(s *source) bool {
-		return !used(s) && !s.spare && s.err == nil
-	}), "they repeat the objects of other manifests or run no pods")
-	for _, s := range filter(sources, func(s *source) bool { return !used(s) && !s.spare && s.err != nil }) {
+	return filter(all, func(e *environment) bool { return runPods(e.sources) })
+}
+
+func takes(environments []*environment, s *source) bool {
+	return slices.ContainsFunc(environments, func(e *environment) bool { return slices.Contains(e.sources, s) })
+}
+
+// leaveOutUnused records the sources that no environment takes.
+func (p *project) leaveOutUnused(sources []*source, all []*environment) {
+	unused := filter(sources, func(s *source) bool { return !takes(all, s) && !s.spare })
+	repeats := filter(unused, func(s *source) bool { return s.kind == plainFile && s.runsPods() && s.err == nil })
+	if len(repeats) > 0 && len(all) > 0 {
+		all[0].doubt("these repeat other workloads, and may be another environment: %s", p.list(pathsOf(repeats)))
+	}
+	failing := filter(unused, func(s *source) bool { return s.err != nil })
+	p.leaveOut(without(unused, failing), "they repeat the objects of other manifests or run no pods")
+	for _, s := range failing {
 		p.leaveOut([]*source{s}, "rendering fails ("+strings.ReplaceAll(p.reason(s.err), "\n", " ")+")")
 	}
-	for at, e := range all {
-		all[at] = p.asListed(e)
-	}
-	p.environments = p.named(all)
-	for _, e := range p.environments {
-		p.addEncryptedManifests(e, encryptedManifests)
-	}
-	p.reportEnvironments()
 }
 
 // fill adds the sources that belong to no single environment, where they do not conflict with the environment's own.
@@ -90,46 +118,24 @@ func (e *environment) fill(common []*source) {
 	}
 }
 
-// withLabels copies the sources, and assigns an environment to plain files that are alternatives to each other:
-// app-dev.yaml beside app.yaml or app-main.yaml, or the files of aws/ beside those of gke/.
-func (p *project) withLabels(sources []*source) (labelled []*source) {
+// labelAlternatives assigns an environment to each plain file whose name has one, such as app-dev.yaml.
+// Some file of that environment has to be an alternative to another file, since local-storage.yaml is none.
+func labelAlternatives(sources []*source) {
 	plain := filter(sources, func(s *source) bool { return s.kind == plainFile && s.label == "" })
-	byName := func(s *source) string {
-		if own := environmentsIn(stem(s.path)); len(own) == 1 {
-			return own[0]
-		}
-		return ""
-	}
+	named := filter(plain, func(s *source) bool { return len(environmentsIn(stem(s.path))) == 1 })
+	label := func(s *source) string { return environmentsIn(stem(s.path))[0] }
 	rest := func(s *source) []string { return without(words(stem(s.path)), environmentWords) }
-	var names, folders []string
-	branches := map[*source]string{}
-	for _, s := range plain {
-		for _, other := range filter(plain, func(other *source) bool { return other != s }) {
-			repeats := conflicts([]*source{other}, s)
-			branch := without(words(stem(other.path)), rest(s))
-			if byName(s) != "" && other.dir() == s.dir() && len(branch) == 1 && slices.Contains(mainBranches, branch[0]) &&
-				(repeats || runSameImage(s, other)) {
-				names, branches[other] = appendNew(names, byName(s)), branch[0]
-			} else if byName(s) != "" && (repeats || s.runsPods() && other.dir() == s.dir() && slices.Equal(rest(s), rest(other))) {
-				names = appendNew(names, byName(s))
-			} else if repeats && s.runsPods() && other.runsPods() && byName(other) == "" && !realpath.Within(s.dir(), other.dir()) {
-				folders = appendNew(folders, firstApart(s.dir(), other.dir()))
-			}
+	alternatives := filter(named, func(s *source) bool {
+		others := without(plain, []*source{s})
+		return conflicts(others, s) || s.runsPods() && slices.ContainsFunc(others, func(other *source) bool {
+			return other.dir() == s.dir() && slices.Equal(rest(s), rest(other))
+		})
+	})
+	for _, s := range named {
+		if slices.Contains(mapped(alternatives, label), label(s)) {
+			s.label = label(s)
 		}
 	}
-	for _, original := range sources {
-		s := *original
-		folder := slices.IndexFunc(folders, func(dir string) bool { return realpath.Within(dir, s.path) })
-		if branch := branches[original]; branch != "" {
-			s.label = branch
-		} else if slices.Contains(plain, original) && slices.Contains(names, byName(original)) {
-			s.label = byName(original)
-		} else if slices.Contains(plain, original) && folder >= 0 {
-			s.label = config.Label(filepath.Base(folders[folder]))
-		}
-		labelled = append(labelled, &s)
-	}
-	return labelled
 }
 
 func runSameImage(a, b *source) bool {
@@ -138,42 +144,30 @@ func runSameImage(a, b *source) bool {
 
 // doubtAlternatives marks a file that has an environment's name, yet is deployed with another file that runs its image.
 func (p *project) doubtAlternatives(e *environment) {
-	for _, s := range filter(e.sources, func(s *source) bool {
-		return s.kind == plainFile && s.label == "" && s.evidence < configured
-	}) {
+	for _, s := range e.sources {
+		unassigned := s.kind == plainFile && s.label == "" && s.evidence < configured
 		others := filter(e.sources, func(other *source) bool { return other != s && runSameImage(s, other) })
-		if len(others) > 0 && overlap(words(stem(s.path)), environmentWords) {
+		if unassigned && len(others) > 0 && overlap(words(stem(s.path)), environmentWords) {
 			e.doubt("%s is deployed together with %s, but may be an environment of its own", p.relative(s.path),
 				p.list(pathsOf(others)))
 		}
 	}
 }
 
-// firstApart is the topmost folder on the way to dir that does not hold other.
-func firstApart(dir, other string) string {
-	for !realpath.Within(filepath.Dir(dir), other) {
-		dir = filepath.Dir(dir)
-	}
-	return dir
-}
-
 // named gives each environment a unique name, and puts first the environment where a mistake costs least.
-func (p *project) named(environments []*environment) (all []*environment) {
-	var taken []string
-	for _, original := range environments {
-		e := *original
-		if len(filter(environments, func(other *environment) bool { return other.name == e.name })) > 1 || e.name == "default" {
+func (p *project) named(all []*environment) []*environment {
+	labels := mapped(all, func(e *environment) string { return e.name })
+	var taken takenNames
+	for _, e := range all {
+		if len(without(labels, []string{e.name})) < len(labels)-1 || e.name == "default" { // others have the name too
 			e.name = p.distinctName(e.sources[0], true)
 		}
-		for n, base := 2, e.name; slices.Contains(taken, e.name); n++ {
-			e.name = fmt.Sprintf("%s-%d", config.Label(base[:min(len(base), 55)]), n)
-		}
-		all, taken = append(all, &e), append(taken, e.name)
+		e.name = taken.add(shortLabel(e.name))
 	}
 	slices.SortStableFunc(all, func(a, b *environment) int {
-		return cmp.Or(cmp.Compare(risk(a.name), risk(b.name)), trueFirst(a.sources[0].err == nil, b.sources[0].err == nil),
-			cmp.Compare(b.sources[0].evidence, a.sources[0].evidence), trueFirst(a.sources[0].included, b.sources[0].included),
-			cmp.Compare(a.name, b.name))
+		x, y := a.sources[0], b.sources[0]
+		return cmp.Or(cmp.Compare(risk(a.name), risk(b.name)), trueFirst(x.err == nil, y.err == nil),
+			cmp.Compare(y.evidence, x.evidence), trueFirst(x.included, y.included), cmp.Compare(a.name, b.name))
 	})
 	return all
 }
@@ -204,25 +198,23 @@ func (p *project) reportEnvironments() {
 		}
 		p.warnOfRepeats(e)
 		paths = append(paths, e.overlays()...)
-		folders := map[string]bool{}
-		for _, s := range e.sources {
-			folders[s.dir()] = true
-		}
-		if len(folders) > 1 && slices.ContainsFunc(e.sources, func(s *source) bool { return s.evidence == unmentioned }) {
-			e.doubts = append(e.doubts, p.list(paths)+" are taken to be parts of one app")
+		guessed := slices.ContainsFunc(e.sources, func(s *source) bool { return s.evidence == unmentioned })
+		if guessed && len(e.folders()) > 1 {
+			e.doubt("%s are taken to be parts of one app", p.list(paths))
 		}
 		p.doubtAlternatives(e)
-		e.doubts = append(e.doubts, p.missingParts(e)...)
+		p.doubtMissingParts(e)
 		if len(p.environments) == 1 {
 			p.guess("the manifests are in %s", p.list(paths))
 		}
 	}
 	if len(p.environments) > 1 {
-		p.guess("there are %d environments, and `shipit up` with no name deploys %s", len(p.environments), p.environments[0].name)
+		p.guess("there are %d environments, and `shipit up` with no name deploys %s",
+			len(p.environments), p.environments[0].name)
 	}
 }
 
-// warnOfRepeats finds a Namespace that several sources define in different ways. kubectl allows that, and shipit does not.
+// warnOfRepeats finds a Namespace that sources define in different ways, which kubectl allows and shipit does not.
 func (p *project) warnOfRepeats(e *environment) {
 	files, first, differs := map[string][]string{}, map[string]*manifest.Object{}, map[string]bool{}
 	for _, s := range e.sources {
@@ -235,7 +227,8 @@ func (p *project) warnOfRepeats(e *environment) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		if len(files[name]) > 1 && differs[name] {
-			p.warn("the Namespace %s is defined in each of %s, and shipit accepts that only for identical copies outside charts\n"+
+			p.warn("the Namespace %s is defined in each of %s, "+
+				"and shipit accepts that only for identical copies outside charts\n"+
 				"  remove the Namespace from all but one of them", name, p.list(files[name]))
 		}
 	}
@@ -247,20 +240,18 @@ func (p *project) reason(err error) string {
 }
 
 // typeField matches every file that shipit would read if `overlay` named its folder.
-var typeField = regexp.MustCompile(`(?m)(^|[{,])\s*["']?(apiVersion|kind)["']?\s*:`)
+var typeField = tooling.Pattern(`(?m)(^|[{,])\s*["']?(apiVersion|kind)["']?\s*:`)
 
 // overlays returns the paths for `overlay`. It names a folder in place of its files if all of its manifests are wanted.
 func (e *environment) overlays() (paths []string) {
-	var files []string
-	for _, s := range e.sources {
-		files = append(files, s.path)
-	}
+	files := pathsOf(e.sources)
 	for _, s := range e.sources {
 		entries, _ := os.ReadDir(s.dir()) // search has already read this folder
 		whole := !slices.ContainsFunc(entries, func(entry os.DirEntry) bool {
 			path := filepath.Join(s.dir(), entry.Name())
 			return (isYAML(entry.Name()) || filepath.Ext(path) == ".json") && !slices.Contains(files, path) &&
-				(strings.HasPrefix(strings.ToLower(entry.Name()), "kustomization.") || typeField.MatchString(tooling.ReadText(path)))
+				(strings.HasPrefix(strings.ToLower(entry.Name()), "kustomization.") ||
+					typeField().MatchString(tooling.ReadText(path)))
 		})
 		if s.kind == plainFile && !whole {
 			paths = append(paths, s.path)
@@ -286,7 +277,5 @@ func (e *environment) namespace() (name string) {
 }
 
 func (e *environment) uses(i *image) bool {
-	return slices.ContainsFunc(e.sources, func(s *source) bool {
-		return slices.ContainsFunc(s.images, func(name string) bool { return familiar(name) == familiar(i.name) })
-	})
+	return slices.ContainsFunc(e.sources, func(s *source) bool { return slices.ContainsFunc(s.images, i.isNamed) })
 }

@@ -41,7 +41,7 @@ func (p *project) families(sources []*source) (families []*family) {
 	slices.SortStableFunc(families, func(a, b *family) int {
 		return cmp.Or(
 			trueFirst(len(a.own) > 0, len(b.own) > 0),
-			trueFirst(slices.ContainsFunc(a.sources, (*source).runsPods), slices.ContainsFunc(b.sources, (*source).runsPods)),
+			trueFirst(runPods(a.sources), runPods(b.sources)),
 			trueFirst(a.evidence == configured, b.evidence == configured),
 			trueFirst(a.usable(), b.usable()),
 			trueFirst(a.labelled && a.kind == kustomization, b.labelled && b.kind == kustomization),
@@ -55,19 +55,15 @@ func (p *project) families(sources []*source) (families []*family) {
 // usable reports whether a source of the family renders, or at least names one of the project's images in its text.
 func (f *family) usable() bool {
 	return slices.ContainsFunc(f.sources, func(s *source) bool {
-		return s.runsPods() && (s.err == nil || s.kind != plainFile && overlap(lastParts(filter(s.images, validImage)), f.own))
+		namesOwn := s.kind != plainFile && overlap(lastParts(filter(s.images, validImage)), f.own)
+		return s.runsPods() && (s.err == nil || namesOwn)
 	})
 }
 
 // named reports whether the family has a real name, and not only placeholders, for any of the project's images.
 func (f *family) named() bool { return slices.ContainsFunc(f.own, validImage) }
 
-func lastParts(images []string) (parts []string) {
-	for _, name := range images {
-		parts = append(parts, path.Base(name))
-	}
-	return parts
-}
+func lastParts(images []string) []string { return mapped(images, path.Base) }
 
 // ownImages returns a test for the project's own images. They are the images that match a Dockerfile's name.
 // If none does, they are the images that look like the project's, and failing that, all that could be built.
@@ -92,18 +88,19 @@ func (p *project) ownImages(sources []*source) func(name string) bool {
 // chooseSources takes the likeliest family, and those sources of the other families that add to it.
 func (p *project) chooseSources(sources []*source) []*source {
 	families := p.families(sources)
-	if len(families) == 0 || !slices.ContainsFunc(families[0].sources, (*source).runsPods) {
+	if len(families) == 0 || !runPods(families[0].sources) {
 		return nil
 	}
 	first := families[0]
 	chosen, own := p.withoutStrays(first), first.own
 	var others, unrelated []*source
 	for _, f := range families[1:] {
-		repeats := slices.ContainsFunc(f.sources, func(s *source) bool { return s.runsPods() && conflicts(chosen, s) }) ||
-			overlap(f.own, own) && (f.kind != first.kind || f.labelled || first.labelled || len(without(f.own, own)) == 0)
+		fitting := filter(f.sources, func(s *source) bool { return !conflicts(chosen, s) })
+		separate := f.kind != first.kind || f.labelled || first.labelled
+		repeats := runPods(without(f.sources, fitting)) ||
+			overlap(f.own, own) && (separate || len(without(f.own, own)) == 0)
 		switch {
-		case repeats && !slices.ContainsFunc(f.sources,
-			func(s *source) bool { return s.evidence == configured && !conflicts(chosen, s) }):
+		case repeats && !slices.ContainsFunc(fitting, func(s *source) bool { return s.evidence == configured }):
 			others = append(others, filter(f.sources, (*source).runsPods)...)
 		case len(f.own) > 0 && !f.named() && first.named() && f.kind != first.kind && f.evidence < scripted:
 			unrelated = append(unrelated, f.sources...) // only an image's name could show that it is the same app
@@ -111,7 +108,7 @@ func (p *project) chooseSources(sources []*source) []*source {
 			f.kind == first.kind && filepath.Base(f.root) == filepath.Base(first.root)):
 			chosen, own = append(chosen, p.withoutStrays(f)...), appendNew(own, f.own...)
 		default:
-			needed := f.neededBy(chosen)
+			needed := f.neededBy(chosen, fitting)
 			chosen, unrelated = append(chosen, needed...), append(unrelated, without(f.sources, needed)...)
 		}
 	}
@@ -122,12 +119,12 @@ func (p *project) chooseSources(sources []*source) []*source {
 
 // neededBy picks from a family that runs none of the project's images, such as a database's chart. If it takes a
 // source for one environment, it also takes the versions of that source for the other environments.
-func (f *family) neededBy(app []*source) []*source {
-	fitting := filter(f.sources, func(s *source) bool { return !conflicts(app, s) })
+// fitting are its sources that do not conflict with the app.
+func (f *family) neededBy(app, fitting []*source) []*source {
 	var needed []*source
 	for _, s := range fitting {
 		users := slices.Concat(app, needed) // a database that is taken may in turn need a claim
-		wanted := s.evidence >= scripted || provides(f.sources, s, users) || !s.runsPods() && routesTo(s, users)
+		wanted := s.evidence >= scripted || provides(f.sources, s, users)
 		if wanted && s.err == nil && !conflicts(needed, s) {
 			needed = append(needed, s)
 		}
@@ -142,7 +139,8 @@ func (f *family) neededBy(app []*source) []*source {
 func (p *project) withoutStrays(f *family) []*source {
 	// A chart is one source for each of its values files, and is stray only if all of them are.
 	strays := filter(f.sources, func(s *source) bool {
-		return !slices.ContainsFunc(f.sources, func(other *source) bool { return other.path == s.path && !f.isStray(other) })
+		versions := filter(f.sources, func(other *source) bool { return other.path == s.path })
+		return len(filter(versions, f.isStray)) == len(versions)
 	})
 	p.leaveOutUnneeded(strays)
 	return without(f.sources, strays)
@@ -197,7 +195,8 @@ func elsewhere(sources, app []*source) bool {
 	return len(own) > 0 && !slices.ContainsFunc(namespaces(app), func(apps string) bool {
 		return slices.ContainsFunc(own, func(name string) bool {
 			rest, derived := strings.CutPrefix(name, apps+"-")
-			return name == apps || derived && wellKnown && !overlap(words(rest), slices.Concat(environmentWords, variants))
+			isVersion := overlap(words(rest), slices.Concat(environmentWords, variants))
+			return name == apps || derived && wellKnown && !isVersion
 		})
 	})
 }
@@ -238,7 +237,8 @@ func defines(objects []*manifest.Object, name string) bool {
 // Any word in a variable, ConfigMap or Secret may be the host name of a Service.
 func namedBy(objects []*manifest.Object) (names []string) {
 	hosts := func(text string) {
-		for _, word := range strings.FieldsFunc(text, func(c rune) bool { return strings.ContainsRune(":/@.,= \n\"", c) }) {
+		separates := func(c rune) bool { return strings.ContainsRune(":/@.,= \n\"", c) }
+		for _, word := range strings.FieldsFunc(text, separates) {
 			names = append(names, "Service/"+word)
 		}
 	}
@@ -253,9 +253,8 @@ func namedBy(objects []*manifest.Object) (names []string) {
 		if template == nil {
 			continue
 		}
-		names = append(names, "ServiceAccount/"+template.Spec.ServiceAccountName)
-		for _, use := range manifest.ConfigUses(&template.Spec) {
-			names = append(names, use.Kind.Kind+"/"+*use.Name)
+		for _, key := range manifest.Needs("", &template.Spec) {
+			names = append(names, key.Kind+"/"+key.Name)
 		}
 		for _, volume := range template.Spec.Volumes {
 			if claim := volume.PersistentVolumeClaim; claim != nil {
@@ -294,10 +293,6 @@ func sameObject(a, b *manifest.Object) bool {
 	if a.GetName() != b.GetName() || a.GetKind() != b.GetKind() || manifest.KeyOf(a).Is(manifest.Namespace) {
 		return false
 	}
-	return sameNamespace(a, b) || manifest.Template(a) != nil
-}
-
-// sameNamespace treats an object without a namespace as being in every namespace.
-func sameNamespace(a, b *manifest.Object) bool {
-	return a.GetNamespace() == b.GetNamespace() || a.GetNamespace() == "" || b.GetNamespace() == ""
+	inAny := a.GetNamespace() == "" || b.GetNamespace() == ""
+	return inAny || a.GetNamespace() == b.GetNamespace() || manifest.Template(a) != nil
 }

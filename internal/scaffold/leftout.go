@@ -42,16 +42,16 @@ func (p *project) unusedPaths(s *source) []string {
 	return filter(s.stated.Values, func(file string) bool { return !p.isRead(file) })
 }
 
-// undeployedPaths names the doubtful omissions: folders that run pods, and files in a folder that is otherwise deployed.
+// undeployedPaths names the doubtful omissions: folders with pods or routes, and files in a deployed folder.
 func (p *project) undeployedPaths() (paths []string) {
 	for _, o := range filter(p.omissions, func(o omission) bool { return o.doubtful }) {
 		for _, s := range filter(o.sources, func(s *source) bool { return !p.isRead(s.path) }) {
 			folderIsDeployed := slices.ContainsFunc(p.environments, func(e *environment) bool {
-				return slices.ContainsFunc(e.sources, func(other *source) bool { return other.dir() == s.dir() })
+				return slices.Contains(e.folders(), s.dir())
 			})
 			if folderIsDeployed {
 				paths = append(paths, s.path)
-			} else if s.runsPods() {
+			} else if s.runsPods() || slices.ContainsFunc(s.objects, isRoute) {
 				paths = append(paths, s.dir())
 			}
 		}

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"path"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -24,18 +23,21 @@ type image struct {
 	build       *build // nil if the nodes pull the image
 }
 
+// isNamed reports whether a reference is to this image, in any spelling and with any tag.
+func (i *image) isNamed(ref string) bool { return familiar(ref) == familiar(i.name) }
+
 // image finds an image by any spelling of its name, or returns nil.
 func (p *project) image(name string) *image {
-	if at := slices.IndexFunc(p.images, func(i *image) bool { return familiar(i.name) == familiar(name) }); at >= 0 {
-		return p.images[at]
-	}
-	return nil
+	return cmp.Or(filter(p.images, func(i *image) bool { return i.isNamed(name) })...)
 }
 
 // built returns the images that are paired with a build.
 func (p *project) built() []*image {
 	return filter(p.images, func(i *image) bool { return i.build != nil })
 }
+
+// unpaired returns the images that have no build so far.
+func (p *project) unpaired() []*image { return without(p.images, p.built()) }
 
 func (p *project) collectImages() {
 	for _, e := range p.environments {
@@ -71,13 +73,12 @@ func (p *project) pair() {
 		candidates[i] = slices.Concat(p.developmentBuilds(i), p.candidates(i))
 	}
 	for _, least := range []quality{byName, byPart, byWorkload, bySynonym} {
-		images := filter(p.images, func(i *image) bool { return i.build == nil })
+		images := p.unpaired()
 		slices.SortStableFunc(images, func(a, b *image) int { return trueFirst(p.looksOwn(a), p.looksOwn(b)) })
 		for _, i := range images {
-			if at := slices.IndexFunc(candidates[i], func(b *build) bool {
-				return b.quality >= least && p.plausible(i, b)
-			}); at >= 0 {
-				p.assign(i, candidates[i][at])
+			fitting := filter(candidates[i], func(b *build) bool { return b.quality >= least && p.plausible(i, b) })
+			if len(fitting) > 0 {
+				p.assign(i, fitting[0])
 			}
 		}
 	}
@@ -92,8 +93,8 @@ func (p *project) plausible(i *image, b *build) bool {
 	if b.quality >= byName {
 		return true
 	}
-	taken := slices.ContainsFunc(p.images, func(other *image) bool {
-		return other.build != nil && other.build.makesSame(b) && path.Base(other.name) != path.Base(i.name) &&
+	taken := slices.ContainsFunc(p.built(), func(other *image) bool {
+		return other.build.makesSame(b) && path.Base(other.name) != path.Base(i.name) &&
 			slices.ContainsFunc(p.environments, func(e *environment) bool { return e.uses(i) && e.uses(other) })
 	})
 	return !taken && (b.quality == byPart || !p.looksForeign(i))
@@ -102,29 +103,28 @@ func (p *project) plausible(i *image, b *build) bool {
 // freeDockerfiles returns the Dockerfiles that are not yet paired with any of an environment's images.
 func (p *project) freeDockerfiles(e *environment) []*dockerfile {
 	return filter(p.dockerfiles, func(d *dockerfile) bool {
-		return !d.variant && !slices.ContainsFunc(p.images, func(i *image) bool {
+		return !d.variant && !slices.ContainsFunc(p.built(), func(i *image) bool {
 			isBase := !slices.ContainsFunc(p.environments, func(e *environment) bool { return e.uses(i) })
-			return (e.uses(i) || isBase) && i.build != nil && slices.Equal(i.build.file.labels, d.labels)
+			return (e.uses(i) || isBase) && slices.Equal(i.build.file.labels, d.labels)
 		})
 	})
 }
 
 // pairByWord pairs an image such as shop-todo-api with the only free Dockerfile that has todo in its name.
 func (p *project) pairByWord(e *environment) {
-	unpaired := filter(p.images, func(i *image) bool { return e.uses(i) && i.build == nil && p.looksOwn(i) })
+	unpaired := filter(filter(p.unpaired(), e.uses), p.looksOwn)
 	for _, i := range unpaired {
 		own := words(path.Base(i.name))
 		shared := 0 // the number of leading words that the name shares with another image's
 		for _, other := range filter(unpaired, func(other *image) bool { return other != i }) {
-			for others := words(path.Base(other.name)); shared < min(len(own), len(others)) &&
-				slices.Equal(own[:shared+1], others[:shared+1]); {
+			others := words(path.Base(other.name))
+			for shared < min(len(own), len(others)) && slices.Equal(own[:shared+1], others[:shared+1]) {
 				shared++
 			}
 		}
 		own = without(own[shared:], append(words(p.folderName()), "service", "app"))
-		if files := filter(p.freeDockerfiles(e), func(d *dockerfile) bool {
-			return overlap(words(d.labels[0]), own)
-		}); len(files) == 1 {
+		files := filter(p.freeDockerfiles(e), func(d *dockerfile) bool { return overlap(words(d.labels[0]), own) })
+		if len(files) == 1 {
 			p.assign(i, p.usualBuild(files[0], "").matched(bySynonym, ""))
 		}
 	}
@@ -132,8 +132,8 @@ func (p *project) pairByWord(e *environment) {
 
 // pairLeftovers pairs an environment's only unpaired image with the only free Dockerfile.
 func (p *project) pairLeftovers(e *environment) {
-	images := filter(p.images, func(i *image) bool { return e.uses(i) && i.build == nil && buildable(i.name) })
-	if slices.ContainsFunc(p.images, func(i *image) bool { return e.uses(i) && i.build != nil }) {
+	images := filter(p.unpaired(), func(i *image) bool { return e.uses(i) && buildable(i.name) })
+	if slices.ContainsFunc(p.built(), e.uses) {
 		images = filter(images, func(i *image) bool { return !p.looksForeign(i) })
 	}
 	if len(images) > 1 {
@@ -141,11 +141,10 @@ func (p *project) pairLeftovers(e *environment) {
 	}
 	dockerfiles := p.freeDockerfiles(e)
 	several := len(dockerfiles) > 1
+	inScript := func(b tooling.Build) bool { return b.Tool >= tooling.Script }
 	for _, likely := range []func(*dockerfile) bool{
 		func(d *dockerfile) bool { return d.labels[0] == filepath.Base(p.dir) },
-		func(d *dockerfile) bool {
-			return slices.ContainsFunc(p.statementsOf(d), func(b tooling.Build) bool { return b.Tool >= tooling.Script })
-		},
+		func(d *dockerfile) bool { return slices.ContainsFunc(p.statementsOf(d), inScript) },
 		func(d *dockerfile) bool { return d.production },
 	} {
 		if fewer := filter(dockerfiles, likely); len(fewer) > 0 {
@@ -163,10 +162,13 @@ func (p *project) pairLeftovers(e *environment) {
 	p.assign(images[0], b)
 }
 
+// selectingArgument matches the build arguments with which one Dockerfile makes several images.
+var selectingArgument = tooling.Pattern(`(?i)^(build_|target_)?` +
+	`(service|svc|app|application|module|component|package|pkg|project|cmd|bin|binary)_?(name|dir|path)?$`)
+
 func (p *project) assign(i *image, candidate *build) {
 	b := *candidate
-	b.doubts = slices.Clone(b.doubts)
-	if b.quality > unrelated && b.quality < byPart || b.quality > unrelated && b.quality < byStatedName && p.looksForeign(i) {
+	if b.quality > unrelated && (b.quality < byPart || b.quality < byStatedName && p.looksForeign(i)) {
 		b.doubt("paired with %s only by a similar name", p.relative(b.Dockerfile))
 	}
 	if b.file.variant && !b.forDevelopment {
@@ -174,8 +176,17 @@ func (p *project) assign(i *image, candidate *build) {
 	}
 	for _, e := range p.environments {
 		if own := p.developmentBuild(e, i); own != nil && own.file != b.file {
-			b.doubt("%s builds it from %s for %s: to do the same, set dockerfile in that environment", p.relative(own.File),
-				p.relative(own.Dockerfile), e.name)
+			b.doubt("%s builds it from %s for %s: to do the same, set dockerfile in that environment",
+				p.relative(own.File), p.relative(own.Dockerfile), e.name)
+		}
+	}
+	if len(b.Unread) > 0 {
+		b.doubt("%s builds it with %s, which init does not read: add the same under secrets, ssh or contexts",
+			p.relative(b.File), strings.Join(b.Unread, " and "))
+	}
+	for _, name := range filter(slices.Sorted(maps.Keys(b.file.args)), selectingArgument().MatchString) {
+		if _, given := b.Args[name]; !given && b.file.args[name] == "" {
+			b.doubt("ARG %s has no value, and may select what to build: set it under args", name)
 		}
 	}
 	i.build = &b
@@ -186,17 +197,21 @@ func (p *project) assign(i *image, candidate *build) {
 	p.guess("%s is built from %s in %s (%s)", i.name, what, p.describe(b.Context), b.reason)
 }
 
-var privateRegistry = regexp.MustCompile(`^(localhost|[\d.]+|[^/]*\.(local|lan|home|internal|localhost|arpa|svc))(:\d+)?/|^[^/]+:\d+/`)
+var privateRegistry = tooling.Pattern(
+	`^(localhost|[\d.]+|[^/]*\.(local|lan|home|internal|localhost|arpa|svc))(:\d+)?/|^[^/]+:\d+/`)
 
 // looksOwn reports whether an image is likely to be made from this project.
 func (p *project) looksOwn(i *image) bool {
 	name := familiar(i.name)
-	return buildable(name) && (i.neverPulled || account(name) == "." || privateRegistry.MatchString(name) ||
-		p.sharesAccount(name) ||
-		p.namedForProject(name) ||
-		slices.ContainsFunc(p.stated.Builds, func(b tooling.Build) bool {
-			return slices.ContainsFunc(b.Images, func(stated string) bool { return account(stated) == account(name) })
-		}))
+	var own []string
+	for _, b := range p.stated.Builds {
+		own = append(own, b.Images...)
+	}
+	for _, other := range p.built() {
+		own = append(own, other.name)
+	}
+	return buildable(name) && (i.neverPulled || account(name) == "." || privateRegistry().MatchString(name) ||
+		p.namedForProject(name) || slices.Contains(mapped(own, account), account(name)))
 }
 
 // namedForProject matches me/shop-api in the folder shop, and me/shop in shop-v2.
@@ -208,13 +223,7 @@ func (p *project) namedForProject(name string) bool {
 }
 
 // looksForeign reports whether the project's own images are known, and are under another account.
-func (p *project) looksForeign(i *image) bool {
-	return !p.looksOwn(i) && slices.ContainsFunc(p.images, func(other *image) bool { return other.build != nil })
-}
-
-func (p *project) sharesAccount(name string) bool {
-	return slices.ContainsFunc(p.images, func(i *image) bool { return i.build != nil && account(i.name) == account(name) })
-}
+func (p *project) looksForeign(i *image) bool { return !p.looksOwn(i) && len(p.built()) > 0 }
 
 // addBases connects a line such as FROM shop/base with the project's build of that image.
 func (p *project) addBases() {
@@ -224,41 +233,25 @@ func (p *project) addBases() {
 			continue
 		}
 		i.build.bases = map[string]string{}
-		refs := i.build.inputs().images
-		for _, ref := range appendNew(slices.Sorted(maps.Keys(i.build.Bases)), refs...) {
-			key := strings.TrimSuffix(ref, ":latest")
-			if i.build.Contexts[key] != "" || i.build.bases[key] != "" {
-				continue
-			}
+		for _, ref := range i.build.inputs().images {
 			if base := p.baseFor(i, ref); base != nil && !p.buildsOn(base, i) {
-				i.build.bases[key] = base.name
+				i.build.bases[strings.TrimSuffix(ref, ":latest")] = base.name
 			}
 		}
 	}
 }
 
-// baseFor finds or adds the image that a FROM or COPY --from refers to. It returns nil if the project does not build it.
+// baseFor finds or adds the image that a FROM or COPY --from refers to. It is nil unless the project builds it.
 func (p *project) baseFor(i *image, ref string) *image {
 	base := &image{name: familiar(ref)}
-	var builds []*build
-	for _, d := range p.dockerfiles {
-		for _, b := range p.statementsOf(d) {
-			if b.File == i.build.File && b.Name != "" && b.Name == i.build.Bases[ref] {
-				base.name = familiar(cmp.Or(cmp.Or(filter(b.Images, validImage)...), strings.ToLower(b.Name)))
-				builds = []*build{p.stateBuild(d, b).matched(byStatement, b.Name)}
-			}
-		}
-	}
 	if known := p.image(base.name); known != nil && known.build != nil {
 		return known
 	} else if known != nil || strings.Contains(ref, "@") || !validImage(base.name) {
 		return nil
 	}
-	if builds == nil {
-		builds = filter(p.candidates(base), func(b *build) bool {
-			return !b.makesSame(i.build) && (b.quality == byStatement || b.quality >= byPart && p.looksOwn(base))
-		})
-	}
+	builds := filter(p.candidates(base), func(b *build) bool {
+		return !b.makesSame(i.build) && (b.quality == byStatement || b.quality >= byPart && p.looksOwn(base))
+	})
 	if len(builds) == 0 {
 		return nil
 	}
@@ -274,14 +267,12 @@ func (p *project) buildsOn(i, base *image) bool {
 }
 
 func (p *project) reportUnpaired() {
-	unused := filter(p.dockerfiles, func(d *dockerfile) bool {
-		return !slices.ContainsFunc(p.images, func(i *image) bool { return i.build != nil && i.build.file == d })
-	})
-	nothingBuilt := len(unused) == len(p.dockerfiles) &&
+	unused := without(p.dockerfiles, mapped(p.built(), func(i *image) *dockerfile { return i.build.file }))
+	nothingBuilt := len(p.built()) == 0 &&
 		slices.ContainsFunc(unused, func(d *dockerfile) bool { return !d.variant }) &&
 		!slices.ContainsFunc(p.images, p.looksOwn)
-	var pulled, paths []string
-	for _, i := range filter(p.images, func(i *image) bool { return i.build == nil }) {
+	var pulled []string
+	for _, i := range p.unpaired() {
 		switch {
 		case !validImage(i.name) && validImage(strings.ToLower(i.name)) &&
 			path.Base(i.name) != strings.ToUpper(path.Base(i.name)) && account(i.name) != ".":
@@ -300,10 +291,7 @@ func (p *project) reportUnpaired() {
 	if len(pulled) > 0 {
 		p.guess("these images are not built, so the nodes pull them: %s", strings.Join(pulled, ", "))
 	}
-	for _, d := range unused {
-		paths = append(paths, d.path)
-	}
-	if len(paths) > 0 {
+	if paths := mapped(unused, func(d *dockerfile) string { return d.path }); len(paths) > 0 {
 		p.guess("these Dockerfiles are not used, since no image is paired with them: %s", p.list(paths))
 	}
 }

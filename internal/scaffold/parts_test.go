@@ -31,12 +31,12 @@ func TestPartsOfAnApp(t *testing.T) {
 			"Tiltfile": listed, "k8s/api.yaml": configuredAPI, "k8s/settings.yaml": object("ConfigMap", "settings"),
 			"k8s/service.yaml": object("Service", "api") + "spec: {selector: {app: api}}\n", "k8s/ingress.yaml": ingressTo("api"),
 			"k8s/db.yaml": db, "k8s/db-service.yaml": object("Service", "db") + "spec: {selector: {app: db}}\n",
-		}, sources{"": "k8s/api.yaml k8s/ingress.yaml k8s/service.yaml k8s/settings.yaml"}, "Tiltfile does not list them: k8s/db.yaml, k8s/db-service.yaml"},
+		}, sources{"": "k8s/api.yaml k8s/settings.yaml"}, "Tiltfile does not list them: k8s/db.yaml, "},
 		"the files that Skaffold lists": {
 			folder.with(tree{"skaffold.yaml": "manifests: {rawYaml: [k8s/api.yaml]}\n"}), sources{"": "k8s/api.yaml"}, "does not list them: k8s/db.yaml",
 		},
 		"a list that grows": {
-			folder.with(tree{"Tiltfile": "files = ['k8s/api.yaml']\nfiles.append(other())\nk8s_yaml(files)\n"}), sources{"": "k8s"}, "whether it deploys k8s/db.yaml",
+			folder.with(tree{"Tiltfile": "files = ['k8s/api.yaml']\nfiles.append(other())\nk8s_yaml(files)\n"}), sources{"": "k8s/api.yaml"}, "does not list them: k8s/db.yaml",
 		},
 		"a folder that the README applies": {folder.with(tree{"Tiltfile": listed, "README.md": "`kubectl apply -f k8s`\n"}), sources{"": "k8s"}, ""},
 		"Tilt's remote chart": {
@@ -46,17 +46,16 @@ func TestPartsOfAnApp(t *testing.T) {
 			"k8s/api.yaml": api, "skaffold.yaml": "manifests: {rawYaml: [k8s/api.yaml], helm: {releases: [{name: q, remoteChart: queue}]}}\n",
 		}, sources{"": "k8s"}, "installs the chart queue"},
 		"a missing ConfigMap": {tree{"k8s/api.yaml": configuredAPI}, sources{"": "k8s"}, "no manifest provides: settings"},
-		"a file for each branch": {
-			tree{"k8s/shop-dev.yaml": deployment("api-dev", "me/api:dev"), "k8s/shop-main.yaml": deployment("api-main", "me/api:main")},
-			sources{"default": "dev", "dev": "k8s/shop-dev.yaml", "main": "k8s/shop-main.yaml"}, "",
+		"a folder for each cluster": {
+			tree{"k8s/aws/api.yaml": api, "k8s/gke/api.yaml": api}, sources{"": "k8s/aws"}, "may be another environment: k8s/gke/api.yaml",
 		},
 		"a file that may be an environment": {
 			tree{"k8s/shop-dev.yaml": deployment("api-dev", "me/api"), "k8s/shop-blue.yaml": deployment("api-blue", "me/api")},
 			sources{"": "k8s"}, "k8s/shop-dev.yaml is deployed together with k8s/shop-blue.yaml",
 		},
 		"a route in another tree": {
-			kustomized.with(tree{"k3s/ingress.yaml": ingressTo("api"), "k3s/other.yaml": ingressTo("grafana")}),
-			sources{"": "deploy/app k3s/ingress.yaml"}, "are not deployed: k3s/other.yaml",
+			kustomized.with(tree{"k3s/ingress.yaml": ingressTo("api")}),
+			sources{"": "deploy/app"}, "are not deployed: k3s",
 		},
 		"a workflow that runs kubectl": {kustomized.with(tree{
 			"k3s/db.yaml": db, ".github/workflows/a.yaml": "jobs: {a: {steps: [{run: kubectl apply -f k3s/db.yaml -n shop}]}}\n",
@@ -87,7 +86,7 @@ func TestTiltSyncsOnlyWithASyncStep(t *testing.T) {
 	for steps, want := range map[string]string{"[run('make')]": "", "[]": "", "[sync('api', '/app'), run('make')]": " sync", "steps": " sync"} {
 		r := propose(t, tree{
 			"api/Dockerfile": anything, "api/a": "", "k8s/a.yaml": deployment("api", "me/api"),
-			"Tiltfile": "steps = []\nsteps.append(sync('api', '/app'))\ndocker_build('me/api', 'api', live_update=" + steps + ")\n",
+			"Tiltfile": "steps = [sync('api', '/app')]\ndocker_build('me/api', 'api', live_update=" + steps + ")\n",
 		})
 		same(t, steps, r.images("")["me/api"], "api api/Dockerfile"+want)
 	}

@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -24,62 +23,65 @@ type prepareHook struct {
 
 // proposePrepare finds the commands that make files which a build copies and git does not have.
 // Ignored files from an earlier compile need a hook too, or a deploy would run old code.
-func (p *project) proposePrepare(ctx context.Context) {
-	repo, err := git.Open(ctx, p.dir)
-	if err != nil {
-		repo = &git.Repo{} // go on without git; a deploy will report the error
-	}
+func (p *project) proposePrepare(ctx context.Context, repo *git.Repo) {
 	for _, i := range p.built() {
 		b := i.build
-		sources := b.inputs().specific()
-		lacked, unmade := lacking(b.Context, sources), b.missing
-		for _, source := range sources {
+		sources, unmade := b.inputs().specific(), b.missing
+		ignored := ignoredSources(ctx, repo, b.Context, sources)
+		for _, source := range slices.Concat(lacking(b.Context, sources), ignored) {
 			path := filepath.Join(b.Context, source)
-			compiles := p.compilesOf(b, path)
-			if len(compiles) == 0 || !slices.Contains(lacked, source) && !ignored(ctx, repo, b.Context, source) {
-				continue
+			for _, c := range p.compilesOf(b, path) {
+				b.prepare = addHook(b.prepare, prepareHook{c.Command, c.File, []string{path}})
+				unmade, ignored = without(unmade, []string{source}), without(ignored, []string{source})
 			}
-			for _, c := range compiles {
-				b.prepare = addHook(b.prepare, prepareHook{p.hookCommand(c), c.File, []string{path}})
-			}
-			unmade = without(unmade, []string{source})
+		}
+		if len(ignored) > 0 {
+			b.doubt("git ignores %s: if a command makes it, add that as a prepare hook, or deploys will copy old files",
+				strings.Join(ignored, ", "))
 		}
 		if len(unmade) > 0 {
-			b.doubt("the context lacks %s: add a prepare hook that makes it, or change the context", strings.Join(unmade, ", "))
+			b.doubt("the context lacks %s: add a prepare hook that makes it, or change the context",
+				strings.Join(unmade, ", "))
 		}
 	}
 }
 
-// ignored reports whether git ignores all that a source matches.
-func ignored(ctx context.Context, repo *git.Repo, dir, source string) bool {
+// ignoredSources returns the sources that are on disk, and of which git ignores every file.
+func ignoredSources(ctx context.Context, repo *git.Repo, dir string, sources []string) []string {
 	files, err := repo.Unignored(ctx, dir)
-	matches, _ := fs.Glob(os.DirFS(dir), source) // a bad pattern matches nothing
-	return err == nil && repo.Root() != "" && !slices.ContainsFunc(matches, func(match string) bool {
-		return slices.ContainsFunc(files, func(file string) bool { return file == match || strings.HasPrefix(file, match+"/") })
+	if err != nil || repo.Root() == "" || !realpath.Within(repo.Root(), dir) {
+		return nil
+	}
+	return filter(sources, func(source string) bool {
+		matches, _ := fs.Glob(os.DirFS(dir), source) // a bad pattern matches nothing
+		return len(matches) > 0 && !slices.ContainsFunc(matches, func(match string) bool {
+			return slices.ContainsFunc(files, func(file string) bool {
+				// git lists a submodule in place of its files.
+				return strings.HasPrefix(file+"/", match+"/") || strings.HasPrefix(match, filepath.Clean(file)+"/")
+			})
+		})
 	})
 }
 
 // runsTests matches the commands that do more than a deploy needs.
-var runsTests = regexp.MustCompile(`\b(verify|install|test|check)\b`)
+var runsTests = tooling.Pattern(`\b(verify|install|test)\b`)
 
 // compilesOf returns the likeliest command to make a path. If the path is a folder or a pattern, it adds
 // the commands from the same file that put other programs there.
 func (p *project) compilesOf(b *build, path string) (chosen []tooling.Compile) {
-	all := filter(p.stated.Compiles, func(c tooling.Compile) bool { return c.Makes(path) && p.hookCommand(c) != "" })
-	buildsToo := func(c tooling.Compile) bool {
-		return slices.ContainsFunc(p.statementsOf(b.file), func(stated tooling.Build) bool { return stated.File == c.File })
-	}
+	all := filter(p.stated.Compiles, func(c tooling.Compile) bool { return c.Makes(path) })
+	builders := mapped(p.statementsOf(b.file), func(stated tooling.Build) string { return stated.File })
 	isCheck := func(c tooling.Compile) bool { return overlap(words(p.relative(c.File)), checkWords) }
 	isQuick := func(c tooling.Compile) bool {
-		return !runsTests.MatchString(c.Command) || strings.Contains(c.Command, "-x test") || strings.Contains(c.Command, "skip")
+		return !runsTests().MatchString(c.Command) || strings.Contains(c.Command, "skip")
 	}
 	slices.SortStableFunc(all, func(x, y tooling.Compile) int {
 		return cmp.Or(
 			trueFirst(x.Tool != tooling.Docs, y.Tool != tooling.Docs),
 			trueFirst(!isCheck(x), !isCheck(y)),
-			trueFirst(buildsToo(x), buildsToo(y)),
+			trueFirst(slices.Contains(builders, x.File), slices.Contains(builders, y.File)),
+			// Commands outside workflows are meant for a workstation.
 			trueFirst(x.Tool != tooling.Workflow, y.Tool != tooling.Workflow),
-			// commands outside workflows are meant for a workstation
 			trueFirst(isQuick(x), isQuick(y)),
 		)
 	})
@@ -94,28 +96,12 @@ func (p *project) compilesOf(b *build, path string) (chosen []tooling.Compile) {
 	return chosen
 }
 
-// hookCommand returns the hook's shell line, or "" if the name of its folder cannot be quoted for /bin/sh.
-func (p *project) hookCommand(c tooling.Compile) string {
-	if c.Dir == p.dir {
-		return c.Command
-	}
-	dir := p.relative(c.Dir)
-	if dir[0] == '-' {
-		dir = "./" + dir
-	}
-	quoted, ok := tooling.Quote(dir)
-	if !ok {
-		return ""
-	}
-	return "cd " + quoted + " && " + c.Command
-}
-
 func addHook(hooks []prepareHook, hook prepareHook) []prepareHook {
 	at := slices.IndexFunc(hooks, func(other prepareHook) bool { return other.run == hook.run })
 	if at < 0 {
 		return append(hooks, hook)
 	}
-	hooks[at].makes = appendNew(slices.Clone(hooks[at].makes), hook.makes...)
+	hooks[at].makes = appendNew(hooks[at].makes, hook.makes...)
 	return hooks
 }
 
@@ -141,7 +127,7 @@ func (w *writer) hooks(hooks []prepareHook) {
 			for _, hook := range hooks {
 				w.check("", fmt.Sprintf("a command from %s will run on this machine before each build, to make %s",
 					w.relative(hook.from), w.list(hook.makes)))
-				w.line("- run: %s", scalar(hook.run))
+				w.encode([]map[string]string{{"run": hook.run}})
 			}
 		})
 	})

@@ -37,9 +37,7 @@ func TestPrepareHooks(t *testing.T) {
 			".github/workflows/ci.yml":    workflow("      - run: mvn package\n"),
 			".github/workflows/image.yml": workflow("      - run: mvn -pl other package\n      - run: docker compose run --rm maven mvn -pl api -am package\n      - run: docker build api\n"),
 		}, "docker compose run --rm maven mvn -pl api -am package"},
-		"Gradle in a README": {"build/libs/*.jar", tree{
-			"settings.gradle.kts": "", "api/build.gradle.kts": "", "README.md": "- `gradle :web:bootJar`\n- `gradle :api:bootJar`\n",
-		}, "gradle :api:bootJar"},
+		"a tool that is not read": {"build/libs/*.jar", tree{"api/build.gradle.kts": "", "README.md": "- `gradle :api:bootJar`\n"}, ""},
 		"Go in a script": {"bin/api", tree{
 			"cmd/api/main.go": "", "api/a": "",
 			"scripts/build.sh": "export CGO_ENABLED=0\nROOT=$(dirname \"$0\")/..\ncd \"$ROOT\"\nGOOS=darwin go build -o api/bin/api ./cmd/api\n" +
@@ -53,16 +51,13 @@ func TestPrepareHooks(t *testing.T) {
 			"Tiltfile": "command = 'GOOS=linux go build -o out/a ./a'\nif os.name == 'nt':\n  command = 'a.bat'\n" +
 				"local_resource('a', command, dir='api')\nlocal_resource('b', cmd='cd api; go build -o out/b ./b')\nlocal('touch ran')\n",
 		}, "cd api && GOOS=linux go build -buildvcs=false -o out/a ./a\ncd api && GOOS=linux go build -buildvcs=false -o out/b ./b"},
-		"Go with -C, which has to come first": {"server", tree{
-			"api/main.go": "", "Makefile": "all:\n\tgo build -C api -buildvcs=true -o server .\n",
-		}, "GOOS=linux go build -C api -buildvcs=false -o server ."},
-		"npm for two folders": {"dist/a dist/b", tree{
-			"api/package.json": "", "web/package.json": "",
-			"build.sh": "npm --prefix web run build\n  npm install build\n  NODE_ENV=production npm --prefix api run build\n",
-		}, "NODE_ENV=production npm --prefix api run build"},
+		"Go with its own -buildvcs": {"server", tree{
+			"api/main.go":  "",
+			"api/Makefile": "all:\n\tenv GOARCH=arm64 go build -buildvcs=true -o server .\n",
+		}, "cd api && GOOS=linux GOARCH=arm64 go build -buildvcs=false -o server ."},
 
-		"another project's command": {"dist", tree{"api/a": "", "web/package.json": "", "web/Makefile": "a:\n\tnpm run build\n"}, ""},
-		"a file that none makes":    {"data.json", tree{"api/package.json": "", "api/Makefile": "a:\n\tnpm run build\n"}, ""},
+		"another project's command": {"target", tree{"api/a": "", "web/pom.xml": "", "web/Makefile": "a:\n\tmvn package\n"}, ""},
+		"a file that none makes":    {"data.json", tree{"api/pom.xml": "", "api/Makefile": "a:\n\tmvn package\n"}, ""},
 		"an unknown output":         {"bin", tree{"api/main.go": "", "api/build.sh": "go build -o bin/$1 .\n"}, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -82,7 +77,7 @@ func TestPrepareHooks(t *testing.T) {
 // builder is a project that any of the tools could build, with a script.
 func builder(copies, script string) tree {
 	return copying(copies).with(tree{
-		"api/pom.xml": "", "api/build.gradle": "", "api/package.json": "", "api/main.go": "", "api/build.sh": script + "\n",
+		"api/pom.xml": "", "api/main.go": "", "api/build.sh": script + "\n",
 	})
 }
 
@@ -97,14 +92,7 @@ func TestOnlyAPlainBuildBecomesAHook(t *testing.T) {
 			"docker compose run m ssh host mvn package", "mvn -s $SETTINGS package", "mvn -P $PROFILE clean package", "mvn -s $HOME/.m2/s.xml package",
 			"mvn $FLAGS package", "mvn '' package", "mvn 'clean package'", "mvn package builds the jar and then you deploy it", "MAVEN_ARGS=deploy mvn package",
 		}},
-		{"build/libs/*.jar", "gradle --no-daemon clean build -x test", []string{
-			"gradle build publish jib flywayClean", "gradle build --continuous", "gradle -t build", "gradle build --scan", "gradle build -Ppat=hunter2", "gradle -x build",
-		}},
-		{"dist", "NODE_ENV=production npm run build:prod -- --mode production", []string{
-			"npm run build:deploy", "npm run build:watch", "npm run build -- --watch", "npm run build -- -w src", "yarn build -w src", "pnpm -w deploy build",
-			"DATABASE_URL=postgres://u:hunter2@db/x npm run build", "env GH_PAT=hunter2 npm run build", "npm run build -- --token hunter2",
-		}},
-		{"server", "GOOS=linux go build -buildvcs=false -trimpath -ldflags '-s -w' -o server .", []string{
+		{"server", "GOOS=linux go build -buildvcs=false -ldflags '-s -w' -trimpath -o server .", []string{
 			"KEY=hunter2; go build -ldflags \"-X main.apiKey=$KEY\" -o server .", "go build -toolexec ./upload -o server .", "go build -tags $TAGS -o server .",
 			"GOPROXY=https://u:hunter2@example.com go build -o server .", "go build -o server and run it",
 		}},
@@ -125,7 +113,7 @@ func TestOnlyAPlainBuildBecomesAHook(t *testing.T) {
 
 func TestPrepareHookDoesNotPickAnArchitecture(t *testing.T) {
 	const both = "GOARCH=arm64 go build -o server-arm64 .\nGOARCH=amd64 go build -o server-amd64 ."
-	const build = "cd api && GOARCH=arm64 GOOS=linux go build -buildvcs=false -o server-arm64 ."
+	const build = "cd api && GOOS=linux GOARCH=arm64 go build -buildvcs=false -o server-arm64 ."
 	for _, test := range []struct {
 		copies, script string
 		want           []string
@@ -142,38 +130,83 @@ func TestPrepareHookDoesNotPickAnArchitecture(t *testing.T) {
 
 func TestNoPrepareHookInAFolderThatTheShellCannotName(t *testing.T) {
 	r := propose(t, tree{
-		"Dockerfile": "FROM alpine\nCOPY a\x01b/dist /\n", "a\x01b/package.json": "", "a\x01b/Makefile": "a:\n\tnpm run build\n", "k8s/a.yaml": deployment("api", "me/api"),
+		"Dockerfile": "FROM alpine\nCOPY a\x01b/target /\n", "a\x01b/pom.xml": "", "a\x01b/Makefile": "a:\n\tmvn package\n", "k8s/a.yaml": deployment("api", "me/api"),
 	})
 	same(t, "hooks", r.prepare(""), nil)
 	r.wantText("file's lines", []string{string(r.YAML)}, "CHECK: the context lacks")
 }
 
-func TestPrepareHookForFilesOfAnEarlierCompile(t *testing.T) {
-	for ignore, want := range map[string]bool{"dist\n": true, "": false} {
-		dir := copying("dist").with(tree{"api/package.json": "", "api/dist/a.js": "", "api/Makefile": "a:\n\tyarn build\n", ".gitignore": ignore}).write(t)
-		if out, err := exec.Command("git", "init", "-q", dir).CombinedOutput(); err != nil {
-			t.Fatalf("%v: %s", err, out)
-		}
+func run(t *testing.T, dir, script string) {
+	t.Helper()
+	command := exec.Command("sh", "-ec", script)
+	command.Dir = dir
+	command.Env = append(os.Environ(), "GOFLAGS=-buildvcs=auto") // Go's default, which this machine may have changed
+	if out, err := command.CombinedOutput(); err != nil {
+		t.Fatalf("%s: %v: %s", script, err, out)
+	}
+}
+
+func TestFilesOfAnEarlierCompile(t *testing.T) {
+	for _, test := range []struct {
+		ignore, command string
+		hook, marked    bool
+	}{
+		{"target", "mvn package", true, false},
+		{"target", "gradle jar", false, true},
+		{"", "mvn package", false, false},
+	} {
+		dir := copying("target").with(tree{
+			"api/pom.xml": "", "api/target/a.jar": "", "api/Makefile": "a:\n\t" + test.command, ".gitignore": test.ignore,
+		}).write(t)
+		run(t, dir, "git init -q")
 		proposal, err := Propose(t.Context(), dir, t.TempDir())
 		if err != nil {
 			t.Fatal(err)
 		}
-		same(t, "a hook, where git ignores "+ignore, strings.Contains(string(proposal.YAML), "cd api && yarn build"), want)
+		text := string(proposal.YAML)
+		same(t, "there is a hook", strings.Contains(text, "run: cd api && mvn package"), test.hook)
+		same(t, "old files are marked", strings.Contains(text, "CHECK: git ignores target"), test.marked)
 	}
+}
+
+func TestACommitDoesNotChangeWhatTheGoHookMakes(t *testing.T) {
+	t.Parallel()
+	r := propose(t, tree{
+		"Dockerfile": "FROM scratch\nCOPY server /\n", "k8s/a.yaml": deployment("api", "me/my-shop"),
+		"go.mod": "module shop\n\ngo 1.21\n", "main.go": "package main\n\nfunc main() {}\n",
+		"Makefile": "a:\n\tgo build -o server .\n", ".gitignore": "server\n",
+	})
+	run(t, r.dir, "git init -q")
+	commitAndBuild := func(command string) string {
+		run(t, r.dir, "echo more >>README.md; git add -A; rm -f server\n"+
+			"git -c user.name=Test -c user.email=test@example.com -c commit.gpgsign=false commit -qm Edit\n"+command)
+		program, err := os.ReadFile(filepath.Join(r.dir, "server"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		return string(program)
+	}
+	hook := strings.Join(r.prepare(""), "\n")
+	first := commitAndBuild(hook)
+	same(t, "the hook makes the same program", commitAndBuild(hook) == first, true)
+
+	const own = "GOOS=linux go build -o server ."
+	first = commitAndBuild(own)
+	same(t, "the project's own command makes the same program", commitAndBuild(own) == first, false)
 }
 
 func TestPrepareHookIsOnlyInTheEnvironmentsThatNeedIt(t *testing.T) {
 	r := propose(t, tree{
-		"my api/Dockerfile": "FROM alpine\nCOPY dist /\n", "my api/package.json": "", "my api/Makefile": "a:\n\tnpm run build\n",
+		"my api/Dockerfile": "FROM alpine\nCOPY target /\n", "my api/pom.xml": "", "my api/Makefile": "a:\n\tmvn package\n",
 		"k8s/dev/a.yaml": deployment("api", "me/my-api"), "k8s/prod/a.yaml": deployment("api", "nginx"),
 	})
-	same(t, "dev", r.prepare("dev"), []string{"cd 'my api' && npm run build"})
+	same(t, "dev", r.prepare("dev"), []string{"cd 'my api' && mvn package"})
 	same(t, "prod", r.prepare("prod"), nil)
 }
 
 func TestPrepareHookWithNoManifests(t *testing.T) {
-	r := propose(t, tree{"Dockerfile": "FROM nginx\nCOPY public /www\nEXPOSE 80\n", "package.json": "", "Makefile": "a:\n\tnpm run build\n"})
-	r.wantText("file's lines", []string{string(r.YAML)}, `run: "npm run build"`)
+	r := propose(t, tree{"Dockerfile": "FROM nginx\nCOPY target /www\nEXPOSE 80\n", "pom.xml": "", "Makefile": "a:\n\tmvn package\n"})
+	r.wantText("file's lines", []string{string(r.YAML)}, "run: mvn package")
 }
 
 func TestFilesThatCannotBeParsedAreMarked(t *testing.T) {
@@ -187,7 +220,7 @@ func TestFilesThatCannotBeParsedAreMarked(t *testing.T) {
 }
 
 func TestToolsFilesMayBeLinks(t *testing.T) {
-	dir := copying("dist").with(tree{"api/package.json": "", "shared/rules": "\ufeffa:\r\n\tnpm run build\r\n"}).write(t)
+	dir := copying("target").with(tree{"api/pom.xml": "", "shared/rules": "\ufeffa:\r\n\tmvn package\r\n"}).write(t)
 	for link, target := range map[string]string{"api/Makefile": "../shared/rules", "skaffold.yaml": "gone"} {
 		if err := os.Symlink(target, filepath.Join(dir, link)); err != nil {
 			t.Fatal(err)
@@ -198,6 +231,6 @@ func TestToolsFilesMayBeLinks(t *testing.T) {
 		t.Fatal(err)
 	}
 	r := result{t: t}
-	r.wantText("file's lines", []string{string(proposal.YAML)}, `run: "cd api && npm run build"`)
+	r.wantText("file's lines", []string{string(proposal.YAML)}, "run: cd api && mvn package")
 	r.wantText("doubts", proposal.Doubts, "could not read skaffold.yaml: no such file")
 }

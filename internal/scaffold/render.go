@@ -5,7 +5,6 @@ import (
 	"io/fs"
 	"maps"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -23,9 +22,6 @@ import (
 
 // renderTimeout bounds the wait for a remote base or a chart dependency.
 const renderTimeout = time.Minute
-
-// withoutKeys gives placeholders for encrypted values, so that init asks for no passphrase.
-var withoutKeys = secrets.Reader{}.Preview().WithoutPrompts()
 
 // render returns copies of the sources, with their objects and images. If a source does not render,
 // its copy has the error, and the images that its text names.
@@ -65,16 +61,17 @@ func (p *project) load(ctx context.Context, s *source) (*render.Manifests, error
 		chart := config.Chart{Path: s.path, Values: s.stated.Values}
 		for _, path := range slices.Sorted(maps.Keys(s.stated.Set)) {
 			value := s.stated.Set[path]
-			chart.Set = append(chart.Set, config.ChartValue{Path: path, Value: value, Typed: typedValue.MatchString(value)})
+			typed := typedValue().MatchString(value)
+			chart.Set = append(chart.Set, config.ChartValue{Path: path, Value: value, Typed: typed})
 		}
-		c = &config.Config{Dir: p.dir, Namespace: s.stated.Namespace, Charts: map[string]config.Chart{s.stated.Release: chart}}
+		c.Overlays, c.Namespace, c.Charts = nil, s.stated.Namespace, map[string]config.Chart{s.stated.Release: chart}
 	}
-	return render.Load(ctx, c, render.Options{Top: repositoryRoot(p.dir), CacheDir: p.cacheDir, Secrets: withoutKeys,
-		Quick: true})
+	withoutKeys := secrets.Reader{}.Preview().WithoutPrompts() // placeholders, so that init asks for no passphrase
+	return render.Load(ctx, c, render.Options{Top: p.top, CacheDir: p.cacheDir, Secrets: withoutKeys, Quick: true})
 }
 
 // typedValue matches the values that helm's --set reads as a boolean, a number or null.
-var typedValue = regexp.MustCompile(`^(true|false|null|0|-?[1-9]\d*)$`)
+var typedValue = tooling.Pattern(`^(true|false|null|0|-?[1-9]\d*)$`)
 
 func scanImages(s *source) []string {
 	switch s.kind {
@@ -86,10 +83,11 @@ func scanImages(s *source) []string {
 	return scanFile(s.path)
 }
 
-var imageLine = regexp.MustCompile(`(?m)(?:^[ \t-]*|^[^#\n]*[{,] *)image: *["']?((?:\{\{.*?\}\}|\$\{.*?\}|[^\s"'#,{}])+)`)
+var imageLine = tooling.Pattern(
+	`(?m)(?:^[ \t-]*|^[^#\n]*[{,] *)image: *["']?((?:\{\{.*?\}\}|\$\{.*?\}|[^\s"'#,{}])+)`)
 
 func scanFile(path string) (names []string) {
-	for _, match := range imageLine.FindAllStringSubmatch(tooling.ReadText(path), -1) {
+	for _, match := range imageLine().FindAllStringSubmatch(tooling.ReadText(path), -1) {
 		names = appendNew(names, tooling.Untagged(match[1]))
 	}
 	return names
@@ -116,8 +114,7 @@ func scanKustomization(dir string, includers []string) (names []string) {
 func scanChart(s *source) (names []string) {
 	values := map[string]string{}
 	for _, file := range append([]string{filepath.Join(s.path, "values.yaml")}, s.stated.Values...) {
-		var document yaml.Node
-		if yaml.Unmarshal([]byte(tooling.ReadText(file)), &document) == nil && len(document.Content) > 0 {
+		if document := readYAML[yaml.Node](file); len(document.Content) > 0 {
 			maps.Copy(values, flatten("", document.Content[0]))
 		}
 	}
@@ -125,7 +122,8 @@ func scanChart(s *source) (names []string) {
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		parent, field := key[:strings.LastIndexByte(key, '.')+1], key[strings.LastIndexByte(key, '.')+1:]
 		if field == "image" || field == "repository" || field == "name" && strings.HasSuffix("."+parent, ".image.") {
-			names = appendNew(names, strings.TrimPrefix(values[parent+"registry"]+"/"+tooling.Untagged(values[key]), "/"))
+			name := values[parent+"registry"] + "/" + tooling.Untagged(values[key])
+			names = appendNew(names, strings.TrimPrefix(name, "/"))
 		}
 	}
 	_ = filepath.WalkDir(filepath.Join(s.path, "templates"), func(path string, _ fs.DirEntry, _ error) error {

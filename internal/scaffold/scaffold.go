@@ -12,6 +12,7 @@ import (
 
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/files/realpath"
+	"github.com/shipit-k8s/shipit/internal/git"
 	"github.com/shipit-k8s/shipit/internal/scaffold/tooling"
 )
 
@@ -38,6 +39,7 @@ type File struct {
 // project collects what Propose learns, step by step. Its paths are absolute.
 type project struct {
 	dir, cacheDir string
+	top           string // the top of the git repository, or else dir
 	found         files
 	stated        tooling.Facts
 	dockerfiles   []*dockerfile
@@ -57,7 +59,11 @@ func Propose(ctx context.Context, dir, cacheDir string) (Proposal, error) {
 	if err != nil {
 		return Proposal{}, err
 	}
-	p := &project{dir: dir, cacheDir: cacheDir, unreadable: map[string]error{}}
+	repo, err := git.Open(ctx, dir)
+	if err != nil {
+		repo = &git.Repo{} // go on without git; a deploy will report the error
+	}
+	p := &project{dir: dir, top: cmp.Or(repo.Root(), dir), cacheDir: cacheDir, unreadable: map[string]error{}}
 	if p.found, err = search(ctx, dir); err != nil {
 		return Proposal{}, fmt.Errorf("searching %s: %w", dir, err)
 	}
@@ -80,7 +86,7 @@ func Propose(ctx context.Context, dir, cacheDir string) (Proposal, error) {
 		return Proposal{}, err
 	}
 	p.addBases()
-	p.proposePrepare(ctx)
+	p.proposePrepare(ctx, repo)
 	p.proposeSync()
 	p.proposeSecrets()
 	p.proposeIgnores()
@@ -118,10 +124,7 @@ func (p *project) describe(path string) string {
 // list joins the first five paths for a message, and counts the rest.
 func (p *project) list(paths []string) string {
 	const most = 5
-	var names []string
-	for _, path := range paths {
-		names = appendNew(names, p.describe(path))
-	}
+	names := appendNew(nil, mapped(paths, p.describe)...)
 	if len(names) > most {
 		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
 	}
@@ -134,8 +137,8 @@ func (p *project) folderName() string { return cmp.Or(config.Label(filepath.Base
 // the images use that name too.
 func (p *project) name() string {
 	for _, s := range p.environments[0].sources {
-		if config.Label(s.namespace) == s.namespace && slices.ContainsFunc(p.images, func(i *image) bool {
-			return i.build != nil && path.Base(path.Dir(i.name)) == s.namespace
+		if config.Label(s.namespace) == s.namespace && slices.ContainsFunc(p.built(), func(i *image) bool {
+			return path.Base(path.Dir(i.name)) == s.namespace
 		}) {
 			p.guess("the app is called %s, after its namespace and images", s.namespace)
 			return s.namespace
@@ -143,36 +146,4 @@ func (p *project) name() string {
 	}
 	p.guess("the app is called %s, after its folder", p.folderName())
 	return p.folderName()
-}
-
-func appendNew[T comparable](list []T, items ...T) []T {
-	for _, item := range items {
-		if !slices.Contains(list, item) {
-			list = append(list, item)
-		}
-	}
-	return list
-}
-
-func filter[T any](list []T, keep func(T) bool) []T {
-	return slices.DeleteFunc(slices.Clone(list), func(item T) bool { return !keep(item) })
-}
-
-func without[T comparable](list, unwanted []T) []T {
-	return filter(list, func(item T) bool { return !slices.Contains(unwanted, item) })
-}
-
-func overlap[T comparable](a, b []T) bool {
-	return slices.ContainsFunc(a, func(item T) bool { return slices.Contains(b, item) })
-}
-
-// trueFirst is a comparison that sorts true before false.
-func trueFirst(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case a:
-		return -1
-	}
-	return 1
 }

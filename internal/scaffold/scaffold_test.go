@@ -214,10 +214,9 @@ func TestLayouts(t *testing.T) {
 		"one Dockerfile and a build argument": {
 			files: tree{
 				"Dockerfile": "FROM golang\nARG SERVICE\nCOPY . .\nRUN go build ./cmd/${SERVICE}\n", "cmd/api/main.go": "", "cmd/mail_worker/main.go": "",
-				"k8s/a.yaml": deployment("a", "x/shop-api") + deployment("w", "x/shop-mail-worker"),
+				"k8s/a.yaml": deployment("a", "x/shop-api"),
 			},
-			overlay: "k8s", guess: "SERVICE=api is guessed",
-			images: map[string]string{"x/shop-api": ". Dockerfile SERVICE=api", "x/shop-mail-worker": ". Dockerfile SERVICE=mail_worker"},
+			overlay: "k8s", guess: "ARG SERVICE has no value", images: map[string]string{"x/shop-api": ". Dockerfile"},
 		},
 		"a Dockerfile a folder deeper": {
 			files: tree{
@@ -293,7 +292,7 @@ func TestOnlyDoubtfulGuessesAreMarked(t *testing.T) {
 func TestSecrets(t *testing.T) {
 	r := propose(t, tree{
 		".env": "DB_PASSWORD=hunter2\nBOT_TOKEN=hunter3\n", ".env.example": "OTHER=x\n",
-		"Makefile": "secrets:\n\tkubectl -n x create secret generic mail --from-env-file=mail.env --dry-run=client -o yaml | kubectl apply -f -\n",
+		"mail.env": "HOST=mail\n",
 		"k8s/a.yaml": `
 apiVersion: v1
 kind: Pod

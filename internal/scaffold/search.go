@@ -6,10 +6,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
 	"sigs.k8s.io/kustomize/api/konfig"
 
 	"github.com/shipit-k8s/shipit/internal/scaffold/tooling"
@@ -18,17 +18,17 @@ import (
 // files are the paths that search has found, each list in alphabetical order.
 type files struct {
 	dockerfiles, kustomizations, yaml, dotenv, tooling []string
-	charts, folders, bake                              []string
+	charts, bake                                       []string
 	// encrypted are the files that SOPS has encrypted. They may also be under yaml or dotenv.
 	encrypted []string
 }
 
 var (
-	dockerfileName = regexp.MustCompile(`^(?:(.+)[._-])?(?i:dockerfile|containerfile)([._-].+|[A-Z].*)?$`)
-	dotenvName     = regexp.MustCompile(`^\.env([._-].+)?$|\.env$`)
-	secretsName    = regexp.MustCompile(`(?i)(^|[._-])(enc|encrypted|sops|secrets?)([._-]|$)`)
-	notDockerfiles = []string{".dockerignore", ".md", ".txt", ".go", ".py", ".js", ".ts", ".rs", ".sh", ".json", ".yaml",
-		".yml", ".bak", ".orig", ".swp", ".tmpl", ".j2"}
+	dockerfileName = tooling.Pattern(`^(?:(.+)[._-])?(?i:dockerfile|containerfile)([._-].+|[A-Z].*)?$`)
+	dotenvName     = tooling.Pattern(`^\.env([._-].+)?$|\.env$`)
+	secretsName    = tooling.Pattern(`(?i)(^|[._-])(enc|encrypted|sops|secrets?)([._-]|$)`)
+	notDockerfiles = []string{".dockerignore", ".md", ".txt", ".go", ".py", ".js", ".ts", ".rs", ".sh", ".json",
+		".yaml", ".yml", ".bak", ".orig", ".swp", ".tmpl", ".j2"}
 	foreignFolders = []string{"node_modules", "vendor", "third_party", "testdata", "venv", "site-packages", "target",
 		"__pycache__"}
 	chartFolders  = []string{"templates", "charts", "crds", "ci"}
@@ -52,24 +52,23 @@ func search(ctx context.Context, root string) (files, error) {
 			if path != root && (inChart || hidden || slices.Contains(foreignFolders, name)) {
 				return fs.SkipDir
 			}
-			found.folders = append(found.folders, path)
 			if exists(filepath.Join(path, "Chart.yaml")) {
 				found.charts = append(found.charts, path)
 			}
 		case tooling.Reads(path):
 			found.tooling = append(found.tooling, path)
-		case strings.Contains(strings.TrimPrefix(path, root), "/.git"): // in .github and its like, only workflows count
+		case strings.Contains(strings.TrimPrefix(path, root), "/.git"): // in .github, only workflows count
 		case strings.HasPrefix(name, "docker-bake"):
 			found.bake = append(found.bake, path)
 		case isKustomizationFile(name):
 			found.kustomizations = append(found.kustomizations, path)
-		case dockerfileName.MatchString(name) && !slices.Contains(notDockerfiles, filepath.Ext(name)):
+		case dockerfileName().MatchString(name) && !slices.Contains(notDockerfiles, filepath.Ext(name)):
 			found.dockerfiles = append(found.dockerfiles, path)
 		case isYAML(name):
 			found.yaml = append(found.yaml, path)
-		case dotenvName.MatchString(name):
+		case dotenvName().MatchString(name):
 			found.dotenv = append(found.dotenv, path)
-		case secretsName.MatchString(name):
+		case secretsName().MatchString(name):
 			otherSecrets = append(otherSecrets, path)
 		}
 		return nil
@@ -88,17 +87,13 @@ func isYAML(name string) bool {
 	return name[0] != '.' && (strings.HasSuffix(name, ".yaml") || strings.HasSuffix(name, ".yml"))
 }
 
+// readYAML decodes as much of a file as fits T. A faulty file counts as empty, since rendering reports it.
+func readYAML[T any](path string) (value T) {
+	_ = yaml.Unmarshal([]byte(tooling.ReadText(path)), &value)
+	return value
+}
+
 func exists(path string) bool {
 	_, err := os.Lstat(path)
 	return err == nil
-}
-
-// repositoryRoot returns the top of the git repository that holds dir, or dir itself if there is none.
-func repositoryRoot(dir string) string {
-	for top := dir; top != filepath.Dir(top); top = filepath.Dir(top) {
-		if exists(filepath.Join(top, ".git")) {
-			return top
-		}
-	}
-	return dir
 }

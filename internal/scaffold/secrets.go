@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
-	"github.com/shipit-k8s/shipit/internal/files/realpath"
 	"github.com/shipit-k8s/shipit/internal/plan"
 	"github.com/shipit-k8s/shipit/internal/scaffold/tooling"
 	"github.com/shipit-k8s/shipit/internal/secrets/dotenv"
@@ -21,16 +20,15 @@ type secret struct {
 	name    string
 	keys    map[string]string // maps each key to its variable; nil means the whole file
 	envFile string            // "" if no file fits
-	stated  bool              // the project's own tools make the Secret from envFile
 }
 
 func (p *project) proposeSecrets() {
 	for _, e := range p.environments {
-		if slices.ContainsFunc(e.sources, func(s *source) bool { return s.err != nil }) || e.hasOpaqueManifest() {
+		if !e.renders() || e.hasOpaqueManifest() {
 			continue // a source that init cannot read may provide the Secrets
 		}
 		for _, s := range unresolvedSecrets(objectsOf(e.sources)) {
-			s.envFile, s.stated = p.envFileFor(e, s)
+			s.envFile = p.envFileFor(e, s)
 			if s.envFile != "" {
 				p.guess("the Secret %s is made from %s", s.name, p.relative(s.envFile))
 			}
@@ -83,16 +81,9 @@ func unresolvedSecrets(objects []*manifest.Object) (secrets []secret) {
 	return secrets
 }
 
-// envFileFor finds the file with a Secret's values. Unless a kubectl command states it, it prefers an encrypted file,
+// envFileFor finds the file with a Secret's values. It prefers an encrypted file,
 // then a file that is named after the environment or the Secret, and then the shortest path.
-func (p *project) envFileFor(e *environment, s secret) (path string, stated bool) {
-	if at := slices.IndexFunc(p.stated.Secrets, func(made tooling.Secret) bool {
-		return made.Name == s.name && realpath.Within(p.dir, made.EnvFile)
-	}); at >= 0 {
-		if file := p.stated.Secrets[at].EnvFile; len(p.environments) == 1 || p.suits(file, e) {
-			return file, true
-		}
-	}
+func (p *project) envFileFor(e *environment, s secret) string {
 	// An encrypted file may also be flat YAML or JSON.
 	flat := filter(p.found.encrypted, func(file string) bool {
 		return !isEncryptedManifest(file) && p.chartOf(file) == "" && !e.hasValues(file)
@@ -106,25 +97,23 @@ func (p *project) envFileFor(e *environment, s secret) (path string, stated bool
 			(near || s.keys != nil) && hasKeys(file, s.keys)
 	})
 	if len(files) == 0 {
-		return "", false
+		return ""
 	}
 	affinity := func(file string) int {
-		own := words(p.relative(file))
-		return len(filter(without(words(e.name+" "+s.name), []string{"env"}), func(word string) bool {
-			return slices.Contains(own, word)
-		}))
+		wanted := without(words(e.name+" "+s.name), []string{"env"})
+		return len(wanted) - len(without(wanted, words(p.relative(file))))
 	}
 	return slices.MinFunc(files, func(a, b string) int {
 		// A plain file beside an encrypted one is usually its decrypted copy, or has the values for local runs.
 		return cmp.Or(trueFirst(encrypted(a) != nil, encrypted(b) != nil), affinity(b)-affinity(a), len(a)-len(b))
-	}), false
+	})
 }
 
 func (e *environment) hasValues(file string) bool {
 	return slices.ContainsFunc(e.sources, func(s *source) bool { return slices.Contains(s.stated.Values, file) })
 }
 
-// suits reports whether a file may serve an environment: .env.prod does not suit dev, and .env.local does not suit prod.
+// suits reports whether a file may serve an environment: .env.prod does not suit dev, nor .env.local prod.
 func (p *project) suits(file string, e *environment) bool {
 	named := environmentsIn(p.relative(file))
 	return len(named) == 0 || risk(strings.Join(named, "-")) == risk(e.name)
@@ -144,7 +133,8 @@ func sourcesOf(keys map[string]string, variables []string) map[string]string {
 
 func hasKeys(path string, keys map[string]string) bool {
 	variables := variablesIn(path)
-	return len(variables) > 0 && len(without(slices.Collect(maps.Values(sourcesOf(keys, variables))), variables)) == 0
+	wanted := slices.Collect(maps.Values(sourcesOf(keys, variables)))
+	return len(variables) > 0 && len(without(wanted, variables)) == 0
 }
 
 // variablesIn lists the variables of a dotenv file that have a value.

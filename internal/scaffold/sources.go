@@ -4,11 +4,9 @@ import (
 	"cmp"
 	"context"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
 	"sigs.k8s.io/kustomize/api/types"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
@@ -64,13 +62,14 @@ func (s *source) dir() string {
 // runsPods reports whether a source has images. A kustomization or chart that does not render is assumed to have some.
 func (s *source) runsPods() bool { return len(s.images) > 0 || s.err != nil && s.kind != plainFile }
 
+func runPods(sources []*source) bool { return slices.ContainsFunc(sources, (*source).runsPods) }
+
 // readSources renders whatever could be deployed. Tests and examples count only if there is nothing else.
 func (p *project) readSources(ctx context.Context) []*source {
 	all := slices.Concat(p.kustomizations(), p.charts(), p.plainFiles())
 	side := filter(all, func(s *source) bool { return s.evidence < configured && p.isSide(s.dir()) })
-	main := filter(all, func(s *source) bool { return !slices.Contains(side, s) })
-	main = p.render(ctx, main)
-	if len(side) > 0 && !slices.ContainsFunc(main, (*source).runsPods) {
+	main := p.render(ctx, without(all, side))
+	if len(side) > 0 && !runPods(main) {
 		return append(main, p.render(ctx, side)...)
 	}
 	p.leaveOut(side, "they are tests or examples")
@@ -171,7 +170,7 @@ type kustomizationFile struct {
 }
 
 func readKustomization(path string) (k kustomizationFile, parts []string) {
-	_ = yaml.Unmarshal([]byte(tooling.ReadText(path)), &k) // rendering reports a faulty file
+	k = readYAML[kustomizationFile](path)
 	for _, part := range slices.Concat(k.Resources, k.Bases, k.Components, k.Transformers, k.Generators) {
 		parts = append(parts, filepath.Join(filepath.Dir(path), part))
 	}
@@ -210,8 +209,9 @@ func (p *project) kustomizations() (sources []*source) {
 // standsAlone reports whether a kustomization is deployed itself, though others include it.
 func (p *project) standsAlone(s *source, includers []string) bool {
 	isBase := overlap(p.parts(s.path), baseNames)
+	isAbove := func(dir string) bool { return realpath.Within(dir, s.path) && p.labelOf(dir) == s.label }
 	switch {
-	case slices.ContainsFunc(includers, func(dir string) bool { return realpath.Within(dir, s.path) && p.labelOf(dir) == s.label }):
+	case slices.ContainsFunc(includers, isAbove):
 		return s.evidence == configured // it is one part of the kustomization above it
 	case isBase && !slices.Contains(baseNames, filepath.Base(s.path)):
 		return s.evidence == configured // it is one of several bases
@@ -227,11 +227,12 @@ func (p *project) standsAlone(s *source, includers []string) bool {
 }
 
 var (
-	kindField = regexp.MustCompile(`(?m)^[ -]*kind:`)
+	kindField = tooling.Pattern(`(?m)^[ -]*kind:`)
 	// toolFile matches files that look like manifests and must not be applied: the settings of local tools,
 	// a chart's stray templates, and objects that would make another tool deploy the app.
-	toolFile = regexp.MustCompile(`(?m)^apiVersion: *["']?(skaffold/|kind\.x-k8s\.io|k3d\.io|eksctl\.io|backstage\.io|ctlptl\.dev|kubeadm\.k8s\.io|` +
-		`k0sctl\.|kustomize\.config\.k8s\.io|deploy\.cloud\.google\.com|tekton\.dev|(kustomize|source|image)\.toolkit\.fluxcd\.io)|` +
+	toolFile = tooling.Pattern(`(?m)^apiVersion: *["']?(skaffold/|kind\.x-k8s\.io|k3d\.io|eksctl\.io|` +
+		`backstage\.io|ctlptl\.dev|kubeadm\.k8s\.io|k0sctl\.|kustomize\.config\.k8s\.io|` +
+		`deploy\.cloud\.google\.com|tekton\.dev|(kustomize|source|image)\.toolkit\.fluxcd\.io)|` +
 		`^kind: *["']?(Application|ApplicationSet|AppProject|Config)["']?\s*$|\{\{-? *\.Values\.`)
 )
 
@@ -246,8 +247,8 @@ func (p *project) plainFiles() (sources []*source) {
 	var examples []*source
 	for _, path := range without(p.found.yaml, listed) {
 		text := tooling.ReadText(path)
-		if !strings.Contains(text, "apiVersion:") || !kindField.MatchString(text) || !strings.Contains(text, "metadata:") ||
-			toolFile.MatchString(text) {
+		if !strings.Contains(text, "apiVersion:") || !kindField().MatchString(text) ||
+			!strings.Contains(text, "metadata:") || toolFile().MatchString(text) {
 			continue
 		}
 		isOwned := slices.ContainsFunc(owned, func(dir string) bool { return realpath.Within(dir, path) })
@@ -274,14 +275,14 @@ func isExample(path, text string) bool {
 
 // distinctName names an environment after the last distinctive part of a source's path, or after all such parts.
 func (p *project) distinctName(s *source, whole bool) string {
+	if s.kind == helmChart && !whole {
+		return "base"
+	}
 	common := slices.Concat(environmentFolders, without(manifestFolders, []string{"deployment"}),
 		[]string{"default", "config"})
 	parts := without(p.parts(s.dir()), common)
 	if !whole && len(parts) > 1 {
 		parts = parts[len(parts)-1:]
-	}
-	if s.kind == helmChart && !whole {
-		return "base"
 	}
 	return cmp.Or(config.Label(strings.Join(parts, "-")), "base")
 }

@@ -60,9 +60,6 @@ func TestSources(t *testing.T) {
 		"a file for each environment": {tree{
 			"k3s/app.yaml": api, "k3s/app-dev.yaml": api, "k3s/local-storage.yaml": object("PersistentVolume", "a"),
 		}, sources{"default": "dev", "dev": "k3s/app-dev.yaml k3s/local-storage.yaml", "base": "k3s/app.yaml k3s/local-storage.yaml"}},
-		"a folder for each cluster": {tree{
-			"k8s/aws/api/a.yaml": api, "k8s/aws/ingress.yaml": object("Ingress", "a"), "k8s/pi/api/a.yaml": api,
-		}, sources{"default": "aws", "aws": "k8s/aws k8s/aws/api", "pi": "k8s/pi/api"}},
 		"a chart": {chart, sources{"": "shop=helm/shop"}},
 		"a chart with values files": {chart.with(tree{
 			"helm/shop/values-prod.yaml": "a: 1\n", "helm/shop/values.example.yaml": "a: 1\n", "clusters/home.values.yaml": "image: {tag: x}\n",

@@ -16,15 +16,15 @@ func (p *project) proposeManifests() error {
 	compose, kompose := p.composeFile()
 	switch {
 	case len(dockerfiles) == 0 && len(p.unreadable) > 0:
-		return fmt.Errorf("found no Kubernetes manifests and no Dockerfile to use in %s, and could not read these files:\n  %s",
-			p.dir, strings.Join(p.unreadableReasons(), "\n  "))
+		return fmt.Errorf("found no Kubernetes manifests and no Dockerfile to use in %s, "+
+			"and could not read these files:\n  %s", p.dir, strings.Join(p.unreadableReasons(), "\n  "))
 	case len(dockerfiles) == 0 && compose != "":
 		return fmt.Errorf("%s has a Compose file, but no Kubernetes manifests\n"+
 			"  write them with %s (see https://kompose.io), and run init again", p.dir, kompose)
 	case len(dockerfiles) == 0:
 		return fmt.Errorf("%s has no Kubernetes manifests to deploy, and no Dockerfile\n"+
-			"  run init in the project's folder; it needs a Dockerfile, or a kustomization, chart or manifest with a workload",
-			p.dir)
+			"  run init in the project's folder; it needs a Dockerfile, or "+
+			"a kustomization, chart or manifest with a workload", p.dir)
 	}
 	dir := "k8s"
 	for n := 2; exists(filepath.Join(p.dir, dir)); n++ {
@@ -35,12 +35,10 @@ func (p *project) proposeManifests() error {
 	workloads := p.addWorkloads(dockerfiles)
 	p.addBases() // a base image of the project passes on its ports, volumes and health check
 	resources := "resources:\n"
-	var claims []claim
+	var claimNames takenNames
 	for _, w := range workloads {
-		b := p.image(w.Image).build
-		c := p.containerOf(b, b.stage())
-		w.Ports, w.Probe, w.Claims = c.ports, c.probe(), c.claims(w.Name, claims)
-		claims = append(claims, w.Claims...)
+		c := p.stageOf(p.image(w.Image).build)
+		w.Ports, w.Probe, w.Claims = c.ports, c.probe(), c.claims(w.Name, &claimNames)
 		file := filepath.Join(dir, w.Name+".yaml")
 		p.reportWorkload(e, w, c, file)
 		content, err := w.manifest()
@@ -60,6 +58,15 @@ func (p *project) proposeManifests() error {
 	return nil
 }
 
+// stageOf evaluates a build on top of the project's own base images.
+func (p *project) stageOf(b *build) *stage {
+	bases := map[string]*stage{}
+	for from, name := range b.bases {
+		bases[from] = p.stageOf(p.image(name).build)
+	}
+	return evaluate(b.file.commands, b.Args, bases).target(b.Target)
+}
+
 // composeFile returns the Compose file with the shortest path, if there is any, and the command that converts it.
 func (p *project) composeFile() (file, kompose string) {
 	if len(p.stated.ComposeFiles) == 0 {
@@ -71,13 +78,9 @@ func (p *project) composeFile() (file, kompose string) {
 
 // addWorkloads names a workload and an image for each Dockerfile, and adds the images to the project.
 func (p *project) addWorkloads(dockerfiles []*dockerfile) (workloads []workload) {
-	taken := []string{"kustomization"} // each workload gets a file with its name
+	taken := takenNames{"kustomization"} // each workload gets a file with its name
 	for _, d := range dockerfiles {
-		name := workloadName(d.labels[0])
-		for n := 2; slices.Contains(taken, name); n++ {
-			name = fmt.Sprint(workloadName(d.labels[0]), "-", n)
-		}
-		taken = append(taken, name)
+		name := taken.add(workloadName(d.labels[0]))
 		i := &image{name: p.folderName() + "/" + name, commands: []string{""}}
 		if name == p.folderName() {
 			i.name = name
@@ -92,18 +95,18 @@ func (p *project) addWorkloads(dockerfiles []*dockerfile) (workloads []workload)
 }
 
 // reportWorkload says what a workload's manifest may lack, and where it would lose data or hide files.
-func (p *project) reportWorkload(e *environment, w workload, c *container, file string) {
+func (p *project) reportWorkload(e *environment, w workload, c *stage, file string) {
 	dockerfile := p.relative(p.image(w.Image).build.Dockerfile)
 	if len(w.Ports) == 0 {
 		e.doubt("%s has no Service, since %s has no EXPOSE", w.Name, dockerfile)
 	}
 	for _, claim := range w.Claims {
-		e.doubt("%s keeps its VOLUME %s in the claim %s, which starts empty and asks the default StorageClass for 1Gi",
-			w.Name, claim.Path, claim.Name)
+		e.doubt("%s keeps its VOLUME %s in the claim %s, "+
+			"which starts empty and asks the default StorageClass for 1Gi", w.Name, claim.Path, claim.Name)
 		if slices.ContainsFunc(c.copiedTo, func(path string) bool { return realpath.Within(claim.Path, path) }) {
 			p.warn("the claim %s hides the files that %s copies into %s\n"+
-				"  if the program needs them, copy them elsewhere, or mount the claim in %s at the folder that holds only data",
-				claim.Name, dockerfile, claim.Path, file)
+				"  if the program needs them, copy them elsewhere, "+
+				"or mount the claim in %s at the folder that holds only data", claim.Name, dockerfile, claim.Path, file)
 		}
 	}
 	for _, volume := range c.unresolved {
@@ -124,12 +127,13 @@ func (p *project) deployedDockerfiles() (chosen []*dockerfile) {
 	}
 	slices.SortStableFunc(all, func(a, b *dockerfile) int { return trueFirst(a.production, b.production) })
 	for _, d := range all {
-		isBase := d.last().command == "" && slices.ContainsFunc(all, func(other *dockerfile) bool {
-			return other != d && slices.ContainsFunc(other.inputs("", nil).images, func(base string) bool {
+		isBase := d.stages.last().command == "" && slices.ContainsFunc(all, func(other *dockerfile) bool {
+			return other != d && slices.ContainsFunc(other.stages.last().images, func(base string) bool {
 				return buildable(base) && (&image{name: familiar(base)}).match(d.labels[0]) >= byPart
 			})
 		})
-		if !isBase && !slices.ContainsFunc(chosen, func(other *dockerfile) bool { return slices.Equal(other.labels, d.labels) }) {
+		sameName := func(other *dockerfile) bool { return slices.Equal(other.labels, d.labels) }
+		if !isBase && !slices.ContainsFunc(chosen, sameName) {
 			chosen = append(chosen, d)
 		}
 	}
@@ -142,5 +146,5 @@ func workloadName(label string) string {
 	if name == "" || name[0] < 'a' {
 		name = "app-" + name
 	}
-	return config.Label(name[:min(len(name), 55)])
+	return shortLabel(name)
 }

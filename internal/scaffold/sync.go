@@ -4,16 +4,16 @@ import (
 	"cmp"
 	"encoding/json"
 	"path/filepath"
-	"regexp"
 	"slices"
 
 	"github.com/shipit-k8s/shipit/internal/scaffold/tooling"
 )
 
 var (
-	reloader = regexp.MustCompile(`--reload\b|--watch\b|--hot\b|\bnodemon\b|\bts-node-dev\b|\btsx watch\b|\b(next|nuxt|astro|fastapi|vite) dev\b|` +
-		`\bvite( +--|\s*$)|\breact-scripts start\b|\bng serve\b|\bflask\b.*--debug\b|\bmanage\.py runserver\b|^air\b|\bdotnet watch\b`)
-	packageScript = regexp.MustCompile(`\b(?:npm|yarn|pnpm|bun) +(?:run +)?([\w:-]+)`)
+	reloader = tooling.Pattern(`--reload\b|--watch\b|--hot\b|\bnodemon\b|\bts-node-dev\b|\btsx watch\b|` +
+		`\b(next|nuxt|astro|fastapi|vite) dev\b|\bvite( +--|\s*$)|\breact-scripts start\b|\bng serve\b|` +
+		`\bflask\b.*--debug\b|\bmanage\.py runserver\b|^air\b|\bdotnet watch\b`)
+	packageScript = tooling.Pattern(`\b(?:npm|yarn|pnpm|bun) +(?:run +)?([\w:-]+)`)
 )
 
 // proposeSync turns on sync where Skaffold or Tilt does it, or where every workload of an image reloads its files.
@@ -31,14 +31,14 @@ func (p *project) proposeSync() {
 	}
 }
 
-var noReload = regexp.MustCompile(`--no-?reload\b`)
+var noReload = tooling.Pattern(`--no-?reload\b`)
 
 func (b *build) reloads(command string) bool {
-	if match := packageScript.FindStringSubmatch(command); match != nil {
+	if match := packageScript().FindStringSubmatch(command); match != nil {
 		var file struct{ Scripts map[string]string }
-		_ = json.Unmarshal([]byte(tooling.ReadText(filepath.Join(b.Context, "package.json"))),
-			&file) // a faulty file has no scripts
+		text := tooling.ReadText(filepath.Join(b.Context, "package.json"))
+		_ = json.Unmarshal([]byte(text), &file) // a faulty file has no scripts
 		command = cmp.Or(file.Scripts[match[1]], command)
 	}
-	return reloader.MatchString(command) && !noReload.MatchString(command)
+	return reloader().MatchString(command) && !noReload().MatchString(command)
 }

@@ -4,8 +4,6 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
-
-	"github.com/shipit-k8s/shipit/internal/config"
 )
 
 // No name in this project tells how its images are built.
@@ -128,7 +126,7 @@ build:
 }
 
 func TestCompose(t *testing.T) {
-	c := propose(t, tree{
+	r := propose(t, tree{
 		"compose.yaml": `
 x-build: &build {context: ./backend, dockerfile: docker/Dockerfile}
 services:
@@ -150,17 +148,23 @@ secrets:
 `,
 		"backend/docker/Dockerfile": "FROM base AS runtime\n", "common/Dockerfile": anything, "ui/dockerfile": anything, "docs/a": "",
 		"k8s/a.yaml": deployment("a", "x/api") + deployment("w", "x/web"),
-	}).config("")
-	api := c.Images["x/api"]
-	same(t, "api", api, config.Image{
-		Line: api.Line, Context: c.Dir + "/backend", Dockerfile: c.Dir + "/backend/docker/Dockerfile", Target: "runtime",
-		Args:     map[string]string{"GO": "1.10", "TOKEN": "inherited", "MODE": "", "PRICE": "$5"},
-		Secrets:  map[string]config.BuildSecret{"npmrc": {File: c.Dir + "/.npmrc"}, "api-key": {Env: "API_KEY"}},
-		SSH:      []string{"default"},
-		Contexts: map[string]string{"docs": c.Dir + "/docs"}, ImageContexts: map[string]string{"base": "common"},
 	})
+	c := r.config("")
+	same(t, "api", r.images("")["x/api"], "backend backend/docker/Dockerfile runtime GO=1.10 MODE= PRICE=$5 TOKEN=inherited")
+	r.wantText("doubts", r.Doubts, "x/api: compose.yaml builds it with additional_contexts and secrets and ssh")
 	if web := c.Images["x/web"]; web.Context != c.Dir+"/ui" || web.Args["A"] != "b=c" {
 		t.Errorf("web = %+v", web)
+	}
+}
+
+func TestAComposeBuildThatIsNotOnDiskIsMarked(t *testing.T) {
+	for build, want := range map[string]string{
+		"./gone":                             "gone/Dockerfile",
+		"{context: api, dockerfile: Recipe}": "api/Recipe",
+		`"${SOURCE}"`:                        "${...}/Dockerfile",
+	} {
+		r := propose(t, copying(".").with(tree{"compose.yaml": "services: {web: {build: " + build + "}}\n"}))
+		r.wantText("doubts", r.Doubts, "the build of web in compose.yaml is left out, since init did not find "+want)
 	}
 }
 

@@ -2,6 +2,7 @@ package scaffold
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
 	"slices"
@@ -34,4 +35,24 @@ func (p *project) unreadableReasons() (lines []string) {
 		lines = append(lines, p.relative(path)+": "+reason)
 	}
 	return lines
+}
+
+// passedOver returns the doubts about files and builds that have no place in the proposal.
+func (p *project) passedOver() (doubts []string) {
+	for _, reason := range p.unreadableReasons() {
+		doubts = append(doubts, "init could not read "+reason)
+	}
+	for _, b := range p.stated.LostBuilds {
+		doubts = append(doubts, fmt.Sprintf("the build of %s in %s is left out, since init did not find %s",
+			b.Name, p.relative(b.File), strings.ReplaceAll(p.relative(b.Dockerfile), tooling.Unknown, "${...}")))
+	}
+	about := func(paths []string, doubt string) {
+		if len(paths) > 0 {
+			doubts = append(doubts, doubt+p.list(paths))
+		}
+	}
+	about(p.found.bake, "init does not read bake files, so compare the images with the targets of ")
+	about(p.unusedEncrypted(), "these SOPS files are not used; name them under secrets, overlay or a chart's values: ")
+	about(p.undeployedPaths(), "these do not seem to be part of the app, and are not deployed: ")
+	return doubts
 }

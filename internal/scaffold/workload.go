@@ -3,15 +3,12 @@ package scaffold
 import (
 	"bytes"
 	"cmp"
-	"fmt"
 	"math"
 	"slices"
 	"strconv"
 	"strings"
 	"text/template"
 	"time"
-
-	"github.com/shipit-k8s/shipit/internal/config"
 )
 
 // workload is the input of workloadTemplate.
@@ -30,9 +27,7 @@ type probe struct {
 	Period, Timeout, Retries, StartupAttempts int
 }
 
-var workloadTemplate = template.Must(template.New("").Funcs(template.FuncMap{
-	"scalar": scalar, "upper": strings.ToUpper,
-}).Parse(`{{$name := scalar .Name -}}
+const workloadTemplate = `{{$name := scalar .Name -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -106,11 +101,12 @@ spec:
   resources:
     requests: {storage: 1Gi}
 {{- end}}
-`))
+`
 
 func (w workload) manifest() ([]byte, error) {
 	var out bytes.Buffer
-	err := workloadTemplate.Execute(&out, w)
+	functions := template.FuncMap{"scalar": scalar, "upper": strings.ToUpper}
+	err := template.Must(template.New("").Funcs(functions).Parse(workloadTemplate)).Execute(&out, w)
 	return out.Bytes(), err
 }
 
@@ -118,31 +114,26 @@ func (w workload) manifest() ([]byte, error) {
 var temporaryFolders = []string{"/tmp", "/run", "/var/run"}
 
 // claims gives each volume a claim whose name is not among the taken ones.
-func (c *container) claims(workload string, taken []claim) (claims []claim) {
-	for _, volume := range without(c.volumes, temporaryFolders) {
-		base := config.Label(workload + volume)
-		base = config.Label(base[:min(len(base), 58)])
+func (s *stage) claims(workload string, taken *takenNames) (claims []claim) {
+	for _, volume := range without(s.volumes, temporaryFolders) {
+		base := shortLabel(workload + volume)
 		if base == workload { // the path has no letter that a name may hold
 			base += "-data"
 		}
-		name := base
-		for n := 2; slices.ContainsFunc(slices.Concat(taken, claims), func(c claim) bool { return c.Name == name }); n++ {
-			name = fmt.Sprint(base, "-", n)
-		}
-		claims = append(claims, claim{name, volume})
+		claims = append(claims, claim{taken.add(base), volume})
 	}
 	return claims
 }
 
 // probe returns nil for an image with no HEALTHCHECK. Options that are not given have Docker's defaults.
-func (c *container) probe() *probe {
-	if c.healthCheck == nil || len(c.healthCheck.Health.Test) < 2 { // HEALTHCHECK NONE has no command
+func (s *stage) probe() *probe {
+	if s.healthCheck == nil || len(s.healthCheck.Health.Test) < 2 { // HEALTHCHECK NONE has no command
 		return nil
 	}
-	check := c.healthCheck.Health
+	check := s.healthCheck.Health
 	command := check.Test[1:]
 	if check.Test[0] == "CMD-SHELL" {
-		command = slices.Concat(c.shell, command)
+		command = slices.Concat(s.shell, command)
 	}
 	var quoted []string
 	for _, arg := range command {

@@ -5,11 +5,12 @@ import (
 	"fmt"
 	"maps"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"unicode"
+
+	"go.yaml.in/yaml/v3"
 
 	"github.com/shipit-k8s/shipit/internal/scaffold/tooling"
 )
@@ -50,6 +51,19 @@ func (w *writer) check(subject string, doubts ...string) {
 	}
 }
 
+// encode writes a value at the current depth.
+func (w *writer) encode(value any) {
+	var text strings.Builder
+	encoder := yaml.NewEncoder(&text)
+	encoder.SetIndent(2)
+	_ = encoder.Encode(value) // maps, lists and structs of strings always encode
+	for line := range strings.Lines(text.String()) {
+		w.line("%s", strings.TrimSuffix(line, "\n"))
+	}
+}
+
+func (w *writer) set(key string, value any) { w.encode(map[string]any{key: value}) }
+
 func (w *writer) under(key string, body func()) {
 	w.line("%s:", scalar(key))
 	w.depth++
@@ -63,20 +77,9 @@ func (p *project) yaml(name string) (content []byte, doubts []string) {
 	for _, warning := range p.warnings {
 		w.comment("WARNING: " + warning)
 	}
-	w.line("name: %s", scalar(name))
+	w.set("name", name)
 	first, several := p.environments[0], len(p.environments) > 1
-	for _, reason := range p.unreadableReasons() {
-		w.check("", "init could not read "+reason)
-	}
-	if len(p.found.bake) > 0 {
-		w.check("", "init does not read bake files, so compare the images with the targets of "+p.list(p.found.bake))
-	}
-	if paths := p.unusedEncrypted(); len(paths) > 0 {
-		w.check("", "these SOPS files are not used; name them under secrets, overlay or a chart's values: "+p.list(paths))
-	}
-	if paths := p.undeployedPaths(); len(paths) > 0 {
-		w.check("", "these do not seem to be part of the app, and are not deployed: "+p.list(paths))
-	}
+	w.check("", p.passedOver()...)
 	if !several {
 		w.sources(first)
 	}
@@ -112,7 +115,7 @@ func (p *project) yaml(name string) (content []byte, doubts []string) {
 		if risk(first.name) >= unknownRisk {
 			w.check("", "a plain `shipit up` deploys "+first.name)
 		}
-		w.line("defaultEnvironment: %s", scalar(first.name))
+		w.set("defaultEnvironment", first.name)
 		w.under("environments", func() {
 			for _, e := range p.environments {
 				w.under(e.name, func() {
@@ -134,61 +137,50 @@ func (p *project) yaml(name string) (content []byte, doubts []string) {
 // isRenamed reports whether an image is the same build as an image of the default environment, under another name.
 func (p *project) isRenamed(i *image) bool {
 	first := p.environments[0]
-	return !first.uses(i) && slices.ContainsFunc(p.images, func(other *image) bool {
-		return other.build != nil && first.uses(other) && other.build.makesSame(i.build)
-	}) && !slices.ContainsFunc(p.images, func(other *image) bool {
-		return other != i && other.build != nil &&
-			p.buildsOn(other, i)
-	})
+	isSame := func(other *image) bool { return first.uses(other) && other.build.makesSame(i.build) }
+	buildsOnIt := func(other *image) bool { return other != i && p.buildsOn(other, i) }
+	return !first.uses(i) && slices.ContainsFunc(p.built(), isSame) && !slices.ContainsFunc(p.built(), buildsOnIt)
+}
+
+type chartEntry struct {
+	Chart     string
+	Namespace string         `yaml:",omitempty"`
+	Values    []string       `yaml:",omitempty"`
+	Set       map[string]any `yaml:",omitempty"`
 }
 
 func (w *writer) sources(e *environment) {
 	w.check("", e.doubts...)
-	if overlays := e.overlays(); len(overlays) == 1 {
-		w.line("overlay: %s", w.path(overlays[0]))
-	} else {
-		w.paths("overlay", overlays)
+	if overlays := mapped(e.overlays(), w.path); len(overlays) == 1 {
+		w.set("overlay", overlays[0])
+	} else if len(overlays) > 1 {
+		w.set("overlay", overlays)
 	}
 	if charts := filter(e.sources, func(s *source) bool { return s.kind == helmChart }); len(charts) > 0 {
 		w.under("charts", func() {
-			var releases []string
+			var releases takenNames
 			for _, s := range charts {
-				release := s.stated.Release
-				for n := 2; slices.Contains(releases, release); n++ {
-					release = fmt.Sprint(s.stated.Release, "-", n)
-				}
-				releases = append(releases, release)
-				w.under(release, func() { w.chart(e, s) })
+				w.set(releases.add(s.stated.Release), w.chart(e, s))
 			}
 		})
 	}
 	if namespace := e.namespace(); namespace != "" {
-		w.line("namespace: %s", scalar(namespace))
+		w.set("namespace", namespace)
 	}
 }
 
-func (w *writer) chart(e *environment, s *source) {
-	w.line("chart: %s", w.path(s.path))
-	if namespace := s.stated.Namespace; namespace != "" && namespace != cmp.Or(e.namespace(), "default") {
-		w.line("namespace: %s", literal(namespace))
+func (w *writer) chart(e *environment, s *source) chartEntry {
+	entry := chartEntry{Chart: w.path(s.path), Values: mapped(s.stated.Values, w.path), Set: map[string]any{}}
+	if s.stated.Namespace != cmp.Or(e.namespace(), "default") {
+		entry.Namespace = literal(s.stated.Namespace)
 	}
-	w.paths("values", s.stated.Values)
-	mapping(w, "set", s.stated.Set, func(value string) string {
-		if typedValue.MatchString(value) {
-			return value
+	for path, value := range s.stated.Set {
+		entry.Set[path] = literal(value)
+		if typedValue().MatchString(value) {
+			entry.Set[path] = &yaml.Node{Kind: yaml.ScalarNode, Value: value} // without quotes
 		}
-		return literal(value)
-	})
-}
-
-func (w *writer) paths(key string, paths []string) {
-	if len(paths) > 0 {
-		w.under(key, func() {
-			for _, path := range paths {
-				w.line("- %s", w.path(path))
-			}
-		})
 	}
+	return entry
 }
 
 func (w *writer) images(images []*image) {
@@ -196,71 +188,55 @@ func (w *writer) images(images []*image) {
 		w.under("images", func() {
 			for _, i := range images {
 				w.check(i.name, i.build.doubts...)
-				w.image(i.name, i.build)
+				w.set(i.name, w.image(i.build))
 			}
 		})
 	}
 }
 
-func (w *writer) image(name string, b *build) {
-	ownFile := b.Dockerfile != filepath.Join(b.Context, "Dockerfile")
-	if !ownFile && !b.Sync && b.Target == "" && len(b.Args)+len(b.Contexts)+len(b.bases)+len(b.Secrets)+len(b.SSH) == 0 {
-		w.line("%s: %s", scalar(name), w.path(b.Context))
-		return
+type imageEntry struct {
+	Context    string
+	Dockerfile string            `yaml:",omitempty"`
+	Target     string            `yaml:",omitempty"`
+	Args       map[string]any    `yaml:",omitempty"`
+	Contexts   map[string]string `yaml:",omitempty"`
+	Sync       bool              `yaml:",omitempty"`
+}
+
+// image returns an imageEntry, or only the context if there is nothing else to say.
+func (w *writer) image(b *build) any {
+	entry := imageEntry{
+		Context: w.path(b.Context), Target: literal(b.Target), Sync: b.Sync,
+		Args: map[string]any{}, Contexts: map[string]string{},
 	}
-	contexts := map[string]string{}
-	for key, dir := range b.Contexts {
-		contexts[key] = w.path(dir)
+	if b.Dockerfile != filepath.Join(b.Context, "Dockerfile") {
+		entry.Dockerfile = w.path(b.Dockerfile)
 	}
-	for key, base := range b.bases {
-		contexts[key] = scalar("image:" + base)
+	for name, value := range b.Args {
+		entry.Args[name] = value
+		if value == nil {
+			entry.Args[name] = &yaml.Node{Kind: yaml.ScalarNode, Value: "null", LineComment: "from the environment"}
+		}
 	}
-	w.under(name, func() {
-		w.line("context: %s", w.path(b.Context))
-		if ownFile {
-			w.line("dockerfile: %s", w.path(b.Dockerfile))
-		}
-		if b.Target != "" {
-			w.line("target: %s", literal(b.Target))
-		}
-		mapping(w, "args", b.Args, func(value *string) string {
-			if value == nil {
-				return "null  # from the environment"
-			}
-			return scalar(*value)
-		})
-		mapping(w, "contexts", contexts, func(text string) string { return text })
-		mapping(w, "secrets", b.Secrets, func(s tooling.BuildSecret) string {
-			if s.File != "" {
-				return "{file: " + w.path(s.File) + "}"
-			}
-			return "{env: " + literal(s.Environment) + "}"
-		})
-		var agents []string
-		for _, id := range slices.Sorted(maps.Keys(b.SSH)) {
-			agents = append(agents, literal(strings.TrimSuffix(id+"="+w.relative(b.SSH[id]), "=")))
-		}
-		if len(agents) > 0 {
-			w.line("ssh: [%s]", strings.Join(agents, ", "))
-		}
-		if b.Sync {
-			w.line("sync: true")
-		}
-	})
+	for from, base := range b.bases {
+		entry.Contexts[from] = "image:" + base
+	}
+	if entry.Dockerfile+entry.Target == "" && len(b.Args)+len(b.bases) == 0 && !b.Sync {
+		return entry.Context
+	}
+	return entry
 }
 
 // secrets writes the `secrets` key. A Secret for which no file was found is written as a comment.
 func (w *writer) secrets(secrets []secret) {
 	entry := func(s secret) string {
-		text := scalar(s.name) + ": {envFile: " + w.path(cmp.Or(s.envFile, filepath.Join(w.dir, ".env")))
-		var names, sources []string
-		for _, key := range slices.Sorted(maps.Keys(s.keys)) {
-			names, sources = append(names, scalar(key)), append(sources, scalar(key)+": {from: "+scalar(s.keys[key])+"}")
-		}
-		if slices.ContainsFunc(slices.Collect(maps.Keys(s.keys)), func(key string) bool { return s.keys[key] != key }) {
-			text += ", keys: {" + strings.Join(sources, ", ") + "}"
+		text := scalar(s.name) + ": {envFile: " + scalar(w.path(cmp.Or(s.envFile, filepath.Join(w.dir, ".env"))))
+		keys := slices.Sorted(maps.Keys(s.keys))
+		withSource := func(key string) string { return scalar(key) + ": {from: " + scalar(s.keys[key]) + "}" }
+		if slices.ContainsFunc(keys, func(key string) bool { return s.keys[key] != key }) {
+			text += ", keys: {" + strings.Join(mapped(keys, withSource), ", ") + "}"
 		} else if s.keys != nil {
-			text += ", keys: [" + strings.Join(names, ", ") + "]"
+			text += ", keys: [" + strings.Join(mapped(keys, scalar), ", ") + "]"
 		}
 		return text + "}"
 	}
@@ -268,12 +244,8 @@ func (w *writer) secrets(secrets []secret) {
 		return
 	}
 	if !slices.ContainsFunc(secrets, func(s secret) bool { return s.envFile != "" }) {
-		var names, lines []string
-		for _, s := range secrets {
-			names, lines = append(names, s.name), append(lines, "  "+entry(s))
-		}
-		w.check("", lacksSecrets(names...))
-		w.comment("secrets:\n" + strings.Join(lines, "\n"))
+		w.check("", lacksSecrets(mapped(secrets, func(s secret) string { return s.name })...))
+		w.comment("secrets:\n  " + strings.Join(mapped(secrets, entry), "\n  "))
 		return
 	}
 	w.under("secrets", func() {
@@ -283,27 +255,15 @@ func (w *writer) secrets(secrets []secret) {
 				w.comment(entry(s))
 				continue
 			}
-			if !s.stated {
-				w.check("", "the values in "+w.relative(s.envFile)+" will replace those of a live Secret "+s.name)
-			}
+			w.check("", "the values in "+w.relative(s.envFile)+" will replace those of a live Secret "+s.name)
 			w.line("%s", entry(s))
 		}
 	})
 }
 
 func lacksSecrets(names ...string) string {
-	return "the pods need " + strings.Join(names,
-		", ") + ": create each Secret in the cluster, or write a .env and uncomment its lines"
-}
-
-func mapping[V any](w *writer, key string, values map[string]V, format func(V) string) {
-	if len(values) > 0 {
-		w.under(key, func() {
-			for _, name := range slices.Sorted(maps.Keys(values)) {
-				w.line("%s: %s", scalar(name), format(values[name]))
-			}
-		})
-	}
+	return "the pods need " + strings.Join(names, ", ") +
+		": create each Secret in the cluster, or write a .env and uncomment its lines"
 }
 
 // path formats a path relative to deploy.yaml, so that nothing in it is expanded. A path that starts with ~/ stays so.
@@ -315,12 +275,14 @@ func (w *writer) path(path string) string {
 	return literal(relative)
 }
 
-func literal(text string) string { return scalar(strings.ReplaceAll(text, "$", "$$")) }
+// literal escapes a text, so that nothing in it is expanded when deploy.yaml is read.
+func literal(text string) string { return strings.ReplaceAll(text, "$", "$$") }
 
-var plain = regexp.MustCompile(`^([\pL_/]|\.$|\.[\pL./])[\pL\pN_./-]*$`)
+var plain = tooling.Pattern(`^([\pL_/]|\.$|\.[\pL./])[\pL\pN_./-]*$`)
 
+// scalar quotes a text where that is needed, for the lines that are written in flow style.
 func scalar(s string) string {
-	if plain.MatchString(s) && !slices.Contains(strings.Fields("null true false yes no on off y n .inf .nan"),
+	if plain().MatchString(s) && !slices.Contains(strings.Fields("null true false yes no on off y n .inf .nan"),
 		strings.ToLower(s)) {
 		return s
 	}

@@ -3,7 +3,6 @@ package tooling
 import (
 	"cmp"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -61,7 +60,8 @@ func (sh *shell) program(args []string) {
 }
 
 func (sh *shell) dockerBuild(args []string) {
-	c := parseFlags(args, "--no-cache --pull --push --load --rm --force-rm -q --quiet --squash --compress --layers --check --debug -D")
+	c := parseFlags(args, "--no-cache --pull --push --load --rm --force-rm -q --quiet "+
+		"--squash --compress --layers --check --debug -D")
 	c.words = slices.DeleteFunc(c.words, func(word string) bool { return word == Unknown }) // such as $FLAGS
 	if len(c.words) == 0 {
 		return
@@ -70,12 +70,9 @@ func (sh *shell) dockerBuild(args []string) {
 		b := sh.newBuild("", c.all("-t", "--tag")...)
 		b.Context, b.Target = under(dir, sh.rooted(c.words[len(c.words)-1])), c.one("--target")
 		b.Dockerfile = under(dir, cmp.Or(sh.rooted(c.one("-f", "--file")), filepath.Join(b.Context, "Dockerfile")))
-		b.setBuildxOptions(dir, c.all("--build-arg"), c.all("--build-context"))
-		for _, secret := range c.all("--secret") {
-			b.setSecret(dir, secret)
-		}
-		for _, agent := range c.all("--ssh") {
-			b.setSSH(dir, agent)
+		b.setArgs(c.all("--build-arg"))
+		for _, flag := range []string{"--build-context", "--secret", "--ssh"} {
+			b.noteUnread(flag, c.one(flag) != "")
 		}
 		if sh.addBuild(b) {
 			return
@@ -83,17 +80,14 @@ func (sh *shell) dockerBuild(args []string) {
 	}
 }
 
-func (b Build) setBuildxOptions(dir string, args, contexts []string) {
+// setArgs sets build arguments that are given as NAME=value, or as NAME.
+func (b *Build) setArgs(args []string) {
 	for _, arg := range args {
 		name, value, assigned := strings.Cut(arg, "=")
 		if !assigned {
 			value = Unknown
 		}
 		b.setArg(name, value)
-	}
-	for _, context := range contexts {
-		name, source, _ := strings.Cut(context, "=")
-		b.setContext(dir, name, source)
 	}
 }
 
@@ -117,11 +111,7 @@ func (sh *shell) kubectl(args []string) {
 	c := parseFlags(args, "-R --recursive --server-side --force --force-conflicts --prune --wait --record "+
 		"--enable-helm --save-config --dry-run --insecure-skip-tls-verify")
 	d := Deploy{Namespace: c.one("-n", "--namespace")}
-	switch words := append(c.words, "", "", "", ""); {
-	case words[0] == "create" && words[1] == "secret":
-		if file := c.one("--from-env-file"); file != "" && known(file+words[3]) {
-			sh.facts.Secrets = append(sh.facts.Secrets, Secret{sh.Origin, words[3], cmp.Or(sh.find(file), under(sh.root, file))})
-		}
+	switch words := append(c.words, "", ""); {
 	case words[0] == "apply" || words[0] == "create":
 		for _, path := range c.all("-f", "--filename", "-k", "--kustomize") {
 			sh.deploy(path, d)
@@ -132,15 +122,17 @@ func (sh *shell) kubectl(args []string) {
 }
 
 func (sh *shell) helm(args []string) {
-	c := parseFlags(args, "-i --install --wait --wait-for-jobs --atomic --create-namespace --debug --force --dry-run --reuse-values --reset-values "+
-		"--cleanup-on-fail --dependency-update --devel --no-hooks --skip-crds --rollback-on-failure")
+	c := parseFlags(args, "-i --install --wait --wait-for-jobs --atomic --create-namespace --debug --force "+
+		"--dry-run --reuse-values --reset-values --cleanup-on-fail --dependency-update --devel "+
+		"--no-hooks --skip-crds --rollback-on-failure")
 	if len(c.words) > 0 && c.words[0] == "secrets" { // the helm-secrets plugin wraps the command
 		c.words = c.words[1:]
 	}
 	if len(c.words) < 3 {
 		return
 	}
-	d := Deploy{Release: c.words[1], Namespace: c.one("-n", "--namespace"), Set: settings(c.all("--set", "--set-string"))}
+	d := Deploy{Release: c.words[1], Namespace: c.one("-n", "--namespace")}
+	d.Set = settings(c.all("--set", "--set-string"))
 	for _, file := range c.all("-f", "--values") {
 		if path := sh.find(sh.rooted(strings.TrimPrefix(file, "secrets://"))); path != "" {
 			d.Values = append(d.Values, path)
@@ -171,20 +163,21 @@ func settings(flags []string) map[string]string {
 const beforeCommand = "^(?:[\\s$>*@-]*|.*?(['\"`])|.*?: +)"
 
 var (
-	continuation    = regexp.MustCompile(`\\\n`)
-	embeddedCommand = regexp.MustCompile(beforeCommand + `((?:cd|sudo|docker|podman|nerdctl|buildah|kubectl|kustomize|helm|microk8s|minikube) .*)`)
-	embeddedCompile = regexp.MustCompile(beforeCommand + `((?:\w+=\S* +)*(?:\./)?(?:` + compilerNames + `)\b.*)`)
-	placeholder     = regexp.MustCompile(`\{\{.*?\}\}|<[\w -]+>|\$\{\w+\.[\w.]+\}`)
+	continuation    = Pattern(`\\\n`)
+	embeddedCommand = Pattern(beforeCommand +
+		`((?:cd|sudo|docker|podman|nerdctl|buildah|kubectl|kustomize|helm|microk8s|minikube) .*)`)
+	embeddedCompile = Pattern(beforeCommand + `((?:\w+=\S* +)*(?:\./)?(?:` + compilerNames + `)\b.*)`)
+	placeholder     = Pattern(`\{\{.*?\}\}|<[\w -]+>|\$\{\w+\.[\w.]+\}`)
 )
 
-var codeFence = regexp.MustCompile("^[\\s>]*(```|~~~)")
+var codeFence = Pattern("^[\\s>]*(```|~~~)")
 
 // markdown follows a README as its reader would: in one shell, from each heading to the next.
 func (r reader) markdown(text string) error {
 	sh, inCode := r.newShell(r.dir()), false
-	for line := range strings.Lines(continuation.ReplaceAllString(text, " ")) {
+	for line := range strings.Lines(continuation().ReplaceAllString(text, " ")) {
 		switch {
-		case codeFence.MatchString(line) && strings.Count(line, "```") < 2:
+		case codeFence().MatchString(line) && strings.Count(line, "```") < 2:
 			inCode = !inCode
 		case !inCode && strings.HasPrefix(line, "#"):
 			sh = r.newShell(r.dir())
@@ -197,10 +190,10 @@ func (r reader) markdown(text string) error {
 
 // runEmbedded reads the command in a line that may also hold other text.
 func (sh *shell) runEmbedded(line string) {
-	line = placeholder.ReplaceAllString(line, Unknown)
-	match := embeddedCommand.FindStringSubmatch(line)
+	line = placeholder().ReplaceAllString(line, Unknown)
+	match := embeddedCommand().FindStringSubmatch(line)
 	if match == nil {
-		match = embeddedCompile.FindStringSubmatch(line)
+		match = embeddedCompile().FindStringSubmatch(line)
 	}
 	if match == nil {
 		return

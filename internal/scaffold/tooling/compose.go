@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"maps"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -20,7 +19,6 @@ import (
 type composeModel struct {
 	Include  []types.IncludeConfig     `yaml:"include"`
 	Services map[string]composeService `yaml:"services"`
-	Secrets  map[string]BuildSecret    `yaml:"secrets"`
 }
 
 type composeService struct {
@@ -30,10 +28,10 @@ type composeService struct {
 	Develop any                `yaml:"develop"`
 }
 
-var yamlContent = regexp.MustCompile(`(?m)^\s*[^#\s]`)
+var yamlContent = Pattern(`(?m)^\s*[^#\s]`)
 
 func (r reader) compose(text string) error {
-	if !yamlContent.MatchString(text) { // the library refuses an empty file, but nothing in it can be missed
+	if !yamlContent().MatchString(text) { // the library refuses an empty file, but nothing in it can be missed
 		return nil
 	}
 	if err := r.composeProject(r.dir(), []string{r.File}, map[string]bool{}); err != nil {
@@ -55,8 +53,12 @@ func (r reader) composeProject(dir string, files []string, seen map[string]bool)
 		return err
 	}
 	for _, name := range slices.Sorted(maps.Keys(model.Services)) {
-		if s := model.Services[name]; s.Build != nil && s.Build.DockerfileInline == "" {
-			r.addBuild(r.service(dir, name, s, model.Secrets))
+		s := model.Services[name]
+		if s.Build == nil {
+			continue
+		}
+		if b := r.service(dir, name, s); s.Build.DockerfileInline != "" || !r.addBuild(b) {
+			r.facts.LostBuilds = append(r.facts.LostBuilds, b)
 		}
 	}
 	for _, include := range model.Include {
@@ -119,7 +121,7 @@ func (u unreadableFiles) Load(_ context.Context, path string) (string, error) {
 
 func (u unreadableFiles) Dir(path string) string { return filepath.Dir(path) }
 
-func (r reader) service(dir, name string, s composeService, secrets map[string]BuildSecret) Build {
+func (r reader) service(dir, name string, s composeService) Build {
 	b := r.newBuild(name, withDefaults(s.Image))
 	b.Context, b.Target = under(dir, withDefaults(s.Build.Context)), withDefaults(s.Build.Target)
 	b.Dockerfile = under(b.Context, cmp.Or(withDefaults(s.Build.Dockerfile), "Dockerfile"))
@@ -134,44 +136,28 @@ func (r reader) service(dir, name string, s composeService, secrets map[string]B
 			b.Args[name] = new(emptyIfUnset(*value))
 		}
 	}
-	for name, source := range s.Build.AdditionalContexts {
-		b.setContext(dir, name, withDefaults(source))
-	}
-	for _, key := range s.Build.SSH {
-		b.setSSH(dir, key.ID+"="+withDefaults(key.Path))
-	}
-	for _, secret := range s.Build.Secrets {
-		source := secrets[secret.Source]
-		if source.File != "" {
-			source.File = under(dir, withDefaults(source.File))
-		}
-		if source != (BuildSecret{}) && known(source.File) {
-			b.Secrets[cmp.Or(strings.TrimPrefix(secret.Target, "/run/secrets/"), secret.Source)] = source
-		}
-	}
+	b.noteUnread("additional_contexts", len(s.Build.AdditionalContexts) > 0)
+	b.noteUnread("secrets", len(s.Build.Secrets) > 0)
+	b.noteUnread("ssh", len(s.Build.SSH) > 0)
 	return b
 }
 
-var composeVariable = regexp.MustCompile(`\$\$|\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)(?::?-([^}]*)|([^}]*))\}`)
+var composeVariable = Pattern(`\$\$|\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)(?::?-([^}]*)|([^}]*))\}`)
 
 // withDefaults replaces each variable with its default, or with Unknown if it has none.
 func withDefaults(text string) string {
-	return composeVariable.ReplaceAllStringFunc(text, func(variable string) string {
-		switch match := composeVariable.FindStringSubmatch(variable); {
-		case variable == "$$":
+	return composeVariable().ReplaceAllStringFunc(text, func(variable string) string {
+		if variable == "$$" {
 			return "$"
-		case match[1]+match[2] == "HOME":
-			return "~"
-		default:
-			return cmp.Or(match[3], Unknown)
 		}
+		return cmp.Or(composeVariable().FindStringSubmatch(variable)[3], Unknown)
 	})
 }
 
 // emptyIfUnset gives each variable an empty default, since an unset variable is an error in deploy.yaml.
 func emptyIfUnset(text string) string {
-	return composeVariable.ReplaceAllStringFunc(text, func(variable string) string {
-		match := composeVariable.FindStringSubmatch(variable)
+	return composeVariable().ReplaceAllStringFunc(text, func(variable string) string {
+		match := composeVariable().FindStringSubmatch(variable)
 		if name := match[1] + match[2]; name != "" && strings.Trim(variable, "${}") == name {
 			return "${" + name + ":-}"
 		}

@@ -1,14 +1,13 @@
 package tooling
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 )
 
 var (
-	makeAssignment = regexp.MustCompile(`^\s*(?:(?:export|override)\s+)?([\w.-]+)\s*(\?|\+|:{0,3}|!)=\s*([^#]*)`)
-	makeInclude    = regexp.MustCompile(`^-?include\s+([^#]+)`)
+	makeAssignment = Pattern(`^\s*(?:(?:export|override)\s+)?([\w.-]+)\s*(\?|\+|:{0,3}|!)=\s*([^#]*)`)
+	makeInclude    = Pattern(`^-?include\s+([^#]+)`)
 )
 
 // makefile has the variables and recipes of a Makefile and of the files that it includes. Conditions are not read.
@@ -39,18 +38,19 @@ func (r reader) makefile(text string) error {
 }
 
 func (m *makefile) read(text string) {
-	for line := range strings.SplitSeq(continuation.ReplaceAllString(text, " "), "\n") {
+	for line := range strings.SplitSeq(continuation().ReplaceAllString(text, " "), "\n") {
 		if strings.HasPrefix(line, "\t") {
 			m.recipes = append(m.recipes, line)
-		} else if match := makeAssignment.FindStringSubmatch(line); match != nil {
+		} else if match := makeAssignment().FindStringSubmatch(line); match != nil {
 			m.assign(match[1], match[2], strings.TrimSpace(match[3]))
 			if strings.HasPrefix(strings.TrimSpace(line), "export ") {
 				m.exported = append(m.exported, match[1])
 			}
-		} else if match := makeInclude.FindStringSubmatch(line); match != nil {
+		} else if match := makeInclude().FindStringSubmatch(line); match != nil {
 			for _, path := range existing(m.dir, strings.Fields(m.expand(match[1], nil))) {
 				// The values of an included dotenv file must not reach deploy.yaml.
-				if !slices.Contains(m.files, path) && (strings.HasSuffix(path, ".mk") || strings.Contains(path, "Makefile")) {
+				isMakefile := strings.HasSuffix(path, ".mk") || strings.Contains(path, "Makefile")
+				if isMakefile && !slices.Contains(m.files, path) {
 					m.files = append(m.files, path)
 					m.read(ReadText(path))
 				}

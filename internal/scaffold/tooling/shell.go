@@ -6,7 +6,6 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -27,15 +26,15 @@ func (r reader) newShell(dir string) *shell {
 }
 
 var (
-	deployTool   = regexp.MustCompile(`(?i)\b(docker|podman|nerdctl|buildah|kubectl|kustomize|helm)\b`)
-	compilerName = regexp.MustCompile(`\b(` + compilerNames + `)\b`)
+	deployTool   = Pattern(`(?i)\b(docker|podman|nerdctl|buildah|kubectl|kustomize|helm)\b`)
+	compilerName = Pattern(`\b(` + compilerNames + `)\b`)
 )
 
 func (r reader) script(text string) error {
-	if deployTool.MatchString(text) {
+	if deployTool().MatchString(text) {
 		return r.runScript(text)
 	}
-	if compilerName.MatchString(text) {
+	if compilerName().MatchString(text) {
 		r.onlyCompiles(func(r reader) { _ = r.runScript(text) }) // a script that deploys nothing is not worth a CHECK
 	}
 	return nil
@@ -148,8 +147,8 @@ func (sh *shell) fields(words ...*syntax.Word) (all []string) {
 }
 
 var (
-	braceList  = regexp.MustCompile(`\{[^{}]*,[^{}]*\}`)
-	braceRange = regexp.MustCompile(`\{-?\d+\.\.`)
+	braceList  = Pattern(`\{[^{}]*,[^{}]*\}`)
+	braceRange = Pattern(`\{-?\d+\.\.`)
 )
 
 // affords charges a word's variables to the budget. It also refuses the forms whose result can be far larger than
@@ -160,8 +159,8 @@ func (sh *shell) affords(word *syntax.Word) bool {
 	syntax.Walk(word, func(node syntax.Node) bool {
 		switch n := node.(type) {
 		case *syntax.Lit:
-			lists += len(braceList.FindAllString(n.Value, -1))
-			multiplies = multiplies || braceRange.MatchString(n.Value)
+			lists += len(braceList().FindAllString(n.Value, -1))
+			multiplies = multiplies || braceRange().MatchString(n.Value)
 		case *syntax.ParamExp:
 			if n.Param != nil {
 				value := sh.variables[n.Param.Value]
@@ -219,8 +218,10 @@ var wrappers = []string{"sudo", "exec", "time", "command", "env", "k3s", "k0s", 
 
 func (sh *shell) call(settings, args []string) {
 	for len(args) > 0 && (slices.Contains(wrappers, args[0]) || strings.Contains(args[0], "=")) {
-		if strings.Contains(args[0], "=") {
+		if name, value, ok := strings.Cut(args[0], "="); ok { // as in `env NAME=value program`
 			settings = append(settings, args[0])
+			sh = sh.subshell()
+			sh.set(name, value)
 		}
 		args = args[1:]
 	}

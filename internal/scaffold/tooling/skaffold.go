@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"io"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -25,7 +24,7 @@ type skaffoldArtifact struct {
 	Docker         struct {
 		Dockerfile, Target, SSH string
 		BuildArgs               map[string]*string `yaml:"buildArgs"`
-		Secrets                 []struct{ ID, Src, Env string }
+		Secrets                 []yaml.Node
 	}
 	Requires                         []struct{ Image, Alias string }
 	Sync, Jib, Ko, Buildpacks, Bazel yaml.Node
@@ -52,9 +51,9 @@ type skaffoldSources struct {
 	}
 }
 
-var goTemplate = regexp.MustCompile(`\{\{.*?\}\}`)
+var goTemplate = Pattern(`\{\{.*?\}\}`)
 
-func untemplated(text string) string { return goTemplate.ReplaceAllString(text, Unknown) }
+func untemplated(text string) string { return goTemplate().ReplaceAllString(text, Unknown) }
 
 func (r reader) skaffold(text string) error {
 	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
@@ -78,7 +77,8 @@ func (r reader) pipeline(p skaffoldPipeline) {
 		r.artifact(artifact)
 	}
 	for _, s := range []skaffoldSources{p.Manifests, p.Deploy} {
-		for _, path := range slices.Concat(s.RawYaml, s.Kubectl.Manifests, s.Kustomize.Paths, []string{s.Kustomize.Path}) {
+		paths := slices.Concat(s.RawYaml, s.Kubectl.Manifests, s.Kustomize.Paths)
+		for _, path := range append(paths, s.Kustomize.Path) {
 			r.addDeploy(r.dir(), untemplated(path), Deploy{Namespace: untemplated(p.Deploy.Kubectl.DefaultNamespace)})
 		}
 		for _, release := range s.Helm.Releases {
@@ -119,11 +119,7 @@ func (r reader) artifact(a skaffoldArtifact) {
 	for _, base := range a.Requires {
 		b.setArg(cmp.Or(base.Alias, base.Image), base.Image)
 	}
-	for _, secret := range a.Docker.Secrets {
-		b.setSecret(r.dir(), untemplated("id="+secret.ID+",src="+secret.Src+",env="+secret.Env))
-	}
-	if a.Docker.SSH != "" {
-		b.setSSH(r.dir(), untemplated(a.Docker.SSH))
-	}
+	b.noteUnread("secrets", len(a.Docker.Secrets) > 0)
+	b.noteUnread("ssh", a.Docker.SSH != "")
 	r.addBuild(b)
 }

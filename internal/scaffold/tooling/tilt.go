@@ -35,8 +35,6 @@ func (t tiltfile) read(statements []syntax.Stmt) {
 			t.calls(s.RHS)
 			if name, ok := s.LHS.(*syntax.Ident); ok && s.Op == syntax.EQ {
 				t.variables[name.Name], t.syncSteps[name.Name] = t.texts(s.RHS), t.syncs(s.RHS)
-			} else if ok {
-				t.extend(name.Name, s.RHS)
 			}
 		case *syntax.ExprStmt:
 			t.calls(s.X)
@@ -57,13 +55,12 @@ func (t tiltfile) read(statements []syntax.Stmt) {
 
 // branches returns the statements of both branches, except for a branch that runs only on Windows.
 func (t tiltfile) branches(s *syntax.IfStmt) []syntax.Stmt {
-	if test, ok := s.Cond.(*syntax.BinaryExpr); ok && t.text(test.Y) == "nt" {
-		if test.Op == syntax.EQL {
-			return s.False
-		}
-		if test.Op == syntax.NEQ {
-			return s.True
-		}
+	test, ok := s.Cond.(*syntax.BinaryExpr)
+	switch {
+	case ok && test.Op == syntax.EQL && t.text(test.Y) == "nt":
+		return s.False
+	case ok && test.Op == syntax.NEQ && t.text(test.Y) == "nt":
+		return s.True
 	}
 	return slices.Concat(s.True, s.False)
 }
@@ -77,12 +74,6 @@ func (t tiltfile) calls(expr syntax.Expr) {
 	})
 }
 
-// extend records that unknown items were added to a list variable.
-func (t tiltfile) extend(name string, more syntax.Expr) {
-	t.variables[name] = append(slices.Clone(t.variables[name]), Unknown)
-	t.syncSteps[name] = t.syncSteps[name] || t.syncs(more)
-}
-
 // syncs reports whether a live_update copies files. A live_update with only run steps does not.
 func (t tiltfile) syncs(steps syntax.Expr) (found bool) {
 	if steps == nil {
@@ -90,28 +81,13 @@ func (t tiltfile) syncs(steps syntax.Expr) (found bool) {
 	}
 	syntax.Walk(steps, func(node syntax.Node) bool {
 		name, ok := node.(*syntax.Ident)
-		found = found || isCall(node, "sync") || ok && t.syncSteps[name.Name]
+		found = found || ok && (name.Name == "sync" || t.syncSteps[name.Name])
 		return !found
 	})
 	return found
 }
 
-func isCall(node syntax.Node, functions ...string) bool {
-	call, ok := node.(*syntax.CallExpr)
-	if !ok {
-		return false
-	}
-	function, ok := call.Fn.(*syntax.Ident)
-	return ok && slices.Contains(functions, function.Name)
-}
-
 func (t tiltfile) call(call *syntax.CallExpr) {
-	if method, ok := call.Fn.(*syntax.DotExpr); ok &&
-		slices.Contains([]string{"append", "extend", "insert"}, method.Name.Name) {
-		if list, ok := method.X.(*syntax.Ident); ok {
-			t.extend(list.Name, call)
-		}
-	}
 	function, ok := call.Fn.(*syntax.Ident)
 	if !ok {
 		return
@@ -125,12 +101,8 @@ func (t tiltfile) call(call *syntax.CallExpr) {
 	case "local_resource":
 		t.local(text(-1, "dir"), text(1, "cmd"))
 	case "k8s_yaml":
-		files := argument(call, 0, "yaml")
-		for _, path := range t.texts(files) {
+		for _, path := range t.texts(argument(call, 0, "yaml")) {
 			t.addDeploy(t.dir(), path, Deploy{})
-		}
-		if !known(t.text(files)) && !isCall(files, "helm", "kustomize") {
-			t.facts.PartlyRead = append(t.facts.PartlyRead, t.File)
 		}
 	case "helm_remote":
 		t.addRemoteChart(text(0, "chart"))
@@ -139,7 +111,8 @@ func (t tiltfile) call(call *syntax.CallExpr) {
 	case "helm":
 		t.addDeploy(t.dir(), text(0, "pathToChartDir"), Deploy{
 			Release: text(1, "name"), Namespace: text(2, "namespace"),
-			Values: existing(t.dir(), t.texts(argument(call, 3, "values"))), Set: settings(t.texts(argument(call, 4, "set"))),
+			Values: existing(t.dir(), t.texts(argument(call, 3, "values"))),
+			Set:    settings(t.texts(argument(call, 4, "set"))),
 		})
 	case "helm_resource":
 		args := []string{"install", text(0, "name"), text(1, "chart"), "--namespace=" + text(-1, "namespace")}
@@ -150,7 +123,8 @@ func (t tiltfile) call(call *syntax.CallExpr) {
 
 // local records only what a command compiles, since the manifests that it applies are often not part of the app.
 func (t tiltfile) local(dir, command string) {
-	t.onlyCompiles(func(r reader) { _ = r.newShell(under(t.dir(), dir)).run(command) }) // the command may be for another shell
+	// A command that does not parse may be for another shell.
+	t.onlyCompiles(func(r reader) { _ = r.newShell(under(t.dir(), dir)).run(command) })
 }
 
 func (t tiltfile) dockerBuild(call *syntax.CallExpr, mayReload bool) Build {
@@ -159,7 +133,8 @@ func (t tiltfile) dockerBuild(call *syntax.CallExpr, mayReload bool) Build {
 	if argument(call, -1, "dockerfile_contents") != nil {
 		return b
 	}
-	b.Dockerfile = under(t.dir(), cmp.Or(t.text(argument(call, -1, "dockerfile")), filepath.Join(b.Context, "Dockerfile")))
+	named := t.text(argument(call, -1, "dockerfile"))
+	b.Dockerfile = under(t.dir(), cmp.Or(named, filepath.Join(b.Context, "Dockerfile")))
 	b.Sync = mayReload && t.syncs(argument(call, -1, "live_update")) && argument(call, -1, "entrypoint") == nil
 	if args, ok := argument(call, 2, "build_args").(*syntax.DictExpr); ok {
 		for _, item := range args.List {
@@ -167,12 +142,8 @@ func (t tiltfile) dockerBuild(call *syntax.CallExpr, mayReload bool) Build {
 			b.setArg(t.text(entry.Key), t.text(entry.Value))
 		}
 	}
-	for _, secret := range t.texts(argument(call, -1, "secret")) {
-		b.setSecret(t.dir(), secret)
-	}
-	for _, agent := range t.texts(argument(call, -1, "ssh")) {
-		b.setSSH(t.dir(), agent)
-	}
+	b.noteUnread("secret", argument(call, -1, "secret") != nil)
+	b.noteUnread("ssh", argument(call, -1, "ssh") != nil)
 	return b
 }
 

@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/shipit-k8s/shipit/internal/files/textfile"
 )
@@ -43,19 +44,11 @@ type Build struct {
 	// Dockerfile is "" for a builder that uses none, such as Jib.
 	Context, Dockerfile, Target string
 	// Args are in deploy.yaml's syntax. A nil value comes from the environment.
-	Args     map[string]*string
-	Contexts map[string]string // maps a named context to its folder
-	Bases    map[string]string // maps a named context to the Name of another Build in this file
-	Secrets  map[string]BuildSecret
-	SSH      map[string]string // maps an id to a path, or to "" for the agent
+	Args map[string]*string
+	// Unread names the build's options that init does not carry over, such as its secrets.
+	Unread []string
 	// Sync says that the tool copies changed files into the container, and Mounted that it mounts the source there.
 	Sync, Mounted bool
-}
-
-// BuildSecret is the source of a build secret. Exactly one field is set.
-type BuildSecret struct {
-	File        string `yaml:"file"`
-	Environment string `yaml:"environment"`
 }
 
 // Deploy is a file, folder or local chart that is applied.
@@ -70,12 +63,6 @@ type Deploy struct {
 	Set     map[string]string
 }
 
-// Secret is a Secret that is made from a dotenv file.
-type Secret struct {
-	Origin
-	Name, EnvFile string
-}
-
 // RemoteChart is a chart from a repository that is installed.
 type RemoteChart struct {
 	Origin
@@ -86,13 +73,12 @@ type RemoteChart struct {
 type Facts struct {
 	Builds  []Build
 	Deploys []Deploy
-	Secrets []Secret
+	// LostBuilds are the Compose services whose context or Dockerfile is not on disk.
+	LostBuilds []Build
 	// Compiles are the commands that may make files for a Dockerfile to copy.
 	Compiles []Compile
 	// RemoteCharts are the charts that Skaffold or Tilt installs from a repository.
 	RemoteCharts []RemoteChart
-	// PartlyRead are the files that may deploy more than Deploys lists.
-	PartlyRead []string
 	// ComposeFiles are the Compose files that were read.
 	ComposeFiles []string
 	// Unreadable gives the reason for each file that could not be read or parsed.
@@ -109,23 +95,23 @@ type reader struct {
 }
 
 type format struct {
-	path *regexp.Regexp
+	path func() *regexp.Regexp
 	tool Tool
 	read func(r reader, text string) error
 }
 
 var formats = []format{
-	{regexp.MustCompile(`/\.(github|gitea|forgejo)/workflows/[^/]+\.ya?ml$`), Workflow, reader.workflow},
-	{regexp.MustCompile(`/skaffold[^/]*\.ya?ml$`), Skaffold, reader.skaffold},
-	{regexp.MustCompile(`/Tiltfile$`), Tilt, reader.tiltfile},
-	{regexp.MustCompile(`/(docker-)?compose([.-][^/]+)?\.ya?ml$`), Compose, reader.compose},
-	{regexp.MustCompile(`/(GNUm|M|m)akefile$`), Script, reader.makefile},
-	{regexp.MustCompile(`\.(ba)?sh$`), Script, reader.script},
-	{regexp.MustCompile(`(?i)/[^/]*(readme|deploy|install|setup|k[38]s|kubernetes)[^/]*\.md$`), Docs, reader.markdown},
+	{Pattern(`/\.(github|gitea|forgejo)/workflows/[^/]+\.ya?ml$`), Workflow, reader.workflow},
+	{Pattern(`/skaffold[^/]*\.ya?ml$`), Skaffold, reader.skaffold},
+	{Pattern(`/Tiltfile$`), Tilt, reader.tiltfile},
+	{Pattern(`/(docker-)?compose([.-][^/]+)?\.ya?ml$`), Compose, reader.compose},
+	{Pattern(`/(GNUm|M|m)akefile$`), Script, reader.makefile},
+	{Pattern(`\.(ba)?sh$`), Script, reader.script},
+	{Pattern(`(?i)/[^/]*(readme|deploy|install|setup|k[38]s|kubernetes)[^/]*\.md$`), Docs, reader.markdown},
 }
 
 func formatOf(path string) int {
-	return slices.IndexFunc(formats, func(f format) bool { return f.path.MatchString(path) })
+	return slices.IndexFunc(formats, func(f format) bool { return f.path().MatchString(path) })
 }
 
 // Reads reports whether a file's name is that of a known tool.
@@ -155,6 +141,11 @@ func Read(ctx context.Context, root string, paths []string) Facts {
 	return facts
 }
 
+// Pattern compiles a regular expression when it is first used, so that shipit's other commands do not pay for it.
+func Pattern(expression string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expression) })
+}
+
 // ReadFile returns a file's text, with line feeds. It refuses a pipe, a device and a file that is too large.
 func ReadFile(path string) (string, error) {
 	text, err := textfile.Read(path, textfile.MaxSize)
@@ -170,10 +161,7 @@ func ReadText(path string) string {
 func (r reader) dir() string { return filepath.Dir(r.File) }
 
 func (r reader) newBuild(name string, refs ...string) Build {
-	b := Build{
-		Origin: r.Origin, Name: name, Args: map[string]*string{}, Contexts: map[string]string{},
-		Bases: map[string]string{}, Secrets: map[string]BuildSecret{}, SSH: map[string]string{},
-	}
+	b := Build{Origin: r.Origin, Name: name, Args: map[string]*string{}}
 	for _, ref := range refs {
 		if name := Untagged(strings.TrimSpace(ref)); name != "" {
 			b.Images = append(b.Images, name)
@@ -185,7 +173,8 @@ func (r reader) newBuild(name string, refs ...string) Build {
 // addBuild records a build and returns true, unless its context or Dockerfile is not on disk.
 func (r reader) addBuild(b Build) bool {
 	if filepath.Base(b.Dockerfile) == "Dockerfile" { // docker and podman also accept these names
-		b.Dockerfile = cmp.Or(existing(filepath.Dir(b.Dockerfile), []string{"Dockerfile", "dockerfile", "Containerfile"})...)
+		names := []string{"Dockerfile", "dockerfile", "Containerfile"}
+		b.Dockerfile = cmp.Or(existing(filepath.Dir(b.Dockerfile), names)...)
 	}
 	if !exists(b.Context) || !exists(b.Dockerfile) {
 		return false
@@ -227,8 +216,8 @@ func (r reader) addRemoteChart(name string) {
 }
 
 // setArg sets a build argument to a literal value. If the value is not known, it will come from the environment.
-func (b Build) setArg(name, value string) {
-	if !known(name) {
+func (b *Build) setArg(name, value string) {
+	if name == "" || !known(name) {
 		return
 	}
 	b.Args[name] = nil
@@ -237,39 +226,10 @@ func (b Build) setArg(name, value string) {
 	}
 }
 
-// setContext sets a named context to a folder, or to another Compose service.
-func (b Build) setContext(dir, name, source string) {
-	kind, other, _ := strings.Cut(source, ":")
-	if kind == "service" {
-		b.Bases[name] = other
-	} else if path := under(dir, source); exists(path) {
-		b.Contexts[name] = path
-	}
-}
-
-// setSecret adds a build secret, given the value of buildx's --secret flag.
-func (b Build) setSecret(dir, options string) {
-	fields := map[string]string{}
-	for option := range strings.SplitSeq(options, ",") {
-		key, value, _ := strings.Cut(option, "=")
-		fields[key] = value
-	}
-	id, file := fields["id"], cmp.Or(fields["src"], fields["source"])
-	switch {
-	case id == "" || !known(options):
-	case file != "" && fields["type"] != "env":
-		b.Secrets[id] = BuildSecret{File: under(dir, file)}
-	default:
-		b.Secrets[id] = BuildSecret{Environment: cmp.Or(fields["env"], file, id)}
-	}
-}
-
-// setSSH adds an ssh agent or key, given as ID or ID=PATH.
-func (b Build) setSSH(dir, agent string) {
-	id, path, _ := strings.Cut(agent, "=")
-	b.SSH[id] = ""
-	if path != "" && known(path) && !strings.Contains(path, "$") {
-		b.SSH[id] = under(dir, path)
+// noteUnread records an option that init does not carry over, if the build has it.
+func (b *Build) noteUnread(option string, given bool) {
+	if given {
+		b.Unread = append(b.Unread, option)
 	}
 }
 

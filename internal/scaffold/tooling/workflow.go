@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"maps"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -35,11 +34,11 @@ type expressions map[string]string
 // maxExpression bounds a value, since variables that repeat one another can double without end.
 const maxExpression = 16 << 10
 
-var workflowExpression = regexp.MustCompile(`\$\{\{\s*(.*?)\s*\}\}`)
+var workflowExpression = Pattern(`\$\{\{\s*(.*?)\s*\}\}`)
 
 func (e expressions) expand(text string) string {
-	return workflowExpression.ReplaceAllStringFunc(text, func(expression string) string {
-		if value, ok := e[workflowExpression.FindStringSubmatch(expression)[1]]; ok && len(value) <= maxExpression {
+	return workflowExpression().ReplaceAllStringFunc(text, func(expression string) string {
+		if value, ok := e[workflowExpression().FindStringSubmatch(expression)[1]]; ok && len(value) <= maxExpression {
 			return value
 		}
 		return Unknown
@@ -86,20 +85,16 @@ func (r reader) workflow(text string) error {
 }
 
 func (r reader) buildAction(top string, values expressions) Build {
-	lines := func(input string) (lines []string) {
-		for line := range strings.Lines(values["with."+input]) {
-			line = strings.Trim(line, "\" \n")
-			if line != "" {
-				lines = append(lines, line)
-			}
-		}
-		return lines
-	}
 	b := r.newBuild("", strings.FieldsFunc(values["with.tags"], func(c rune) bool { return c == ',' || c == '\n' })...)
 	b.Context = under(top, strings.TrimPrefix(strings.TrimPrefix(values["with.context"], "{{defaultContext}}"), ":"))
-	b.Dockerfile, b.Target = under(top, cmp.Or(values["with.file"], filepath.Join(b.Context, "Dockerfile"))),
-		values["with.target"]
-	b.setBuildxOptions(top, lines("build-args"), lines("build-contexts"))
+	b.Dockerfile = under(top, cmp.Or(values["with.file"], filepath.Join(b.Context, "Dockerfile")))
+	b.Target = values["with.target"]
+	for line := range strings.Lines(values["with.build-args"]) {
+		b.setArgs([]string{strings.Trim(line, "\" \n")})
+	}
+	for _, input := range []string{"build-contexts", "secrets", "secret-files", "secret-envs", "ssh"} {
+		b.noteUnread(input, values["with."+input] != "")
+	}
 	return b
 }
 
