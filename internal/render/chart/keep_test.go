@@ -139,3 +139,21 @@ func TestChangedArgumentCountsAfterARollback(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+func TestDeletedSecretComesBackForAChartThatInsistsOnIt(t *testing.T) {
+	h := newHome(t)
+	h.write("templates/all.yaml", `{{ $live := lookup "v1" "Secret" "home" "db" }}
+{{ if and .Release.IsUpgrade (not $live) }}{{ fail "give the current password" }}{{ end }}`+
+		secretOf(`password: {{ dig "data" "password" (randAlphaNum 16 | b64enc) $live | b64dec | quote }}`))
+	h.deploy()
+	want := h.secret("db")["password"]
+	for _, values := range []string{"", "edited: true"} {
+		h.live = manifest.Set{}
+		h.write("values.yaml", values)
+		h.deploy()
+		if got := h.secret("db")["password"]; got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+		h.repeats()
+	}
+}

@@ -255,6 +255,11 @@ func (j *job) render(ctx context.Context, at stage, previous []replay.Object) (V
 	request := replay.Request{Memory: j.Memory, Known: known, Previous: previous}
 	view := *j.result.view
 	result, err := j.replay(ctx, request, at, apis, &view)
+	if _, ofHelm := errors.AsType[helmError](err); ofHelm && j.Earlier.Replayed {
+		// Many charts refuse an upgrade once their Secret is deleted, and ask for a password that only shipit still has.
+		view.deleted = j.lastSecrets()
+		result, err = j.replay(ctx, request, at, apis, &view)
+	}
 	if view.hidden = j.dueCertificates(result); err == nil && len(view.hidden) > 0 {
 		// The chart has looked its own certificate up, and would keep it for ever.
 		if renewed, err := j.replay(ctx, request, at, apis, &view); err == nil {
@@ -297,6 +302,20 @@ func (j *job) render(ctx context.Context, at stage, previous []replay.Object) (V
 	j.Memory, j.learned = j.Memory.With(memory), j.learned.With(memory)
 	j.result.New = append(j.result.New, result.New...)
 	return Version{result.Output, j.learned, state}, ctx.Err()
+}
+
+// lastSecrets returns the release's Secrets as they were last deployed, as far as that can be told.
+func (j *job) lastSecrets() manifest.Set {
+	last, err := parse(j.Earlier.Output)
+	if err != nil {
+		return nil
+	}
+	_, objects, err := j.located(last)
+	if err != nil {
+		return nil
+	}
+	maps.DeleteFunc(objects, func(key manifest.Key, _ *manifest.Object) bool { return !key.Is(manifest.Secret) })
+	return manifest.SetOf(j.Memory.KeepLive(slices.Collect(maps.Values(objects)), nil))
 }
 
 func (j *job) replay(ctx context.Context, req replay.Request, at stage, apis *APIs, view *view) (result replay.Result, err error) {

@@ -26,6 +26,8 @@ type view struct {
 	deployed manifest.Set
 	// hidden are the objects that lookup is not to find.
 	hidden map[manifest.Key]bool
+	// deleted are the Secrets that lookup is to find even if they are gone.
+	deleted manifest.Set
 }
 
 // PendingSecret returns the Secret that this deploy's `secrets:` will write under a key, or nil.
@@ -108,6 +110,9 @@ func (v *view) lookup(ctx context.Context, lookedUp func(*manifest.Object)) any 
 		}
 		v.reads.lookedUp[ref] = true
 		object, _, err := v.find(ctx, ref)
+		if object == nil {
+			object = v.deleted[ref.Key].DeepCopy()
+		}
 		if object == nil || err != nil || v.hidden[ref.Key] {
 			return map[string]any{}, err
 		}
