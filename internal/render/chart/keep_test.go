@@ -26,6 +26,13 @@ func TestEachUserInAFileKeepsItsPassword(t *testing.T) {
 		"pretty JSON": {`{{ toPrettyJson $users | quote }}`, passwordFirst},
 		"TOML":        {`{{ dict "users" $users | toToml | quote }}`, passwordFirst},
 		"lines":       {`"{{ range $users }}{{ .user }}:{{ .password }}\n{{ end }}"`, `(?P<user>\w+):(?P<password>\w{12})`},
+		"numbered": {
+			`"{{ range $i, $_ := $users }}- password: {{ .password }}\n  id: {{ $i }}\n  user: {{ .user }}\n{{ end }}"`, passwordFirst,
+		},
+		"XML": {
+			`"{{ range $users }}<a>\n <password>{{ .password }}</password>\n <user>{{ .user }}</user>\n</a>\n{{ end }}"`, passwordFirst,
+		},
+		"blocks": {`"{{ range $users }}login {\n  password = {{ .password }}\n  user = {{ .user }}\n}\n{{ end }}"`, passwordFirst},
 		"YAML by name": {
 			`"{{ range $users }}{{ .user }}:\n  - password: {{ .password }}\n{{ end }}"`, `(?P<user>\w+):\n.*: (?P<password>\w{12})`,
 		},

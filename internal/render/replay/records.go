@@ -17,10 +17,13 @@ func (r record) contains(at int) bool { return r.start <= at && at < r.end }
 
 var (
 	// jsonToken also matches strings, so that a brace within one is passed over.
-	jsonToken   = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|\[\s*\{|\}`)
-	opensRecord = regexp.MustCompile(`^\s*(?:- |\[|\{|$)`)
+	jsonToken = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|\[\s*\{|\}`)
+	// boundary matches a line that starts a list item or a section, that starts or ends a block, or that is empty.
+	boundary = regexp.MustCompile(`^\s*(?:- |[\[{}]|</|$)`)
 	// setting matches the likes of `user: ann`, without the punctuation that depends on its position in the record.
 	setting = regexp.MustCompile(`[^\s,{}\[\]-][^\n,{}\[\]]*`)
+	// numbered matches a setting that may be the record's position, and so does not move with it.
+	numbered = regexp.MustCompile(`[:=>]\s*"?\d+"?(?:</\w+>)?$`)
 )
 
 // recordsOf divides all of a text into records.
@@ -41,7 +44,7 @@ func recordsOf(text string) (records []record) {
 		at, least := 0, 0 // a line that is indented less than this is no part of the current record
 		for line := range strings.Lines(text) {
 			content := strings.TrimLeft(line, " \t")
-			if indent := len(line) - len(content); opensRecord.MatchString(line) || indent < least {
+			if indent := len(line) - len(content); boundary.MatchString(line) || indent < least {
 				cut(at)
 				least = indent
 				if strings.HasPrefix(content, "- ") {
@@ -77,7 +80,7 @@ type pair struct{ own, other record }
 func (l layout) pairs(other string) []pair {
 	links, there := map[pair]bool{}, layout{text: other}.holders()
 	for text, here := range l.holders() {
-		if len(here) == 1 && len(there[text]) == 1 {
+		if len(here) == 1 && len(there[text]) == 1 && !numbered.MatchString(text) {
 			links[pair{here[0], there[text][0]}] = true
 		}
 	}
