@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 )
@@ -96,10 +98,32 @@ func dangerToData(manifests []*manifest.Object, decisions Decisions, volumes boo
 			}
 		}
 	}
+	for _, object := range Ordinary(manifests) {
+		if name := writtenFolder(manifest.Template(object)); name != "" {
+			reason = cmp.Or(reason, fmt.Sprintf("%sthe volume %s of %s", erases, name, manifest.KeyOf(object)))
+		}
+	}
 	if volumes {
 		return "", false
 	}
 	return reason, reason != ""
+}
+
+// writtenFolder names a volume that a pod may write to, and that is a folder on a node or an NFS server. Its data
+// outlives the app although it has no claim.
+func writtenFolder(template *corev1.PodTemplateSpec) string {
+	if template == nil {
+		return ""
+	}
+	for _, volume := range template.Spec.Volumes {
+		writes := func(mount corev1.VolumeMount) bool { return mount.Name == volume.Name && !mount.ReadOnly }
+		for _, container := range slices.Concat(template.Spec.InitContainers, template.Spec.Containers) {
+			if (volume.HostPath != nil || volume.NFS != nil) && slices.ContainsFunc(container.VolumeMounts, writes) {
+				return volume.Name
+			}
+		}
+	}
+	return ""
 }
 
 // List names the hooks that run, in their order.

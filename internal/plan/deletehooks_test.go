@@ -14,6 +14,10 @@ func TestWhichDeleteHooksRun(t *testing.T) {
 	kept := func(text string) string {
 		return strings.Replace(text, "metadata: {", "metadata: {annotations: {helm.sh/resource-policy: keep}, ", 1)
 	}
+	folder := func(readOnly string) string {
+		return named("apps/v1", "Deployment", "web", "spec: {template: {spec: {volumes: [{name: v, hostPath: {path: /srv}}], "+
+			"containers: [{name: c, volumeMounts: [{name: v, mountPath: /srv, readOnly: "+readOnly+"}]}]}}}")
+	}
 	for name, test := range map[string]struct {
 		objects []string
 		volumes bool
@@ -23,6 +27,8 @@ func TestWhichDeleteHooksRun(t *testing.T) {
 		"a volume stays":         {list(page, claim), false, "-pre -post"},
 		"with --volumes":         {list(page, claim), true, "pre post"},
 		"somebody else's claim":  {list(mounts), false, "-pre -post"},
+		"a folder on a node":     {list(folder("false")), false, "-pre -post"},
+		"a read-only folder":     {list(folder("true")), false, "pre post"},
 		"a workload stays":       {list(page, kept(pods("web", "web", "x", "", ""))), false, "pre -post"},
 		"a chart keeps a volume": {list(page, kept(claim)), true, "-pre -post"},
 	} {
