@@ -79,6 +79,42 @@ func TestEachUserInAFileKeepsItsPassword(t *testing.T) {
 	}
 }
 
+func TestChangedListOfValuesWithNoNamesIsRefused(t *testing.T) {
+	for name, entry := range map[string]string{
+		"bare":    `{{ randAlphaNum 12 }}\n`,
+		"commas":  `{{ randAlphaNum 12 }},`,
+		"encoded": `{{ printf "%s:%s" . (randAlphaNum 12) | b64enc }}\n`,
+	} {
+		for _, users := range []string{"al, ann, bob, cyd", "bob, cyd"} {
+			t.Run(name+" "+users, func(t *testing.T) {
+				h := newHome(t)
+				h.write("templates/all.yaml", secretOf(`file: "{{ range .Values.users }}`+entry+`{{ end }}"`))
+				h.write("values.yaml", "users: [ann, bob, cyd]")
+				h.deploy()
+				before := h.secret("db")["file"]
+				h.write("values.yaml", "users: [ann, bob, cyd]\nother: edit")
+				h.deploy()
+				if after := h.secret("db")["file"]; after != before {
+					t.Fatalf("an edit of another value turned %q into %q", before, after)
+				}
+				h.write("values.yaml", "users: ["+users+"]")
+				h.refuses("regenerate: [secret/db]")
+			})
+		}
+	}
+}
+
+func TestReorderedEncodedEntriesAreRefused(t *testing.T) {
+	h := newHome(t)
+	const entries = `{{ range .Values.users }}{{ printf "%s:%s" . (randAlphaNum 12) | b64enc }}\n{{ end }}`
+	h.write("templates/all.yaml", secretOf(`file: "# logins\n`+entries+`"`))
+	h.write("values.yaml", "users: [ann, bob]")
+	h.deploy()
+	h.repeats()
+	h.write("values.yaml", "users: [bob, ann]")
+	h.refuses("regenerate: [secret/db]")
+}
+
 func TestChangedRangeGivesANewNumber(t *testing.T) {
 	h := newHome(t)
 	for _, millions := range []string{"2", "3"} {

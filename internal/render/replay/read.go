@@ -38,6 +38,11 @@ func (l layout) isWhole(s span) bool {
 	return strings.TrimSpace(l.text[:s.start]+l.text[s.end:]) == ""
 }
 
+// lineOf returns the offsets of the start and the end of the span's line.
+func (l layout) lineOf(s span) (start, end int) {
+	return strings.LastIndexByte(l.text[:s.start], '\n') + 1, s.end + strings.IndexByte(l.text[s.end:]+"\n", '\n')
+}
+
 // match is where another version of a field has what corresponds to a span.
 type match struct {
 	text string
@@ -77,8 +82,7 @@ func (l layout) readByContext(s span, other string, known []string) (match, bool
 	if s.form == inPEM {
 		return l.readBlock(s, other)
 	}
-	lineStart := strings.LastIndexByte(l.text[:s.start], '\n') + 1
-	lineEnd := s.end + strings.IndexByte(l.text[s.end:]+"\n", '\n')
+	lineStart, lineEnd := l.lineOf(s)
 	values := l.valuePatterns(s, known)
 	// Where lines look alike, those above tell them apart, as a section's heading does.
 	lineStarts := append(offsetsBefore(startOfLine, l.text, lineStart), -1)

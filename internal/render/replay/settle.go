@@ -46,7 +46,7 @@ func (r *replayer) settle() (Result, error) {
 				c.doubt = &Doubt{c.reading.Place, "the chart transforms it, and no value was found that gives the live text"}
 			}
 		}
-		if again {
+		if again || err == nil && r.doubtPositions(a, texts) {
 			continue
 		}
 		if doubts := r.doubts(); len(doubts) > 0 {
