@@ -5,7 +5,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strings"
 
 	"sigs.k8s.io/kustomize/kyaml/filesys"
 
@@ -81,11 +80,6 @@ func (c *fileCache) read(path string) ([]byte, error) {
 		c.content[path] = content
 	}
 	return content, err
-}
-
-// inClone goes by the name that kustomize gives its clones.
-func (c *fileCache) inClone(dir string) bool {
-	return len(c.remotes) > 0 && strings.Contains(dir, "/kustomize-")
 }
 
 func (c *fileCache) localPaths() []string {

@@ -57,7 +57,7 @@ func (c Client) AwaitJobs(ctx context.Context, changes []plan.Change, timeout ti
 		})
 		if ctx.Err() == nil && wait.Interrupted(err) {
 			return fmt.Errorf("%s has changed, but its last run has not finished after %s\n  "+
-				"wait for it, or stop that run midway: %s", change.Key, timeout, c.Cluster.Kubectl(change.Namespace, "delete "+change.Key.String()))
+				"wait for it, or stop that run midway: %s", change.Key, timeout, c.Cluster.Kubectl(change.Namespace, "delete "+change.String()))
 		}
 		if err != nil {
 			return err

@@ -128,7 +128,7 @@ func (c Client) adviseOnImmutable(change plan.Change, fields []string) (advice [
 		advice = append(advice, fmt.Sprintf("fields that %s set are removed unless the manifest has them: "+
 			"if this is one, add it to the manifest", strings.Join(managers, ", ")))
 	}
-	remove := c.Cluster.Kubectl(change.Namespace, "delete "+change.Key.String())
+	remove := c.Cluster.Kubectl(change.Namespace, "delete "+change.String())
 	cost, holdsNoData := deletionCosts[change.GroupKind()]
 	switch {
 	case holdsNoData:

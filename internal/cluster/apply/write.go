@@ -113,7 +113,7 @@ func (c Client) refresh(ctx context.Context, change plan.Change) (_ plan.Change,
 
 func (c Client) send(ctx context.Context, request *manifest.Object, dryRun []string) (*manifest.Object, error) {
 	ref := manifest.RefOf(request)
-	resource, err := c.Cluster.ResourceWithWarnings(ctx, ref.GroupVersionKind(), ref.Namespace, ref.Key.String(), c.warn)
+	resource, err := c.Cluster.ResourceWithWarnings(ctx, ref.GroupVersionKind(), ref.Namespace, ref.String(), c.warn)
 	if err != nil {
 		return nil, err
 	}

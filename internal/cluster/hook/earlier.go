@@ -60,7 +60,7 @@ func (r Runner) awaitEarlier(ctx context.Context, ref manifest.Ref, limit time.D
 		return nil, ctx.Err()
 	case timedOut && run.busy:
 		return nil, fmt.Errorf("%w after %s\n  wait for it, or stop it halfway: %s",
-			errStillRunning, limit, r.Pods.Client.Cluster.Kubectl(ref.Namespace, "delete "+ref.Key.String()))
+			errStillRunning, limit, r.Pods.Client.Cluster.Kubectl(ref.Namespace, "delete "+ref.String()))
 	case err != nil && !failed && !timedOut:
 		return nil, err
 	}

@@ -115,14 +115,14 @@ func notListening(name string, ports listeningPorts, result probeResult, stayedU
 	p := &problem{cause: causeProbe, grace: untilTimeout, reason: who + " is not listening on " + where,
 		advice: "check the Service's selector and targetPort; if the program only starts slowly, raise `timeout` in deploy.yaml\n" +
 			"  a container that is not meant to listen there needs a readinessProbe"}
-	switch {
-	case result.outcome == probeLoopbackOnly:
+	switch result.outcome {
+	case probeLoopbackOnly:
 		p.reason = fmt.Sprintf("%s listens on %s only at localhost, where service/%s cannot reach it", who, result.message, ports.service)
 		p.advice = "make the program listen on 0.0.0.0"
-	case result.outcome == probeNotOnLoopback:
+	case probeNotOnLoopback:
 		p.advice += "\n  so does one that listens on the pod's address alone: shipit could try only localhost, " +
 			"since a NetworkPolicy, a missing route or a lack of `get` on pods/proxy kept it from that address"
-	case result.outcome == probeUnknown:
+	case probeUnknown:
 		p.reason = "shipit cannot tell whether " + who + " listens on " + where + ": " + result.message
 		p.advice = adviceCannotCheck
 		if stayedUp { // until then, a crash would be the better explanation

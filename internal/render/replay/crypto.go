@@ -160,11 +160,12 @@ func madeByChart(cert *x509.Certificate) bool {
 // renewalTime leaves a third of the lifetime, and at most 90 days, for a deploy to come. A certificate that somebody
 // else has put there stays longer, since they may yet renew it.
 func renewalTime(cert *x509.Certificate) time.Time {
-	days := time.Duration(14)
+	const day = 24 * time.Hour
+	most := 14 * day
 	if madeByChart(cert) {
-		days = 90
+		most = 90 * day
 	}
-	return cert.NotAfter.Add(-min(cert.NotAfter.Sub(cert.NotBefore)/3, days*24*time.Hour))
+	return cert.NotAfter.Add(-min(cert.NotAfter.Sub(cert.NotBefore)/3, most))
 }
 
 // Expiry says when a certificate has to be replaced.

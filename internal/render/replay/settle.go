@@ -216,7 +216,7 @@ func (r *replayer) usable(c *call, value Value, from source) (Value, source) {
 		return Value{}, generated
 	}
 	if at := slices.IndexFunc(c.spans, func(s span) bool { return s.isKey }); at >= 0 && value.Key == "" {
-		c.doubt = &Doubt{c.anyPlace(), "the chart needs its key for " + c.spans[at].Place.String() + ", and that was never stored"}
+		c.doubt = &Doubt{c.anyPlace(), "the chart needs its key for " + c.spans[at].String() + ", and that was never stored"}
 		return Value{}, generated
 	}
 	if c.reading != nil && c.reading.form == transformed && from == guessed {

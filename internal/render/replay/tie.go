@@ -242,7 +242,7 @@ func (r *replayer) choose(c *call, readings []*reading) *reading {
 }
 
 func (g *reading) differsFrom(other *reading) *Doubt {
-	return &Doubt{g.Place, "the chart gives it the same value as " + other.Place.String() + ", but the live ones differ"}
+	return &Doubt{g.Place, "the chart gives it the same value as " + other.String() + ", but the live ones differ"}
 }
 
 func (r *replayer) isUntouched(place Place) bool {
