@@ -20,6 +20,8 @@ type outage struct {
 	mu          sync.Mutex
 	began       time.Time // zero while the server answers
 	lastFailure time.Time
+	lastAnswer  time.Time
+	connected   bool // set once the first connection has been seen
 }
 
 // failed records an attempt that got no answer, and returns how long the outage has lasted.
@@ -35,10 +37,14 @@ func (o *outage) failed(attempted time.Time) time.Duration {
 }
 
 // answered notes an answer, and reports whether it comes from a server that may still be starting.
-func (o *outage) answered() (starting bool) {
+func (o *outage) answered(attempted time.Time, newConnection bool) (starting bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.began = time.Time{}
+	// A server can restart between two requests, so that none fails. A connection that was idle may just have expired.
+	if newConnection && o.connected && attempted.Sub(o.lastAnswer) < warmUp {
+		o.lastFailure = time.Now()
+	}
+	o.began, o.lastAnswer, o.connected = time.Time{}, time.Now(), o.connected || newConnection
 	return time.Since(o.lastFailure) < warmUp
 }
 

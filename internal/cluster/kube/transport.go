@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"regexp"
 	"sync/atomic"
 	"time"
@@ -77,7 +78,9 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 // try sends a request once, and says whether to send it again.
 func (t *transport) try(req *http.Request, attempt int) (resp *http.Response, again bool, err error) {
 	began := time.Now()
-	resp, err = t.next.RoundTrip(req)
+	var newConnection atomic.Bool
+	trace := &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) { newConnection.Store(!info.Reused) }}
+	resp, err = t.next.RoundTrip(req.WithContext(httptrace.WithClientTrace(req.Context(), trace)))
 	_, noCredentials := errors.AsType[*credentialError](err)
 	switch {
 	case err == nil && resp.StatusCode == http.StatusUnauthorized && !t.answered.Load():
@@ -85,7 +88,8 @@ func (t *transport) try(req *http.Request, attempt int) (resp *http.Response, ag
 		return nil, false, &UnreachableError{Host: req.URL.Host, Err: errUnauthorized, entry: t.entry}
 	case err == nil:
 		t.answered.Store(true)
-		starting := t.outage.answered()
+		// HTTP/2 keeps one connection for all requests, so a new one means that the last was lost.
+		starting := t.outage.answered(began, resp.ProtoMajor == 2 && newConnection.Load())
 		// The proxy to a pod answers 503 for a port that is closed, which says nothing about the API server.
 		return resp, !podProxy.MatchString(req.URL.Path) && transient(resp.StatusCode, attempt, starting), nil
 	case req.Context().Err() != nil:

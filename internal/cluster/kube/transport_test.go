@@ -79,6 +79,27 @@ func TestRefusalIsDoubtedOnlyAfterAnOutage(t *testing.T) {
 	}
 }
 
+func TestRefusalIsDoubtedAfterARestartThatNoRequestSaw(t *testing.T) {
+	var requests atomic.Int32
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if requests.Add(1) <= 3 {
+			http.Error(w, "forbidden", http.StatusForbidden)
+		}
+	}))
+	server.EnableHTTP2 = true
+	server.StartTLS()
+	defer server.Close()
+	waiting := &transport{next: server.Client().Transport, outageTimeout: time.Minute}
+	for i, want := range []string{"forbidden\n", "forbidden\n", ""} {
+		if i == 2 {
+			server.Client().CloseIdleConnections()
+		}
+		if text, err := send(t.Context(), waiting, http.MethodPut, server.URL); text != want || err != nil {
+			t.Errorf("request %d got %q, %v, want %q", i, text, err, want)
+		}
+	}
+}
+
 func TestRequestsShareOneTimeout(t *testing.T) {
 	var requests atomic.Int32
 	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
