@@ -111,12 +111,13 @@ func (sh *shell) kubectl(args []string) {
 	c := parseFlags(args, "-R --recursive --server-side --force --force-conflicts --prune --wait --record "+
 		"--enable-helm --save-config --dry-run --insecure-skip-tls-verify")
 	d := Deploy{Namespace: c.one("-n", "--namespace")}
-	switch words := append(c.words, "", ""); {
-	case words[0] == "apply" || words[0] == "create":
+	words := append(c.words, "", "")
+	switch words[0] {
+	case "apply", "create":
 		for _, path := range c.all("-f", "--filename", "-k", "--kustomize") {
 			sh.deploy(path, d)
 		}
-	case words[0] == "kustomize" || words[0] == "build":
+	case "kustomize", "build":
 		sh.deploy(words[1], Deploy{OnlyRendered: true})
 	}
 }
