@@ -107,6 +107,7 @@ func TestSoakForwardThroughACutLink(t *testing.T) {
 	app.Up()
 	forwarder := app.Start("forward")
 	forwarder.Await("forwarding")
+	forwarder.Await("→") // the addresses come through another pipe
 	url := forwardedURL.FindString(forwarder.Output())
 	awaitURL(t, url, "api v1")
 	fetch := func() {

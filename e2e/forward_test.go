@@ -72,6 +72,7 @@ func TestForward(t *testing.T) {
 
 	forwarder := app.Start("forward")
 	forwarder.Await("forwarding")
+	forwarder.Await("→") // the addresses come through another pipe
 	harness.Equal(t, "forwarded ports", strings.Count(forwarder.Output(), "→"), 1)
 	url := forwardedURL.FindString(forwarder.Output())
 	harness.Equal(t, "the busy port is taken", strings.HasSuffix(url, fmt.Sprint(":", port)), false)
