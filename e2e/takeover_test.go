@@ -67,6 +67,7 @@ func TestSoakUpgradeLeavesWhatHelmInstalled(t *testing.T) {
 	labtest.Soak(t)
 	for _, commit := range harness.ReleasedCommits(t) {
 		app, specs := installManyKinds(t, "false")
+		app.Replace("deploy.yaml", "settle: 0", "") // the first release does not know this key
 		app.Released(commit).Up()
 		before := specs()
 		app.Up().Prints("nothing changed")
