@@ -103,15 +103,53 @@ func TestRotatedPasswordSurvivesPartsAndRollbacks(t *testing.T) {
 	harness.Equal(t, "the password after --atomic", secretValue(app, "db", "password"), "rotated-again")
 }
 
+func damage(app *harness.App, store string) {
+	app.Kubectl("patch", "secret/"+store, "-p", `{"stringData":{"data":"damaged"}}`)
+}
+
+func TestRotatedPasswordSurvivesADamagedStore(t *testing.T) {
+	t.Parallel()
+	app := chartApp(t, passwordChart+"---\n"+chartSettings+`{{ define "secret" }}{{ end }}`+chartWorkload)
+	store := "shipit.generated." + app.Name
+	app.Up()
+	rotate(app, "rotated-once")
+	damage(app, store)
+	app.Run("rollback", "1").Exits(1).Says(store+" is damaged", "password in secret/db")
+	app.Write("helm/db/values.yaml", "host: other\n")
+	app.Up()
+	app.Must("rollback", "1")
+	harness.Equal(t, "the host after a rollback", app.ConfigMap("db").Data["host"], "db")
+	harness.Equal(t, "the password after a rollback", secretValue(app, "db", "password"), "rotated-once")
+
+	app.Write("k8s/kustomization.yaml", "resources: [web.yaml]\n")
+	app.Write("k8s/web.yaml", `{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {replicas: 0, selector: {matchLabels: {app: web}},
+  template: {metadata: {labels: {app: web}}, spec: {containers: [{name: web, image: "registry.invalid/web:1"}]}}}}`)
+	app.Append("deploy.yaml", "overlay: k8s")
+	rotate(app, "rotated-twice")
+	damage(app, store)
+	app.Up("--only", "web")
+	harness.Equal(t, "the password after --only", secretValue(app, "db", "password"), "rotated-twice")
+}
+
+func TestPartDoesNotInstallAChart(t *testing.T) {
+	t.Parallel()
+	app := chartApp(t, generatingChart)
+	writeChart(app, "helm/first", chartSettings)
+	app.Write("deploy.yaml", "name: {{app}}\nnamespace: {{app}}\ncharts:\n  first: helm/first\n")
+	app.Up()
+	app.Append("deploy.yaml", "  db: helm/db")
+	app.Run("up", "--only", "db").Exits(1).Says("--only cannot install the chart db")
+	app.Up()
+	harness.Equal(t, "the release", app.ConfigMap("db").Data["release"], "1 true false")
+	app.Up("--only", "db")
+}
+
 func TestPasswordSurvivesDown(t *testing.T) {
 	t.Parallel()
 	app := chartApp(t, passwordChart)
 	app.Up()
 	password := secretValue(app, "db", "password")
-	damage := func(store string) {
-		app.Kubectl("patch", "secret/"+store, "-p", `{"stringData":{"data":"damaged"}}`)
-	}
-	damage("shipit.generated." + app.Name)
+	damage(app, "shipit.generated."+app.Name)
 	app.Must("down", "--yes")
 	app.Append("deploy.yaml", "defaultEnvironment: dev\nenvironments: {dev: {}}")
 	app.Up()
@@ -119,10 +157,10 @@ func TestPasswordSurvivesDown(t *testing.T) {
 	harness.Equal(t, "the store of no environment", app.Exists("secret/shipit.generated."+app.Name), false)
 
 	store := "shipit.generated." + app.Name + ".dev"
-	damage(store)
+	damage(app, store)
 	app.Up().Prints("nothing changed").Says(store + " is damaged")
 	app.Must("down", "--yes")
-	damage(store)
+	damage(app, store)
 	app.Run("up").Exits(1).Says("is damaged", "regenerate: [secret/db]")
 	app.Append("deploy.yaml", "regenerate: [secret/db]")
 	app.Up()

@@ -9,9 +9,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/shipit-k8s/shipit/internal/cluster/chartstore"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/plan"
+	"github.com/shipit-k8s/shipit/internal/project"
 	chartrender "github.com/shipit-k8s/shipit/internal/render"
 	"github.com/shipit-k8s/shipit/internal/ship"
 	"github.com/shipit-k8s/shipit/internal/target"
@@ -57,7 +59,11 @@ func (r *upRun) saveGenerated(ctx context.Context, p plan.Plan) error {
 	if read == nil && len(droppedLive(p)) == 0 {
 		return nil
 	} else if read == nil {
-		return saveRotated(ctx, r.session, p)
+		stored, err := store.Read(ctx)
+		if err != nil || stored.Memory.IsZero() {
+			return err
+		}
+		return store.SaveMemory(ctx, stored, stored.Memory.WithRotated(p.Facts.Live).Refreshed(droppedLive(p)))
 	}
 	var outdated bool
 	var group errgroup.Group
@@ -87,14 +93,35 @@ func droppedLive(p plan.Plan) manifest.Set {
 	return dropped
 }
 
-// saveRotated is saveGenerated for a rollback, and for a deploy that has no chart left.
+// saveRotated is saveGenerated for a rollback.
 func saveRotated(ctx context.Context, s *target.Session, p plan.Plan) error {
 	store := s.ChartStore()
 	stored, err := store.Read(ctx)
-	if err != nil || stored.Memory.IsZero() {
+	if err == nil && stored.Damaged != nil {
+		return checkSecretsStay(s, p, stored.Damaged)
+	} else if err != nil || stored.Memory.IsZero() {
 		return err
 	}
 	return store.SaveMemory(ctx, stored, stored.Memory.WithRotated(p.Facts.Live).Refreshed(droppedLive(p)))
+}
+
+// checkSecretsStay refuses to replace a value in a Secret while it is not known which values are generated.
+func checkSecretsStay(s *target.Session, p plan.Plan, damaged *chartstore.DamagedError) error {
+	for _, object := range p.Facts.Manifests {
+		key := manifest.KeyOf(object)
+		if !key.Is(manifest.Secret) || p.Facts.Live[key] == nil {
+			continue
+		}
+		wanted, live := manifest.Data(object), manifest.Data(p.Facts.Live[key])
+		for _, name := range slices.Sorted(maps.Keys(wanted)) {
+			if live[name] != "" && live[name] != wanted[name] {
+				return fmt.Errorf("%w, and the rollback would replace %s in %s, which may be a rotated password\n"+
+					"  `%s` writes it anew, and a rollback then keeps such values. To restore them instead: %s -n %s delete %s",
+					damaged, name, key, s.App.Options.Command("up"), s.Cluster.KubectlPrefix(), s.Owner.Namespace, damaged.Secret)
+			}
+		}
+	}
+	return nil
 }
 
 // finishCharts stores what the charts have rendered, once it is live, and shows the notes of those that are new.
@@ -124,8 +151,13 @@ func preserveGenerated(ctx context.Context, s *target.Session, decisions plan.De
 }
 
 // withLiveGenerated gives the manifests of a release the generated values that have been rotated since.
-func withLiveGenerated(ctx context.Context, s *target.Session, history release.History, recorded []*manifest.Object) ([]*manifest.Object, error) {
+func withLiveGenerated(
+	ctx context.Context, s *target.Session, tree *project.Tree, history release.History, recorded []*manifest.Object,
+) ([]*manifest.Object, error) {
 	memory, err := s.ChartStore().Memory(ctx)
+	if memory.IsZero() { // if it is damaged or gone, the charts have just found their live values again
+		memory = tree.Manifests.Charts.Changed.Memory
+	}
 	if err != nil || memory.IsZero() {
 		return recorded, err
 	}

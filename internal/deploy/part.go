@@ -40,7 +40,7 @@ func newSelection(ctx context.Context, s *target.Session, tree *project.Tree, dr
 	}
 	recorded, err := s.Records.Manifests(ctx, base)
 	if err == nil {
-		recorded, err = withLiveGenerated(ctx, s, history, recorded)
+		recorded, err = withLiveGenerated(ctx, s, tree, history, recorded)
 	}
 	if err == nil {
 		draft, err = s.Objects.Normalize(ctx, draft)
@@ -101,7 +101,22 @@ func (s selection) render(ctx context.Context, refs map[string]string) (plan.Mer
 	if err != nil || s.part == nil {
 		return plan.Merged{Manifests: objects}, err
 	}
-	return s.part.Merge(objects, all), nil
+	merged := s.part.Merge(objects, all)
+	return merged, s.checkInstalled(merged.Manifests)
+}
+
+// checkInstalled refuses a part whose release would have objects of a chart that is not installed yet. That chart
+// would count as installed from then on, and its install hooks would never run.
+func (s selection) checkInstalled(objects []*manifest.Object) error {
+	releases := s.tree.Manifests.Releases()
+	for _, object := range objects {
+		name := releases.Of(object)
+		if name != "" && !s.tree.Manifests.Charts.Upgrades[name] && !manifest.KeyOf(object).Shared() {
+			return fmt.Errorf("--only cannot install the chart %s, to which %s belongs\n  deploy the whole app once: %s",
+				name, manifest.KeyOf(object), s.session.App.Options.Command("up"))
+		}
+	}
+	return nil
 }
 
 // placed gives the objects by which the nodes of each image are found, and the references in them.

@@ -141,6 +141,7 @@ func (c *compiled) render(ctx context.Context, name string, at stage, caps *comm
 	}
 	out, err := parse(text)
 	out.Notes = strings.TrimSpace(notes)
+	out.Values, _ = values.Table("Values") // it is always there
 	return out, err
 }
 

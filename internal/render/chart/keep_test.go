@@ -9,6 +9,7 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
+	"github.com/shipit-k8s/shipit/internal/render/replay"
 )
 
 // rollBack applies an earlier release's objects as a rollback does.
@@ -83,9 +84,10 @@ func TestChangedListOfValuesWithNoNamesIsRefused(t *testing.T) {
 	for name, entry := range map[string]string{
 		"bare":    `{{ randAlphaNum 12 }}\n`,
 		"commas":  `{{ randAlphaNum 12 }},`,
+		"headed":  `{{ if eq . (first $.Values.users) }}# logins\n{{ end }}{{ randAlphaNum 12 }}\n`,
 		"encoded": `{{ printf "%s:%s" . (randAlphaNum 12) | b64enc }}\n`,
 	} {
-		for _, users := range []string{"al, ann, bob, cyd", "bob, cyd"} {
+		for _, users := range []string{"al, ann, bob, cyd", "bob, cyd", "cyd", "bob, ann, cyd", "al, ann, bob"} {
 			t.Run(name+" "+users, func(t *testing.T) {
 				h := newHome(t)
 				h.write("templates/all.yaml", secretOf(`file: "{{ range .Values.users }}`+entry+`{{ end }}"`))
@@ -99,8 +101,115 @@ func TestChangedListOfValuesWithNoNamesIsRefused(t *testing.T) {
 				}
 				h.write("values.yaml", "users: ["+users+"]")
 				h.refuses("regenerate: [secret/db]")
+				h.regenerate = []string{"secret/db"}
+				h.deploy()
+				h.regenerate = nil
+				h.write("README", "edit")
+				h.deploy()
 			})
 		}
+	}
+}
+
+func TestChangedArgumentDoesNotHideAChangedList(t *testing.T) {
+	h := newHome(t)
+	h.write("templates/all.yaml", secretOf(`file: "{{ range .Values.lengths }}{{ randAlphaNum (int .) }}\n{{ end }}"`))
+	h.write("values.yaml", "lengths: {ann: 12, bob: 12, cyd: 12}")
+	h.deploy()
+	before := strings.Fields(h.secret("db")["file"])
+	for _, lengths := range []string{"al: 20, ann: 12, bob: 12, cyd: 12", "bob: 20, cyd: 12", "al: 20, ann: 12, bob: 12"} {
+		h.write("values.yaml", "lengths: {"+lengths+"}")
+		h.refuses("that list has changed")
+	}
+	h.write("values.yaml", "lengths: {ann: 12, bob: 20, cyd: 12}")
+	h.deploy()
+	if after := strings.Fields(h.secret("db")["file"]); after[0] != before[0] || len(after[1]) != 20 || after[2] != before[2] {
+		t.Errorf("got %q after %q", after, before)
+	}
+}
+
+func TestRenamedValueIsRefused(t *testing.T) {
+	const (
+		password = `password: "{{ randAlphaNum 16 }}"`
+		lookedUp = `password: {{ lookup "v1" "Secret" "home" "db" | dig "data" "password" (randAlphaNum 16 | b64enc) | b64dec | quote }}`
+		renamed  = `pass: "{{ randAlphaNum 16 }}"`
+	)
+	for name, test := range map[string]struct{ before, after, object string }{
+		"key":           {secretOf(password), secretOf(renamed), "secret/db"},
+		"Secret":        {secretOf(password), strings.Replace(secretOf(password), "db", "auth", 1), "secret/auth"},
+		"looked up":     {secretOf(lookedUp), strings.ReplaceAll(secretOf(lookedUp), "db", "auth"), "secret/auth"},
+		"into a file":   {secretOf(password), secretOf(`file: "password={{ randAlphaNum 16 }}"`), "secret/db"},
+		"out of a file": {secretOf(`file: "a=b\npassword={{ randAlphaNum 16 }}"`), secretOf(`file: a=b`, password), "secret/db"},
+	} {
+		for when, step := range map[string]func(*home){
+			"at once":          func(*home) {},
+			"after down":       (*home).down,
+			"after an upgrade": func(h *home) { h.write("README", "edit"); h.deploy() },
+		} {
+			t.Run(name+" "+when, func(t *testing.T) {
+				h := newHome(t)
+				h.write("templates/all.yaml", test.before)
+				h.deploy()
+				step(h)
+				h.write("templates/all.yaml", test.after)
+				h.refuses("regenerate: [" + test.object + "]")
+				h.regenerate = []string{test.object}
+				h.deploy()
+				h.repeats()
+			})
+		}
+	}
+	t.Run("at a takeover, until the value is copied", func(t *testing.T) {
+		h := newHome(t)
+		h.write("templates/all.yaml", secretOf(password))
+		h.installWithHelm()
+		want := h.secret("db")["password"]
+		h.write("templates/all.yaml", secretOf(renamed))
+		h.refuses("the chart drops secret/db data.password")
+		h.setSecret("db", "pass", want)
+		h.deploy()
+		if got := h.secret("db")["pass"]; got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	})
+}
+
+func TestNewValueThatIsNoRenameIsAllowed(t *testing.T) {
+	const a, b = `a: "{{ randAlphaNum 16 }}"`, `b: "{{ randAlphaNum 16 }}"`
+	byRevision := strings.Replace(secretOf(a), "db", `"db-{{ .Release.Revision }}"`, 1)
+	const pod = `{apiVersion: v1, kind: Service, metadata: {name: %s, annotations: {roll: "{{ randAlphaNum 5 }}"} } }`
+	for name, versions := range map[string][]string{
+		"another function":       {secretOf(a), secretOf(`b: "{{ uuidv4 }}"`)},
+		"dropped earlier":        {secretOf(a), secretOf("c: d"), secretOf(b)},
+		"given by the values":    {secretOf(a), secretOf("a: given", b)},
+		"changed arguments":      {secretOf(`a: "x={{ randAlphaNum 16 }}"`), secretOf(`a: "x={{ randAlphaNum 20 }}"`, b)},
+		"still in another field": {`{{ $p := randAlphaNum 16 }}` + secretOf(`a: "{{ $p }}"`, `c: "x={{ $p }}"`), secretOf(a, b)},
+		"named by the revision":  {byRevision, byRevision, byRevision},
+		"annotation":             {fmt.Sprintf(pod, "one"), fmt.Sprintf(pod, "two")},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := newHome(t)
+			for _, version := range versions {
+				h.write("templates/all.yaml", version)
+				h.deploy()
+			}
+		})
+	}
+}
+
+func TestRollbackKeepsARotatedValueAfterTheMemoryWasLost(t *testing.T) {
+	h := newHome(t)
+	h.write("templates/all.yaml", `{{ $p := randAlphaNum 16 }}`+secretOf(`password: "{{ $p }}"`, `url: "db://me:{{ $p }}@{{ .Values.host }}"`))
+	h.write("values.yaml", "host: one")
+	h.deploy()
+	first := []*manifest.Object{h.objects()[0].DeepCopy()}
+	h.setSecret("db", "password", "changed-by-hand")
+	h.memory = replay.Memory{}
+	h.write("values.yaml", "host: two")
+	h.deploy()
+	h.rollBack(first)
+	if got := h.secret("db"); got["password"] != "changed-by-hand" || got["url"] != "db://me:changed-by-hand@one" {
+		t.Errorf("got %q", got)
 	}
 }
 

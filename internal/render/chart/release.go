@@ -212,7 +212,8 @@ func (j *job) repeat(ctx context.Context) (last Version, holds bool, err error) 
 	}
 	keys, _, err := j.located(last.Output)
 	due := !earlier.Renewal.IsZero() && j.Now.After(earlier.Renewal)
-	forgotten := earlier.Generates && !slices.Contains(j.Memory.Releases, j.ID())
+	_, remembered := j.Memory.Releases[j.ID()]
+	forgotten := earlier.Generates && !remembered
 	if err != nil || earlier.Replayed && !slices.Equal(keys, earlier.Objects) || due || forgotten {
 		return last, false, err
 	}
@@ -251,8 +252,9 @@ func (j *job) render(ctx context.Context, at stage, previous []replay.Object) (V
 	if err != nil {
 		return Version{}, err
 	}
-	known := slices.Contains(j.Memory.Releases, j.ID()) || j.Earlier.Replayed && !j.Earlier.Generates
-	request := replay.Request{Memory: j.Memory, Known: known, Previous: previous}
+	last, remembered := j.Memory.Releases[j.ID()]
+	known := remembered || j.Earlier.Replayed && !j.Earlier.Generates
+	request := replay.Request{Memory: j.Memory, Known: known, Last: last, Previous: previous}
 	view := *j.result.view
 	result, err := j.replay(ctx, request, at, apis, &view)
 	if _, ofHelm := errors.AsType[helmError](err); ofHelm && j.Earlier.Replayed {
@@ -291,13 +293,17 @@ func (j *job) render(ctx context.Context, at stage, previous []replay.Object) (V
 		if next.Text != result.Text {
 			state.Next = next.Text
 		}
+		// A field that goes with the revision is not meant to last.
+		result.Usage.Places = slices.DeleteFunc(result.Usage.Places, func(place replay.Place) bool {
+			return !slices.Contains(next.Usage.Places, place)
+		})
 	}
 	if state.Reads, err = j.result.view.readsOf(ctx, view.deployed, result.Memory); err != nil {
 		return Version{}, err
 	}
 	memory := replay.Memory{Draws: next.Memory.Draws}.With(result.Memory)
-	if state.Generates {
-		memory.Releases = []string{j.ID()}
+	if state.Generates || remembered {
+		memory.Releases = map[string]replay.Usage{j.ID(): result.Usage}
 	}
 	j.Memory, j.learned = j.Memory.With(memory), j.learned.With(memory)
 	j.result.New = append(j.result.New, result.New...)

@@ -19,6 +19,10 @@ func (p Place) String() string { return p.Object.String() + " " + p.Field }
 
 func (p Place) isAnnotation() bool { return strings.Contains(p.Field, "metadata.annotations.") }
 
+func (p Place) isSecretData() bool {
+	return p.Object.Is(manifest.Secret) && strings.HasPrefix(p.Field, "data.")
+}
+
 // Value is what a function returned. Only a certificate has a Key.
 type Value struct {
 	Text Bytes `json:"text,omitempty"`
@@ -69,10 +73,18 @@ type Copy struct {
 	Fields Fields       `json:"fields"`
 }
 
+// Usage is what tells the next deploy of a release that its values have moved.
+type Usage struct {
+	// Places are those in which it has generated values.
+	Places []Place `json:"places,omitempty"`
+	// Collections are the lists and maps in its values that may give the order of generated values with no names.
+	Collections map[string][]string `json:"collections,omitempty"`
+}
+
 // Memory is what an app has to keep of its charts' generated values. Its methods return a new Memory.
 type Memory struct {
-	// Releases are those whose every generated value is among the draws.
-	Releases []string `json:"releases,omitempty"`
+	// Releases has those whose every generated value is among the draws.
+	Releases map[string]Usage `json:"usage,omitempty"`
 	// Draws has the oldest first. One that was replaced stays for a while, since a rollback or a failed deploy can
 	// leave it live, and it must then not pass for a value that a person wrote.
 	Draws []Draw `json:"draws,omitempty"`
@@ -97,23 +109,22 @@ func (m Memory) With(newer Memory) Memory {
 	}
 	copies := map[manifest.Key]Fields{}
 	for _, c := range slices.Concat(m.Copies, newer.Copies) {
-		if copies[c.Object] == nil {
-			copies[c.Object] = Fields{}
-		}
-		maps.Copy(copies[c.Object], c.Fields)
+		copies[c.Object] = union(copies[c.Object], c.Fields)
 	}
 	merged := Memory{
-		Releases: slices.Compact(slices.Sorted(slices.Values(slices.Concat(m.Releases, newer.Releases)))),
-		Draws:    withoutOldest(draws),
-	}
-	if len(m.Orders)+len(newer.Orders) > 0 {
-		merged.Orders = map[string][]string{}
-		maps.Copy(merged.Orders, m.Orders)
-		maps.Copy(merged.Orders, newer.Orders)
+		Releases: union(m.Releases, newer.Releases), Draws: withoutOldest(draws), Orders: union(m.Orders, newer.Orders),
 	}
 	for _, key := range slices.SortedFunc(maps.Keys(copies), manifest.Compare) {
 		merged.Copies = append(merged.Copies, Copy{key, copies[key]})
 	}
+	return merged
+}
+
+// union returns a new map, in which newer's entries win.
+func union[M ~map[string]V, V any](older, newer M) M {
+	merged := M{}
+	maps.Copy(merged, older)
+	maps.Copy(merged, newer)
 	return merged
 }
 

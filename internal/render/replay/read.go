@@ -136,19 +136,30 @@ func (l layout) search(s span, other string, starts []int, opening, rest string)
 		if err != nil {
 			return match{}, false // it is too large
 		}
-		found := pattern.FindAllStringSubmatchIndex(other, 2)
-		if len(found) == 0 {
+		found := pattern.FindStringSubmatchIndex(other)
+		if found == nil {
 			return match{}, false
 		}
 		alike := regexp.MustCompile(`(?m)` + opening + l.pattern(start, s.start) + `.`)
 		if opening == `^` {
-			alike = regexp.MustCompile(`(?m)^` + l.pattern(start, s.end+strings.IndexByte(l.text[s.end:]+"\n", '\n')) + `$`)
+			_, lineEnd := l.lineOf(s)
+			alike = regexp.MustCompile(`(?m)^` + l.pattern(start, lineEnd) + `$`)
 		}
-		if len(found) == 1 && len(alike.FindAllStringIndex(l.text, 2)) == 1 {
-			return match{text: other[found[0][2]:found[0][3]], at: found[0][2]}, true
+		if matchesOnce(pattern, other, opening == `^`) && matchesOnce(alike, l.text, opening == `^`) {
+			return match{text: other[found[2]:found[3]], at: found[2]}, true
 		}
 	}
 	return match{}, false
+}
+
+// matchesOnce also counts, for a pattern of whole lines, a second match that starts within the first.
+func matchesOnce(pattern *regexp.Regexp, text string, wholeLines bool) bool {
+	found := pattern.FindAllStringIndex(text, 2)
+	if len(found) != 1 {
+		return false
+	}
+	_, below, hasMore := strings.Cut(text[found[0][0]:], "\n")
+	return !wholeLines || !hasMore || !pattern.MatchString(below)
 }
 
 // valuePatterns are what the value may look like, the most certain first.

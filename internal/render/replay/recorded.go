@@ -12,6 +12,8 @@ import (
 // have been rotated or renewed since. It is for a rollback and for --only, which have no chart of that release to render.
 // A value that changed because its call's arguments did goes back with the rest of the release.
 func (m Memory) KeepLive(objects []*manifest.Object, live manifest.Set) []*manifest.Object {
+	// The memory lacks the release's values if it was damaged since, and has been written anew.
+	m = m.WithRotated(manifest.SetOf(objects))
 	type landing struct {
 		Landing
 		hasLive bool
@@ -91,7 +93,7 @@ func (m Memory) WithRotated(live manifest.Set) Memory {
 func (m Memory) recordedLayout(place Place, text string) layout {
 	l, known := layout{text: text}, m.textsAt(place)
 	// Without draws, as an earlier shipit stored it, any value of a Secret that is as it was last deployed may be generated.
-	if len(m.Draws) == 0 && place.Object.Is(manifest.Secret) && strings.HasPrefix(place.Field, "data.") {
+	if len(m.Draws) == 0 && place.isSecretData() {
 		known = []string{m.copyOf(place.Object)[place.Field]}
 	}
 	for _, value := range known {

@@ -29,6 +29,8 @@ type Object struct {
 type Output struct {
 	Text, Notes string
 	Objects     []Object
+	// Values are those that the templates were given.
+	Values map[string]any
 }
 
 // Location is what an object of the chart is in the cluster, after kustomize has renamed and patched it.
@@ -51,6 +53,8 @@ type Request struct {
 	Memory  Memory
 	// Known says that the memory has every value that the release has generated so far.
 	Known bool
+	// Last is where the release had those values in its last deploy.
+	Last Usage
 	// Unchanged says that the live objects were rendered from these very inputs.
 	Unchanged bool
 	Revision  int
@@ -66,6 +70,7 @@ type Result struct {
 	Output
 	// Memory is what has to be stored before the output is deployed.
 	Memory Memory
+	Usage  Usage
 	// New are the fields that have got a value which is not from an earlier deploy.
 	New []Place
 }

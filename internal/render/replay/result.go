@@ -3,7 +3,6 @@ package replay
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 )
@@ -44,6 +43,7 @@ func (r *replayer) result(a attempt, texts map[Place]string) Result {
 		result.Memory.Draws = append(result.Memory.Draws, draw)
 	}
 	draws, derived := slices.Concat(result.Memory.Draws, r.carried), r.derivedFromRotated(a, texts)
+	result.Usage = r.usage(draws)
 	result.Memory.Draws = slices.Concat(r.predecessors(draws, texts), derived, draws)
 	hasDraws := map[Place]bool{}
 	for _, draw := range slices.Concat(r.Memory.Draws, derived) {
@@ -54,8 +54,7 @@ func (r *replayer) result(a attempt, texts map[Place]string) Result {
 	// A password that the values give today may be left to the chart to generate tomorrow. And where the values now
 	// give what used to be generated, a rollback must not take that for a person's change.
 	for _, place := range r.places {
-		isSecret := place.Object.Is(manifest.Secret) && strings.HasPrefix(place.Field, "data.")
-		if (isSecret || hasDraws[place]) && texts[place] != "" {
+		if (place.isSecretData() || hasDraws[place]) && texts[place] != "" {
 			keep(place)
 		}
 	}
@@ -65,6 +64,18 @@ func (r *replayer) result(a attempt, texts map[Place]string) Result {
 	result.Memory.Orders = r.adopted
 	result.Memory = Memory{}.With(result.Memory)
 	return result
+}
+
+func (r *replayer) usage(draws []Draw) (usage Usage) {
+	for _, place := range r.places {
+		if place.isLasting() && slices.ContainsFunc(draws, func(d Draw) bool { return d.landedAt(place) }) {
+			usage.Places = append(usage.Places, place)
+			if length := r.layoutOf(place).listLength(); length > 1 {
+				usage.Collections = union(usage.Collections, collections("", r.first.Values, length))
+			}
+		}
+	}
+	return usage
 }
 
 // derivedFromRotated makes draws of what the chart derives from a value that a person has changed, such as its

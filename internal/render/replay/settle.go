@@ -49,6 +49,9 @@ func (r *replayer) settle() (Result, error) {
 		if again || err == nil && r.doubtPositions(a, texts) {
 			continue
 		}
+		if err == nil {
+			r.doubtRenames(a, texts)
+		}
 		if doubts := r.doubts(); len(doubts) > 0 {
 			return Result{}, &DoubtError{doubts}
 		}
