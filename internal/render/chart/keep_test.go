@@ -249,6 +249,38 @@ func TestNumberWithFewOutcomesStays(t *testing.T) {
 	}
 }
 
+func TestValueThatIsDrawnCharacterByCharacterStays(t *testing.T) {
+	const hex = `{{ range until 24 }}{{ mod (randNumeric 4 | atoi) 16 | printf "%x" }}{{ end }}`
+	const lookedUp = `{{ with lookup "v1" "Secret" "home" "db" }}{{ b64dec .data.key }}{{ else }}` + hex + `{{ end }}`
+	for name, test := range map[string]struct {
+		value  string
+		byHelm bool
+	}{
+		"digits":            {hex, false},
+		"numbers in a file": {`a=b\nkey={{ range until 24 }}{{ randInt 0 16 | printf "%x" }}{{ end }}\nc=d`, false},
+		"looked up":         {lookedUp, false},
+		"taken over":        {lookedUp, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := newHome(t)
+			h.write("templates/all.yaml", secretOf(`key: "`+test.value+`"`))
+			if test.byHelm {
+				h.installWithHelm()
+			} else {
+				h.deploy()
+			}
+			want := h.secret("db")["key"]
+			for i, step := range []func(){func() { h.write("README", "edit") }, h.down} {
+				step()
+				h.deploy()
+				if got := h.secret("db")["key"]; got != want {
+					t.Fatalf("step %d: got %q, want %q", i, got, want)
+				}
+			}
+		})
+	}
+}
+
 func TestTakeoverOfTwoPartsOfOneValueIsRefused(t *testing.T) {
 	h := newHome(t)
 	h.write("templates/all.yaml", `{{ $p := randAlphaNum 20 }}`+secretOf(`a: "{{ trunc 10 $p }}"`, `b: "{{ trunc -10 $p }}"`))

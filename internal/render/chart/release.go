@@ -262,6 +262,13 @@ func (j *job) render(ctx context.Context, at stage, previous []replay.Object) (V
 		view.deleted = j.lastSecrets()
 		result, err = j.replay(ctx, request, at, apis, &view)
 	}
+	if doubt, ok := errors.AsType[*replay.DoubtError](err); ok {
+		// A value that no call can give again may be one that the chart looks up, in a Secret that is gone.
+		view.deleted = j.Memory.Secrets(doubt.Doubts)
+		if found, failure := j.replay(ctx, request, at, apis, &view); failure == nil && keepsAll(found, doubt, j.Memory) {
+			result, err = found, nil
+		}
+	}
 	if view.hidden = j.dueCertificates(result); err == nil && len(view.hidden) > 0 {
 		// The chart has looked its own certificate up, and would keep it for ever.
 		if renewed, err := j.replay(ctx, request, at, apis, &view); err == nil {
@@ -308,6 +315,13 @@ func (j *job) render(ctx context.Context, at stage, previous []replay.Object) (V
 	j.Memory, j.learned = j.Memory.With(memory), j.learned.With(memory)
 	j.result.New = append(j.result.New, result.New...)
 	return Version{result.Output, j.learned, state}, ctx.Err()
+}
+
+// keepsAll reports whether a render has given each doubted field the text that it last had.
+func keepsAll(result replay.Result, doubt *replay.DoubtError, earlier replay.Memory) bool {
+	return !slices.ContainsFunc(doubt.Doubts, func(d replay.Doubt) bool {
+		return earlier.Text(d.Place) == "" || result.Memory.Text(d.Place) != earlier.Text(d.Place)
+	})
 }
 
 // lastSecrets returns the release's Secrets as they were last deployed, as far as that can be told.

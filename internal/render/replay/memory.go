@@ -49,6 +49,8 @@ type Draw struct {
 	// Args is a hash of the arguments without the generated values in them, and Exact is one with those values.
 	Args  string `json:"args,omitempty"`
 	Exact string `json:"exact,omitempty"`
+	// Part counts the earlier calls that went into the same word.
+	Part int `json:"part,omitempty"`
 	Value
 	Landed []Landing `json:"landed,omitempty"`
 	// Inputs are the draws that show nowhere but went into this one, such as the CA that signed a certificate.
@@ -171,7 +173,25 @@ func CopiesOf(objects []*manifest.Object) Memory {
 }
 
 // Holds reports whether the copies have a landing's text, which they do not once it has been replaced.
-func (m Memory) Holds(l Landing) bool { return strings.Contains(m.copyOf(l.Object)[l.Field], l.Text) }
+func (m Memory) Holds(l Landing) bool { return strings.Contains(m.Text(l.Place), l.Text) }
+
+// Text returns a field as it was last deployed, or "".
+func (m Memory) Text(place Place) string { return m.copyOf(place.Object)[place.Field] }
+
+// Secrets makes Secrets that have only the doubted keys, with the values that those last had.
+func (m Memory) Secrets(doubts []Doubt) manifest.Set {
+	data := map[manifest.Key]map[string]string{}
+	for _, doubt := range doubts {
+		if text := m.Text(doubt.Place); doubt.isSecretData() && text != "" {
+			data[doubt.Object] = union(data[doubt.Object], map[string]string{strings.TrimPrefix(doubt.Field, "data."): text})
+		}
+	}
+	secrets := manifest.Set{}
+	for key, values := range data {
+		secrets[key] = manifest.NewSecret(key.Namespace, key.Name, values)
+	}
+	return secrets
+}
 
 func (m Memory) copyOf(key manifest.Key) Fields {
 	for _, c := range m.Copies {

@@ -94,7 +94,7 @@ func (m Memory) recordedLayout(place Place, text string) layout {
 	l, known := layout{text: text}, m.textsAt(place)
 	// Without draws, as an earlier shipit stored it, any value of a Secret that is as it was last deployed may be generated.
 	if len(m.Draws) == 0 && place.isSecretData() {
-		known = []string{m.copyOf(place.Object)[place.Field]}
+		known = []string{m.Text(place)}
 	}
 	for _, value := range known {
 		if len(value) < shortestUnique && value != strings.TrimSpace(text) {

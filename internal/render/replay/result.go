@@ -119,7 +119,7 @@ func (r *replayer) derivedFromRotated(a attempt, texts map[Place]string) (draws 
 func (r *replayer) predecessors(draws []Draw, texts map[Place]string) (earlier []Draw) {
 	for _, draw := range draws {
 		for _, l := range draw.Landed {
-			was := r.Memory.copyOf(l.Object)[l.Field]
+			was := r.Memory.Text(l.Place)
 			if was != "" && was != l.Text && texts[l.Place] == l.Text && len(r.Memory.drawsAt(l.Place)) == 0 {
 				earlier = append(earlier, Draw{Landed: []Landing{{l.Place, was}}})
 			}

@@ -115,7 +115,7 @@ func (r *replayer) attempt() (attempt, error) {
 		case len(c.spans)+len(c.consumers) == 0 && in.kind != plain && in.kind != digest && r.locatesAll():
 			return c.first, nil // it is thrown away, and a real one may take seconds to make
 		}
-		draw := Draw{Func: in.name, Args: r.argsOf(in, values), Exact: hash(in.args)}
+		draw := Draw{Func: in.name, Args: r.argsOf(in, values), Exact: hash(in.args), Part: c.part}
 		var err error
 		draw.Value, a.sources[c] = r.earlierValue(c, in, draw, a, taken)
 		if a.sources[c] == generated {
@@ -150,7 +150,7 @@ func (r *replayer) generate(c *call, in *invocation, draw Draw) (value Value, er
 
 // earlierValue decides, now that the call's arguments are known, whether it keeps a value.
 func (r *replayer) earlierValue(c *call, in *invocation, now Draw, a attempt, taken map[*Draw]bool) (Value, source) {
-	sameCall := func(d *Draw) bool { return d.Func == now.Func && d.Exact == now.Exact }
+	sameCall := func(d *Draw) bool { return d.Func == now.Func && d.Exact == now.Exact && d.Part == now.Part }
 	if c.renew || c.doubt != nil && c.reading == nil {
 		return Value{}, generated
 	}

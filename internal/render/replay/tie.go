@@ -73,7 +73,7 @@ func (r *replayer) earlier(place Place) (text string, live bool) {
 	if place.Field == nameField {
 		return "", false
 	}
-	return r.Memory.copyOf(place.Object)[place.Field], false
+	return r.Memory.Text(place), false
 }
 
 // readField reads every span of one field.
@@ -247,7 +247,7 @@ func (g *reading) differsFrom(other *reading) *Doubt {
 
 func (r *replayer) isUntouched(place Place) bool {
 	text, _ := r.earlier(place)
-	return r.Memory.copyOf(place.Object)[place.Field] == text
+	return r.Memory.Text(place) == text
 }
 
 // newest picks among readings of remembered values. They differ after a deploy that was applied only in part, and
@@ -273,7 +273,7 @@ func (r *replayer) newest(c *call, known []*reading) *reading {
 // unclaimed lists the draws that were last deployed in a field and that no call has read there.
 func (r *replayer) unclaimed(place Place, readings []*reading) []*Draw {
 	text, _ := r.earlier(place)
-	deployed := r.Memory.copyOf(place.Object)[place.Field]
+	deployed := r.Memory.Text(place)
 	return slices.DeleteFunc(r.Memory.drawsAt(place), func(d *Draw) bool {
 		claimed := slices.ContainsFunc(readings, func(g *reading) bool { return slices.Contains(g.draws, d) })
 		return claimed || !slices.ContainsFunc(d.Landed, func(l Landing) bool {

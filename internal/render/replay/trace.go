@@ -24,6 +24,8 @@ type call struct {
 	id    callID
 	first Value
 	spans []span
+	// part tells apart the calls that make one word together, as when a chart draws each character.
+	part int
 
 	// ofHidden and ofCarried say that a digest is of a value that shows nowhere, or of one that is carried
 	// over, by lookup or as the order of keys.
@@ -337,7 +339,14 @@ func (r *replayer) trace() {
 		c.ofHidden = true
 	}
 	for range numberTries {
-		r.findTransformed(r.callsThat(func(c *call) bool { return c.name == "randInt" && len(c.spans) == 0 }))
+		r.findTransformed(r.callsThat(func(c *call) bool {
+			return (c.name == "randInt" || c.name == "randNumeric") && len(c.spans) == 0
+		}))
+	}
+	parts := map[span]int{}
+	for _, c := range r.callsThat(func(c *call) bool { return len(c.spans) > 0 }) {
+		c.part = parts[c.spans[0]]
+		parts[c.spans[0]]++
 	}
 	digests := r.callsThat(func(c *call) bool { return c.kind == digest && c.isGenerated() })
 	r.distinguish(digests)
@@ -454,6 +463,7 @@ func (r *replayer) layoutOf(place Place) layout {
 		}
 	}
 	slices.SortFunc(l.spans, func(a, b span) int { return a.start - b.start })
+	l.spans = slices.Compact(l.spans) // the parts of one word
 	return l
 }
 
