@@ -65,6 +65,10 @@ type Landing struct {
 	Text string `json:"text"`
 }
 
+func (d *Draw) isSameCall(other *Draw) bool {
+	return d.Func == other.Func && d.Exact == other.Exact && d.Part == other.Part
+}
+
 func (d *Draw) landedAt(place Place) bool {
 	return slices.ContainsFunc(d.Landed, func(l Landing) bool { return l.Place == place })
 }

@@ -132,9 +132,8 @@ func Plain(render func(template.FuncMap, func(*manifest.Object)) (Output, error)
 func Render(req Request) (Result, error) {
 	r := &replayer{
 		Request: req, byID: map[callID]*call{}, layouts: map[string]bool{}, generated: map[string]Value{},
-		orders: map[string][]string{}, adopted: map[string][]string{}, ofListings: map[callID]bool{},
+		orders: union(req.Memory.Orders, nil), adopted: map[string][]string{}, ofListings: map[callID]bool{},
 	}
-	maps.Copy(r.orders, req.Memory.Orders)
 	err := r.probe()
 	if err != nil || len(r.lookedUp)+len(r.first.listings)+len(r.callsThat((*call).isGenerated)) == 0 {
 		return Result{Output: r.first.Output}, err
@@ -196,6 +195,10 @@ func (r *replayer) setAsideNamed() {
 			}
 		}
 	}
+	r.readFirst()
+}
+
+func (r *replayer) readFirst() {
 	r.text = r.texts(r.first.Output)
 	r.places = slices.SortedFunc(maps.Keys(r.text), comparePlaces)
 }
@@ -219,8 +222,4 @@ func (r *replayer) readLive() error {
 		}
 	}
 	return err
-}
-
-func (c *call) landsIn(key manifest.Key) bool {
-	return slices.ContainsFunc(c.spans, func(s span) bool { return s.Object == key })
 }

@@ -3,19 +3,13 @@ package replay
 import (
 	"cmp"
 	"slices"
-
-	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 )
 
 // result notes where each value has landed in the last render.
 func (r *replayer) result(a attempt, texts map[Place]string) Result {
 	result := Result{Output: a.Output}
-	copies := map[manifest.Key]Fields{}
 	keep := func(place Place) {
-		if copies[place.Object] == nil {
-			copies[place.Object] = Fields{}
-		}
-		copies[place.Object][place.Field] = texts[place]
+		result.Memory.Copies = append(result.Memory.Copies, Copy{place.Object, Fields{place.Field: texts[place]}})
 	}
 	for _, c := range r.calls {
 		draw, drawn := a.draws[c]
@@ -57,9 +51,6 @@ func (r *replayer) result(a attempt, texts map[Place]string) Result {
 		if (place.isSecretData() || hasDraws[place]) && texts[place] != "" {
 			keep(place)
 		}
-	}
-	for key, fields := range copies {
-		result.Memory.Copies = append(result.Memory.Copies, Copy{key, fields})
 	}
 	result.Memory.Orders = r.adopted
 	result.Memory = Memory{}.With(result.Memory)

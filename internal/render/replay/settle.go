@@ -150,7 +150,6 @@ func (r *replayer) generate(c *call, in *invocation, draw Draw) (value Value, er
 
 // earlierValue decides, now that the call's arguments are known, whether it keeps a value.
 func (r *replayer) earlierValue(c *call, in *invocation, now Draw, a attempt, taken map[*Draw]bool) (Value, source) {
-	sameCall := func(d *Draw) bool { return d.Func == now.Func && d.Exact == now.Exact && d.Part == now.Part }
 	if c.renew || c.doubt != nil && c.reading == nil {
 		return Value{}, generated
 	}
@@ -159,14 +158,14 @@ func (r *replayer) earlierValue(c *call, in *invocation, now Draw, a attempt, ta
 	}
 	if len(c.spans) == 0 {
 		for _, input := range c.storedInputs() {
-			if sameCall(input) && !taken[input] && !r.isDue(input.Value) {
+			if now.isSameCall(input) && !taken[input] && !r.isDue(input.Value) {
 				taken[input] = true
 				return input.Value, remembered
 			}
 		}
 		return Value{}, generated
 	}
-	if at := slices.IndexFunc(c.draws, sameCall); at >= 0 {
+	if at := slices.IndexFunc(c.draws, now.isSameCall); at >= 0 {
 		value := c.draws[at].Value
 		if g := c.keyReading; g != nil && len(g.draws) == 0 {
 			value.Key = Bytes(g.value())
@@ -190,7 +189,7 @@ func (r *replayer) carriedCA(c *call, now Draw) (Value, bool) {
 	}
 	for _, d := range slices.Backward(r.Memory.Draws) {
 		inUse := slices.ContainsFunc(d.Landed, func(l Landing) bool { return strings.Contains(r.text[l.Place], l.Text) })
-		if d.Func == now.Func && d.Exact == now.Exact && d.Key != "" && inUse && !r.isDue(d.Value) {
+		if now.isSameCall(&d) && d.Key != "" && inUse && !r.isDue(d.Value) {
 			return d.Value, true
 		}
 	}
@@ -241,7 +240,7 @@ func (r *replayer) mayAdopt(c *call, in *invocation, now Draw, a attempt) bool {
 	// Once a call has adopted a value whose origin was not known, that call's arguments count.
 	carried := len(earlier) > 0 && earlier[0].Func == ""
 	unrecorded := carried || len(earlier) == 0
-	changedByHand := len(c.draws) == 0 && known(func(d *Draw) bool { return d.Func == now.Func && d.Exact == now.Exact })
+	changedByHand := len(c.draws) == 0 && known(now.isSameCall)
 	// Nothing can be checked against an argument that the earlier deploy threw away.
 	ofLostInput := len(earlier) == 0 && slices.ContainsFunc(r.calls, func(input *call) bool {
 		return slices.Contains(input.consumers, c) && a.sources[input] == generated && a.wentInto(input, in)

@@ -3,11 +3,12 @@ package replay
 import (
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 )
 
-// This file is about lists of generated values with no names, which only their positions tell apart.
+// This file is about lists whose items have no names, which only their positions tell apart.
 
 // doubtPositions raises a doubt about the values of each such list that may have gained, lost or moved an entry.
 // It reports whether it has raised one.
@@ -97,4 +98,48 @@ func (l layout) listLength() (length int) {
 		}
 	}
 	return length
+}
+
+// unnamedItem splits a field's path around the position of the innermost list item that has no name.
+var unnamedItem = regexp.MustCompile(`^(.*)\[(\d+)\](.*)`)
+
+// hasMoved reports whether a field is in such an item, and the live item in its position is now elsewhere in the
+// list, or the reverse. Items are told apart by their fields that are not generated.
+func (r *replayer) hasMoved(place Place) bool {
+	path := unnamedItem.FindStringSubmatch(place.Field)
+	if path == nil || r.live[place.Object] == nil {
+		return false
+	}
+	list, own, given := path[1], path[2], Fields{}
+	for _, other := range r.places {
+		if other.Object == place.Object && len(r.layoutOf(other).spans) == 0 {
+			given[other.Field] = r.text[other]
+		}
+	}
+	items, live := itemsOf(given, list), itemsOf(r.live[place.Object], list)
+	if holds(live[own], items[own]) {
+		return false
+	}
+	return slices.ContainsFunc(slices.Collect(maps.Values(live)), func(item Fields) bool { return holds(item, items[own]) }) ||
+		slices.ContainsFunc(slices.Collect(maps.Values(items)), func(item Fields) bool { return holds(live[own], item) })
+}
+
+// itemsOf returns the fields of each item of a list, by its position.
+func itemsOf(fields Fields, list string) map[string]Fields {
+	items := map[string]Fields{}
+	for field, text := range fields {
+		if path := unnamedItem.FindStringSubmatch(field); path != nil && path[1] == list {
+			items[path[2]] = union(items[path[2]], Fields{path[3]: text})
+		}
+	}
+	return items
+}
+
+func holds(item, part Fields) bool {
+	for field, text := range part {
+		if item[field] != text {
+			return false
+		}
+	}
+	return true
 }
