@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"sigs.k8s.io/kustomize/api/types"
+	"sigs.k8s.io/kustomize/kyaml/openapi"
 )
 
 // adapt returns a kustomization as kustomize is to see it.
@@ -21,9 +22,9 @@ func (r *render) adapt(path, dir string, content []byte) ([]byte, error) {
 		r.mute()
 	}
 	if len(k.OpenAPI) > 0 {
-		r.forgetSchema()
+		r.cleanups = append(r.cleanups, openapi.ResetOpenAPI) // or the schema would apply to the next overlay too
 	}
-	// Origin annotations name a base's URL.
+	// Origin annotations name a base's URL, which kustomize knows only if it clones the base itself.
 	if len(k.BuildMetadata) > 0 {
 		r.files.cloneAgain = true
 	}
@@ -35,8 +36,7 @@ func (r *render) adapt(path, dir string, content []byte) ([]byte, error) {
 		k.Images = slices.DeleteFunc(k.Images, r.built.pushedByWrite)
 	}
 	if err := r.renderCharts(k, dir, r.inheritedNamespace(k, dir), content); err != nil {
-		r.chartErr = err // kustomize would say that there is no kustomization
-		return nil, err
+		return nil, r.refuse(err)
 	}
 	// A base or component copies its images before the root's images: is applied.
 	if path == r.root.file || len(k.Replacements) > 0 || len(k.Transformers) > 0 {
@@ -94,9 +94,4 @@ func (r *render) marker(dir, id string, next *remote) string {
 		return nil
 	}
 	return name
-}
-
-func (r *render) noteClone(dir string) {
-	r.files.remotes[*r.pending] = dir
-	r.pending = nil
 }

@@ -23,7 +23,7 @@ func (r *render) bases() cachedir.Dir { return cachedir.At(r.opts.CacheDir).Sub(
 // baseName is the name in the cache of a remote base, or "" if its ref may move.
 func (r *render) baseName(resource string) string {
 	_, query, _ := strings.Cut(resource, "?")
-	values, _ := url.ParseQuery(query) // kustomize reads as much as parses, too
+	values, _ := url.ParseQuery(query) // kustomize also ignores the parts that do not parse
 	if r.opts.CacheDir == "" || !pinnedRef.MatchString(values.Get("ref")+values.Get("version")) {
 		return ""
 	}
@@ -56,7 +56,7 @@ func (r *render) stageClone(clone string) {
 		if fetched, err := os.ReadFile(filepath.Join(clone, ".git", "FETCH_HEAD")); err != nil || strings.Contains(string(fetched), "\tbranch '") {
 			return
 		}
-		_ = r.bases().Make() // if it fails, so does the next line
+		_ = r.bases().Make() // MkdirTemp reports a failure
 		staged, err := os.MkdirTemp(r.bases().Path(), ".")
 		if err != nil {
 			return // without the cache, the next render clones again

@@ -26,7 +26,8 @@ import (
 	"github.com/shipit-k8s/shipit/internal/secrets/sops"
 )
 
-// HelmFunc renders an entry of helmCharts. It is called again for each further render, and must then give the same.
+// HelmFunc renders an entry of helmCharts. It is called again for each further render, and must then return
+// the same objects.
 type HelmFunc func(ctx context.Context, chart HelmChart) (HelmOutput, error)
 
 // HelmOutput is a chart's objects, and the local files that were read for them.
@@ -125,7 +126,7 @@ func (r *render) renderCharts(k *types.Kustomization, dir, namespace string, con
 			r.files.chartFiles = append(r.files.chartFiles, output.Files...)
 		}
 		text, err := r.mark(output.Objects)
-		if err != nil { // its text may quote a Secret
+		if err != nil { // the parser's error is left out, since it may quote a Secret
 			return fmt.Errorf("the chart %s gives YAML that kustomize cannot read\n  `helm template` shows its output", entry.Name)
 		}
 		name := fmt.Sprintf(".chart-%d-%s.yaml", i, filepath.Base(entry.Name))
@@ -142,13 +143,14 @@ type chartEntry struct {
 	omitsCRDs bool
 }
 
-// chartGenerators reads an item of generators, which is a file or inline YAML. It returns nil unless all in it are charts.
+// chartGenerators reads an item of generators, which is a file or inline YAML. It returns nil unless every
+// document in it is a chart.
 func (r *render) chartGenerators(dir, generator string) (entries []chartEntry) {
 	text := []byte(generator)
-	if l := r.files.locate(absoluteIn(dir, generator)); l.err == nil && l.file != "" && r.checkAllowed(l.dir.Join(l.file)) == nil {
-		text, _ = r.files.read(l.dir.Join(l.file)) // kustomize reports a failure
+	if l := r.files.locate(absoluteIn(dir, generator)); l.err == nil && l.file != "" && r.checkAllowed(l.path()) == nil {
+		text, _ = r.files.read(l.path()) // kustomize reports a file that cannot be read
 	}
-	nodes, _ := kio.FromBytes(text) // likewise
+	nodes, _ := kio.FromBytes(text) // kustomize reports a file that cannot be parsed
 	for _, node := range nodes {
 		entry := chartEntry{omitsCRDs: omitsCRDs.Match(text)}
 		encoded, err := node.MarshalJSON()
@@ -163,7 +165,8 @@ func (r *render) chartGenerators(dir, generator string) (entries []chartEntry) {
 // idAnnotation follows a chart's object through kustomize, and is removed afterwards.
 const idAnnotation = "shipit-k8s.github.io/chart-object"
 
-// mark also sets kustomize's own annotation, for which its namespace: leaves the objects alone.
+// mark returns the objects as YAML, each with its ID in an annotation. It also marks them as Helm's output, so that
+// a kustomization's `namespace` leaves them alone.
 func (r *render) mark(objects []HelmObject) (string, error) {
 	var nodes []*yaml.RNode
 	for _, object := range objects {
@@ -232,7 +235,7 @@ func (r *render) describeChart(entry types.HelmChart, globals *types.HelmGlobals
 	case !slices.Contains([]string{"", "merge", "override", "replace"}, entry.ValuesMerge):
 		return chart, errors.New("valuesMerge must be merge, override or replace")
 	case l.err == nil:
-		chart.Dir = l.dir.Join(l.file)
+		chart.Dir = l.path()
 	case entry.Repo == "":
 		return chart, fmt.Errorf("there is no chart at %s\n  put it there, or name its repo", folder)
 	}
@@ -244,11 +247,11 @@ func (r *render) describeChart(entry types.HelmChart, globals *types.HelmGlobals
 			return HelmValues{Path: inner, InChart: true}, nil
 		}
 		l := r.files.locate(absoluteIn(dir, path))
-		if err := cmp.Or(l.err, r.checkAllowed(l.dir.Join(l.file))); err != nil {
+		if err := cmp.Or(l.err, r.checkAllowed(l.path())); err != nil {
 			return HelmValues{}, err
 		}
-		content, err := r.files.read(l.dir.Join(l.file))
-		return HelmValues{Path: l.dir.Join(l.file), Content: content}, err
+		content, err := r.files.read(l.path())
+		return HelmValues{Path: l.path(), Content: content}, err
 	}
 	if entry.ValuesFile != "" || entry.ValuesMerge == "merge" && len(entry.ValuesInline) > 0 {
 		file, err := read(cmp.Or(entry.ValuesFile, filepath.Join(folder, "values.yaml")))

@@ -2,7 +2,6 @@ package overlay
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -13,38 +12,22 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/resid"
 )
 
-// copying says what kustomize derives from image fields, and so what a new tag costs.
-type copying int
-
-const (
-	// noCopies: setting the fields after the render gives the same as setting them during it.
-	noCopies copying = iota
-	// wholeCopies: one more render, with placeholders, serves for any tags.
-	wholeCopies
-	// derivedValues: parts or hashes of references are used, so each set of tags takes a render.
-	derivedValues
-)
-
-// These match text, so they find replacements and vars wherever they are written. A false match costs only time.
 var (
-	imageSource  = regexp.MustCompile(`(?i)fieldpath["']?\s*:\s*([>|*]|[^\n]*image)`)
-	splitsValues = regexp.MustCompile(`(?i)delimiter["']?\s*:`)
-	hashSuffix   = regexp.MustCompile(`-[a-z0-9]{10}$`)
+	// imageSource matches text, so it finds replacements and vars wherever they are written. A false match costs
+	// only time.
+	imageSource = regexp.MustCompile(`(?i)fieldpath["']?\s*:\s*([>|*]|[^\n]*image)`)
+	hashSuffix  = regexp.MustCompile(`-[a-z0-9]{10}$`)
 )
 
-func (o *Overlay) findCopying() copying {
-	for field := range imageFields(o.objects) {
+// mayCopyImages reports whether kustomize may copy or hash an image field. The images then have to be set during a
+// render, and not after it.
+func (o *Overlay) mayCopyImages() bool {
+	for _, field := range imageFields(o.objects) {
 		if isHashed(field.object) && o.built.has(field.name()) {
-			return derivedValues
+			return true
 		}
 	}
-	switch {
-	case o.root.file == "" || !o.files.anyMatches(imageSource):
-		return noCopies
-	case o.files.anyMatches(splitsValues):
-		return derivedValues
-	}
-	return wholeCopies
+	return o.root.file != "" && o.files.anyMatches(imageSource)
 }
 
 func isHashed(object *unstructured.Unstructured) bool {
@@ -52,48 +35,21 @@ func isHashed(object *unstructured.Unstructured) bool {
 	return (kind == "ConfigMap" || kind == "Secret") && hashSuffix.MatchString(object.GetName())
 }
 
-const placeholderTag = "shipit-placeholder-5f0c9a"
-
-// withCopies returns fresh objects from a render in which the images were set before they were copied.
-func (o *Overlay) withCopies(ctx context.Context, targets map[string]imageRef) ([]*unstructured.Unstructured, error) {
-	if o.copying == wholeCopies {
-		placeholders := map[string]imageRef{}
-		var pairs []string
-		for i, name := range slices.Sorted(maps.Keys(targets)) {
-			placeholders[name] = imageRef{name: o.spellings[name][0], tag: fmt.Sprintf("%s-%d-end", placeholderTag, i)}
-			pairs = append(pairs, placeholders[name].String(), targets[name].String())
-		}
-		objects, err := o.renderOnce(ctx, placeholders)
-		if err != nil {
-			return nil, err
-		}
-		if substitute(objects, strings.NewReplacer(pairs...)) {
-			return objects, nil
-		}
-	}
-	return o.renderOnce(ctx, targets)
-}
-
-const maxRenders = 8
-
-func (o *Overlay) renderOnce(ctx context.Context, targets map[string]imageRef) ([]*unstructured.Unstructured, error) {
+// renderWith renders again, with the images set before kustomize copies them. It remembers the last result, which
+// the caller must not change.
+func (o *Overlay) renderWith(ctx context.Context, targets map[string]imageRef) ([]*unstructured.Unstructured, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	key := fmt.Sprint(targets) // fmt sorts the keys
-	if objects, ok := o.renders[key]; ok {
-		return clone(objects), nil
+	if maps.Equal(targets, o.lastTargets) {
+		return o.lastRender, nil
 	}
 	r := o.newRender()
 	r.images, r.imagePaths = o.injection(targets)
 	objects, err := r.run(ctx)
-	if err != nil {
-		return nil, err
+	if err == nil {
+		o.lastTargets, o.lastRender = targets, objects
 	}
-	if len(o.renders) == maxRenders {
-		clear(o.renders)
-	}
-	o.renders[key] = objects
-	return clone(objects), nil
+	return objects, err
 }
 
 // injection returns the entries for images:, and the fields beyond containers that they must reach.
@@ -104,7 +60,7 @@ func (o *Overlay) injection(targets map[string]imageRef) (images []types.Image, 
 			images = append(images, types.Image{Name: spelling, NewName: target.name, NewTag: target.tag, Digest: target.digest})
 		}
 	}
-	for field := range imageFields(o.objects) {
+	for _, field := range imageFields(o.objects) {
 		if _, built := targets[normalise(field.name())]; !built || field.inContainer() {
 			continue
 		}
@@ -118,38 +74,4 @@ func (o *Overlay) injection(targets map[string]imageRef) (images []types.Image, 
 		}
 	}
 	return images, paths
-}
-
-// substitute replaces placeholders, and reports whether that equals a render with the real references.
-func substitute(objects []*unstructured.Unstructured, replacer *strings.Replacer) bool {
-	for _, object := range objects {
-		hashed, exact := isHashed(object), !strings.Contains(object.GetName(), placeholderTag)
-		mapStrings(object.Object, func(s string) string {
-			if strings.Contains(s, placeholderTag) {
-				s = replacer.Replace(s)
-				exact = exact && !hashed && !strings.Contains(s, placeholderTag)
-			}
-			return s
-		})
-		if !exact {
-			return false
-		}
-	}
-	return true
-}
-
-func mapStrings(node any, change func(string) string) any {
-	switch node := node.(type) {
-	case string:
-		return change(node)
-	case []any:
-		for i, item := range node {
-			node[i] = mapStrings(item, change)
-		}
-	case map[string]any:
-		for key, child := range node {
-			node[key] = mapStrings(child, change)
-		}
-	}
-	return node
 }

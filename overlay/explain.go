@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -18,14 +19,15 @@ var (
 	// Likewise it tries each faulty file as a folder.
 	triedAsFolder = regexp.MustCompile(`(?s)accumulation err='(accumulating resources from .*)': (?:must build at directory: [^\n]*file is not directory|new root '[^\n]*' cannot be absolute)$`)
 	noise         = strings.NewReplacer("accumulating resources: ", "", "accumulating resources from ", "", "MalformedYAMLError: ", "", "json: ", "")
-	// dumps are the places where it quotes whole objects, patches, literals or lines.
+	// dumps are the places where kustomize quotes whole objects, patches, literals or lines.
 	dumps = regexp.MustCompile("(?s)(literal sources? |invalid utf8 bytes : |with config: `|map\\[|\\{\\\\*\"|\\[patch: \"|[\\n\"]apiVersion: ).*")
 	word  = regexp.MustCompile(`[\pL\pN]+`)
 	// escape is how a quoted message spells the characters between words.
-	escape    = regexp.MustCompile(`\\+(?:[nrt]|u[0-9a-f]{4}|x[0-9a-f]{2})|[\pL\pN]+`)
-	valueLine = regexp.MustCompile(`(?i)(?:^|[\s{,"'])(?:data|str[\w-]*data|literals|value)\\?["']?\s*:(.*)`)
-	keyPrefix = regexp.MustCompile(`^\s*(?:[\w.-]+:\s|- ["']?[\w.-]+=)`)
-	envPrefix = regexp.MustCompile(`(?m)^[A-Z_]+=`)
+	escape      = regexp.MustCompile(`\\+(?:[nrt]|u[0-9a-f]{4}|x[0-9a-f]{2})|[\pL\pN]+`)
+	valueLine   = regexp.MustCompile(`(?i)(?:^|[\s{,"'])(?:data|str[\w-]*data|literals|value)\\?["']?\s*:(.*)`)
+	keyPrefix   = regexp.MustCompile(`^\s*(?:[\w.-]+:\s|- ["']?[\w.-]+=)`)
+	ksopsConfig = regexp.MustCompile(`(?mi)^\s*kind\s*:\s*["']?(ksops(-exec)?|SopsSecretGenerator)["']?\s*$`)
+	envPrefix   = regexp.MustCompile(`(?m)^[A-Z_]+=`)
 )
 
 // explain turns kustomize's error into one that is short and holds no Secret's value. It does not
@@ -35,6 +37,12 @@ func (r *render) explain(err error) error {
 	if strings.Contains(msg, "must specify --enable-helm") {
 		return fmt.Errorf("rendering %s: a HelmChartInflationGenerator is read only from a file of its own under generators\n"+
 			"  list the chart under helmCharts", r.root.dir)
+	}
+	for _, path := range slices.Sorted(maps.Keys(r.files.content)) {
+		if match := ksopsConfig.FindSubmatch(r.files.content[path]); match != nil {
+			return fmt.Errorf("%s: the generator %s is a plugin, and shipit runs none: it decrypts SOPS files itself\n"+
+				"  remove it from generators, and list its manifests under resources and its other inputs under secretGenerator", path, match[1])
+		}
 	}
 	dir := r.root.dir
 	for _, match := range triedAsFile.FindAllStringSubmatch(msg, -1) {

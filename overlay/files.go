@@ -20,21 +20,23 @@ type fileCache struct {
 	content        map[string][]byte
 	encrypted      map[string]encryptedFile
 	locations      map[string]location
-	kustomizations map[string]string // file to the folder that it was found in
-	remotes        map[remote]string // the folder that each was cloned to
+	kustomizations map[string]string // the folder that each kustomization file was found in
+	remotes        map[remote]string // the folder that each remote base was cloned to
 	cloneAgain     bool              // the cache cannot stand in for the clones
 	namesOrigins   bool              // the objects are to name the URL of their base
 	downloads      map[string][]byte // values files, by URL
-	temporary      []string          // clones, once they are gone, and cached ones
-	chartFiles     []string          // which helm reads, not kustomize
+	temporary      []string          // the folders of remote bases, whose files are not local
+	chartFiles     []string          // the files that Options.Helm has read
 }
 
-// location is an answer of CleanedAbs.
+// location is a path with its symbolic links resolved. file is empty for a folder.
 type location struct {
 	dir  filesys.ConfirmedDir
 	file string
 	err  error
 }
+
+func (l location) path() string { return l.dir.Join(l.file) }
 
 // remote is one item of a kustomization's resources.
 type remote struct {
@@ -63,9 +65,9 @@ func (c *fileCache) locate(path string) location {
 	l.dir, l.file, l.err = disk.CleanedAbs(path)
 	c.locations[path] = l
 	if l.err == nil {
-		c.locations[l.dir.Join(l.file)] = l
+		c.locations[l.path()] = l
 		if l.file != "" && isKustomizationName(path) {
-			c.kustomizations[l.dir.Join(l.file)] = filepath.Dir(path)
+			c.kustomizations[l.path()] = filepath.Dir(path)
 		}
 	}
 	return l

@@ -2,7 +2,6 @@ package overlay
 
 import (
 	"errors"
-	"iter"
 	"slices"
 	"strings"
 
@@ -65,7 +64,7 @@ func (s nameSet) has(name string) bool { return s[normalise(name)] }
 // imageField is a field that names an image.
 type imageField struct {
 	object *unstructured.Unstructured
-	path   []string // keys down to the field, with no list indexes; valid until the next field
+	path   []string // keys down to the field, with no list indexes
 	parent map[string]any
 }
 
@@ -81,47 +80,37 @@ func (f imageField) inContainer() bool {
 // labelMaps have keys that the user invents, and values that cannot hold a tag.
 var labelMaps = []string{"labels", "annotations", "matchLabels", "selector", "nodeSelector"}
 
-func imageFields(objects []*unstructured.Unstructured) iter.Seq[imageField] {
-	return func(yield func(imageField) bool) {
-		for _, object := range objects {
-			if kind := object.GetKind(); kind == "CustomResourceDefinition" || kind == "Secret" {
-				continue
+func imageFields(objects []*unstructured.Unstructured) (fields []imageField) {
+	var walk func(object *unstructured.Unstructured, node any, path []string)
+	walk = func(object *unstructured.Unstructured, node any, path []string) {
+		switch node := node.(type) {
+		case []any:
+			for _, item := range node {
+				walk(object, item, path)
 			}
-			if !walkImages(object, object.Object, make([]string, 0, 16), yield) {
-				return
-			}
-		}
-	}
-}
-
-func walkImages(object *unstructured.Unstructured, node any, path []string, yield func(imageField) bool) bool {
-	switch node := node.(type) {
-	case []any:
-		for _, item := range node {
-			if !walkImages(object, item, path, yield) {
-				return false
-			}
-		}
-	case map[string]any:
-		for key, child := range node {
-			text, _ := child.(string)
-			imageVolume := key == "reference" && len(path) > 0 && path[len(path)-1] == "image"
-			switch {
-			case text != "" && (key == "image" || imageVolume):
-				if !yield(imageField{object: object, path: append(path, key), parent: node}) {
-					return false
+		case map[string]any:
+			for key, child := range node {
+				text, _ := child.(string)
+				imageVolume := key == "reference" && len(path) > 0 && path[len(path)-1] == "image"
+				if text != "" && (key == "image" || imageVolume) {
+					fields = append(fields, imageField{object: object, path: slices.Concat(path, []string{key}), parent: node})
+				} else if !slices.Contains(labelMaps, key) {
+					walk(object, child, append(path, key))
 				}
-			case !slices.Contains(labelMaps, key) && !walkImages(object, child, append(path, key), yield):
-				return false
 			}
 		}
 	}
-	return true
+	for _, object := range objects {
+		if kind := object.GetKind(); kind != "CustomResourceDefinition" && kind != "Secret" {
+			walk(object, object.Object, make([]string, 0, 16))
+		}
+	}
+	return fields
 }
 
 func spellingsIn(objects []*unstructured.Unstructured) map[string][]string {
 	spellings := map[string][]string{}
-	for field := range imageFields(objects) {
+	for _, field := range imageFields(objects) {
 		name := field.name()
 		named, err := reference.ParseNormalizedNamed(name)
 		key := name

@@ -30,8 +30,11 @@ func FromObjects(objects []*unstructured.Unstructured) *Overlay {
 
 // Again renders the files that o has read once more, with another Options.Helm.
 func (o *Overlay) Again(ctx context.Context, helm HelmFunc) (_ *Overlay, err error) {
-	again := &Overlay{root: o.root, opts: o.opts, built: o.built, files: o.files, renders: map[string][]*unstructured.Unstructured{}}
-	again.opts.Helm, again.namespace, again.local, again.copying = helm, o.namespace, o.local, o.copying
+	again := &Overlay{
+		root: o.root, opts: o.opts, built: o.built, files: o.files,
+		namespace: o.namespace, local: o.local, copiesImages: o.copiesImages,
+	}
+	again.opts.Helm = helm
 	r := again.newRender()
 	if again.objects, err = r.run(ctx); err != nil {
 		return nil, err
@@ -46,6 +49,6 @@ func StatedNamespace(path string) string {
 	if err != nil || root.file == "" {
 		return ""
 	}
-	content, _ := textfile.ReadYAML(root.file) // Load reports it
+	content, _ := textfile.ReadYAML(root.file) // Load reports a file that cannot be read
 	return namespaceOf(content, nil)
 }

@@ -28,14 +28,15 @@ type Overlay struct {
 	files   *fileCache
 	objects []*unstructured.Unstructured // as the manifests have them
 
-	namespace  string
-	spellings  map[string][]string // normalised image name to the ways the manifests write it
-	local      []string
-	copying    copying
-	fromCharts map[string]*unstructured.Unstructured // by HelmObject.ID
+	namespace    string
+	spellings    map[string][]string // normalised image name to the ways the manifests write it
+	local        []string
+	copiesImages bool
+	fromCharts   map[string]*unstructured.Unstructured // by HelmObject.ID
 
-	mu      sync.Mutex
-	renders map[string][]*unstructured.Unstructured // by the refs they were made with
+	mu          sync.Mutex
+	lastTargets map[string]imageRef
+	lastRender  []*unstructured.Unstructured
 }
 
 // Load renders path, which is a kustomization's folder or file, a folder of plain manifests, or
@@ -50,7 +51,7 @@ func LoadWith(ctx context.Context, path string, opts Options) (*Overlay, error) 
 	if err != nil {
 		return nil, err
 	}
-	o := &Overlay{root: root, opts: opts, built: newNameSet(opts.Images), files: newFileCache(), renders: map[string][]*unstructured.Unstructured{}}
+	o := &Overlay{root: root, opts: opts, built: newNameSet(opts.Images), files: newFileCache()}
 	first := o.newRender()
 	first.findingClones = true
 	if o.objects, err = first.run(ctx); err != nil {
@@ -60,7 +61,7 @@ func LoadWith(ctx context.Context, path string, opts Options) (*Overlay, error) 
 	o.namespace = namespaceOf(o.root.content, o.objects)
 	o.spellings = spellingsIn(o.objects)
 	o.local = o.files.localPaths()
-	o.copying, o.fromCharts = o.findCopying(), first.fromCharts
+	o.copiesImages, o.fromCharts = o.mayCopyImages(), first.fromCharts
 	return o, nil
 }
 
@@ -76,14 +77,13 @@ func (o *Overlay) Objects(ctx context.Context, refs map[string]string) ([]*unstr
 		return nil, err
 	}
 	objects := o.objects
-	if len(targets) > 0 && o.copying != noCopies {
-		if objects, err = o.withCopies(ctx, targets); err != nil {
+	if len(targets) > 0 && o.copiesImages {
+		if objects, err = o.renderWith(ctx, targets); err != nil {
 			return nil, err
 		}
-	} else {
-		objects = clone(objects)
 	}
-	for field := range imageFields(objects) {
+	objects = clone(objects)
+	for _, field := range imageFields(objects) {
 		if target, ok := targets[normalise(field.name())]; ok {
 			field.set(target.String())
 		}
@@ -114,8 +114,8 @@ func clone(objects []*unstructured.Unstructured) []*unstructured.Unstructured {
 	return copies
 }
 
-// Namespace returns the kustomization's namespace, else the one that all objects that name one
-// share, else "".
+// Namespace returns the kustomization's namespace. If that sets none, it returns the namespace that the
+// objects name, or "" if they name none or several.
 func (o *Overlay) Namespace() string { return o.namespace }
 
 func namespaceOf(kustomization []byte, objects []*unstructured.Unstructured) string {

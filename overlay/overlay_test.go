@@ -88,7 +88,7 @@ spec: {image: shop/api, steps: [{run: {image: "index.docker.io/shop/api:v1"}}], 
 
 	again := objects(t, o, tagged)
 	equal[any](t, at(t, again, "component", imagePath), "web:v2")
-	equal(t, len(o.renders), 0)
+	equal(t, o.lastRender == nil, true)
 	if _, err := o.Objects(t.Context(), map[string]string{"web": "web"}); err == nil {
 		t.Error("a reference with no tag was accepted")
 	}
@@ -107,18 +107,18 @@ const (
 func TestCopiesFollowTheTag(t *testing.T) {
 	const settings = "configMapGenerator: [{name: settings, literals: [IMAGE=unset]}]\n"
 	tests := map[string]struct {
-		base, root string
-		renders    int
+		base, root   string
+		rendersAgain bool
 	}{
-		"in the overlay":         {root: replacement(fromContainer, toVariable), renders: 1},
-		"in a base":              {base: replacement(fromContainer, toVariable), renders: 1},
-		"from a custom resource": {root: replacement("{kind: Thing, fieldPath: spec.steps.0.image}", toVariable), renders: 1},
+		"in the overlay":         {root: replacement(fromContainer, toVariable), rendersAgain: true},
+		"in a base":              {base: replacement(fromContainer, toVariable), rendersAgain: true},
+		"from a custom resource": {root: replacement("{kind: Thing, fieldPath: spec.steps.0.image}", toVariable), rendersAgain: true},
 		"with a delimiter": {
-			root:    replacement("{kind: Deployment, fieldPath: spec.template.spec.containers.0.image, options: {delimiter: ':', index: 1}}", toVariable),
-			renders: 3,
+			root:         replacement("{kind: Deployment, fieldPath: spec.template.spec.containers.0.image, options: {delimiter: ':', index: 1}}", toVariable),
+			rendersAgain: true,
 		},
-		"into a hashed generator": {root: settings + replacement(fromContainer, "{select: {kind: ConfigMap}, fieldPaths: [data.IMAGE]}"), renders: 4},
-		"as a generator's field":  {base: "configMapGenerator: [{name: settings, literals: ['image=IMAGE']}]\n", renders: 3},
+		"into a hashed generator": {root: settings + replacement(fromContainer, "{select: {kind: ConfigMap}, fieldPaths: [data.IMAGE]}"), rendersAgain: true},
+		"as a generator's field":  {base: "configMapGenerator: [{name: settings, literals: ['image=IMAGE']}]\n", rendersAgain: true},
 		"of another field":        {root: replacement("{kind: Thing, fieldPath: metadata.name}", toVariable)},
 	}
 	for name, test := range tests {
@@ -138,7 +138,7 @@ func TestCopiesFollowTheTag(t *testing.T) {
 				equal(t, objects(t, o, refs), kustomize(t, with(refs["shop/api"])))
 			}
 			equal(t, objects(t, o, nil), original)
-			equal(t, len(o.renders), test.renders)
+			equal(t, o.lastRender != nil, test.rendersAgain)
 		})
 	}
 }

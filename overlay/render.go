@@ -16,7 +16,6 @@ import (
 	"sigs.k8s.io/kustomize/api/krusty"
 	"sigs.k8s.io/kustomize/api/types"
 	"sigs.k8s.io/kustomize/kyaml/filesys"
-	"sigs.k8s.io/kustomize/kyaml/openapi"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/shipit-k8s/shipit/internal/files/textfile"
@@ -41,10 +40,9 @@ type render struct {
 	ctx        context.Context
 	virtual    map[string]func() []byte // files that are not on disk
 	pending    *remote                  // the remote base that kustomize is about to clone
-	fileErr    error                    // why a file is refused, or cannot be decrypted
+	refusal    error                    // what to report in place of kustomize's error
 	parents    []parent
-	staged     map[string]string // copies of clones, with their places in the cache
-	chartErr   error
+	staged     map[string]string      // copies of clones, with their places in the cache
 	charted    map[string]*yaml.RNode // what Options.Helm has returned, by ID
 	fromCharts map[string]*unstructured.Unstructured
 	muted      bool
@@ -72,10 +70,10 @@ func (r *render) run(ctx context.Context) ([]*unstructured.Unstructured, error) 
 		defer func() { <-renderLock }()
 		var err error
 		objects, err = r.kustomize()
-		if _, explained := errors.AsType[*repeatError](err); err != nil && !explained {
-			err = cmp.Or(r.chartErr, r.explain(err))
+		if err != nil {
+			err = r.explain(err)
 		}
-		done <- cmp.Or(r.fileFailure(err), err)
+		done <- cmp.Or(r.refusal, err)
 	}()
 	select {
 	case err := <-done:
@@ -97,7 +95,7 @@ func (r *render) kustomize() (objects []*unstructured.Unstructured, err error) {
 		}
 	}()
 	options := krusty.MakeDefaultOptions()
-	options.Reorder = krusty.ReorderOptionUnspecified // kubectl's
+	options.Reorder = krusty.ReorderOptionUnspecified // the order that kubectl uses
 	if r.unrestricted() {
 		options.LoadRestrictions = types.LoadRestrictionsNone
 	}
@@ -106,9 +104,10 @@ func (r *render) kustomize() (objects []*unstructured.Unstructured, err error) {
 	}
 	resources, err := krusty.MakeKustomizer(options).Run(r, r.root.dir)
 	if r.root.file == "" && isRepeat(err) {
-		if err = r.dropRepeats(); err == nil {
-			resources, err = krusty.MakeKustomizer(options).Run(r, r.root.dir)
+		if err := r.dropRepeats(); err != nil {
+			return nil, r.refuse(err)
 		}
+		resources, err = krusty.MakeKustomizer(options).Run(r, r.root.dir)
 	}
 	if err != nil {
 		return nil, err
@@ -132,9 +131,16 @@ func (r *render) kustomize() (objects []*unstructured.Unstructured, err error) {
 // unrestricted says that checkAllowed decides what may be read. A plain manifest may be a link to anywhere.
 func (r *render) unrestricted() bool { return r.root.file == "" || r.opts.Top != "" }
 
+// refuse keeps the first such error, since kustomize would bury it, try the file as a folder, or say that there is
+// no kustomization.
+func (r *render) refuse(err error) error {
+	r.refusal = cmp.Or(r.refusal, err)
+	return err
+}
+
 // serve makes a file that only kustomize sees.
 func (r *render) serve(path string, content any) {
-	encoded, _ := json.Marshal(content) // kustomize's own types, which it encodes likewise
+	encoded, _ := json.Marshal(content) // kustomize's own types can always be encoded
 	r.virtual[path] = func() []byte { return encoded }
 }
 
@@ -173,7 +179,7 @@ func (r *render) ReadFile(path string) ([]byte, error) {
 	}
 	content, err := r.files.read(path)
 	if _, refused := errors.AsType[*textfile.Error](err); refused {
-		return nil, r.refuseFile(err)
+		return nil, r.refuse(err)
 	}
 	dir, isKustomization := r.files.kustomizations[path]
 	if err != nil {
@@ -183,7 +189,8 @@ func (r *render) ReadFile(path string) ([]byte, error) {
 		return r.decrypt(path, content)
 	}
 	if r.pending != nil {
-		r.noteClone(dir)
+		r.files.remotes[*r.pending] = dir
+		r.pending = nil
 	}
 	if path == r.root.file && r.verbatim != nil {
 		content = r.verbatim
@@ -216,6 +223,3 @@ func (r *render) mute() {
 		_ = null.Close()
 	})
 }
-
-// forgetSchema keeps one kustomization's openapi: from reaching the next overlay.
-func (r *render) forgetSchema() { r.cleanups = append(r.cleanups, openapi.ResetOpenAPI) }

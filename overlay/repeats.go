@@ -11,25 +11,25 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/resid"
 )
 
-// repeatError is an object that plain manifests define in two ways. With kubectl the last would undo the first.
-type repeatError struct {
-	id            resid.ResId
-	first, second string
-	// byNamespace says that they differ only in that one names the namespace default.
-	byNamespace bool
+// definition is an object, and the plain manifest that has it.
+type definition struct {
+	path   string
+	object *resource.Resource
 }
 
-func (e *repeatError) Error() string {
-	places := filepath.Base(e.first) + " and " + filepath.Base(e.second) + " define"
-	if e.first == e.second {
-		places = filepath.Base(e.first) + " defines"
+// conflict describes an object that is defined in two ways. With kubectl, the second would undo the first.
+func conflict(first, second definition) error {
+	places := filepath.Base(first.path) + " and " + filepath.Base(second.path) + " define"
+	if first.path == second.path {
+		places = filepath.Base(first.path) + " defines"
 	}
-	if e.byNamespace {
-		return fmt.Sprintf("rendering %s: %s %s/%s both with `namespace: default` and with no namespace, which kustomize takes for one object\n"+
-			"  give both a namespace, or remove one", filepath.Dir(e.first), places, strings.ToLower(e.id.Kind), e.id.Name)
+	how := "in different ways\n  make the two the same, or remove one"
+	if sameContent(withoutNamespace(first.object), withoutNamespace(second.object)) {
+		how = "both with `namespace: default` and with no namespace, which kustomize takes for one object\n" +
+			"  give both a namespace, or remove one"
 	}
-	return fmt.Sprintf("rendering %s: %s %s/%s in different ways\n  make the two the same, or remove one",
-		filepath.Dir(e.first), places, strings.ToLower(e.id.Kind), e.id.Name)
+	name := strings.ToLower(first.object.GetKind()) + "/" + first.object.GetName()
+	return fmt.Errorf("rendering %s: %s %s %s", filepath.Dir(first.path), places, name, how)
 }
 
 func isRepeat(err error) bool {
@@ -38,20 +38,17 @@ func isRepeat(err error) bool {
 
 // dropRepeats hides from kustomize each object that is the same as an earlier one, as a Namespace at the top of every file is.
 func (r *render) dropRepeats() error {
-	type definition struct {
-		path   string
-		object *resource.Resource
-	}
 	factory, defined := provider.NewDefaultDepProvider().GetResourceFactory(), map[resid.ResId]definition{}
 	for _, path := range r.root.manifests {
-		all := r.parse(factory, path)
+		content, _ := r.ReadFile(path) // kustomize reports a file that cannot be read or parsed
+		all, _ := factory.SliceFromBytes(content)
 		var kept []string
 		for _, object := range all {
 			id := object.CurId()
 			id.Namespace = id.EffectiveNamespace()
 			if earlier, repeated := defined[id]; repeated {
 				if !sameContent(earlier.object, object) {
-					return &repeatError{id, earlier.path, path, sameContent(withoutNamespace(earlier.object), withoutNamespace(object))}
+					return conflict(earlier, definition{path, object})
 				}
 				continue
 			}
@@ -76,16 +73,6 @@ func sameContent(a, b *resource.Resource) bool {
 
 func withoutNamespace(object *resource.Resource) *resource.Resource {
 	object = object.DeepCopy()
-	_ = object.SetNamespace("") // the two then still differ
+	_ = object.SetNamespace("") // if this fails, the two objects still differ
 	return object
-}
-
-// parse returns nothing for a faulty file, which kustomize then explains.
-func (r *render) parse(factory *resource.Factory, path string) []*resource.Resource {
-	content, err := r.ReadFile(path)
-	if err != nil {
-		return nil
-	}
-	objects, _ := factory.SliceFromBytes(content)
-	return objects
 }

@@ -2,7 +2,6 @@ package overlay
 
 import (
 	"bytes"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -96,9 +95,4 @@ func generatorConfigs(text string) []generatorSources {
 	}
 }
 
-func joinReal(dir, path string) string {
-	if !filepath.IsAbs(path) {
-		path = filepath.Join(dir, path)
-	}
-	return realpath.Resolve(path)
-}
+func joinReal(dir, path string) string { return realpath.Resolve(absoluteIn(dir, path)) }

@@ -116,7 +116,7 @@ func (o *Overlay) addEntries(doc *document, built nameSet, targets map[string]im
 		return err
 	}
 	wrong := map[string]imageRef{}
-	for field := range imageFields(objects) {
+	for _, field := range imageFields(objects) {
 		got := splitRef(field.value())
 		if target, ok := targets[normalise(got.name)]; ok &&
 			(normalise(target.name) != normalise(got.name) || got.tag != target.tag || got.digest != target.digest) {
