@@ -1,7 +1,7 @@
 // Package config reads deploy.yaml.
 //
 // Load parses the file and checks its structure against the types in spec.go, from which the JSON
-// Schema is made as well. Resolve then gives the settings of one environment.
+// Schema is made as well. ResolvePartly then gives the settings of one environment.
 package config
 
 import (

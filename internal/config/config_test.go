@@ -46,19 +46,28 @@ func write(t *testing.T, path, content string) string {
 	return path
 }
 
+// resolveAll fails on the first value that is unknown or wrong.
+func (f *File) resolveAll(env string, lookup func(string) (string, bool)) (*Config, error) {
+	partial := f.ResolvePartly(env, lookup)
+	if len(partial.Unknown) > 0 {
+		return nil, partial.Unknown[0].Err
+	}
+	return partial.Config, partial.Fault
+}
+
 func resolve(t *testing.T, content, env string) (*Config, error) {
 	t.Helper()
 	file, err := Load(write(t, filepath.Join(t.TempDir(), "deploy.yaml"), content))
 	if err != nil {
 		return nil, err
 	}
-	return file.Resolve(env, testVariables)
+	return file.resolveAll(env, testVariables)
 }
 
 func TestEveryKey(t *testing.T) {
 	t.Setenv("HOME", "/nonexistent/me")
 	dir, none := must(realpath.Of("testdata")), map[string]string{}
-	equal(t, must(must(Load("testdata/every-key.yaml")).Resolve("", testVariables)), &Config{
+	equal(t, must(must(Load("testdata/every-key.yaml")).resolveAll("", testVariables)), &Config{
 		File: dir + "/every-key.yaml", Dir: dir, Name: "shop", Overlays: []string{dir + "/k8s/overlays/home"},
 		KubeContext: "home", Namespace: "store", Timeout: 90 * time.Second, Keep: 3,
 		Images: map[string]Image{
@@ -111,11 +120,11 @@ func TestSettle(t *testing.T) {
 
 func TestEnvironments(t *testing.T) {
 	file := must(Load("testdata/every-key.yaml"))
-	before := must(file.Resolve("", testVariables))
+	before := must(file.resolveAll("", testVariables))
 	equal(t, file.Environments(), []string{"2024", "dev", "prod"})
 	equal(t, file.Tasks("dev"), []string{"psql", "seed"})
 
-	dev := must(file.Resolve("dev", testVariables))
+	dev := must(file.resolveAll("dev", testVariables))
 	equal(t, []string{dev.Environment, dev.Overlays[0], dev.Registry, dev.KubeContext}, []string{"dev", dev.Dir + "/k8s/overlays/dev", "", "home"})
 	base, api := dev.Images["shop/base"], dev.Images["shop/api"]
 	equal(t, []string{base.Context, base.Target, api.Args["MODE"], api.Args["GO"]}, []string{dev.Dir + "/base", "debug", "dev", "1.10"})
@@ -124,10 +133,10 @@ func TestEnvironments(t *testing.T) {
 	equal(t, dev.Secrets["shop-secrets"].Names(), []string{"API_KEY"})
 	equal(t, dev.Secrets["db"].Keys, map[string]SecretKey{"PASSWORD": {Value: "dev"}, "HOST": {Value: "postgres"}})
 
-	equal(t, must(file.Resolve("2024", testVariables)).Images, before.Images)
-	equal(t, must(file.Resolve("", testVariables)), before)
+	equal(t, must(file.resolveAll("2024", testVariables)).Images, before.Images)
+	equal(t, must(file.resolveAll("", testVariables)), before)
 	for env, want := range map[string]string{"prod": ":66: UNSET is not set", "Dev": "letter case", "qa": "has 2024, dev, prod"} {
-		if _, err := file.Resolve(env, testVariables); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := file.resolveAll(env, testVariables); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", env, err, want)
 		}
 	}
@@ -276,7 +285,7 @@ func TestPathsHaveNoLinks(t *testing.T) {
 	if err := errors.Join(os.Symlink("я b", top+"/link"), os.Symlink("real", top+"/я b/linked")); err != nil {
 		t.Fatal(err)
 	}
-	c := must(must(Load(top+"/link/deploy.yaml")).Resolve("", testVariables))
+	c := must(must(Load(top+"/link/deploy.yaml")).resolveAll("", testVariables))
 	equal(t, c.Images["a"].Context, top+"/я b/real/later")
 }
 
@@ -290,7 +299,7 @@ func FuzzLoad(f *testing.F) {
 		errs := []error{err}
 		if err == nil {
 			for _, env := range append(file.Environments(), "") {
-				_, err := file.Resolve(env, testVariables)
+				_, err := file.resolveAll(env, testVariables)
 				errs = append(errs, err)
 			}
 		}

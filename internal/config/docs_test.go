@@ -85,7 +85,7 @@ func loadExample(t *testing.T, path, content string) {
 	for _, env := range environments {
 		// A variable with a default takes it, and any other gets a harmless word.
 		lookup := func(name string) (string, bool) { return "example", !strings.Contains(content, "${"+name+":-") }
-		if _, err := file.Resolve(env, lookup); err != nil {
+		if _, err := file.resolveAll(env, lookup); err != nil {
 			t.Error(err)
 		}
 	}

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -30,11 +31,12 @@ func (x *expander) expand(s string, depth int) (string, error) {
 		return "", fmt.Errorf("${...} is nested deeper than the limit of %d levels", maxDepth)
 	}
 	var out strings.Builder
+	var firstUnset error // it is returned last, so that it hides no mistake in the rest of the text
 	for {
 		before, after, found := strings.Cut(s, "$")
 		out.WriteString(before)
 		if !found {
-			return out.String(), nil
+			return out.String(), firstUnset
 		}
 		if !strings.HasPrefix(after, "{") {
 			out.WriteByte('$')
@@ -47,22 +49,13 @@ func (x *expander) expand(s string, depth int) (string, error) {
 		}
 		replacement, err := x.evaluate(after[1:end], depth)
 		if _, unset := errors.AsType[*unsetError](err); unset {
-			return "", x.checkRest(err, after[end+1:], depth)
+			firstUnset = cmp.Or(firstUnset, err)
 		} else if err != nil {
 			return "", err
 		}
 		out.WriteString(replacement)
 		s = after[end+1:]
 	}
-}
-
-// checkRest returns a mistake in the text after an unset variable, or else that variable's error.
-func (x *expander) checkRest(unset error, rest string, depth int) error {
-	_, err := x.expand(rest, depth)
-	if _, alsoUnset := errors.AsType[*unsetError](err); err != nil && !alsoUnset {
-		return err
-	}
-	return unset
 }
 
 func (x *expander) evaluate(body string, depth int) (string, error) {

@@ -26,12 +26,10 @@ func (r *resolver) hookList(specs []hookSpec, images map[string]imageSpec) []Hoo
 			Run:       s.Run.Value,
 			From:      r.word("from", s.From),
 			Container: s.Container.Value,
+			Command:   arguments(s.Command),
 			Env:       r.variables(s.Env),
 			OnFailure: cmp.Or(s.OnFailure.Value, "abort"),
 			Timeout:   r.duration(s.Timeout, DefaultHookTimeout),
-		}
-		for _, argument := range s.Command {
-			h.Command = append(h.Command, argument.Value)
 		}
 		h.WhenImages, h.WhenPaths = r.when(s.When, images)
 		switch {
@@ -63,10 +61,7 @@ func (r *resolver) when(entries paths, known map[string]imageSpec) (images, file
 func (r *resolver) tasks(specs map[string]taskSpec) map[string]Task {
 	tasks := map[string]Task{}
 	for name, s := range sorted(specs) {
-		task := Task{Run: s.Run.Value, From: r.word("from", s.From), Container: s.Container.Value}
-		for _, argument := range s.Command {
-			task.Command = append(task.Command, argument.Value)
-		}
+		task := Task{Run: s.Run.Value, From: r.word("from", s.From), Container: s.Container.Value, Command: arguments(s.Command)}
 		switch {
 		case !isWord(name):
 			r.fail(s.Line, "a task cannot be called %q: its name must have no spaces and not start with a hyphen", name)
@@ -80,4 +75,11 @@ func (r *resolver) tasks(specs map[string]taskSpec) map[string]Task {
 		tasks[name] = task
 	}
 	return tasks
+}
+
+func arguments(command []text) (values []string) {
+	for _, argument := range command {
+		values = append(values, argument.Value)
+	}
+	return values
 }

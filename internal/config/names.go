@@ -4,16 +4,13 @@ import (
 	"regexp"
 	"strings"
 	"unicode"
+
+	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-const maxLabel, maxObjectName = 63, 253
+const maxLabel = validation.DNS1123LabelMaxLength
 
-var (
-	labelPattern      = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`)
-	objectNamePattern = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`)
-	secretKeyPattern  = regexp.MustCompile(`^[-._a-zA-Z0-9]+$`)
-	notInLabel        = regexp.MustCompile(`[^a-z0-9]+`)
-)
+var notInLabel = regexp.MustCompile(`[^a-z0-9]+`)
 
 // Label returns the DNS label most like s, which suits an app or an environment. It may be empty.
 func Label(s string) string {
@@ -23,7 +20,7 @@ func Label(s string) string {
 
 // checkLabel refuses a name that cannot go in Kubernetes labels and object names.
 func checkLabel(what, name string, line int) *Error {
-	if len(name) <= maxLabel && labelPattern.MatchString(name) {
+	if len(validation.IsDNS1123Label(name)) == 0 {
 		return nil
 	}
 	err := faultf(line, "the %s %q cannot go in Kubernetes names: they take up to %d lower-case letters, digits and inner hyphens", what, name, maxLabel)
@@ -33,9 +30,7 @@ func checkLabel(what, name string, line int) *Error {
 	return err
 }
 
-func validSecretKey(key string) bool {
-	return len(key) <= maxObjectName && secretKeyPattern.MatchString(key) && key != "." && !strings.HasPrefix(key, "..")
-}
+func validSecretKey(key string) bool { return len(validation.IsConfigMapKey(key)) == 0 }
 
 // isWord reports whether s can be one argument of a program without being taken for an option.
 func isWord(s string) bool {

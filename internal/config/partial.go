@@ -20,16 +20,6 @@ type Unknown struct {
 	Err *Error   // says which variable is missing
 }
 
-// ResolvePartly is Resolve for callers that need only some of the values.
-func (f *File) ResolvePartly(env string, lookup func(name string) (string, bool)) Partial {
-	c, unknown, fault := f.resolve(env, lookup)
-	partial := Partial{Config: c, Unknown: unknown}
-	if fault != nil {
-		partial.Fault = fault
-	}
-	return partial
-}
-
 // Require returns the error of the first unknown value below any of these top-level keys.
 func (p Partial) Require(keys ...string) error {
 	for _, u := range p.Unknown {

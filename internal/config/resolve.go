@@ -18,26 +18,14 @@ import (
 	"github.com/shipit-k8s/shipit/internal/files/realpath"
 )
 
-// Resolve merges an environment ("" for the default one, else none) over the file, expands ${} with lookup, fills in
-// defaults and validates the result. It does not ask whether paths exist: a hook may create them later.
-func (f *File) Resolve(env string, lookup func(name string) (string, bool)) (*Config, error) {
-	c, unknown, fault := f.resolve(env, lookup)
-	if len(unknown) > 0 {
-		return nil, unknown[0].Err
-	}
-	if fault != nil {
-		return nil, fault
-	}
-	return c, nil
-}
-
-// resolve resolves every value that it can. The Config is nil only if there is no such environment.
-func (f *File) resolve(env string, lookup func(string) (string, bool)) (*Config, []Unknown, *Error) {
+// ResolvePartly merges an environment over the file, expands ${} with lookup, fills in defaults and validates the
+// result. The environment "" is the default one, if the file has that. It does not ask whether paths exist: a hook
+// may create them later.
+func (f *File) ResolvePartly(env string, lookup func(name string) (string, bool)) Partial {
 	env = cmp.Or(env, f.DefaultEnvironment())
 	root, err := f.environment(env)
 	if err != nil {
-		err.File = f.path
-		return nil, nil, err
+		return Partial{Fault: err.in(f.path)}
 	}
 	var s settings
 	d := decoder{expander: &expander{lookup: lookup}}
@@ -81,12 +69,13 @@ func (f *File) resolve(env string, lookup func(string) (string, bool)) (*Config,
 	}
 	c.Registry, c.RegistryInsecure = r.registry(s.Registry)
 	if c.Mirror && c.Registry != "" {
-		r.fail(s.Mirror.Line, "mirror and registry cannot both be set: with a registry, no image is sent to the nodes\n  remove one, in an environment with null")
+		r.fail(s.Mirror.Line, "mirror and registry cannot both be set: with a registry, no image is sent to the nodes\n  remove one of them; an environment removes a key by setting it to null")
 	}
+	partial := Partial{Config: c, Unknown: d.unknown}
 	if r.err != nil {
-		r.err.File = f.path
+		partial.Fault = r.err.in(f.path)
 	}
-	return c, d.unknown, r.err
+	return partial
 }
 
 // resolver converts specs to settings and keeps the first error.
@@ -210,7 +199,7 @@ func (r *resolver) path(t text) string {
 	return realpath.Resolve(r.absolute(t))
 }
 
-// namedFile is path for a file whose own name and folder matter, even if it is a link.
+// namedFile resolves the links in the folder only. It is for a file whose own name matters, even if it is a link.
 func (r *resolver) namedFile(t text) string {
 	path := r.absolute(t)
 	return filepath.Join(realpath.Resolve(filepath.Dir(path)), filepath.Base(path))

@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
 )
 
 // Secret says how to make one Kubernetes Secret.
@@ -54,15 +56,12 @@ var keysOfType = map[string][]string{
 // checkSecretType catches a mistyped name, which the cluster would take for a type of the user's own.
 func (r *resolver) checkSecretType(s secretSpec) {
 	name := s.Type.Value
-	required, known := keysOfType[name]
-	if !known && name != "" {
-		for other := range sorted(keysOfType) {
-			if strings.EqualFold(name, other) || strings.EqualFold("kubernetes.io/"+name, other) {
-				r.fail(s.Type.Line, "there is no Secret type %q\n  write %s", name, other)
-			}
+	for known := range keysOfType {
+		if name != known && (strings.EqualFold(name, known) || strings.EqualFold("kubernetes.io/"+name, known)) {
+			r.fail(s.Type.Line, "there is no Secret type %q\n  write %s", name, known)
 		}
 	}
-	for _, key := range required {
+	for _, key := range keysOfType[name] {
 		if _, listed := s.Keys[key]; !listed && s.Keys != nil {
 			r.fail(s.Type.Line, "a Secret of type %s needs the key %s", name, key)
 		}
@@ -72,7 +71,7 @@ func (r *resolver) checkSecretType(s secretSpec) {
 func (r *resolver) secrets(specs map[string]secretSpec) map[string]Secret {
 	secrets := map[string]Secret{}
 	for name, s := range sorted(specs) {
-		if len(name) > maxObjectName || !objectNamePattern.MatchString(name) {
+		if len(validation.IsDNS1123Subdomain(name)) > 0 {
 			r.fail(s.Line, "a Secret cannot be called %q\n  use lower-case letters, digits, hyphens and dots", name)
 		}
 		if len(s.Keys) == 0 && (s.Keys != nil || !s.EnvFile.given()) {

@@ -5,11 +5,12 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
 )
 
 // Chart is one Helm release. Exactly one of Path and Remote is set.
 type Chart struct {
-	Line int
 	Path string // a folder or an archive
 	// Remote is an oci:// reference, the URL of an archive, or a name in Repo.
 	Remote, Repo, Version string
@@ -45,20 +46,17 @@ func (r *resolver) overlays(specs paths) (overlays []string) {
 
 const maxReleaseName = 53
 
-var (
-	releaseName = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`)
-	// typedValue is what helm --set does not take as a string.
-	typedValue = regexp.MustCompile(`^(?i:true|false|null|0|-?[1-9][0-9]{0,17})$`)
-)
+// typedValue matches the values that helm --set does not take as strings.
+var typedValue = regexp.MustCompile(`^(?i:true|false|null|0|-?[1-9][0-9]{0,17})$`)
 
 func (r *resolver) charts(specs map[string]chartSpec) (charts map[string]Chart) {
 	for name, s := range sorted(specs) {
-		if !releaseName.MatchString(name) || len(name) > maxReleaseName {
+		if len(validation.IsDNS1123Subdomain(name)) > 0 || len(name) > maxReleaseName {
 			r.fail(s.Line, "a release cannot be called %q\n  use lower-case letters, digits and hyphens, at most %d", name, maxReleaseName)
 		}
 		key := "charts." + printable(name)
 		chart := r.chartSource(key, s)
-		chart.Line, chart.Namespace, chart.PlainHTTP = s.Line, r.label("namespace", s.Namespace), r.boolean(key+".plainHTTP", s.PlainHTTP)
+		chart.Namespace, chart.PlainHTTP = r.label("namespace", s.Namespace), r.boolean(key+".plainHTTP", s.PlainHTTP)
 		for _, t := range s.Values {
 			if strings.Contains(t.Value, "://") {
 				r.fail(t.Line, "%s.values must be local files", key)

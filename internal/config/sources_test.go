@@ -10,7 +10,7 @@ func resolveText(text string) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	return file.Resolve("", func(string) (string, bool) { return "false", true })
+	return file.resolveAll("", func(string) (string, bool) { return "false", true })
 }
 
 func TestChartsAndOverlayLists(t *testing.T) {
@@ -21,8 +21,8 @@ charts:
 `))
 	equal(t, c.Overlays, []string{"/app/a", "/app/b"})
 	equal(t, c.Charts, map[string]Chart{
-		"shop": {Line: 4, Path: "/app/helm/shop"},
-		"db": {Line: 5, Remote: "db", Repo: "https://charts.example", Version: "1.10", PlainHTTP: true, Values: []string{"/app/v.yaml"}, Set: []ChartValue{
+		"shop": {Path: "/app/helm/shop"},
+		"db": {Remote: "db", Repo: "https://charts.example", Version: "1.10", PlainHTTP: true, Values: []string{"/app/v.yaml"}, Set: []ChartValue{
 			{"a", "1", true}, {"b", "1", false}, {"c", "1.10", false}, {"d", "false", true}, {"e", "null", true}, {"f", "010", false},
 		}},
 	})

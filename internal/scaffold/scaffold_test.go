@@ -68,11 +68,14 @@ func propose(t *testing.T, files tree) result {
 
 func (r result) config(env string) *config.Config {
 	r.t.Helper()
-	c, err := r.file.Resolve(env, func(name string) (string, bool) { return "inherited", name == "TOKEN" })
-	if err != nil {
-		r.t.Fatal(err)
+	partial := r.file.ResolvePartly(env, func(name string) (string, bool) { return "inherited", name == "TOKEN" })
+	if len(partial.Unknown) > 0 {
+		r.t.Fatal(partial.Unknown[0].Err)
 	}
-	return c
+	if partial.Fault != nil {
+		r.t.Fatal(partial.Fault)
+	}
+	return partial.Config
 }
 
 // images gives each as "context dockerfile target ARG=value context=image sync".
