@@ -40,7 +40,7 @@ func (running podLogs) follow(ctx context.Context, a *target.App, objects []*man
 		running[id] = func() { cancel(); stream.Wait() }
 		stream.Go(func() {
 			opts := logs.Options{Follow: true, Tail: -1, Since: since, Warn: a.Console.Warn}
-			err := logs.Stream(streaming, cluster.Config, cluster.HTTP, []logs.Source{source}, opts, a.Console.Output)
+			err := logs.Stream(streaming, cluster.Core, []logs.Source{source}, opts, a.Console.Output)
 			if streaming.Err() == nil {
 				a.Console.Warn(err.Error())
 			}

@@ -74,7 +74,7 @@ func Logs(ctx context.Context, s *target.Session, workloads []string, opts logs.
 	s.MaskReleases(ctx)
 	opts.Warn = s.App.Console.Warn
 	seen := map[string]bool{}
-	return logs.Stream(ctx, s.Cluster.Config, s.Cluster.HTTP, sources, opts, func(source, text string) {
+	return logs.Stream(ctx, s.Cluster.Core, sources, opts, func(source, text string) {
 		if opts.Follow && !seen[source] { // a new pod may read Secret values that are not masked yet
 			seen[source] = true
 			s.MaskReleases(ctx)

@@ -137,8 +137,7 @@ func (f *follower) copy(ctx context.Context, previous bool) error {
 	request := f.request(f.container)
 	if f.tail && f.opts.Tail == 0 {
 		// Read the last line without showing it, to know where to resume if the connection breaks.
-		one := int64(1)
-		request.TailLines = &one
+		request.TailLines = new(int64(1))
 		if err := f.each(ctx, request, func(e entry) { f.read = position{e.at, 1} }); err != nil {
 			return err
 		}

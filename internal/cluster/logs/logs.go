@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"slices"
 	"sync"
 	"time"
@@ -16,7 +15,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/rest"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/listwatch"
 )
@@ -44,20 +42,11 @@ type Options struct {
 	Warn func(text string)
 }
 
-// ErrNoPods is returned when there is nothing to read and nothing is to be followed.
-var ErrNoPods = errors.New("no pods")
-
 // Stream calls line for each line of each container, never for two at once. source is the pod's name,
 // with "/container" if it has several. Without Follow, the lines come in order of time, and a
-// container that cannot be read is reported after all the others. With it, the error is the context's
-// unless the user may not read logs.
-func Stream(ctx context.Context, cfg *rest.Config, httpClient *http.Client, sources []Source, opts Options, line func(source, text string)) error {
-	cfg = rest.CopyConfig(cfg)
-	cfg.QPS, cfg.RateLimiter = -1, nil
-	core, err := coreclient.NewForConfigAndClient(cfg, httpClient)
-	if err != nil {
-		return err
-	}
+// container that cannot be read is reported after all the others. With Follow, Stream returns the
+// context's error, unless the user may not read logs.
+func Stream(ctx context.Context, core coreclient.CoreV1Interface, sources []Source, opts Options, line func(source, text string)) error {
 	s := &session{core: core, sources: sources, opts: opts, line: line}
 	caches := map[string]*listwatch.Cache[*corev1.Pod]{}
 	var pods []*corev1.Pod
@@ -76,7 +65,7 @@ func Stream(ctx context.Context, cfg *rest.Config, httpClient *http.Client, sour
 		return s.follow(ctx, caches, pods)
 	}
 	if len(pods) == 0 {
-		return fmt.Errorf("reading logs: %w\n  `shipit status` shows what is running", ErrNoPods)
+		return errors.New("reading logs: no pods\n  `shipit status` shows what is running")
 	}
 	return s.merge(ctx, pods)
 }

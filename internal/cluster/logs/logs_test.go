@@ -15,7 +15,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/shipit-k8s/shipit/internal/testkit/labtest"
@@ -68,8 +67,6 @@ func TestFollowAcrossRestartsAndNewPods(t *testing.T) {
 	}
 	cfg, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(clientcmd.NewDefaultClientConfigLoadingRules(), nil).ClientConfig()
 	check(err)
-	client, err := rest.HTTPClientFor(cfg)
-	check(err)
 	core := coreclient.NewForConfigOrDie(cfg)
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
@@ -91,7 +88,7 @@ func TestFollowAcrossRestartsAndNewPods(t *testing.T) {
 		check(err)
 	}
 	sources := []Source{{Namespace: ns.Name, Workload: "deployment/api", Selector: labels.Set{"app": "api"}.AsSelector()}}
-	if err := Stream(ctx, cfg, client, sources, Options{}, nil); !errors.Is(err, ErrNoPods) {
+	if err := Stream(ctx, core, sources, Options{}, nil); err == nil || !strings.Contains(err.Error(), "no pods") {
 		t.Errorf("with no pods: %v", err)
 	}
 
@@ -99,7 +96,7 @@ func TestFollowAcrossRestartsAndNewPods(t *testing.T) {
 	start("old", "api", "[ -e /scratch/ran ] || { : >/scratch/ran; echo first run; exit 1; }; echo second run")
 	lines, ended := make(chan string, 100), make(chan error, 1)
 	go func() {
-		ended <- Stream(ctx, cfg, client, sources, Options{Follow: true, Tail: -1}, func(source, text string) { lines <- source + " " + text })
+		ended <- Stream(ctx, core, sources, Options{Follow: true, Tail: -1}, func(source, text string) { lines <- source + " " + text })
 	}()
 	next := func() string {
 		select {
@@ -120,7 +117,7 @@ func TestFollowAcrossRestartsAndNewPods(t *testing.T) {
 	}
 
 	got = nil
-	check(Stream(ctx, cfg, client, sources, Options{Tail: -1}, func(source, text string) { got = append(got, source+" "+text) }))
+	check(Stream(ctx, core, sources, Options{Tail: -1}, func(source, text string) { got = append(got, source+" "+text) }))
 	slices.Sort(got[min(1, len(got)):])
 	if !slices.Equal(got, want[1:]) {
 		t.Errorf("reading once: %.30q", got)
