@@ -95,7 +95,7 @@ func (p Plan) newAhead(hooks RunHooks) ahead {
 		case n.template == nil:
 		case a.repaired[n.Key] || a.unfinished[n.Key] == Create:
 			exempt = append(exempt, n.object)
-		case !hasEnded(n.object) && n.object.GetLabels()[manifest.RoleLabel] == "":
+		case !manifest.HasEnded(n.object) && n.object.GetLabels()[manifest.RoleLabel] == "":
 			a.running = append(a.running, n)
 		}
 	}
@@ -126,12 +126,6 @@ func podObject(pod corev1.Pod) *manifest.Object {
 	pod.APIVersion, pod.Kind = "v1", manifest.Pod.Kind
 	fields, _ := runtime.DefaultUnstructuredConverter.ToUnstructured(&pod) // An API type always converts.
 	return &manifest.Object{Object: fields}
-}
-
-func hasEnded(workload *manifest.Object) bool {
-	phase := corev1.PodPhase(field(workload, "status", "phase"))
-	return phase == corev1.PodSucceeded || phase == corev1.PodFailed || manifest.Finished(workload) ||
-		workload.GetDeletionTimestamp() != nil
 }
 
 func has(reached map[manifest.Key]manifest.Key, key manifest.Key) bool {
@@ -269,7 +263,7 @@ func (a ahead) repairsService(c Change) bool {
 	if !c.Is(manifest.Service) || len(selectorOf(c.Live)) == 0 || exposed(c.Wanted) && !exposed(c.Live) {
 		return false
 	}
-	backends := a.backends(c)
+	backends := a.backends(c.Wanted)
 	return len(backends) > 0 && a.reachesNothing(c) &&
 		!slices.ContainsFunc(backends, func(w Change) bool { return a.awaitsHooks(w) != "" })
 }

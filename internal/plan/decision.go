@@ -90,7 +90,8 @@ func (ds Decisions) Kept() Decisions {
 	return ds.With(StillNeeded, NeededByKept, HoldsData, KeptByPolicy, Unchecked)
 }
 
-// Partial reports whether more stays than data, and objects that a chart asks to keep and that run nothing.
+// Partial reports whether a working part of the app stays. Data does not count, and neither does an object that
+// a chart asks to keep and that runs nothing.
 func (ds Decisions) Partial() bool {
 	return slices.ContainsFunc(ds.Kept(), func(d Decision) bool {
 		return !isVolume(d.Key) && !holdsGenerated(d.Live) && (d.Verdict != KeptByPolicy || d.RunsPods() || IsCustom(d.Key))

@@ -1,8 +1,6 @@
 package plan
 
 import (
-	"iter"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -86,14 +84,15 @@ func podRefs(workload *manifest.Object) []manifest.Key {
 
 // mentions are the names in an object that do not say which kind of object they mean.
 type mentions struct {
-	// texts has every string of the spec. resources are those that may name a custom resource, and backends a route's Service.
+	// texts has every string of the spec. resources has those that may name a custom resource, and backends has
+	// those that may name a route's Service.
 	texts, resources, backends map[string]bool
 	owners                     []metav1.OwnerReference
 }
 
 func namesIn(n *node) mentions {
 	m := mentions{map[string]bool{}, map[string]bool{}, map[string]bool{}, n.object.GetOwnerReferences()}
-	for path, value := range specStrings(n.object) {
+	manifest.EachString(n.object.Object["spec"], func(path, value string) {
 		m.texts[value] = true
 		if strings.HasSuffix(path, ".volumeAttributes.secretProviderClass") || mayMakeObjects(n.Key) && referenceField.MatchString(path) {
 			m.resources[value] = true
@@ -103,7 +102,7 @@ func namesIn(n *node) mentions {
 			name, _, _ := strings.Cut(value, ".")
 			m.backends[name] = true
 		}
-	}
+	})
 	return m
 }
 
@@ -115,39 +114,20 @@ func namesSecret(resource *manifest.Object, name string) bool {
 
 // specValues lists the strings under spec whose paths match.
 func specValues(object *manifest.Object, match func(path string) bool) (values []string) {
-	for path, value := range specStrings(object) {
+	if object == nil {
+		return nil
+	}
+	manifest.EachString(object.Object["spec"], func(path, value string) {
 		if match(path) {
 			values = append(values, value)
 		}
-	}
+	})
 	return values
 }
 
-// specStrings yields each string under spec, with a path such as .rules.host that leaves out list indices.
-func specStrings(object *manifest.Object) iter.Seq2[string, string] {
-	return func(yield func(path, value string) bool) {
-		if object != nil {
-			walkStrings("", object.Object["spec"], yield)
-		}
-	}
-}
-
-func hasText(value any, text string) bool {
-	return !walkStrings("", value, func(_, found string) bool { return found != text })
-}
-
-func walkStrings(path string, value any, yield func(path, value string) bool) (more bool) {
-	switch value := value.(type) {
-	case string:
-		return yield(path, value)
-	case []any:
-		return !slices.ContainsFunc(value, func(item any) bool { return !walkStrings(path, item, yield) })
-	case map[string]any:
-		return !slices.ContainsFunc(slices.Sorted(maps.Keys(value)), func(name string) bool {
-			return !walkStrings(path+"."+name, value[name], yield)
-		})
-	}
-	return true
+func hasText(value any, text string) (found bool) {
+	manifest.EachString(value, func(_, other string) { found = found || other == text })
+	return found
 }
 
 // field reads a string. It is "" if the object has none at that path.

@@ -273,7 +273,7 @@ func (p Plan) delay(c Change) delayed {
 		if c.Live == nil && d.Trial != nil && len(clusterIPs(c.Wanted)) == 0 {
 			d.interim = d.Trial // New pods may need the Service's name in order to become ready.
 		}
-		d.Await = slices.Concat(d.Await, keysOf(p.backends(c)))
+		d.Await = slices.Concat(d.Await, keysOf(p.backends(c.Wanted)))
 	case c.timing() == withWorkloads:
 	case c.Is(manifest.Service):
 		return p.delayService(c)
@@ -293,7 +293,7 @@ func (p Plan) delayService(c Change) delayed {
 	if interim == nil {
 		return d
 	}
-	backends := p.backends(c)
+	backends := p.backends(c.Wanted)
 	d.change.SwitchesTraffic = len(p.obsolete()) > 0
 	d.Await, d.Reason = keysOf(backends), "after the rollout of "+join(keysOf(backends))
 	if gap {
@@ -315,13 +315,13 @@ func (p Plan) routeWaitsFor(route Change) (services, backends []manifest.Key) {
 	case route.Live == nil:
 	case equality.Semantic.DeepEqual(route.Live.Object["spec"], route.After.Object["spec"]):
 		return nil, nil // The change switches nothing.
-	case slices.ContainsFunc(p.linked(route.Live, sendsTo), losesPort):
+	case slices.ContainsFunc(p.backends(route.Live), losesPort):
 		return nil, nil // The route stops working unless it changes together with its Service.
 	}
 	settled := current != nil && current.Status == release.Healthy
-	for _, service := range p.linked(route.Wanted, sendsTo) {
+	for _, service := range p.backends(route.Wanted) {
 		services = append(services, service.Key)
-		for _, c := range p.backends(service) {
+		for _, c := range p.backends(service.Wanted) {
 			if p.needsCertificateOf(c, route) {
 				return nil, nil
 			}
@@ -364,11 +364,8 @@ func (p Plan) hostPortHolders(c Change) []*manifest.Object {
 	})
 }
 
-// linked lists the changes to the objects that an object refers to.
-func (p Plan) linked(object *manifest.Object, relations relation) []Change {
-	keys := p.graph().keysFrom(object, relations)
+// backends lists the changes to what an object sends traffic to: a route's Services, or a Service's workloads.
+func (p Plan) backends(object *manifest.Object) []Change {
+	keys := p.graph().keysFrom(object, sendsTo)
 	return p.where(func(c Change) bool { return slices.Contains(keys, c.Key) })
 }
-
-// backends are the wanted workloads that a Service is to select.
-func (p Plan) backends(service Change) []Change { return p.linked(service.Wanted, sendsTo) }

@@ -19,7 +19,7 @@ type Facts struct {
 	Manifests []*manifest.Object // Their image tags and namespaces are filled in.
 	Secrets   []*manifest.Object // These come from `secrets:` in deploy.yaml.
 	Images    []release.Image
-	Live      manifest.Set // It has the live versions of the above and of the dropped objects, and the autoscalers.
+	Live      manifest.Set // It has the live versions of the wanted and the dropped objects, and the autoscalers.
 	History   release.History
 	// Nearby is what else is in the cluster, as far as NearbyQuery asks for it.
 	Nearby Nearby

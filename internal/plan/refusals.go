@@ -167,7 +167,7 @@ func (p Plan) afterWebhook(c Change, refusal string, o *Obstacle) *Obstacle {
 	if !ours || o != nil && len(o.Remove) > 0 {
 		return o
 	}
-	backends := p.backends(service)
+	backends := p.backends(service.Wanted)
 	needsIt := func(b Change) bool { return b.Key == c.Key || slices.Contains(podRefs(b.Wanted), c.Key) }
 	if c.Key == key || slices.ContainsFunc(backends, needsIt) {
 		return o // The webhook cannot come up without this very change.

@@ -26,10 +26,10 @@ type Removal struct {
 	HookSecrets bool
 	// Needed is what kept releases or live pods use.
 	Needed map[manifest.Key]bool
-	// Pods are the live pods, for `down`. If it keeps more than volumes, what the remaining pods use is kept too.
+	// Pods are the live pods, for `down`. If that keeps more than volumes, it also keeps what the remaining pods use.
 	Pods    []corev1.Pod
 	Storage Storage
-	// Blocked has the reason for each object that the user's rights do not allow to read, check or delete.
+	// Blocked has the reason for each object that the user may not read, check or delete.
 	Blocked map[manifest.Ref]string
 }
 

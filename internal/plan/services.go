@@ -90,7 +90,7 @@ func (p Plan) duringRollout(service Change) (interim *manifest.Object, gap bool)
 	}
 	was, is := serviceSpec(service.Live), serviceSpec(service.Wanted)
 	interim = service.Wanted.DeepCopy()
-	backends := p.backends(service)
+	backends := p.backends(service.Wanted)
 	// A workload that the Service selects before and after has old and new pods side by side.
 	rolling := slices.DeleteFunc(slices.Clone(backends), func(c Change) bool {
 		return c.Live == nil || !slices.ContainsFunc(p.serving(service.Live), func(o *manifest.Object) bool { return controls(c.Live, o) })

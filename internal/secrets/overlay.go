@@ -150,10 +150,7 @@ func (r Reader) CheckCiphertext(objects []*manifest.Object) error {
 // textsOf lists every string in an object, with its data also decoded from base64.
 func textsOf(object *manifest.Object) []string {
 	texts := slices.Collect(maps.Values(manifest.Data(object)))
-	mapStrings(object.Object, func(text string) string {
-		texts = append(texts, text)
-		return text
-	})
+	manifest.EachString(object.Object, func(_, text string) { texts = append(texts, text) })
 	return texts
 }
 

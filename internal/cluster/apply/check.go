@@ -65,16 +65,11 @@ func (c Client) checkUpdate(ctx context.Context, change plan.Change) (plan.Chang
 	}
 }
 
-// dryRunCreate dry-runs the manifest as if there were no live object.
-func (c Client) dryRunCreate(ctx context.Context, change plan.Change) error {
-	resource, err := c.resource(ctx, change.Ref)
-	if err != nil {
-		return err
+func (c Client) dryRunCreate(ctx context.Context, object *manifest.Object, validation string) error {
+	resource, err := c.resource(ctx, manifest.RefOf(object))
+	if err == nil {
+		_, err = resource.Create(ctx, object, metav1.CreateOptions{DryRun: dryRun, FieldValidation: validation})
 	}
-	trial := change.Wanted.DeepCopy()
-	trial.SetName("")
-	trial.SetGenerateName("shipit-dry-run-")
-	_, err = resource.Create(ctx, trial, metav1.CreateOptions{DryRun: dryRun, FieldValidation: metav1.FieldValidationStrict})
 	return err
 }
 

@@ -17,7 +17,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/plan"
 )
 
-// Delete removes the objects, in the reverse of the order in which they are applied. It goes by UID, so
+// Delete removes the objects, in the reverse of the order in which they are applied. It matches UIDs, so
 // a newer object of the same name stays.
 func (c Client) Delete(ctx context.Context, objects []*manifest.Object) error {
 	return c.DeleteOrphaning(ctx, objects, nil)
@@ -42,7 +42,7 @@ func (c Client) DeleteOrphaning(ctx context.Context, objects []*manifest.Object,
 
 // CheckDelete dry-runs the deletion of an object.
 func (c Client) CheckDelete(ctx context.Context, object *manifest.Object) error {
-	return c.delete(ctx, object, metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}})
+	return c.delete(ctx, object, metav1.DeleteOptions{DryRun: dryRun})
 }
 
 func (c Client) delete(ctx context.Context, object *manifest.Object, options metav1.DeleteOptions) error {

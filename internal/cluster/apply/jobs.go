@@ -22,8 +22,12 @@ func immutableJob(change plan.Change, err error) bool {
 	return change.Is(manifest.Job) && change.Live != nil && apierrors.IsInvalid(err) && strings.Contains(err.Error(), "field is immutable")
 }
 
+// checkReplacement dry-runs the manifest under another name, as if there were no live object.
 func (c Client) checkReplacement(ctx context.Context, change plan.Change) (plan.Change, error) {
-	if err := c.dryRunCreate(ctx, change); err != nil {
+	trial := change.Wanted.DeepCopy()
+	trial.SetName("")
+	trial.SetGenerateName("shipit-dry-run-")
+	if err := c.dryRunCreate(ctx, trial, metav1.FieldValidationStrict); err != nil {
 		return change, err
 	}
 	change.Action, change.After = plan.Replace, change.Wanted

@@ -54,11 +54,6 @@ func (c Client) volumesOf(ctx context.Context, owner manifest.Owner, refs []mani
 	return volumes, nil
 }
 
-type managersPatch struct {
-	ResourceVersion string                      `json:"resourceVersion"`
-	ManagedFields   []metav1.ManagedFieldsEntry `json:"managedFields"`
-}
-
 // renameManager lets a later apply remove the fields that the old manager has set.
 func (c Client) renameManager(ctx context.Context, object *manifest.Object, from, to string) error {
 	entries := object.GetManagedFields()

@@ -68,10 +68,7 @@ func (c Client) checkAhead(ctx context.Context, p plan.Plan, missing ...string) 
 func (c Client) validate(ctx context.Context, change plan.Change) error {
 	trial := change.Wanted.DeepCopy()
 	trial.SetNamespace(metav1.NamespaceDefault)
-	resource, err := c.resource(ctx, manifest.RefOf(trial))
-	if err == nil {
-		_, err = resource.Create(ctx, trial, metav1.CreateOptions{DryRun: dryRun})
-	}
+	err := c.dryRunCreate(ctx, trial, metav1.FieldValidationWarn)
 	invalid := slices.ContainsFunc(causesOf(err), func(cause metav1.StatusCause) bool { return cause.Field != "" })
 	// A node port may be held by a Service that this deploy replaces.
 	if !invalid || strings.Contains(err.Error(), "admission webhook") || strings.Contains(err.Error(), "already allocated") {

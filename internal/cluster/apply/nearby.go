@@ -27,15 +27,10 @@ const (
 
 // Nearby answers a plan's query, as far as the user may read. An empty query makes no request.
 func (c Client) Nearby(ctx context.Context, query plan.Query) (plan.Nearby, error) {
-	nearby := plan.Nearby{Objects: manifest.Set{}}
-	for _, ref := range query.Refs {
-		object, err := c.Get(ctx, ref)
-		if err != nil && !apierrors.IsForbidden(err) {
-			return nearby, err
-		}
-		if object != nil {
-			nearby.Objects[ref.Key] = object
-		}
+	objects, _, err := c.ReadPermitted(ctx, query.Refs)
+	nearby := plan.Nearby{Objects: objects}
+	if err != nil {
+		return nearby, err
 	}
 	for _, namespace := range query.Namespaces {
 		for _, kind := range []schema.GroupKind{manifest.Pod, manifest.Service} {

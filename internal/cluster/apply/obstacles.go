@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/plan"
 )
 
@@ -15,8 +14,7 @@ import (
 func (c Client) judgeRefusals(ctx context.Context, p plan.Plan, failures []error) ([]plan.Change, error) {
 	changes, failures := slices.Clone(p.Changes), slices.Clone(failures)
 	for i, change := range changes {
-		if err := failures[i]; err != nil && plan.ByAdmission(err.Error()) && !change.Retry && !change.Takeover().Needed() &&
-			manifest.Applied(change.Request(""), change.Live) {
+		if err := failures[i]; err != nil && plan.ByAdmission(err.Error()) && !change.Retry && change.Takeover().ChangesNothing() {
 			changes[i].Action, changes[i].After, failures[i] = plan.Keep, change.Live, nil
 		}
 	}

@@ -19,16 +19,27 @@ type metadataPatch struct {
 	Annotations map[string]string `json:"annotations,omitempty"`
 }
 
-func (c Client) merge(ctx context.Context, ref manifest.Ref, manager string, patch any) error {
+// managersPatch replaces an object's managedFields, unless the object has changed since it was read.
+type managersPatch struct {
+	ResourceVersion string                      `json:"resourceVersion"`
+	ManagedFields   []metav1.ManagedFieldsEntry `json:"managedFields"`
+}
+
+// patch sends a JSON merge patch.
+func (c Client) patch(ctx context.Context, ref manifest.Ref, patch any, options metav1.PatchOptions) (*manifest.Object, error) {
 	resource, err := c.resource(ctx, ref)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	body, err := json.Marshal(patch)
-	if err == nil {
-		_, err = resource.Patch(ctx, ref.Name, types.MergePatchType, body, metav1.PatchOptions{FieldManager: manager})
-	}
 	if err != nil {
+		return nil, err
+	}
+	return resource.Patch(ctx, ref.Name, types.MergePatchType, body, options)
+}
+
+func (c Client) merge(ctx context.Context, ref manifest.Ref, manager string, patch any) error {
+	if _, err := c.patch(ctx, ref, patch, metav1.PatchOptions{FieldManager: manager}); err != nil {
 		return fmt.Errorf("updating %s: %w", ref.Key, err)
 	}
 	return nil
@@ -37,7 +48,7 @@ func (c Client) merge(ctx context.Context, ref manifest.Ref, manager string, pat
 // DescribeRevision sets the change-cause of a ControllerRevision. The controller does that only when it
 // creates a revision, not when it reuses one for an earlier template.
 func (c Client) DescribeRevision(ctx context.Context, namespace, name, cause string) error {
-	ref := manifest.Ref{Key: manifest.Key{Group: "apps", Kind: "ControllerRevision", Namespace: namespace, Name: name}, Version: "v1"}
+	ref := manifest.NewRef(manifest.ControllerRevision.WithVersion("v1"), namespace, name)
 	revision, err := c.Get(ctx, ref)
 	if err != nil || revision == nil || cause == "" || revision.GetAnnotations()[manifest.CauseAnnotation] == cause {
 		return err

@@ -2,6 +2,7 @@
 package apply
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -85,18 +86,31 @@ func definedKind(crd *manifest.Object) (kind schema.GroupKind) {
 
 // Read fetches those of the objects that exist.
 func (c Client) Read(ctx context.Context, refs []manifest.Ref) (manifest.Set, error) {
-	live := manifest.Set{}
+	live, forbidden, err := c.ReadPermitted(ctx, refs)
+	for _, ref := range refs {
+		err = cmp.Or(err, forbidden[ref])
+	}
+	return live, err
+}
+
+// ReadPermitted is Read, but returns the refusals separately for the objects that the user may not read.
+func (c Client) ReadPermitted(ctx context.Context, refs []manifest.Ref) (manifest.Set, map[manifest.Ref]error, error) {
+	live, forbidden := manifest.Set{}, map[manifest.Ref]error{}
 	var mu sync.Mutex
 	err := kube.Each(ctx, refs, func(ctx context.Context, _ int, ref manifest.Ref) error {
 		object, err := c.Get(ctx, ref)
+		mu.Lock()
+		defer mu.Unlock()
+		if apierrors.IsForbidden(err) {
+			forbidden[ref] = err
+			return nil
+		}
 		if object != nil {
-			mu.Lock()
-			defer mu.Unlock()
 			live[ref.Key] = object
 		}
 		return err
 	})
-	return live, err
+	return live, forbidden, err
 }
 
 // Get fetches one object, or nil if it does not exist.

@@ -4,10 +4,8 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 
 	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -25,8 +23,8 @@ var makesPodsThrough = map[schema.GroupKind]schema.GroupKind{
 }
 
 // Running returns the live pods in the workloads' namespaces, and the ReplicaSets, Jobs and
-// ControllerRevisions from which more may be made. What it may not list is an error.
-func (c Client) Running(ctx context.Context, workloads []manifest.Ref) (running []*manifest.Object, err error) {
+// ControllerRevisions from which more may be made. It fails if the user may not list one of those kinds.
+func (c Client) Running(ctx context.Context, workloads []manifest.Ref) ([]*manifest.Object, error) {
 	type listing struct {
 		kind      schema.GroupKind
 		namespace string
@@ -39,17 +37,15 @@ func (c Client) Running(ctx context.Context, workloads []manifest.Ref) (running 
 			}
 		}
 	}
-	var mu sync.Mutex
-	err = kube.Each(ctx, listings, func(ctx context.Context, _ int, l listing) error {
-		found, err := c.listRunning(ctx, l.kind, l.namespace)
-		mu.Lock()
-		defer mu.Unlock()
-		running = append(running, found...)
+	found := make([][]*manifest.Object, len(listings))
+	err := kube.Each(ctx, listings, func(ctx context.Context, i int, l listing) (err error) {
+		found[i], err = c.listRunning(ctx, l.kind, l.namespace)
 		return err
 	})
-	return running, err
+	return slices.Concat(found...), err
 }
 
+// listRunning does not use List, which would take a kind that discovery has missed for one without objects.
 func (c Client) listRunning(ctx context.Context, kind schema.GroupKind, namespace string) (running []*manifest.Object, err error) {
 	resource, err := c.Cluster.Resource(ctx, kind.WithVersion("v1"), namespace)
 	var list *unstructured.UnstructuredList
@@ -66,7 +62,7 @@ func (c Client) listRunning(ctx context.Context, kind schema.GroupKind, namespac
 				return nil, err
 			}
 		}
-		if object != nil && !hasEnded(object) {
+		if object != nil && !isStopped(object) {
 			running = append(running, object)
 		}
 	}
@@ -80,13 +76,10 @@ func (c Client) previousRevision(ctx context.Context, object *manifest.Object) (
 		set.Status.CurrentRevision == "" || set.Status.CurrentRevision == set.Status.UpdateRevision {
 		return nil, err
 	}
-	key := manifest.Key{Group: appsv1.GroupName, Kind: "ControllerRevision", Namespace: set.Namespace, Name: set.Status.CurrentRevision}
-	return c.Get(ctx, manifest.Ref{Key: key, Version: "v1"})
+	return c.Get(ctx, manifest.NewRef(manifest.ControllerRevision.WithVersion("v1"), set.Namespace, set.Status.CurrentRevision))
 }
 
-func hasEnded(object *manifest.Object) bool {
-	phase, _, _ := unstructured.NestedString(object.Object, "status", "phase")
+func isStopped(object *manifest.Object) bool {
 	replicas, scaled := manifest.Replicas(object)
-	return object.GetDeletionTimestamp() != nil || phase == string(corev1.PodSucceeded) || phase == string(corev1.PodFailed) ||
-		(scaled && replicas == 0) || manifest.Finished(object)
+	return manifest.HasEnded(object) || scaled && replicas == 0
 }

@@ -8,7 +8,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/jsonmergepatch"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
@@ -22,16 +21,13 @@ const takeoverAttempts = 200
 // takeOver makes shipit the owner of the fields that the next apply must be able to remove, and returns
 // the live object. It changes managedFields alone, which rolls nothing.
 func (c Client) takeOver(ctx context.Context, change plan.Change) (*manifest.Object, error) {
-	resource, err := c.resource(ctx, change.Ref)
-	if err != nil {
-		return nil, err
-	}
 	for attempt := 0; change.Takeover().Needed(); attempt++ {
-		patch, err := takeoverPatch(change)
+		entries, err := change.Takeover().ManagedFields()
 		if err != nil {
 			return nil, fmt.Errorf("taking over its fields: %w", err)
 		}
-		patched, err := resource.Patch(ctx, change.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: sideManager})
+		patch := map[string]managersPatch{"metadata": {change.Live.GetResourceVersion(), entries}}
+		patched, err := c.patch(ctx, change.Ref, patch, metav1.PatchOptions{FieldManager: sideManager})
 		if err == nil {
 			return patched, nil
 		}
@@ -43,18 +39,6 @@ func (c Client) takeOver(ctx context.Context, change plan.Change) (*manifest.Obj
 		}
 	}
 	return change.Live, nil
-}
-
-func takeoverPatch(change plan.Change) ([]byte, error) {
-	entries, err := change.Takeover().ManagedFields()
-	if err != nil {
-		return nil, err
-	}
-	type metadata struct {
-		ResourceVersion string                      `json:"resourceVersion"`
-		ManagedFields   []metav1.ManagedFieldsEntry `json:"managedFields"`
-	}
-	return json.Marshal(map[string]metadata{"metadata": {change.Live.GetResourceVersion(), entries}})
 }
 
 // preview gives the object as the takeover and the apply will leave it. It writes nothing.
@@ -80,10 +64,6 @@ func (c Client) preview(ctx context.Context, change plan.Change) (*manifest.Obje
 // dryRunUpdate has the server default and validate a whole object. Unlike a PUT, a patch needs no
 // further permission, and does not conflict with a controller's write.
 func (c Client) dryRunUpdate(ctx context.Context, change plan.Change, object *manifest.Object) (*manifest.Object, error) {
-	resource, err := c.resource(ctx, change.Ref)
-	if err != nil {
-		return nil, err
-	}
 	before, err := manifest.Declared(change.Live).MarshalJSON()
 	if err != nil {
 		return nil, err
@@ -96,5 +76,6 @@ func (c Client) dryRunUpdate(ctx context.Context, change plan.Change, object *ma
 	if err != nil {
 		return nil, err
 	}
-	return resource.Patch(ctx, change.Name, types.MergePatchType, patch, metav1.PatchOptions{DryRun: dryRun, FieldValidation: metav1.FieldValidationStrict})
+	options := metav1.PatchOptions{DryRun: dryRun, FieldValidation: metav1.FieldValidationStrict}
+	return c.patch(ctx, change.Ref, json.RawMessage(patch), options)
 }

@@ -6,7 +6,7 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-func TestAppliedSeesEveryKindOfEdit(t *testing.T) {
+func TestChangesNothingSeesEveryKindOfEdit(t *testing.T) {
 	parse := func(metadata, spec string) *Object {
 		var o Object
 		if err := yaml.Unmarshal([]byte("{apiVersion: x/v1, kind: K, metadata: {name: a, "+metadata+"}, spec: {"+spec+"}}"), &o); err != nil {
@@ -18,15 +18,16 @@ func TestAppliedSeesEveryKindOfEdit(t *testing.T) {
   "f:ports": {'k:{"port":80}': {".": {}, "f:port": {}, "f:name": {}}}}}}]`,
 		"size: 1, defaulted: x, whole: [{a: 1, b: 2}], ports: [{port: 80, name: http, protocol: TCP}]")
 	for spec, want := range map[string]bool{
-		"size: 1, whole: [{a: 1, b: 2}], ports: [{port: 80, name: http}]":         true,
-		"size: 2, whole: [{a: 1, b: 2}], ports: [{port: 80, name: http}]":         false,
-		"whole: [{a: 1, b: 2}], ports: [{port: 80, name: http}]":                  false,
-		"size: 1, whole: [{a: 1}], ports: [{port: 80, name: http}]":               false,
-		"size: 1, whole: [{a: 1, b: 2}], ports: [{port: 80}]":                     false,
-		"size: 1, whole: [{a: 1, b: 2}], ports: []":                               false,
-		"size: 1, whole: [{a: 1, b: 2}], ports: [{port: 80, name: http}], new: 1": false,
+		"size: 1, whole: [{a: 1, b: 2}], ports: [{port: 80, name: http}]":          true,
+		"size: 1, whole: [{a: 1, b: 2}], ports: [{port: 80, name: http}], x: null": true,
+		"size: 2, whole: [{a: 1, b: 2}], ports: [{port: 80, name: http}]":          false,
+		"whole: [{a: 1, b: 2}], ports: [{port: 80, name: http}]":                   false,
+		"size: 1, whole: [{a: 1}], ports: [{port: 80, name: http}]":                false,
+		"size: 1, whole: [{a: 1, b: 2}], ports: [{port: 80}]":                      false,
+		"size: 1, whole: [{a: 1, b: 2}], ports: []":                                false,
+		"size: 1, whole: [{a: 1, b: 2}], ports: [{port: 80, name: http}], new: 1":  false,
 	} {
-		if got := Applied(parse("", spec), live); got != want {
+		if got := NewTakeover(live, parse("", spec)).ChangesNothing(); got != want {
 			t.Errorf("%s: got %v", spec, got)
 		}
 	}

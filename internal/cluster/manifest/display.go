@@ -55,8 +55,8 @@ func SecretValues(o *Object) (values []string) {
 	}
 	values = slices.Collect(maps.Values(Data(o)))
 	hideSecret(Declared(o), func(path []string, value any) string {
-		// The values of data are taken from Data. A long annotation, such as a description, is not searched for in
-		// logs.
+		// The list has the values of data already. Annotations are left out, since a long one, such as a
+		// description, would be masked in every log.
 		_, isText := value.(string)
 		proper := len(path) == 2 && path[0] == "data" && isText && KeyOf(o).Is(Secret)
 		if !proper && (len(path) != 3 || path[1] != "annotations") {

@@ -60,6 +60,15 @@ func Runs(o *Object, refs []string) bool {
 	return slices.ContainsFunc(Images(o), func(use ImageUse) bool { return slices.Contains(refs, use.Ref) })
 }
 
+// ReplaceImage changes each field that names one image to name another.
+func ReplaceImage(o *Object, from, to string) {
+	for _, use := range Images(o) {
+		if use.Ref == from {
+			use.holder[use.field] = to
+		}
+	}
+}
+
 // PodSpec is the pod that will run the image, or nil when that is up to some controller.
 func (u ImageUse) PodSpec() *corev1.PodSpec {
 	var spec corev1.PodSpec

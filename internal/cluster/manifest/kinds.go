@@ -29,6 +29,7 @@ var (
 	StorageClass          = schema.GroupKind{Group: "storage.k8s.io", Kind: "StorageClass"}
 	PriorityClass         = schema.GroupKind{Group: "scheduling.k8s.io", Kind: "PriorityClass"}
 	RuntimeClass          = schema.GroupKind{Group: "node.k8s.io", Kind: "RuntimeClass"}
+	ControllerRevision    = schema.GroupKind{Group: "apps", Kind: "ControllerRevision"}
 	CRD                   = schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
 )
 
@@ -185,15 +186,12 @@ var kinds = map[schema.GroupKind]Traits{
 	ValidatingWebhooks: {Stage: Routes, Effect: ActsAtOnce},
 }
 
-// otherKinds is the answer for a kind that is not in the table.
-var otherKinds = Traits{Stage: CustomResources, Effect: UnknownEffect}
-
 // Traits looks up the object's kind.
 func (k Key) Traits() Traits {
 	if traits, known := kinds[k.GroupKind()]; known {
 		return traits
 	}
-	return otherKinds
+	return Traits{Stage: CustomResources, Effect: UnknownEffect}
 }
 
 // RunsPods reports whether the object is one of Kubernetes' own workloads.

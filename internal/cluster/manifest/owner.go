@@ -4,7 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
-	"maps"
+	"k8s.io/apimachinery/pkg/labels"
 )
 
 // Labels and annotations that shipit stores. docs/formats.md describes them.
@@ -48,9 +48,7 @@ func (o Owner) Labels() map[string]string {
 
 // RoleLabels mark one of shipit's own objects: a record, a lock or part of a hook.
 func (o Owner) RoleLabels(role string) map[string]string {
-	labels := o.Labels()
-	labels[RoleLabel] = role
-	return labels
+	return labels.Merge(o.Labels(), labels.Set{RoleLabel: role})
 }
 
 // Selector finds the owner's objects that have a role, or with "" those that have none.
@@ -63,12 +61,7 @@ func (o Owner) Selector(role string) string {
 }
 
 // Mark adds the owner's labels to an object. They stay out of the pod template, so they roll nothing.
-func (o Owner) Mark(object *Object) {
-	labels := map[string]string{}
-	maps.Copy(labels, object.GetLabels())
-	maps.Copy(labels, o.Labels())
-	object.SetLabels(labels)
-}
+func (o Owner) Mark(object *Object) { object.SetLabels(labels.Merge(object.GetLabels(), o.Labels())) }
 
 // Owns reports whether the object has the owner's labels.
 func (o Owner) Owns(object *Object) bool {

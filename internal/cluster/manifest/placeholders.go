@@ -34,7 +34,7 @@ func WithoutPlaceholders(wanted, live *Object) *Object {
 			name := namesOf(path)[len(path)-1]
 			// Scripts fill in these two fields with kubectl, so an empty value in a manifest is a placeholder.
 			mayFill := m.role == controller || slices.Contains([]string{"caBundle", "volumeName"}, name)
-			if isStated && mayFill && !equal(stated, filled) && fillsIn(name, stated, filled) {
+			if isStated && mayFill && !reflect.DeepEqual(stated, filled) && fillsIn(name, stated, filled) {
 				remove(request.Object, path)
 			}
 		})
@@ -68,7 +68,5 @@ func fillsIn(field string, stated, live any) bool {
 		items, _ := live.([]any)
 		return len(stated) == 0 || slices.EqualFunc(stated, items, func(a, b any) bool { return fillsIn(field, a, b) })
 	}
-	return equal(stated, live)
+	return reflect.DeepEqual(stated, live)
 }
-
-func equal(a, b any) bool { return reflect.DeepEqual(a, b) }

@@ -4,6 +4,7 @@ package manifest
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -30,11 +31,13 @@ type Ref struct {
 // Set holds objects by their keys.
 type Set map[Key]*Object
 
-// RefOf names an object.
-func RefOf(o *Object) Ref {
-	gvk := o.GroupVersionKind()
-	return Ref{Key{gvk.Group, gvk.Kind, o.GetNamespace(), o.GetName()}, gvk.Version}
+// NewRef names an object of a kind.
+func NewRef(kind schema.GroupVersionKind, namespace, name string) Ref {
+	return Ref{Key{kind.Group, kind.Kind, namespace, name}, kind.Version}
 }
+
+// RefOf names an object.
+func RefOf(o *Object) Ref { return NewRef(o.GroupVersionKind(), o.GetNamespace(), o.GetName()) }
 
 // RefsOf names objects.
 func RefsOf(objects []*Object) (refs []Ref) {
@@ -60,14 +63,7 @@ func SetOf(objects []*Object) Set {
 func (k Key) GroupKind() schema.GroupKind { return schema.GroupKind{Group: k.Group, Kind: k.Kind} }
 
 // Is reports whether the object is of one of the kinds.
-func (k Key) Is(kinds ...schema.GroupKind) bool {
-	for _, kind := range kinds {
-		if k.GroupKind() == kind {
-			return true
-		}
-	}
-	return false
-}
+func (k Key) Is(kinds ...schema.GroupKind) bool { return slices.Contains(kinds, k.GroupKind()) }
 
 // String is the name as kubectl takes it: deployment/api.
 func (k Key) String() string { return strings.ToLower(k.Kind) + "/" + k.Name }
@@ -81,9 +77,7 @@ func Compare(a, b Key) int {
 }
 
 // SecretRef names a Secret.
-func SecretRef(namespace, name string) Ref {
-	return Ref{Key{Kind: Secret.Kind, Namespace: namespace, Name: name}, "v1"}
-}
+func SecretRef(namespace, name string) Ref { return NewRef(Secret.WithVersion("v1"), namespace, name) }
 
 // GroupVersionKind is the object's kind with its version.
 func (r Ref) GroupVersionKind() schema.GroupVersionKind { return r.GroupKind().WithVersion(r.Version) }

@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"reflect"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -107,8 +108,13 @@ func (t Takeover) requests(path fieldpath.Path) bool {
 	return found
 }
 
-// Merged is the live object with the request merged into it, for when the server refuses the dry run that would show
-// it.
+// ChangesNothing reports, without a dry run, that shipit has applied the object before, and that neither the
+// takeover nor the request would change it. In case of doubt it returns false.
+func (t Takeover) ChangesNothing() bool {
+	return !t.own.Empty() && !t.Needed() && reflect.DeepEqual(Declared(t.Pruned(t.Merged())), Declared(t.live))
+}
+
+// Merged is the live object with the request merged into it, for when the server refuses the dry run.
 // managedFields stand in for the schema: they tell which lists have keys, and which values are atomic.
 func (t Takeover) Merged() *Object {
 	merged, _ := merge(t.live.DeepCopy().Object, t.request.DeepCopy().Object, fieldsOf(t.before)).(map[string]any)
@@ -130,7 +136,7 @@ func merge(live, request any, owned *fieldpath.Set) any {
 			step := fieldpath.FieldNameElement(name)
 			if below := owned.WithPrefix(step); owned.Members.Has(step) && below.Empty() {
 				fields[name] = stated
-			} else {
+			} else if stated != nil || fields[name] != nil { // the server stores no null
 				fields[name] = merge(fields[name], stated, below)
 			}
 		}
@@ -166,7 +172,7 @@ func Editors(live, after *Object) (names []string) {
 		undone := filter(m.fields.Leaves(), func(path fieldpath.Path) bool {
 			was, _ := valueAt(live.Object, path)
 			is, _ := valueAt(after.Object, path)
-			return !equal(was, is)
+			return !reflect.DeepEqual(was, is)
 		})
 		if !undone.Empty() {
 			names = append(names, m.Manager)

@@ -59,7 +59,8 @@ func SetAnnotation(o *Object, name, value string) {
 	}
 }
 
-// set treats a null on the way, which is what a bare `annotations:` gives, as an empty map.
+// set sets a nested field. Unlike unstructured.SetNestedField, it treats a null on the way, which is what a bare
+// `annotations:` gives, as an empty map.
 func set(fields map[string]any, value any, path ...string) {
 	for _, name := range path[:len(path)-1] {
 		if fields[name] == nil {
@@ -110,6 +111,13 @@ func As[T any](o *Object) (*T, error) {
 
 // Finished reports whether a Job has completed or failed.
 func Finished(job *Object) bool { return HasCondition(job, "Complete") || HasCondition(job, "Failed") }
+
+// HasEnded reports whether a live pod or workload has run to its end, or is being deleted.
+func HasEnded(o *Object) bool {
+	phase, _, _ := unstructured.NestedString(o.Object, "status", "phase")
+	ended := phase == string(corev1.PodSucceeded) || phase == string(corev1.PodFailed) || Finished(o)
+	return ended || o.GetDeletionTimestamp() != nil
+}
 
 // HasCondition reports whether a status condition is true.
 func HasCondition(o *Object, kind string) bool {

@@ -7,14 +7,12 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/apply"
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
@@ -70,7 +68,8 @@ func (p Pruner) Leftovers(ctx context.Context, leftovers []manifest.Ref, kept re
 	return p.decide(ctx, removal, live, declared)
 }
 
-// All decides about every object of the app, for `down`. With volumes, unknown says where it could not look for any.
+// All decides about every object of the app, for `down`. With volumes, unknown lists the places in which
+// the user may not look for volumes.
 func (p Pruner) All(ctx context.Context, history release.History, volumes bool) (_ plan.Decisions, unknown []string, err error) {
 	var refs []manifest.Ref
 	if last := history.Last(); last != nil {
@@ -144,24 +143,11 @@ func (p Pruner) refusal(ctx context.Context, object *manifest.Object) string {
 
 // read fetches those of the objects that exist, and gives a reason for each that the user may not read.
 func (p Pruner) read(ctx context.Context, refs []manifest.Ref) (manifest.Set, map[manifest.Ref]string, error) {
-	live, unreadable := manifest.Set{}, map[manifest.Ref]string{}
-	var mu sync.Mutex
-	err := kube.Each(ctx, refs, func(ctx context.Context, _ int, ref manifest.Ref) error {
-		if ref.Shared() {
-			return nil
-		}
-		object, err := p.Objects.Get(ctx, ref)
-		mu.Lock()
-		defer mu.Unlock()
-		if apierrors.IsForbidden(err) {
-			unreadable[ref] = "you may not read it"
-			return nil
-		}
-		if object != nil {
-			live[ref.Key] = object
-		}
-		return err
-	})
+	live, forbidden, err := p.Objects.ReadPermitted(ctx, slices.DeleteFunc(slices.Clone(refs), manifest.Ref.Shared))
+	unreadable := map[manifest.Ref]string{}
+	for ref := range forbidden {
+		unreadable[ref] = "you may not read it"
+	}
 	return live, unreadable, err
 }
 

@@ -158,7 +158,7 @@ func isEphemeral(object *manifest.Object, owner metav1.OwnerReference) bool {
 // owner reads the object that a reference names, unless another of the same name has replaced it.
 func (s *ownerSearch) owner(ctx context.Context, object *manifest.Object, reference metav1.OwnerReference, volume *manifest.Object) (*manifest.Object, error) {
 	gvk := schema.FromAPIVersionAndKind(reference.APIVersion, reference.Kind)
-	ref := manifest.Ref{Key: manifest.Key{Group: gvk.Group, Kind: gvk.Kind, Namespace: object.GetNamespace(), Name: reference.Name}, Version: gvk.Version}
+	ref := manifest.NewRef(gvk, object.GetNamespace(), reference.Name)
 	if kind, err := s.objects.Cluster.Kind(ctx, gvk); err == nil && !kind.Namespaced { // If the lookup fails, get reports the same error.
 		ref.Namespace = ""
 	}
@@ -175,15 +175,12 @@ func (s *ownerSearch) containers(ctx context.Context, object *manifest.Object) (
 	if !s.clusterWide {
 		return nil
 	}
-	add := func(kind schema.GroupKind, name string) {
-		refs = append(refs, manifest.Ref{Key: manifest.Key{Group: kind.Group, Kind: kind.Kind, Name: name}, Version: "v1"})
-	}
 	if namespace := object.GetNamespace(); namespace != "" {
-		add(manifest.Namespace, namespace)
+		refs = append(refs, manifest.NewRef(manifest.Namespace.WithVersion("v1"), "", namespace))
 	}
 	if key := manifest.KeyOf(object); plan.IsCustom(key) && !key.Is(manifest.CRD) {
 		if kind, err := s.objects.Cluster.Kind(ctx, object.GroupVersionKind()); err == nil { // Reading the object has cached its kind.
-			add(manifest.CRD, kind.Resource.GroupResource().String())
+			refs = append(refs, manifest.NewRef(manifest.CRD.WithVersion("v1"), "", kind.Resource.GroupResource().String()))
 		}
 	}
 	return refs

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/apply"
@@ -30,20 +31,23 @@ func (p Pruner) DeleteInPhases(ctx context.Context, decisions plan.Decisions, ti
 // AwaitGone waits until deleted objects and their pods are gone: only then can their images be
 // removed, or the next `up` create them again. It calls waiting once if there are pods to wait for.
 func (p Pruner) AwaitGone(ctx context.Context, objects []*manifest.Object, timeout time.Duration, waiting func()) error {
-	if err := p.awaitPods(ctx, objects, timeout, waiting); err != nil {
+	workloads := slices.DeleteFunc(slices.Clone(objects), func(o *manifest.Object) bool { return !manifest.KeyOf(o).RunsPods() })
+	isTheirs := func(pod *corev1.Pod) bool {
+		return slices.ContainsFunc(workloads, func(workload *manifest.Object) bool { return plan.PodOf(pod, workload) })
+	}
+	if err := p.awaitPods(ctx, apply.Namespaces(manifest.RefsOf(workloads)), isTheirs, timeout, waiting); err != nil {
 		return err
 	}
 	return p.Objects.AwaitGone(ctx, objects, timeout)
 }
 
-func (p Pruner) awaitPods(ctx context.Context, objects []*manifest.Object, timeout time.Duration, waiting func()) error {
-	workloads := slices.DeleteFunc(slices.Clone(objects), func(o *manifest.Object) bool { return !manifest.KeyOf(o).RunsPods() })
-	namespaces := apply.Namespaces(manifest.RefsOf(workloads))
+// awaitPods waits until no pod in the namespaces matches.
+func (p Pruner) awaitPods(ctx context.Context, namespaces []string, match func(*corev1.Pod) bool, timeout time.Duration, waiting func()) error {
 	var left string
 	err := wait.PollUntilContextTimeout(ctx, podPollInterval, timeout, true, func(ctx context.Context) (bool, error) {
 		pods, err := p.Objects.Pods(ctx, namespaces)
 		for _, pod := range pods {
-			if slices.ContainsFunc(workloads, func(workload *manifest.Object) bool { return plan.PodOf(&pod, workload) }) {
+			if match(&pod) {
 				if left == "" {
 					waiting()
 				}
