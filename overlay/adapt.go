@@ -24,11 +24,9 @@ func (r *render) adapt(path, dir string, content []byte) ([]byte, error) {
 	if len(k.OpenAPI) > 0 {
 		r.cleanups = append(r.cleanups, openapi.ResetOpenAPI) // or the schema would apply to the next overlay too
 	}
-	// Origin annotations name a base's URL, which kustomize knows only if it clones the base itself.
-	if len(k.BuildMetadata) > 0 {
-		r.files.cloneAgain = true
-	}
-	r.files.namesOrigins = r.files.namesOrigins || slices.Contains(k.BuildMetadata, types.OriginAnnotations)
+	// These annotations name a base's URL, which kustomize knows only if it clones the base itself.
+	r.files.namesOrigins = r.files.namesOrigins || slices.Contains(k.BuildMetadata, types.OriginAnnotations) ||
+		slices.Contains(k.BuildMetadata, types.TransformerAnnotations)
 	before, _ := json.Marshal(k)                                  // it has just been decoded from JSON
 	k.Resources, k.Bases = append(k.Resources, k.Bases...), nil   //nolint:staticcheck // deprecated, but kustomizations still have it
 	k.Images, k.ImageTags = append(k.Images, k.ImageTags...), nil //nolint:staticcheck // deprecated, but kustomizations still have it
@@ -77,7 +75,7 @@ func (r *render) reuseClones(k *types.Kustomization, path, dir string) {
 			resources = append(resources, relative)
 		case r.findingClones && strings.ContainsAny(resource, ":/") && r.files.locate(filepath.Join(dir, resource)).err != nil:
 			resources = append(resources, r.marker(dir, fmt.Sprint(i), &item), resource, r.marker(dir, "end", nil))
-		case cloned && !r.files.cloneAgain:
+		case cloned && !r.files.namesOrigins:
 			relative, _ := filepath.Rel(dir, clone) // both are absolute
 			resources = append(resources, relative)
 		default:

@@ -22,8 +22,7 @@ type fileCache struct {
 	locations      map[string]location
 	kustomizations map[string]string // the folder that each kustomization file was found in
 	remotes        map[remote]string // the folder that each remote base was cloned to
-	cloneAgain     bool              // the cache cannot stand in for the clones
-	namesOrigins   bool              // the objects are to name the URL of their base
+	namesOrigins   bool              // annotations name the URLs of bases, so no cache can replace a clone
 	downloads      map[string][]byte // values files, by URL
 	temporary      []string          // the folders of remote bases, whose files are not local
 	chartFiles     []string          // the files that Options.Helm has read

@@ -22,7 +22,8 @@ var (
 	separatorAfter = regexp.MustCompile(`^, ?`)
 )
 
-// neutral cuts out images:, and appends its comments and what Write leaves alone of its entries.
+// neutral cuts the images list out of a kustomization. It appends the list's comments, and the parts of its entries
+// that Write does not change.
 func neutral(content []byte, built nameSet) []byte {
 	doc, err := parseDocument(content)
 	if err != nil {

@@ -128,7 +128,8 @@ func (r *render) kustomize() (objects []*unstructured.Unstructured, err error) {
 	return objects, nil
 }
 
-// unrestricted says that checkAllowed decides what may be read. A plain manifest may be a link to anywhere.
+// unrestricted reports whether checkAllowed replaces kustomize's own rule on which files may be read. It does for
+// plain manifests too, since those may be links to anywhere.
 func (r *render) unrestricted() bool { return r.root.file == "" || r.opts.Top != "" }
 
 // refuse keeps the first such error, since kustomize would bury it, try the file as a folder, or say that there is

@@ -96,7 +96,7 @@ func folderRoot(dir string) (root, error) {
 
 var typeField = regexp.MustCompile(`(?m)(^|[{,\r])\s*["']?(apiVersion|kind)["']?\s*:`)
 
-// isManifest passes over the other YAML and JSON that a project's folder holds. It says yes to a
+// isManifest is false for the other YAML and JSON that a project's folder holds. It is true for a
 // damaged manifest, which must be reported: if it were skipped, its objects would be pruned.
 func isManifest(path string) bool {
 	if strings.HasPrefix(filepath.Base(path), ".") || !slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(path)) {

@@ -94,7 +94,7 @@ func updateEntries(doc *document, built nameSet, targets map[string]imageRef) er
 		want := types.Image{Name: entry.Name, NewName: entry.NewName, NewTag: target.tag, Digest: target.digest}
 		switch moved := normalise(target.name) != name; {
 		case moved && renames:
-			continue // it must go on giving the built name; a later entry moves that
+			continue // this entry must still produce the built name, which a later entry renames to the registry
 		case moved:
 			want.NewName = target.name
 		case built.pushedByWrite(entry):

@@ -51,8 +51,8 @@ type node struct {
 	object   *manifest.Object
 	template *corev1.PodTemplateSpec
 	links    []link
-	// found has the relations that are in links already.
-	found relation
+	// hasLinks and hasCalls say that findLinks and callsTo have added to links.
+	hasLinks, hasCalls bool
 }
 
 func newGraph(objects, live []*manifest.Object) *graph {
@@ -73,11 +73,11 @@ func (g *graph) node(object *manifest.Object) *node {
 // keysFrom lists the objects that an object refers to. It need not be in the graph: it may be a live version, or a pod.
 func (g *graph) keysFrom(object *manifest.Object, relations relation) (keys []manifest.Key) {
 	n := g.node(object)
-	if n.found == 0 {
-		n.links, n.found = append(n.links, g.findLinks(n)...), ^calls
+	if !n.hasLinks {
+		n.links, n.hasLinks = append(n.links, g.findLinks(n)...), true
 	}
-	if relations&calls&^n.found != 0 { // This searches all of the configuration, so it is done only on demand.
-		n.links, n.found = append(n.links, g.callsTo(hostsOf(n, g.objects))...), n.found|calls
+	if relations&calls != 0 && !n.hasCalls { // This searches all of the configuration, so it is done only on demand.
+		n.links, n.hasCalls = append(n.links, g.callsTo(hostsOf(n, g.objects))...), true
 	}
 	for _, l := range n.links {
 		if l.relation&relations != 0 {
@@ -104,7 +104,7 @@ func (g *graph) reach(roots []*manifest.Object, relations relation) map[manifest
 	return reached
 }
 
-// findLinks finds all of an object's links but its calls.
+// findLinks finds all of an object's links, except those with the relation calls.
 func (g *graph) findLinks(n *node) (links []link) {
 	for _, key := range podRefs(n.object) {
 		for _, needed := range append(g.makersOf(key), key) {

@@ -55,8 +55,8 @@ func (p Plan) staysDue(h HelmHook) bool {
 	return p.Facts.SkipHelmHooks && len(h.eventsOfDeploy()) > 0
 }
 
-// covers is false in a rollback, and if --only takes neither the hook nor a workload of its release.
-// A hook whose release is unknown is covered, since the part may need it.
+// covers reports whether this deploy includes the hook. A rollback includes none, and --only includes the hooks that
+// it takes or whose release has a workload that it takes. A hook whose release is unknown is included, to be safe.
 func (p Plan) covers(h HelmHook) bool {
 	taken := p.Facts.Taken
 	isTakenWorkload := func(o *manifest.Object) bool {

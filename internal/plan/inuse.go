@@ -41,7 +41,8 @@ func imageRefs(objects []*manifest.Object) map[string]bool {
 	return refs
 }
 
-// KeptWith is Kept and, for each of the images that no kept release has, the newest release that does.
+// KeptWith returns the releases of Kept. For each image in use that none of those has, it adds the newest release
+// that has the image.
 func KeptWith(history release.History, keep int, inUse []release.Image) release.History {
 	kept := Kept(history, keep)
 	for _, image := range inUse {

@@ -110,8 +110,8 @@ func (r Removal) keepNeeded(decided Decisions) Decisions {
 	return decisions
 }
 
-// Phases splits the deletions in two. last has what the custom resources with finalizers reach, and those
-// resources are in first: deleting their operator earlier would leave nothing to run their finalizers.
+// Phases splits the deletions into first and last. finalized lists the custom resources in first that have
+// finalizers. last has what those need, since no finalizer would run once their operator was deleted.
 func (ds Decisions) Phases() (first, finalized, last Decisions) {
 	deleted := ds.With(Delete)
 	held := slices.Clone(deleted)

@@ -35,7 +35,8 @@ func Running(name string, history release.History, live manifest.Set) (release.I
 // running is the zero Image when nothing runs.
 func Tags(image, running release.Image, commit string) []string {
 	var tags []string
-	if committed := running.Dirty && !image.Dirty; SameContent(image, running) && !committed {
+	justCommitted := running.Dirty && !image.Dirty
+	if SameContent(image, running) && !justCommitted {
 		tags = append(tags, running.Tag)
 	}
 	if image.Dirty {

@@ -83,7 +83,7 @@ func isKeyField(item, field fieldpath.PathElement) bool {
 		slices.ContainsFunc(*item.Key, func(key value.Field) bool { return key.Name == *field.FieldName })
 }
 
-// stepTo identifies an item of a live list in the way that the set, which describes the list, identifies any.
+// stepTo returns the path element of an item in a live list. The list's field set tells which fields are its keys.
 // It fails for a list that is replaced as a whole.
 func stepTo(item any, list *fieldpath.Set) (step fieldpath.PathElement, ok bool) {
 	var sample fieldpath.PathElement

@@ -22,7 +22,8 @@ func HelmHookName(o *Object) string {
 // HelmReleases has the name of the chart's release for each object, as helm rendered it.
 type HelmReleases map[Key]string
 
-// Add also notes the object without its namespace, which a kustomization may change, unless that is ambiguous.
+// Add notes an object's release. A kustomization may change the namespace, so the release is also noted under the
+// key without one, unless two releases have that key.
 func (r HelmReleases) Add(key Key, release string) {
 	anywhere := key
 	anywhere.Namespace = ""
@@ -34,7 +35,7 @@ func (r HelmReleases) Add(key Key, release string) {
 	r[key] = release
 }
 
-// Of is "" for an object that comes from no chart, or that a kustomization has renamed.
+// Of returns an object's release, or "" if the object comes from no chart or a kustomization has renamed it.
 func (r HelmReleases) Of(o *Object) string {
 	key := KeyOf(o)
 	if release := r[key]; release != "" {

@@ -59,7 +59,8 @@ func (p Pruner) storage(ctx context.Context, candidates []*manifest.Object, decl
 		for uid := range owners {
 			storage.Owned[uid] = append(storage.Owned[uid], volume)
 		}
-		if _, someApps := manifest.OwnerOf(volume.GetLabels()); manifest.KeyOf(volume).Is(manifest.Claim) && !someApps && !isDeclared(volume, declared) {
+		_, labelled := manifest.OwnerOf(volume.GetLabels())
+		if manifest.KeyOf(volume).Is(manifest.Claim) && !labelled && !isDeclared(volume, declared) {
 			storage.Foreign = append(storage.Foreign, volume)
 		}
 	}
@@ -118,7 +119,7 @@ type ownerSearch struct {
 	gaps        []plan.Gap
 }
 
-// ownersOf finds every object whose deletion would lead to the volume's, directly or not.
+// ownersOf finds every object whose deletion would delete the volume, directly or not.
 func (s *ownerSearch) ownersOf(ctx context.Context, volume *manifest.Object) (map[types.UID]bool, error) {
 	owners, seen := map[types.UID]bool{}, map[*manifest.Object]bool{nil: true}
 	for queue := []*manifest.Object{volume}; len(queue) > 0; queue = queue[1:] {
