@@ -119,8 +119,8 @@ func TestRefusedDeployMovesNothing(t *testing.T) {
 	harness.Equal(t, "what has the environment after the cluster's refusal", named(), "")
 }
 
-func TestDownFinishesAnInterruptedMove(t *testing.T) {
-	t.Parallel()
+// halfMovedApp is an app whose move to the environment home was interrupted.
+func halfMovedApp(t *testing.T) *harness.App {
 	app := settingsApp(t)
 	app.Up()
 	app.Configure("defaultEnvironment: home\nenvironments: {home: }")
@@ -134,6 +134,21 @@ func TestDownFinishesAnInterruptedMove(t *testing.T) {
 		harness.Check(t, err)
 		app.Apply(string(copied))
 	}
+	return app
+}
+
+func TestFillFinishesAnInterruptedMove(t *testing.T) {
+	t.Parallel()
+	app := halfMovedApp(t)
+	var filled []struct{ Environment string }
+	app.Must("fill", "-n", app.Namespace, "-o", "json").Says("has moved to home").JSON(&filled)
+	harness.Equal(t, "the apps", filled, []struct{ Environment string }{{"home"}})
+	app.Up().Prints("nothing changed").Omits("moved")
+}
+
+func TestDownFinishesAnInterruptedMove(t *testing.T) {
+	t.Parallel()
+	app := halfMovedApp(t)
 	app.Must("status").Says("move of {{app}} to the environment home was interrupted")
 	app.Run("diff").Exits(1).Says("was interrupted", "`shipit up` finishes it")
 	app.Must("down", "--yes").Says("has moved to home")

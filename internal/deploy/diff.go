@@ -49,27 +49,25 @@ type PreviewChange struct {
 
 // Diff builds, and works out what `up` would do. It writes nothing to the cluster, not even a lock.
 func Diff(ctx context.Context, opts target.Options, up UpOptions) (*Preview, error) {
-	if err := up.Check(); err != nil {
-		return nil, err
-	}
-	up.preview = true
-	return withPreparedApp(ctx, opts, up, func(a *target.App) (*Preview, error) { return diffOnce(ctx, a, up) })
+	return withPreparedApp(ctx, opts, up, func(a *target.App) (*Preview, error) {
+		rendered, err := render(ctx, a, up)
+		if err != nil {
+			return nil, err
+		}
+		m, err := findMove(ctx, rendered.session, rendered.draft)
+		if err != nil {
+			return nil, err
+		}
+		if m != nil {
+			return m.preview(ctx, rendered, up)
+		}
+		return previewOf(ctx, rendered, up, previewing)
+	})
 }
 
-func diffOnce(ctx context.Context, a *target.App, opts UpOptions) (*Preview, error) {
-	clock := newClock(time.Now())
-	rendered, err := render(ctx, a, opts, clock)
-	if err != nil {
-		return nil, err
-	}
-	m, err := findMove(ctx, rendered.session, rendered.draft)
-	if err != nil {
-		return nil, err
-	}
-	if m != nil {
-		return m.preview(ctx, opts)
-	}
-	run, err := newUpRun(ctx, rendered, opts, clock, true)
+// previewOf takes a deploy as far as its dry run.
+func previewOf(ctx context.Context, rendered rendered, opts UpOptions, mode mode) (*Preview, error) {
+	run, err := newUpRun(ctx, rendered, opts, newClock(time.Now()), mode)
 	if err != nil {
 		return nil, err
 	}
@@ -90,7 +88,8 @@ func diffOnce(ctx context.Context, a *target.App, opts UpOptions) (*Preview, err
 		return nil, adviseOnChartFields(err, facts)
 	}
 	run.noteManifestSecrets(p)
-	postpone(a.Console, "trimming the local store", run.builder.Store().Keep(ctx, a.LastBuild(), ship.Descriptors(facts.Images)))
+	err = run.builder.Store().Keep(ctx, run.app.LastBuild(), ship.Descriptors(facts.Images))
+	postpone(run.app.Console, "trimming the local store", err)
 	return run.preview(ctx, p, staged.found.origin)
 }
 

@@ -29,9 +29,9 @@ type Removal struct {
 	SkippedHooks []plan.ListedHook `json:"skippedHooks,omitempty"`
 
 	Decisions plan.Decisions `json:"-"`
-	// history has the releases to remove: none if part of the app stays. deployed has them all.
-	history, deployed release.History
-	hooks             plan.DeleteHooks
+	// history has the releases to remove: none if part of the app stays.
+	history release.History
+	hooks   plan.DeleteHooks
 }
 
 // DownOptions adjust a removal.
@@ -40,11 +40,15 @@ type DownOptions struct{ Volumes, NoHooks bool }
 // Down removes the app, once confirm has agreed. If confirm says that it showed the list to the user,
 // Down removes nothing unless that list still covers all that would go.
 func Down(ctx context.Context, opts target.Options, down DownOptions, confirm func(*Removal) (shown bool, err error)) (*Removal, error) {
-	s, err := openToChange(ctx, opts)
+	s, err := target.OpenRecords(ctx, opts)
 	if err != nil {
 		return nil, err
 	}
-	listed, err := planRemoval(ctx, s, down)
+	s, history, err := finishMove(ctx, s, "down")
+	if err != nil {
+		return nil, err
+	}
+	listed, err := planRemoval(ctx, s, history, down)
 	if err != nil || len(listed.Removed)+listed.Releases == 0 {
 		if err == nil && !listed.Decisions.Partial() {
 			removeUnrecordedImages(ctx, s)
@@ -65,16 +69,20 @@ func Down(ctx context.Context, opts target.Options, down DownOptions, confirm fu
 
 // remove lists the app's objects again, now that the lock is held, and deletes them.
 func remove(ctx context.Context, s *target.Session, down DownOptions, listed *Removal, shown bool) (*Removal, error) {
-	removal, err := planRemoval(ctx, s, down)
+	history, err := s.Records.History(ctx)
+	if err != nil {
+		return nil, err
+	}
+	removal, err := planRemoval(ctx, s, history, down)
 	if err != nil {
 		return nil, err
 	}
 	added := plan.Unlisted(removal.Decisions, listed.Decisions, removal.history, listed.history)
 	if hooks := removal.hooks; len(hooks.Pre.Helm) > 0 && (!shown || added == "") {
-		if err := runDeleteHooks(ctx, s, removal.deployed, hooks.Pre, "nothing was removed"); err != nil {
+		if err := runDeleteHooks(ctx, s, history, hooks.Pre, "nothing was removed"); err != nil {
 			return nil, err
 		}
-		if removal, err = planRemoval(ctx, s, down); err != nil { // The hooks may have run for minutes.
+		if removal, err = planRemoval(ctx, s, history, down); err != nil { // The hooks may have run for minutes.
 			return nil, err
 		}
 		added = plan.Unlisted(hooks.WithoutHooks(removal.Decisions), listed.Decisions, removal.history, listed.history)
@@ -90,7 +98,7 @@ func remove(ctx context.Context, s *target.Session, down DownOptions, listed *Re
 		return removal, err
 	}
 	if post := removal.hooks.Post; len(post.Helm) > 0 {
-		err := runDeleteHooks(ctx, s, removal.deployed, post, "the app's objects are gone, and its releases and images are not")
+		err := runDeleteHooks(ctx, s, history, post, "the app's objects are gone, and its releases and images are not")
 		if err == nil {
 			err = deleteHookRunner(s).Remove(ctx, removal.hooks.Objects)
 		}
@@ -101,15 +109,11 @@ func remove(ctx context.Context, s *target.Session, down DownOptions, listed *Re
 	return removal, removeReleases(ctx, s, removal.history)
 }
 
-func planRemoval(ctx context.Context, s *target.Session, down DownOptions) (*Removal, error) {
-	history, err := s.Records.History(ctx)
-	if err != nil {
-		return nil, err
-	}
+func planRemoval(ctx context.Context, s *target.Session, history release.History, down DownOptions) (*Removal, error) {
 	decisions, unknown, err := prune.Pruner{Objects: s.Objects}.All(ctx, history, down.Volumes)
 	removal := &Removal{
 		Where: s.Where(), Decisions: decisions, Unknown: unknown, Removed: decisions.With(plan.Delete).Keys(),
-		Dependents: decisions.With(plan.Dependent).Explain(), Kept: decisions.Kept().Explain(), deployed: history,
+		Dependents: decisions.With(plan.Dependent).Explain(), Kept: decisions.Kept().Explain(),
 	}
 	if !decisions.Partial() {
 		removal.Releases, removal.history = len(history), history

@@ -62,6 +62,9 @@ func Fill(ctx context.Context, opts target.Options) ([]Filled, error) {
 	results := []Filled{}
 	var failures []error
 	for _, a := range apps {
+		if a.moved {
+			continue
+		}
 		results = append(results, a.result)
 		for _, text := range a.result.Errors {
 			failures = append(failures, fmt.Errorf("%s: %s", a.session.Owner, text))

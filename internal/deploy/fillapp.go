@@ -30,6 +30,8 @@ type appFill struct {
 	visited map[FilledImage]bool
 	// finished says that there is nothing to do for earlier releases.
 	finished bool
+	// moved says that the app has moved to an environment, and is filled under that name.
+	moved bool
 }
 
 func newAppFill(f *filler, s *target.Session) *appFill {
@@ -62,9 +64,9 @@ func (a *appFill) fill(ctx context.Context, earlier bool) {
 }
 
 func (a *appFill) underLock(ctx context.Context, earlier bool) error {
-	s := a.session
-	history, err := s.Records.History(ctx)
-	if err != nil || !hasImported(history) {
+	s, history, err := finishMove(ctx, a.session, "fill")
+	a.moved = s.Owner != a.session.Owner
+	if err != nil || a.moved || !hasImported(history) {
 		return err
 	}
 	all, err := a.listNodes(ctx, s)

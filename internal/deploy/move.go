@@ -34,70 +34,94 @@ func findMove(ctx context.Context, s *target.Session, draft []*manifest.Object) 
 	if !s.App.Config.IsDefault {
 		return nil, nil
 	}
-	from := s.InEnvironment("")
-	old, err := from.Records.History(ctx)
-	if err != nil || len(old) == 0 {
+	found, err := s.Records.Overview(ctx)
+	if err != nil || len(found.Unnamed) == 0 {
 		return nil, err
 	}
-	history, err := s.Records.History(ctx)
-	if err == nil {
-		draft, err = s.Objects.Normalize(ctx, draft)
+	m := &move{from: s.InEnvironment(""), to: s, begun: found.MovingTo != ""}
+	if m.begun {
+		return m, nil
 	}
-	if err != nil {
+	if draft, err = s.Objects.Normalize(ctx, draft); err != nil {
 		return nil, err
-	}
-	if history.SharesRelease(old) {
-		return &move{from: from, to: s, begun: true}, nil
 	}
 	wanted := manifest.SetOf(draft)
 	inCommon := func(ref manifest.Ref) bool { return !ref.Shared() && wanted[ref.Key] != nil }
-	if len(history) == 0 && slices.ContainsFunc(old.Last().Inventory(), inCommon) {
-		return &move{from: from, to: s}, nil
+	if len(found.History) == 0 && slices.ContainsFunc(found.Unnamed.Last().Inventory(), inCommon) {
+		return m, nil
 	}
 	s.App.Console.Warn(fmt.Sprintf("%s is also deployed in namespace %s with no environment, and stays: it has other objects or its own history\n"+
 		"  to remove it, run this in a folder with no deploy.yaml: shipit down --app %[1]s -n %[2]s", s.Owner.App, s.Owner.Namespace))
 	return nil, nil
 }
 
-// openToChange opens the app for a command that changes it and goes by its records. It first finishes a move that was
-// interrupted, since until then neither name has all of the app's objects.
-func openToChange(ctx context.Context, opts target.Options) (*target.Session, error) {
-	s, err := target.OpenRecords(ctx, opts)
-	if err != nil {
-		return nil, err
+// finishMove is for a command that changes an app and goes by its records. It finishes a move that was interrupted,
+// since until then neither name has all of the app's objects. It returns the app and its history as they are afterwards.
+func finishMove(ctx context.Context, s *target.Session, command string) (*target.Session, release.History, error) {
+	found, err := s.Records.Overview(ctx)
+	if err != nil || found.MovingTo == "" {
+		return s, found.History, rootCause(err)
 	}
-	environment, err := s.Records.UnfinishedMove(ctx)
-	if err != nil || environment == "" {
-		return s, rootCause(err)
+	m := move{from: s.InEnvironment(""), to: s.InEnvironment(found.MovingTo)}
+	if err := m.run(ctx, command); err != nil {
+		return s, nil, err
 	}
-	m := move{from: s.InEnvironment(""), to: s.InEnvironment(environment), begun: true}
-	return m.to, m.run(ctx)
+	history, err := m.to.Records.History(ctx)
+	return m.to, history, err
 }
 
-// checkAndRun moves the app once the deploy has passed its checks, which it does under the name that the app has now.
-func (m move) checkAndRun(ctx context.Context, opts UpOptions) error {
+// moveIfDue moves the app once the deploy has passed its checks, which it does under the name that the app has now.
+// It returns the manifests to deploy.
+func moveIfDue(ctx context.Context, r rendered, opts UpOptions) (rendered, error) {
+	m, err := findMove(ctx, r.session, r.draft)
+	if m == nil {
+		return r, rootCause(err)
+	}
 	if !m.begun {
-		if _, err := diffOnce(ctx, m.from.App, opts); err != nil {
-			return err
+		if _, err := m.dryRun(ctx, r, opts, checking); err != nil {
+			return r, err
 		}
 	}
-	return m.run(ctx)
+	if err := m.run(ctx, "up"); err != nil {
+		return r, err
+	}
+	return r.under(ctx, m.to, opts)
 }
 
 // preview is `diff` for an app that has yet to move.
-func (m move) preview(ctx context.Context, opts UpOptions) (*Preview, error) {
-	owner := m.to.Owner
+func (m move) preview(ctx context.Context, r rendered, opts UpOptions) (*Preview, error) {
+	a, owner := m.to.App, m.to.Owner
 	if m.begun {
 		return nil, fmt.Errorf("the move of %s to the environment %s was interrupted\n  `%s` finishes it",
-			owner.App, owner.Environment, m.to.App.Options.Command("up"))
+			owner.App, owner.Environment, a.Options.Command("up"))
 	}
-	m.to.App.Console.Note(fmt.Sprintf("%s was deployed with no environment; `up` will assign it to the environment %s", owner.App, owner.Environment))
-	return diffOnce(ctx, m.from.App, opts)
+	a.Console.Note(fmt.Sprintf("%s was deployed with no environment; `up` will assign it to the environment %s",
+		owner.App, owner.Environment))
+	return m.dryRun(ctx, r, opts, previewing)
+}
+
+// dryRun works out the deploy under the app's old name.
+func (m move) dryRun(ctx context.Context, r rendered, opts UpOptions, mode mode) (*Preview, error) {
+	r, err := r.under(ctx, m.from, opts)
+	if err != nil {
+		return nil, err
+	}
+	return previewOf(ctx, r, opts, mode)
+}
+
+// under gives the manifests for one end of a move. Only charts have to be rendered again, since they depend on what
+// is stored under the app's name.
+func (r rendered) under(ctx context.Context, s *target.Session, opts UpOptions) (rendered, error) {
+	if r.tree.Stored != nil {
+		return render(ctx, s.App, opts)
+	}
+	r.session = s
+	return r, nil
 }
 
 // run holds the locks of both names.
-func (m move) run(ctx context.Context) error {
-	holder := lock.Self("up")
+func (m move) run(ctx context.Context, command string) error {
+	holder := lock.Self(command)
 	err := hold(ctx, m.to, holder, func(ctx context.Context) error { return hold(ctx, m.from, holder, m.handOver) })
 	if err != nil {
 		return fmt.Errorf("moving %s to the environment %s: %w", m.to.Owner.App, m.to.Owner.Environment, err)
@@ -106,11 +130,20 @@ func (m move) run(ctx context.Context) error {
 }
 
 func (m move) handOver(ctx context.Context) error {
-	history, err := m.from.Records.History(ctx)
-	if err != nil || len(history) == 0 { // another command may have moved the app while this one waited for the lock
+	// Another command may have moved the app, or deployed the environment, before this one had the locks.
+	found, err := m.to.Records.Overview(ctx)
+	if err != nil || len(found.Unnamed) == 0 {
 		return err
 	}
+	if len(found.History) > 0 && found.MovingTo == "" {
+		return errBaseReplaced
+	}
 	if err := m.from.Records.CopyTo(ctx, m.to.Records); err != nil {
+		return err
+	}
+	// An interrupted move may have deleted some of the old records, so only the copies are sure to be complete.
+	history, err := m.to.Records.History(ctx)
+	if err != nil {
 		return err
 	}
 	if err := m.to.Objects.TakeOverFrom(ctx, m.from.Owner, history.Last().Inventory()); err != nil {
@@ -130,20 +163,18 @@ func (m move) handOver(ctx context.Context) error {
 
 // moveImages marks the images as the environment's before it drops the old marks. A node that fails keeps those.
 func (m move) moveImages(ctx context.Context, history release.History) {
-	var refs, names []string
-	for _, record := range history {
-		names = append(names, record.Nodes...)
-		for _, image := range ship.Imported(record.Images) {
-			if record.Parts > 0 && !slices.Contains(refs, image.Ref) {
-				refs = append(refs, image.Ref)
-			}
-		}
-	}
-	if len(names) == 0 {
+	if !slices.ContainsFunc(history, func(r *release.Record) bool { return len(r.Nodes) > 0 }) {
 		return
 	}
+	var refs []string
+	for _, image := range ship.Imported(history.Kept().Images()) {
+		if !slices.Contains(refs, image.Ref) {
+			refs = append(refs, image.Ref)
+		}
+	}
 	warn := func(where string, err error) {
-		if cause, _ := ui.SplitAdvice(err); ctx.Err() == nil {
+		if ctx.Err() == nil {
+			cause, _ := ui.SplitAdvice(err)
 			m.to.App.Console.Warn(fmt.Sprintf("the images that are on %s now will stay there for good: %s", where, cause))
 		}
 	}
@@ -155,7 +186,7 @@ func (m move) moveImages(ctx context.Context, history release.History) {
 	newOwner, oldOwner := m.to.NewFleet(), m.from.NewFleet()
 	defer closeAll(newOwner.Close, oldOwner.Close)
 	_ = kube.Each(ctx, nodes.Items, func(ctx context.Context, _ int, node *corev1.Node) error {
-		if !slices.Contains(names, node.Name) {
+		if !history.HasNode(node.Name) {
 			return nil
 		}
 		err := claimImages(ctx, newOwner, node, refs)
@@ -194,13 +225,7 @@ func (m move) moveLocal(ctx context.Context, history release.History) error {
 		return err
 	}
 	defer func() { _ = store.Close() }()
-	var images []release.Image
-	for _, record := range history {
-		if record.Parts > 0 {
-			images = append(images, record.Images...)
-		}
-	}
-	if err := store.Keep(ctx, m.to.Scope(), ship.Descriptors(images)); err != nil {
+	if err := store.Keep(ctx, m.to.Scope(), ship.Descriptors(history.Kept().Images())); err != nil {
 		return err
 	}
 	return errors.Join(store.Keep(ctx, m.from.Scope(), nil), a.Project.Repo.Move(ctx, m.from.Scope(), m.to.Scope()))
@@ -212,9 +237,9 @@ func (r *upRun) warnOfOtherCopies(ctx context.Context) {
 	if s.App.Options.Namespace != "" { // a copy in a namespace of its own is what -n is for
 		return
 	}
-	owners, err := release.OwnersOfApp(ctx, s.Cluster.Core, "", s.Owner.App)
+	owners, err := release.Owners(ctx, s.Cluster.Core, "", s.Owner.App)
 	if apierrors.IsForbidden(err) {
-		owners, _ = release.OwnersOfApp(ctx, s.Cluster.Core, s.Cluster.Namespace, s.Owner.App)
+		owners, _ = release.Owners(ctx, s.Cluster.Core, s.Cluster.Namespace, s.Owner.App)
 	}
 	for _, other := range owners {
 		if other.Namespace == s.Owner.Namespace || other.Environment != s.Owner.Environment && (other.Environment != "" || !s.App.Config.IsDefault) {

@@ -32,7 +32,7 @@ func (r *upRun) checkRisks(ctx context.Context, found survey, secrets []*manifes
 	risks = append(risks, r.uncommitted(found)...)
 	current, console := found.history.Current(), r.app.Console
 	protected = r.app.Config.Protect || current != nil && current.Protected && len(risks) > 0
-	if protected && !r.opts.Force && !r.opts.preview && len(risks) > 0 {
+	if protected && !r.opts.Force && r.mode != previewing && len(risks) > 0 {
 		return true, r.refusal(risks)
 	}
 	for _, risk := range risks {
@@ -40,7 +40,7 @@ func (r *upRun) checkRisks(ctx context.Context, found survey, secrets []*manifes
 			console.Warn(risk.what + "\n  " + risk.advice)
 		}
 	}
-	if protected && r.opts.preview && len(risks) > 0 {
+	if protected && r.mode == previewing && len(risks) > 0 {
 		console.Warn("protect is set, so `up` would refuse this without --force")
 	}
 	return protected, nil

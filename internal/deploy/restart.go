@@ -25,7 +25,6 @@ func (e outdatedError) Error() string { return e.reason }
 var (
 	errOvertaken    = outdatedError{"another deploy has created the namespace"}
 	errBaseReplaced = outdatedError{"another deploy has made a release meanwhile"}
-	errMoved        = outdatedError{"the app's records have a new name"}
 )
 
 // Attempt is one try at a command, from the prepare hooks on. prepared says that those hooks need not run again.
@@ -59,14 +58,15 @@ func WithRestarts[T any](ctx context.Context, opts target.Options, up UpOptions,
 		// If a file only changed back, running the hooks again would let simultaneous deploys from one folder keep
 		// touching each other's files.
 		prepared = outdated || changed.Reverted
-		if !errors.Is(err, errMoved) {
-			opts.Console.Note(err.Error() + ": starting over")
-		}
+		opts.Console.Note(err.Error() + ": starting over")
 	}
 }
 
 // withPreparedApp runs the prepare hooks and then do, for a command that needs the cluster.
 func withPreparedApp[T any](ctx context.Context, opts target.Options, up UpOptions, do func(*target.App) (*T, error)) (*T, error) {
+	if err := up.Check(); err != nil {
+		return nil, err
+	}
 	return WithRestarts(ctx, opts, up, func(a *target.App, prepared bool) (*T, error) {
 		_, err := a.Cluster()
 		if err == nil && !prepared {

@@ -31,7 +31,6 @@ func TestRestarts(t *testing.T) {
 		"other deploys are no edits": {
 			[]error{errOvertaken, errBaseReplaced, errBaseReplaced, edited, nil}, "[false true true true false]", "", 4,
 		},
-		"a move has said so itself": {[]error{errMoved, nil}, "[false true]", "", 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var output strings.Builder

@@ -33,20 +33,28 @@ func Rollback(ctx context.Context, opts target.Options, rollback RollbackOptions
 	if err := plan.CheckMessage(rollback.Message); err != nil {
 		return nil, target.Usage(err)
 	}
-	s, err := openToChange(ctx, opts)
+	s, err := target.OpenRecords(ctx, opts)
+	if err != nil {
+		return nil, err
+	}
+	s, history, err := finishMove(ctx, s, "rollback")
 	if err != nil {
 		return nil, err
 	}
 	clock := newClock(time.Now())
 	// Checked before the lock as well, which cannot be taken in a missing namespace.
-	if _, _, err := findTarget(ctx, s, rollback.Number); err != nil {
+	if _, err := findTarget(s, history, rollback.Number); err != nil {
 		return nil, err
 	}
 	run := rollbackRun{session: s, holder: lock.Self("rollback"), fleet: s.NewFleet(), clock: clock, opts: rollback}
 	defer run.fleet.Close()
 	return withLock(ctx, s, run.holder, func(ctx context.Context) (*Result, error) {
 		clock.lap("lock")
-		history, wanted, err := findTarget(ctx, s, rollback.Number)
+		history, err := s.Records.History(ctx)
+		if err != nil {
+			return nil, err
+		}
+		wanted, err := findTarget(s, history, rollback.Number)
 		if err != nil {
 			return nil, err
 		}
@@ -58,15 +66,12 @@ func Rollback(ctx context.Context, opts target.Options, rollback RollbackOptions
 	})
 }
 
-func findTarget(ctx context.Context, s *target.Session, number int) (history release.History, wanted *release.Record, err error) {
-	if history, err = s.Records.History(ctx); err != nil {
-		return nil, nil, err
-	}
+func findTarget(s *target.Session, history release.History, number int) (*release.Record, error) {
 	current := history.Current()
 	if current == nil {
-		return nil, nil, fmt.Errorf("%s has no release to go back to", s.Owner)
+		return nil, fmt.Errorf("%s has no release to go back to", s.Owner)
 	}
-	wanted = history.Find(number)
+	wanted := history.Find(number)
 	if number == 0 {
 		wanted = history.HealthyBefore(current.Number)
 	}
@@ -81,9 +86,9 @@ func findTarget(ctx context.Context, s *target.Session, number int) (history rel
 	case !wanted.Applied:
 		problem = fmt.Sprintf("release %d was never applied, and its pre hooks have not passed", wanted.Number)
 	default:
-		return history, wanted, nil
+		return wanted, nil
 	}
-	return nil, nil, errors.New(problem + "\n  " + choices(history))
+	return nil, errors.New(problem + "\n  " + choices(history))
 }
 
 func choices(history release.History) string {

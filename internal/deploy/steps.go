@@ -21,7 +21,7 @@ type sourceCheck struct {
 
 func (r *upRun) sourceCheck(ctx context.Context, state git.State) sourceCheck {
 	snapshot := sync.OnceValues(func() (string, error) {
-		if r.dryRun {
+		if r.mode.dryRun() {
 			return "", nil
 		}
 		known := project.KnownSecrets{Masked: r.app.Console.Masked, Objects: r.draft}
@@ -44,7 +44,7 @@ func (r *upRun) upload(ctx context.Context, found survey, source sourceCheck) (s
 	}
 	if c := r.app.Config; c.Registry != "" {
 		to = ship.NewRegistry(ship.RegistryOptions{
-			Address: c.Registry, PlainHTTP: c.RegistryInsecure, Store: r.builder.Store(), Report: r.app.Console, DryRun: r.dryRun,
+			Address: c.Registry, PlainHTTP: c.RegistryInsecure, Store: r.builder.Store(), Report: r.app.Console, DryRun: r.mode.dryRun(),
 		})
 	}
 	requests := r.restoreKept()
@@ -85,7 +85,7 @@ func (r *upRun) restoreKept() (requests []ship.Request) {
 	for _, image := range r.selected.kept() {
 		request := ship.Request{Name: image.Name, To: r.nodes.DestinationOf(image), Targets: r.targets[image.Name], Running: image, Restore: &image}
 		if image.Pushed {
-			request.To = ship.NewRegistry(ship.RegistryOptions{PlainHTTP: image.PlainHTTP, Store: r.builder.Store(), Report: r.app.Console, DryRun: r.dryRun})
+			request.To = ship.NewRegistry(ship.RegistryOptions{PlainHTTP: image.PlainHTTP, Store: r.builder.Store(), Report: r.app.Console, DryRun: r.mode.dryRun()})
 		}
 		requests = append(requests, request)
 	}

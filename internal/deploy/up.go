@@ -3,7 +3,6 @@
 package deploy
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,9 +31,6 @@ type UpOptions struct {
 	Force bool
 	// OnRollout, if set, is called with each change in the state of a workload that is being waited for.
 	OnRollout func(progress.Workload)
-
-	// preview is set for `diff`, which warns of what protect would refuse.
-	preview bool
 }
 
 // Check refuses options that no deploy could succeed with.
@@ -50,9 +46,6 @@ func (o UpOptions) Check() error {
 
 // Up builds, imports, applies and waits. It may return a Result along with an error.
 func Up(ctx context.Context, opts target.Options, up UpOptions) (*Result, error) {
-	if err := up.Check(); err != nil {
-		return nil, err
-	}
 	started := time.Now()
 	return withPreparedApp(ctx, opts, up, func(a *target.App) (*Result, error) { return UpOnce(ctx, a, up, started) })
 }
@@ -60,18 +53,15 @@ func Up(ctx context.Context, opts target.Options, up UpOptions) (*Result, error)
 // UpOnce is one attempt at Up, after the prepare hooks. started is when the command began.
 func UpOnce(ctx context.Context, a *target.App, opts UpOptions, started time.Time) (*Result, error) {
 	clock := newClock(started)
-	rendered, err := render(ctx, a, opts, clock)
+	rendered, err := render(ctx, a, opts)
 	if err != nil {
 		return nil, err
 	}
-	m, err := findMove(ctx, rendered.session, rendered.draft)
-	if err != nil {
-		return nil, rootCause(err)
+	if rendered, err = moveIfDue(ctx, rendered, opts); err != nil {
+		return nil, err
 	}
-	if m != nil {
-		return nil, cmp.Or(m.checkAndRun(ctx, opts), error(errMoved))
-	}
-	run, err := newUpRun(ctx, rendered, opts, clock, false)
+	clock.lap("render")
+	run, err := newUpRun(ctx, rendered, opts, clock, deploying)
 	if err != nil {
 		return nil, err
 	}

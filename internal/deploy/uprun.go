@@ -16,13 +16,24 @@ import (
 	"github.com/shipit-k8s/shipit/internal/target"
 )
 
+// mode is how far a run of the pipeline goes.
+type mode int
+
+const (
+	deploying  mode = iota
+	checking        // a dry run that refuses what a deploy would refuse, ahead of a move
+	previewing      // the dry run of `diff`, which only warns of what protect would refuse
+)
+
+func (m mode) dryRun() bool { return m != deploying }
+
 // upRun is what the steps of one `up` or `diff` depend on. Every field is set from the start, and
 // none changes: each step returns what it finds.
 type upRun struct {
 	app     *target.App
 	session *target.Session
 	opts    UpOptions
-	dryRun  bool
+	mode    mode
 	clock   *clock
 	holder  lock.Holder
 
@@ -54,7 +65,7 @@ type rendered struct {
 	nodesErr error
 }
 
-func render(ctx context.Context, a *target.App, opts UpOptions, clock *clock) (rendered, error) {
+func render(ctx context.Context, a *target.App, opts UpOptions) (rendered, error) {
 	cluster, err := a.Cluster()
 	if err != nil {
 		return rendered{}, err
@@ -72,16 +83,15 @@ func render(ctx context.Context, a *target.App, opts UpOptions, clock *clock) (r
 	if err := group.Wait(); err != nil {
 		return r, err
 	}
-	clock.lap("render")
 	r.session, err = a.Session(r.tree.Manifests)
 	return r, err
 }
 
 // newUpRun finds the nodes that each image must reach, and starts to connect to them. It changes nothing.
-func newUpRun(ctx context.Context, from rendered, opts UpOptions, clock *clock, dryRun bool) (_ *upRun, err error) {
+func newUpRun(ctx context.Context, from rendered, opts UpOptions, clock *clock, mode mode) (_ *upRun, err error) {
 	a := from.session.App
 	run := &upRun{
-		app: a, session: from.session, opts: opts, dryRun: dryRun, clock: clock, holder: lock.Self("up"),
+		app: a, session: from.session, opts: opts, mode: mode, clock: clock, holder: lock.Self("up"),
 		tree: from.tree, draft: from.draft, nodeList: from.nodes, others: newOtherEnvironments(ctx, a),
 	}
 	if run.promotion, err = findPromotion(ctx, a, opts); err != nil {
@@ -106,7 +116,7 @@ func newUpRun(ctx context.Context, from rendered, opts UpOptions, clock *clock, 
 		run.targets = run.nodeList.Place(placed, refs).Targets
 	} else {
 		timeout := cmp.Or(opts.Timeout, a.Config.Timeout)
-		if dryRun {
+		if mode.dryRun() {
 			timeout = 0
 		}
 		if run.nodeList, imports, err = run.session.Nodes().PlaceImports(ctx, run.nodeList, placed, refs, timeout); err != nil {
@@ -119,7 +129,7 @@ func newUpRun(ctx context.Context, from rendered, opts UpOptions, clock *clock, 
 	}
 	run.fleet = run.session.NewFleet()
 	run.nodes = ship.ConnectNodes(ctx, ship.NodesOptions{
-		Fleet: run.fleet, All: run.nodeList, Targets: imports, Store: run.builder.Store(), Report: a.Console, DryRun: dryRun,
+		Fleet: run.fleet, All: run.nodeList, Targets: imports, Store: run.builder.Store(), Report: a.Console, DryRun: mode.dryRun(),
 	})
 	return run, nil
 }

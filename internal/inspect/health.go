@@ -110,7 +110,7 @@ func (d *doctor) checkHealth(ctx context.Context) {
 	if d.session == nil {
 		return
 	}
-	_, history, err := readHistory(ctx, d.session)
+	history, err := d.session.Records.History(ctx)
 	if err != nil || history.Current() == nil {
 		return // the permissions check reports a refusal
 	}

@@ -51,18 +51,18 @@ func History(ctx context.Context, s *target.Session) ([]Release, error) {
 }
 
 // readHistory returns each record both as it is shown and as it is stored.
-func readHistory(ctx context.Context, s *target.Session) (releases []Release, history release.History, err error) {
+func readHistory(ctx context.Context, s *target.Session) (releases []Release, stored release.Overview, err error) {
 	// The lock is read before and after the records, since a deploy may begin or end in between.
 	before, _, _ := lockHolder(ctx, s)
-	if history, err = s.Records.History(ctx); err != nil {
-		return nil, nil, err
+	if stored, err = s.Records.Overview(ctx); err != nil {
+		return nil, stored, err
 	}
 	releases = []Release{}
-	for _, r := range history {
+	for _, r := range stored.History {
 		shown := Release{
 			Number: r.Number, Time: r.Started, Author: r.Author, Host: r.Host, Commit: r.Commit, Branch: r.Branch, Dirty: r.Dirty,
 			Cause: r.Cause, RollbackOf: r.RollbackOf, Status: r.Status, Error: r.Error, Snapshot: r.Snapshot,
-			Current: r == history.Current(), Kept: r.Parts > 0 && r.Applied,
+			Current: r == stored.History.Current(), Kept: r.Parts > 0 && r.Applied,
 			Promoted: r.Promoted, Only: r.Only, Base: r.Base, HooksSkipped: r.HooksSkipped,
 			Images: target.ImagesOf(r.Images), Changes: append([]release.Change{}, r.Changes...),
 		}
@@ -77,7 +77,7 @@ func readHistory(ctx context.Context, s *target.Session) (releases []Release, hi
 		}
 		releases = append(releases, shown)
 	}
-	return releases, history, nil
+	return releases, stored, nil
 }
 
 func lockHolder(ctx context.Context, s *target.Session) (lock.Holder, bool, error) {

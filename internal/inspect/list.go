@@ -62,7 +62,8 @@ func (l lister) read(ctx context.Context, s *target.Session) Listed {
 	if s.Objects.NamespaceTerminating(ctx) {
 		listed.Terminating, listed.Problems = true, []Problem{terminating(s.Owner.Namespace)}
 	}
-	releases, history, err := readHistory(ctx, s)
+	releases, stored, err := readHistory(ctx, s)
+	history := stored.History
 	if failed("the releases", err) || len(history) == 0 {
 		return listed
 	}

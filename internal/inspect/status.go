@@ -63,17 +63,18 @@ type TreeStatus struct {
 // ReadStatus changes nothing, and builds nothing.
 func ReadStatus(ctx context.Context, s *target.Session) (*Status, error) {
 	status := &Status{Where: s.Where(), Health: newHealth(), Drift: []Drift{}, Missing: []MissingImage{}, Synced: []manifest.Key{}, Addresses: []string{}, Unknown: []string{}}
-	releases, history, err := readHistory(ctx, s)
+	releases, stored, err := readHistory(ctx, s)
 	if err != nil {
 		return nil, err
 	}
 	if holder, held, _ := lockHolder(ctx, s); held { // a reader may not be allowed to see the lock
 		status.Deploying = holder.String()
 	}
-	if environment, _ := s.Records.UnfinishedMove(ctx); environment != "" { // the history has been read, so this can be too
+	if stored.MovingTo != "" && status.Deploying == "" {
 		s.App.Console.Warn(fmt.Sprintf("the move of %s to the environment %s was interrupted\n"+
-			"  the next `up`, `rollback` or `down` finishes it", s.Owner.App, environment))
+			"  the next `up`, `rollback`, `fill` or `down` finishes it", s.Owner.App, stored.MovingTo))
 	}
+	history := stored.History
 	current := history.Current()
 	if history.Last() != current {
 		status.Unapplied = &releases[len(releases)-1]

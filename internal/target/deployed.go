@@ -73,13 +73,13 @@ func (a *App) visibleOwners(ctx context.Context) ([]manifest.Owner, error) {
 	if err != nil {
 		return nil, err
 	}
-	owners, err := release.Owners(ctx, cluster.Core, a.Options.Namespace)
+	owners, err := release.Owners(ctx, cluster.Core, a.Options.Namespace, "")
 	if !apierrors.IsForbidden(err) || a.Options.Namespace != "" {
 		return owners, err
 	}
 	const forbidden = "you may not list secrets across namespaces, and the releases are kept in those"
 	namespace := a.Namespace(nil)
-	owners, err = release.Owners(ctx, cluster.Core, namespace)
+	owners, err = release.Owners(ctx, cluster.Core, namespace, "")
 	if apierrors.IsForbidden(err) {
 		return nil, fmt.Errorf("%s; nor may you in namespace %s\n  name your namespace with -n", forbidden, namespace)
 	}

@@ -31,15 +31,11 @@ func (a *App) locate(ctx context.Context) (*Session, error) {
 	if err != nil || !a.Config.IsDefault || a.Options.Environment != "" {
 		return s, err
 	}
-	if history, err := s.Records.History(ctx); err != nil || len(history) > 0 {
+	if found, err := s.Records.Overview(ctx); err != nil || len(found.History) > 0 || len(found.Unnamed) == 0 {
 		return s, nil //nolint:nilerr // the command's own read reports it
 	}
-	unnamed := s.InEnvironment("")
-	if history, err := unnamed.Records.History(ctx); err != nil || len(history) == 0 {
-		return s, err
-	}
 	a.Console.Note(fmt.Sprintf("%s is not deployed as %s yet, so this is the one with no environment", s.Owner.App, s.Owner.Environment))
-	return unnamed, nil
+	return s.InEnvironment(""), nil
 }
 
 // locateNamed opens a session from the records if it must, and so works with manifests that do not render.
@@ -70,9 +66,9 @@ func (a *App) search(ctx context.Context, known manifest.Owner) (manifest.Owner,
 	if err != nil {
 		return known, err
 	}
-	owners, err := release.Owners(ctx, cluster.Core, known.Namespace)
+	owners, err := release.Owners(ctx, cluster.Core, known.Namespace, "")
 	if apierrors.IsForbidden(err) && known.Namespace == "" {
-		owners, err = release.Owners(ctx, cluster.Core, cluster.Namespace)
+		owners, err = release.Owners(ctx, cluster.Core, cluster.Namespace, "")
 	}
 	if err != nil {
 		return known, err

@@ -7,14 +7,18 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptrace"
-	"regexp"
 	"sync/atomic"
 	"time"
 )
 
 const retryPause = 500 * time.Millisecond
 
-var podProxy = regexp.MustCompile(`/namespaces/[^/]+/pods/[^/]+/proxy/`)
+// anyStatusHeader marks a request. It has no value, and so is not sent.
+const anyStatusHeader = "Shipit-Any-Status"
+
+// AcceptAnyStatus keeps a request from being retried for the status of its answer. It is for a request that the API
+// server passes on, since a 503 then says nothing about the API server.
+func AcceptAnyStatus(req *http.Request) { req.Header[anyStatusHeader] = nil }
 
 type fenceKey struct{}
 
@@ -90,8 +94,8 @@ func (t *transport) try(req *http.Request, attempt int) (resp *http.Response, ag
 		t.answered.Store(true)
 		// HTTP/2 keeps one connection for all requests, so a new one means that the last was lost.
 		starting := t.outage.answered(began, resp.ProtoMajor == 2 && newConnection.Load())
-		// The proxy to a pod answers 503 for a port that is closed, which says nothing about the API server.
-		return resp, !podProxy.MatchString(req.URL.Path) && transient(resp.StatusCode, attempt, starting), nil
+		_, anyStatus := req.Header[anyStatusHeader]
+		return resp, !anyStatus && transient(resp.StatusCode, attempt, starting), nil
 	case req.Context().Err() != nil:
 		return nil, false, err
 	case !t.answered.Load() || noCredentials:

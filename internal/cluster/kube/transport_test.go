@@ -120,3 +120,27 @@ func TestRequestsShareOneTimeout(t *testing.T) {
 		t.Errorf("the second request was tried %d times", n)
 	}
 }
+
+func TestCallerMayAcceptAnyStatus(t *testing.T) {
+	var requests atomic.Int32
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if _, sent := r.Header[anyStatusHeader]; sent {
+			t.Error("the mark was sent")
+		}
+		if requests.Add(1) <= 2 {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+	}))
+	defer server.Close()
+	for _, want := range []int{http.StatusServiceUnavailable, http.StatusOK} {
+		req, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, server.URL, nil)
+		if want != http.StatusOK {
+			AcceptAnyStatus(req)
+		}
+		resp, err := (&transport{next: http.DefaultTransport, outageTimeout: time.Minute}).RoundTrip(req)
+		if err != nil || resp.StatusCode != want {
+			t.Fatalf("got %v, %v, want the status %d", resp, err, want)
+		}
+		_ = resp.Body.Close()
+	}
+}

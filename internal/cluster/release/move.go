@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 )
@@ -26,10 +26,9 @@ func (s *Store) CopyTo(ctx context.Context, to *Store) error {
 	// The records go last, so that a copied one is whole. The newest is first, so that it is the current one from then on.
 	slices.Reverse(records)
 	for _, secret := range slices.Concat(parts, records) {
-		labels := maps.Clone(secret.Labels)
-		labels[manifest.EnvironmentLabel] = to.owner.Environment
-		name := strings.TrimSuffix(secret.Name, s.owner.Name()) + to.owner.Name()
-		copied := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}, Type: secret.Type, Data: secret.Data}
+		copied := &corev1.Secret{Type: secret.Type, Data: secret.Data}
+		copied.Name = strings.TrimSuffix(secret.Name, s.owner.Name()) + to.owner.Name()
+		copied.Labels = labels.Merge(secret.Labels, labels.Set{manifest.EnvironmentLabel: to.owner.Environment})
 		if _, err := to.secrets.Create(ctx, copied, metav1.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
 			return fmt.Errorf("copying secret/%s: %w", secret.Name, err)
 		}
@@ -54,14 +53,14 @@ func (s *Store) DeleteAll(ctx context.Context) error {
 // stored returns the owner's records, oldest first, and its other Secrets.
 func (s *Store) stored(ctx context.Context) (parts, records []corev1.Secret, err error) {
 	for _, role := range []string{manifest.GeneratedRole, manifest.RendersRole, manifestsRole, recordRole} {
-		list, err := s.secrets.List(ctx, metav1.ListOptions{LabelSelector: s.owner.Selector(role)})
+		list, err := s.list(ctx, s.owner.Selector(role))
 		if err != nil {
-			return nil, nil, fmt.Errorf("reading the releases: %w", err)
+			return nil, nil, err
 		}
 		if role == recordRole {
-			records = list.Items
+			records = list
 		} else {
-			parts = append(parts, list.Items...)
+			parts = append(parts, list...)
 		}
 	}
 	number := func(secret corev1.Secret) int {
@@ -72,34 +71,46 @@ func (s *Store) stored(ctx context.Context) (parts, records []corev1.Secret, err
 	return parts, records, nil
 }
 
-// SharesRelease reports whether one history has a copy of a record of the other.
-func (h History) SharesRelease(other History) bool {
-	return slices.ContainsFunc(other, func(r *Record) bool {
-		copied := h.Find(r.Number)
-		return copied != nil && copied.Started.Equal(r.Started)
-	})
+// Overview is an owner's records, and what the app's other records in the namespace say about a move.
+type Overview struct {
+	History History
+	// Unnamed has the records of the app with no environment.
+	Unnamed History
+	// MovingTo is the environment of an unfinished move that has the owner at either end, or "".
+	MovingTo string
 }
 
-// UnfinishedMove returns the environment to which the app was being moved when that was interrupted, or "". The store's
-// owner is either end of the move. Only during a move do two owners have the same record.
-func (s *Store) UnfinishedMove(ctx context.Context) (environment string, err error) {
-	all, err := owners(ctx, s.secrets, manifest.AppLabel+"="+s.owner.App+",")
-	unnamed := manifest.Owner{App: s.owner.App, Namespace: s.owner.Namespace}
-	if err != nil || len(all) < 2 || !slices.Contains(all, unnamed) {
-		return "", err
+// Overview is History for a command that has to know of a move. It also takes one request.
+func (s *Store) Overview(ctx context.Context) (o Overview, err error) {
+	selector := labels.Set{
+		manifest.AppLabel: s.owner.App, manifest.HomeLabel: s.owner.Namespace, manifest.RoleLabel: recordRole,
 	}
-	old, err := (&Store{s.secrets, unnamed, s.Kubectl}).History(ctx)
+	all, err := s.list(ctx, selector.String())
 	if err != nil {
-		return "", err
+		return o, err
 	}
-	for _, owner := range all {
-		if owner == unnamed || s.owner != unnamed && s.owner != owner {
+	byEnvironment := map[string][]corev1.Secret{}
+	for _, secret := range all {
+		name := secret.Labels[manifest.EnvironmentLabel]
+		byEnvironment[name] = append(byEnvironment[name], secret)
+	}
+	if o.History, err = s.decodeHistory(byEnvironment[s.owner.Environment]); err != nil {
+		return o, err
+	}
+	if o.Unnamed, err = s.decodeHistory(byEnvironment[""]); err != nil || len(o.Unnamed) == 0 {
+		return o, err
+	}
+	for name, secrets := range byEnvironment {
+		if name == "" || s.owner.Environment != "" && name != s.owner.Environment {
 			continue
 		}
-		history, err := (&Store{s.secrets, owner, s.Kubectl}).History(ctx)
-		if err != nil || history.SharesRelease(old) {
-			return owner.Environment, err
+		named, err := s.decodeHistory(secrets)
+		if err != nil {
+			return o, err
+		}
+		if slices.ContainsFunc(o.Unnamed, named.Has) { // Only during a move do two owners have the same record.
+			o.MovingTo = name
 		}
 	}
-	return "", nil
+	return o, nil
 }

@@ -246,6 +246,30 @@ func (h History) Find(number int) *Record {
 	return h.Newest(func(r *Record) bool { return r.Number == number })
 }
 
+// Has reports whether the history has that release. The number is not enough, since numbers start again after `down`.
+func (h History) Has(record *Record) bool {
+	found := h.Find(record.Number)
+	return found != nil && found.Started.Equal(record.Started)
+}
+
+// Kept are the releases that still have their manifests and images.
+func (h History) Kept() History {
+	return slices.DeleteFunc(slices.Clone(h), func(r *Record) bool { return r.Parts == 0 })
+}
+
+// Images are those of all the records, with repeats.
+func (h History) Images() (images []Image) {
+	for _, record := range h {
+		images = append(images, record.Images...)
+	}
+	return images
+}
+
+// HasNode reports whether a node was given the images of any of the releases.
+func (h History) HasNode(name string) bool {
+	return slices.ContainsFunc(h, func(r *Record) bool { return slices.Contains(r.Nodes, name) })
+}
+
 // HealthyBefore is the last healthy release before a number, or nil.
 func (h History) HealthyBefore(number int) *Record {
 	return h.Newest(func(r *Record) bool { return r.Number < number && r.Status == Healthy })

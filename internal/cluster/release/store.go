@@ -38,18 +38,13 @@ func NewStore(core corev1client.SecretsGetter, owner manifest.Owner) *Store {
 	return &Store{secrets: core.Secrets(owner.Namespace), owner: owner, Kubectl: "kubectl"}
 }
 
-// Owners lists the owners that have records in a namespace, or in all namespaces if that is "".
-func Owners(ctx context.Context, core corev1client.SecretsGetter, namespace string) ([]manifest.Owner, error) {
-	return owners(ctx, core.Secrets(namespace), "")
-}
-
-// OwnersOfApp is Owners for the environments of one app.
-func OwnersOfApp(ctx context.Context, core corev1client.SecretsGetter, namespace, app string) ([]manifest.Owner, error) {
-	return owners(ctx, core.Secrets(namespace), manifest.AppLabel+"="+app+",")
-}
-
-func owners(ctx context.Context, secrets corev1client.SecretInterface, selector string) ([]manifest.Owner, error) {
-	list, err := secrets.List(ctx, metav1.ListOptions{LabelSelector: selector + manifest.RoleLabel + "=" + recordRole})
+// Owners lists the owners that have records. An empty namespace or app means any.
+func Owners(ctx context.Context, core corev1client.SecretsGetter, namespace, app string) ([]manifest.Owner, error) {
+	selector := manifest.RoleLabel + "=" + recordRole
+	if app != "" {
+		selector += "," + manifest.AppLabel + "=" + app
+	}
+	list, err := core.Secrets(namespace).List(ctx, metav1.ListOptions{LabelSelector: selector})
 	if err != nil {
 		return nil, fmt.Errorf("looking for releases: %w", err)
 	}
@@ -64,12 +59,24 @@ func owners(ctx context.Context, secrets corev1client.SecretInterface, selector 
 
 // History reads every record.
 func (s *Store) History(ctx context.Context) (History, error) {
-	list, err := s.secrets.List(ctx, metav1.ListOptions{LabelSelector: s.owner.Selector(recordRole)})
+	secrets, err := s.list(ctx, s.owner.Selector(recordRole))
+	if err != nil {
+		return nil, err
+	}
+	return s.decodeHistory(secrets)
+}
+
+func (s *Store) list(ctx context.Context, selector string) ([]corev1.Secret, error) {
+	list, err := s.secrets.List(ctx, metav1.ListOptions{LabelSelector: selector})
 	if err != nil {
 		return nil, fmt.Errorf("reading the releases: %w", err)
 	}
-	history := make(History, len(list.Items))
-	for i, secret := range list.Items {
+	return list.Items, nil
+}
+
+func (s *Store) decodeHistory(secrets []corev1.Secret) (history History, err error) {
+	history = make(History, len(secrets))
+	for i, secret := range secrets {
 		// A later format may not be gzip at all, and must not be reported as a damaged record.
 		if format, _ := strconv.Atoi(secret.Labels[manifest.FormatLabel]); format > formatVersion {
 			return nil, s.unreadable(secret.Name, ErrNewer)

@@ -5,10 +5,12 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"maps"
 	"reflect"
 	"slices"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -156,4 +158,28 @@ func TestSweepLeavesOnlyWhatRecordsHave(t *testing.T) {
 	if kept, err := store.Manifests(ctx, history[1]); err != nil || !reflect.DeepEqual(kept, objects) {
 		t.Errorf("the kept manifests are %v: %v", kept, err)
 	}
+}
+
+func TestOverviewSeesAMoveFromBothEnds(t *testing.T) {
+	ctx, server, stores := t.Context(), shelf{items: map[string]*corev1.Secret{}}, map[string]*Store{}
+	for _, name := range []string{"", "home", "dev"} {
+		stores[name] = NewStore(server, manifest.Owner{App: "shop", Environment: name, Namespace: "shop"})
+	}
+	// The environment dev has a release of its own, with the same number.
+	err := errors.Join(
+		stores[""].Create(ctx, &Record{Number: 1, Started: time.Unix(1, 0)}, nil),
+		stores["dev"].Create(ctx, &Record{Number: 1, Started: time.Unix(2, 0)}, nil),
+	)
+	check := func(when string, err error, want map[string]string) {
+		for name, store := range stores {
+			o, readErr := store.Overview(ctx)
+			got := fmt.Sprint(len(o.History), len(o.Unnamed), o.MovingTo)
+			if err := errors.Join(err, readErr); err != nil || got != want[name] {
+				t.Errorf("%s, the environment %q has %q, not %q: %v", when, name, got, want[name], err)
+			}
+		}
+	}
+	check("before the move", err, map[string]string{"": "1 1", "home": "0 1", "dev": "1 1"})
+	check("after the copy", stores[""].CopyTo(ctx, stores["home"]), map[string]string{"": "1 1home", "home": "1 1home", "dev": "1 1"})
+	check("after the move", stores[""].DeleteAll(ctx), map[string]string{"": "0 0", "home": "1 0", "dev": "1 0"})
 }

@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/tools/remotecommand"
 
+	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/cluster/podstream"
 )
 
@@ -47,6 +48,7 @@ func (c *cluster) askPodAddress(ctx context.Context, pod *corev1.Pod, port int, 
 		return addressAnswer{}
 	}
 	request.Header.Set("User-Agent", probeUserAgent)
+	kube.AcceptAnyStatus(request) // the proxy answers 503 for a port that is closed
 	// The transport is used directly, since the client would follow the pod's redirects with the user's credentials.
 	response, err := cmp.Or(c.http.Transport, http.DefaultTransport).RoundTrip(request)
 	if err != nil {
