@@ -18,7 +18,7 @@ func (c *cli) build() *cobra.Command {
 		Long:    "Builds into the local store, for the nodes' platforms if the cluster answers, else for the builder's own.",
 		Example: "  shipit build -v",
 		Args:    cobra.MaximumNArgs(1),
-		RunE: c.environmentAction(func(ctx context.Context) error {
+		RunE: c.action(func(ctx context.Context, _ []string) error {
 			built, err := deploy.Build(ctx, c.opts, rebuild)
 			if err != nil {
 				return err

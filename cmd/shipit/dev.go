@@ -29,10 +29,7 @@ func (c *cli) dev() *cobra.Command {
 		Example: "  shipit dev\n  shipit dev laptop --only web",
 		Args:    cobra.MaximumNArgs(1),
 	}
-	cmd.RunE = c.environmentAction(func(ctx context.Context) error {
-		if err := checkTimeout(cmd, opts.Timeout); err != nil {
-			return err
-		}
+	cmd.RunE = c.action(func(ctx context.Context, _ []string) error {
 		opts.Message, c.ifInterrupted = message(opts.Message), untouched
 		return c.develop(ctx, opts)
 	})
@@ -126,11 +123,11 @@ func (s *devScreen) setLast(text string) {
 
 func (s *devScreen) deployed(result *deploy.Result, err error) {
 	if err != nil {
-		reason, _, _ := strings.Cut(s.console.Masked(shortenPaths(err.Error())), "\n")
+		reason, _, _ := strings.Cut(s.console.Masked(errorText(err)), "\n")
 		s.setLast(s.colors.Red("the deploy failed: " + ui.Text(reason)))
 		return
 	}
-	s.setLast(fmt.Sprintf("deployed release %d (%s)", result.Release, ui.Duration(time.Duration(result.Seconds*float64(time.Second)))))
+	s.setLast(fmt.Sprintf("deployed release %d (%s)", result.Release, ui.Duration(result.Took())))
 }
 
 func (s *devScreen) synced(report filesync.Report) {

@@ -23,7 +23,7 @@ func (c *cli) diff() *cobra.Command {
 		Short:   "Build, and show what up would do",
 		Example: "  shipit diff\n  shipit diff --exit-code >/dev/null || echo 'not deployed yet'",
 		Args:    cobra.MaximumNArgs(1),
-		RunE: c.environmentAction(func(ctx context.Context) error {
+		RunE: c.action(func(ctx context.Context, _ []string) error {
 			opts.Message = message(opts.Message)
 			preview, err := deploy.Diff(ctx, c.opts, opts)
 			if err != nil {

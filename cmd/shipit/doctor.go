@@ -19,7 +19,7 @@ func (c *cli) doctor() *cobra.Command {
 			"runs no hook, and leaves nothing in the cluster.",
 		Example: "  shipit doctor\n  shipit doctor dev -o json",
 		Args:    cobra.MaximumNArgs(1),
-		RunE: c.environmentAction(func(ctx context.Context) error {
+		RunE: c.action(func(ctx context.Context, _ []string) error {
 			node := ""
 			checkup, err := inspect.Doctor(ctx, c.opts, func(f inspect.Finding) {
 				if c.output == "json" {

@@ -24,7 +24,7 @@ func (c *cli) down() *cobra.Command {
 		Long:    "Lists the objects that shipit deployed for the app, asks, and deletes them. Namespaces and CRDs stay.\nWithout --volumes, so do volumes and any object whose deletion would delete one.",
 		Example: "  shipit down dev\n  shipit down --yes --volumes",
 		Args:    cobra.MaximumNArgs(1),
-		RunE: c.environmentAction(func(ctx context.Context) error {
+		RunE: c.action(func(ctx context.Context, _ []string) error {
 			removal, err := deploy.Down(ctx, c.opts, opts, func(removal *deploy.Removal) (shown bool, err error) {
 				if !yes {
 					err = c.confirmRemoval(ctx, removal)

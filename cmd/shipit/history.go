@@ -24,7 +24,7 @@ func (c *cli) history() *cobra.Command {
 		Short:   "List the releases",
 		Example: "  shipit history\n  shipit history --app shop -o json",
 		Args:    cobra.MaximumNArgs(1),
-		RunE: c.environmentAction(func(ctx context.Context) error {
+		RunE: c.action(func(ctx context.Context, _ []string) error {
 			session, err := target.OpenRecords(ctx, c.opts)
 			if err != nil {
 				return err

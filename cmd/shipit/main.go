@@ -84,14 +84,20 @@ func (c *cli) conclude(ctx context.Context, err error) int {
 }
 
 func (c *cli) reportError(err error) {
-	stopped, begun := errors.AsType[*deploy.Stopped](err)
-	if unreachable, ok := errors.AsType[*kube.UnreachableError](err); ok && !begun && unreachable.Away == 0 {
-		err = unreachable // it does not matter which request failed first
-	}
-	c.say(ui.Colors(c.stderr).Red("error:") + " " + c.console().Safe(shortenPaths(err.Error())))
-	if begun {
+	c.say(ui.Colors(c.stderr).Red("error:") + " " + c.console().Safe(errorText(err)))
+	if stopped, ok := errors.AsType[*deploy.Stopped](err); ok {
 		c.say("\n" + stopped.State(false))
 	}
+}
+
+// errorText gives an API server that cannot be reached as the whole cause: it does not matter which request failed
+// first, unless a release was under way.
+func errorText(err error) string {
+	_, recorded := errors.AsType[*deploy.Stopped](err)
+	if unreachable, ok := errors.AsType[*kube.UnreachableError](err); ok && !recorded {
+		err = unreachable
+	}
+	return shortenPaths(err.Error())
 }
 
 func (c *cli) reportInterruption(err error) {

@@ -20,7 +20,7 @@ func (c *cli) render() *cobra.Command {
 		Long:    "Prints the manifests with provisional tags: the real ones depend on what is built and what runs.",
 		Example: "  shipit render dev | less",
 		Args:    cobra.MaximumNArgs(1),
-		RunE: c.environmentAction(func(ctx context.Context) error {
+		RunE: c.action(func(ctx context.Context, _ []string) error {
 			a, err := target.Open(ctx, c.opts)
 			if err != nil {
 				return err

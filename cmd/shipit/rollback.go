@@ -24,9 +24,6 @@ func (c *cli) rollback() *cobra.Command {
 				return err
 			}
 		}
-		if err := checkTimeout(cmd, opts.Timeout); err != nil {
-			return err
-		}
 		opts.Message, c.ifInterrupted = message(opts.Message), untouched
 		return c.printResult(deploy.Rollback(ctx, c.opts, opts))
 	})

@@ -80,6 +80,9 @@ func (c *cli) action(do func(ctx context.Context, args []string) error) func(*co
 		if c.output != "text" && c.output != "json" && (c.output != "yaml" || cmd.Name() != "render") {
 			return fmt.Errorf("there is no output format %q\n  use text or json", c.output)
 		}
+		if timeout, _ := cmd.Flags().GetDuration("timeout"); timeout <= 0 && cmd.Flags().Changed("timeout") {
+			return errors.New("--timeout must be longer than 0")
+		}
 		c.opts.Console, c.opts.CacheDir = c.console(), cacheDir()
 		c.opts.Secrets = secrets.NewReader(c.console())
 		if ui.Interactive() {
@@ -110,11 +113,6 @@ func (c *cli) selectApp(cmd *cobra.Command, args []string) error {
 		return os.Setenv("KUBECONFIG", kubeconfig)
 	}
 	return err
-}
-
-// environmentAction is action for a command whose one argument is the environment.
-func (c *cli) environmentAction(do func(ctx context.Context) error) func(*cobra.Command, []string) error {
-	return c.action(func(ctx context.Context, _ []string) error { return do(ctx) })
 }
 
 // appFlag is for the commands that work from any machine, with or without a deploy.yaml.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/target"
 )
 
@@ -45,7 +46,7 @@ func checkTaskArguments(opts target.Options, task string, args, environments []s
 func shellWords(words []string) string {
 	quoted := make([]string, len(words))
 	for i, word := range words {
-		quoted[i] = target.ShellWord(word)
+		quoted[i] = kube.ShellWord(word)
 	}
 	return strings.Join(quoted, " ")
 }

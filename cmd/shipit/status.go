@@ -23,7 +23,7 @@ func (c *cli) status() *cobra.Command {
 		Short:   "Compare what runs with the last release and the working tree",
 		Example: "  shipit status\n  shipit status dev -o json",
 		Args:    cobra.MaximumNArgs(1),
-		RunE: c.environmentAction(func(ctx context.Context) error {
+		RunE: c.action(func(ctx context.Context, _ []string) error {
 			session, err := target.OpenRecords(ctx, c.opts)
 			if err != nil {
 				return err

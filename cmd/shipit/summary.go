@@ -7,7 +7,6 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/shipit-k8s/shipit/internal/deploy"
 	"github.com/shipit-k8s/shipit/internal/ui"
@@ -50,7 +49,7 @@ func summaryTitle(m *ui.Markdown, result *deploy.Result, failure error) string {
 }
 
 func failureText(failure error) string {
-	text := shortenPaths(failure.Error())
+	text := errorText(failure)
 	if stopped, ok := errors.AsType[*deploy.Stopped](failure); ok {
 		text += "\n\n" + stopped.State(errors.Is(failure, context.Canceled))
 	}
@@ -60,7 +59,7 @@ func failureText(failure error) string {
 func summarizeRelease(m *ui.Markdown, r *deploy.Result) {
 	m.Table([]string{"Cluster", "Environment", "Namespace", "Cause", "Time"}, [][]string{{
 		m.Code(r.Context), m.Code(r.Environment), m.Code(r.Namespace), m.Code(r.Cause),
-		ui.Duration(time.Duration(r.Seconds * float64(time.Second))),
+		ui.Duration(r.Took()),
 	}})
 
 	var images, workloads, changes, addresses [][]string

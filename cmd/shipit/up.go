@@ -31,10 +31,7 @@ func (c *cli) up() *cobra.Command {
 			"  shipit up dev --watch",
 		Args: cobra.MaximumNArgs(1),
 	}
-	cmd.RunE = c.environmentAction(func(ctx context.Context) error {
-		if err := checkTimeout(cmd, opts.Timeout); err != nil {
-			return err
-		}
+	cmd.RunE = c.action(func(ctx context.Context, _ []string) error {
 		opts.Message, c.ifInterrupted = message(opts.Message), untouched
 		if watch && opts.From != "" {
 			return target.Usage(errors.New("--watch builds each save, and --from builds nothing: give one of them"))
@@ -87,13 +84,6 @@ func timeoutFlag(cmd *cobra.Command, timeout *time.Duration) {
 	cmd.Flags().DurationVar(timeout, "timeout", 0, "for the rollout (default: deploy.yaml's, else 5m)")
 }
 
-func checkTimeout(cmd *cobra.Command, timeout time.Duration) error {
-	if cmd.Flags().Changed("timeout") && timeout <= 0 {
-		return target.Usage(errors.New("--timeout must be longer than 0"))
-	}
-	return nil
-}
-
 // printResult reports an `up` or a rollback. A script gets its JSON after a failed rollout too.
 func (c *cli) printResult(result *deploy.Result, failure error) error {
 	c.summarize(result, failure)
@@ -104,7 +94,7 @@ func (c *cli) printResult(result *deploy.Result, failure error) error {
 		if failure != nil {
 			return
 		}
-		took := ui.Duration(time.Duration(result.Seconds * float64(time.Second)))
+		took := ui.Duration(result.Took())
 		if result.Changed {
 			p.line("%s (%s)", p.Green(fmt.Sprintf("release %d is live", result.Release)), took)
 		} else {

@@ -41,7 +41,7 @@ func (e executor) cleanUp(ctx context.Context, p plan.Plan, before release.Histo
 		postpone(e.console, "removing old releases", err)
 		kept = history
 	}
-	retired := slices.DeleteFunc(slices.Clone(history), func(r *release.Record) bool { return r.Parts == 0 || slices.Contains(kept, r) })
+	retired := slices.DeleteFunc(history.Kept(), func(r *release.Record) bool { return slices.Contains(kept, r) })
 	var work sync.WaitGroup
 	work.Go(func() { postpone(e.console, "removing old images", e.storage.KeepOnNodes(ctx, kept, retired)) })
 	work.Go(func() { e.storage.KeepLocally(ctx, kept) })

@@ -32,9 +32,8 @@ func deleteHookRunner(s *target.Session) hook.Runner {
 // runDeleteHooks runs the pre-delete or the post-delete hooks. If one fails, state says what has been removed.
 func runDeleteHooks(ctx context.Context, s *target.Session, history release.History, step plan.RunHooks, state string) error {
 	runner, current := deleteHookRunner(s), history.Current()
-	facts, err := s.FactsOf(ctx, release.History{current}, current) // This also masks the release's Secrets.
+	_, err := s.FactsOf(ctx, release.History{current}, current) // This masks the release's Secrets.
 	if err == nil {
-		s.MaskForeignSecrets(ctx, facts)
 		err = runner.AwaitOrphans(ctx, nil, history.Last().Hooks)
 	}
 	if err == nil {

@@ -43,22 +43,29 @@ func removeReleases(ctx context.Context, s *target.Session, history release.Hist
 
 // removeImages takes the images of an app that is down off the nodes of its releases. A failure is only a warning.
 func removeImages(ctx context.Context, s *target.Session, history release.History) {
-	var images, nodes []string
-	for _, record := range history {
-		nodes = append(nodes, record.Nodes...)
-		for _, image := range record.Images {
-			images = append(images, image.Ref)
-		}
-	}
-	if len(nodes) == 0 {
+	if !usedNodes(history) {
 		return
 	}
 	pruner := prune.Pruner{Objects: s.Objects}
 	namespaces := pruner.Namespaces(history.Last().Inventory())
-	if err := pruner.AwaitOrphanedPods(ctx, namespaces, images, s.App.Config.Timeout); err != nil {
+	if err := pruner.AwaitOrphanedPods(ctx, namespaces, refsOf(history.Images()), s.App.Config.Timeout); err != nil {
 		warnOfImagesLeft(ctx, s, "a node", err)
 	}
-	removeImagesExcept(ctx, s, nil, func(node *corev1.Node) bool { return slices.Contains(nodes, node.Name) })
+	removeImagesExcept(ctx, s, nil, func(node *corev1.Node) bool { return history.HasNode(node.Name) })
+}
+
+func usedNodes(history release.History) bool {
+	return slices.ContainsFunc(history, func(r *release.Record) bool { return len(r.Nodes) > 0 })
+}
+
+// refsOf has each reference once.
+func refsOf(images []release.Image) (refs []string) {
+	for _, image := range images {
+		if !slices.Contains(refs, image.Ref) {
+			refs = append(refs, image.Ref)
+		}
+	}
+	return refs
 }
 
 // removeUnrecordedImages visits every node, for an app that has no releases. Such an app can still have images: from

@@ -77,7 +77,7 @@ func (e executor) confirm(ctx context.Context, p plan.Plan) (done outcome, err e
 	if err := e.records.Save(ctx, done.record); err != nil {
 		return done, err
 	}
-	e.storage.KeepLocally(ctx, slices.DeleteFunc(slices.Clone(done.history), func(r *release.Record) bool { return r.Parts == 0 }))
+	e.storage.KeepLocally(ctx, done.history.Kept())
 	return done, nil
 }
 
@@ -182,7 +182,8 @@ func (e executor) finish(ctx context.Context, p plan.Plan, applied outcome, fail
 	unsaved := e.records.Save(saving, r)
 	if away, ok := errors.AsType[*kube.UnreachableError](unsaved); ok && ctx.Err() == nil {
 		done.status = release.Interrupted // What the wait last saw may be long out of date.
-		return done, fmt.Errorf("how release %d ended %w: %w", r.Number, errOutcomeUnknown, away)
+		// The outage is not wrapped, since it would then be shown in place of this message.
+		return done, fmt.Errorf("how release %d ended %w: %v", r.Number, errOutcomeUnknown, away)
 	}
 	done.status = r.Status
 	// What is kept follows from the outcome, so nothing is removed until that is recorded.

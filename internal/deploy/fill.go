@@ -169,7 +169,7 @@ func (a *appFill) earlierGroups(ctx context.Context, history release.History, no
 }
 
 func earlierKept(history release.History) release.History {
-	return slices.DeleteFunc(slices.Clone(history), func(r *release.Record) bool { return r.Parts == 0 || r == history.Current() })
+	return slices.DeleteFunc(history.Kept(), func(r *release.Record) bool { return r == history.Current() })
 }
 
 func hasImage(record *release.Record, image release.Image) bool {
@@ -178,7 +178,7 @@ func hasImage(record *release.Record, image release.Image) bool {
 }
 
 func hasImported(history release.History) bool {
-	return history.Newest(func(r *release.Record) bool { return r.Parts > 0 && len(ship.Imported(r.Images)) > 0 }) != nil
+	return len(ship.Imported(history.Kept().Images())) > 0
 }
 
 // withNodes adds nodes to a record, and saves it if that is a change.

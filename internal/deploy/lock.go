@@ -16,7 +16,7 @@ func hold(ctx context.Context, s *target.Session, holder lock.Holder, do func(co
 	request := lock.Request{Leases: s.Cluster.Leases, Owner: s.Owner, Holder: holder, Waiting: func(other lock.Holder) {
 		s.App.Console.Note("waiting for the lock, which " + other.String() + " holds")
 	}}
-	return rootCause(lock.Hold(ctx, request, do))
+	return lock.Hold(ctx, request, do)
 }
 
 // withLock is hold for a function that has a result.
@@ -42,14 +42,14 @@ func (r *upRun) deployToNewNamespace(ctx context.Context) (*Result, error) {
 		if history, _ := s.Records.History(ctx); len(history) > 0 {
 			return nil, errOvertaken
 		}
-		return nil, rootCause(err)
+		return nil, err
 	}
 	err = s.Objects.CreateNamespace(ctx)
 	if apierrors.IsAlreadyExists(err) {
 		return nil, errOvertaken
 	}
 	if err != nil {
-		return nil, rootCause(err)
+		return nil, err
 	}
 	result, err := withLock(ctx, s, r.holder, func(ctx context.Context) (*Result, error) {
 		history, err := s.Records.History(ctx)

@@ -60,7 +60,7 @@ func findMove(ctx context.Context, s *target.Session, draft []*manifest.Object) 
 func finishMove(ctx context.Context, s *target.Session, command string) (*target.Session, release.History, error) {
 	found, err := s.Records.Overview(ctx)
 	if err != nil || found.MovingTo == "" {
-		return s, found.History, rootCause(err)
+		return s, found.History, err
 	}
 	m := move{from: s.InEnvironment(""), to: s.InEnvironment(found.MovingTo)}
 	if err := m.run(ctx, command); err != nil {
@@ -75,7 +75,7 @@ func finishMove(ctx context.Context, s *target.Session, command string) (*target
 func moveIfDue(ctx context.Context, r rendered, opts UpOptions) (rendered, error) {
 	m, err := findMove(ctx, r.session, r.draft)
 	if m == nil {
-		return r, rootCause(err)
+		return r, err
 	}
 	if !m.begun {
 		if _, err := m.dryRun(ctx, r, opts, checking); err != nil {
@@ -163,15 +163,10 @@ func (m move) handOver(ctx context.Context) error {
 
 // moveImages marks the images as the environment's before it drops the old marks. A node that fails keeps those.
 func (m move) moveImages(ctx context.Context, history release.History) {
-	if !slices.ContainsFunc(history, func(r *release.Record) bool { return len(r.Nodes) > 0 }) {
+	if !usedNodes(history) {
 		return
 	}
-	var refs []string
-	for _, image := range ship.Imported(history.Kept().Images()) {
-		if !slices.Contains(refs, image.Ref) {
-			refs = append(refs, image.Ref)
-		}
-	}
+	refs := refsOf(ship.Imported(history.Kept().Images()))
 	warn := func(where string, err error) {
 		if ctx.Err() == nil {
 			cause, _ := ui.SplitAdvice(err)

@@ -73,12 +73,10 @@ func (e *environment) offer(ctx context.Context, record *release.Record, image r
 // nodesWith lists the nodes that were given an image. Those that are NotReady come last: their containerd may still answer.
 func (e *environment) nodesWith(ctx context.Context, image release.Image) ([]*corev1.Node, error) {
 	all, err := e.session.Nodes().List(ctx)
+	withImage := slices.DeleteFunc(slices.Clone(e.history), func(r *release.Record) bool { return !hasImage(r, image) })
 	var ready, notReady []*corev1.Node
 	for _, node := range all.Items {
-		given := e.history.Newest(func(r *release.Record) bool {
-			other, _ := r.Image(image.Name)
-			return other.Ref == image.Ref && slices.Contains(r.Nodes, node.Name)
-		}) != nil
+		given := withImage.HasNode(node.Name)
 		if given && placement.Ready(node) {
 			ready = append(ready, node)
 		} else if given {

@@ -73,14 +73,13 @@ func (r releaser) KeepSnapshot(ctx context.Context, number int, snapshot string)
 
 func (r releaser) KeepLocally(ctx context.Context, kept release.History) {
 	var numbers []int
-	var images []release.Image
 	for _, record := range kept {
-		numbers, images = append(numbers, record.Number), append(images, record.Images...)
+		numbers = append(numbers, record.Number)
 	}
 	a, scope := r.session.App, r.session.Scope()
 	var trimming sync.WaitGroup
 	trimming.Go(func() { postpone(a.Console, "removing old snapshots", a.Project.Repo.Trim(ctx, scope, numbers)) })
-	postpone(a.Console, "trimming the local store", r.store.Keep(ctx, scope, ship.Descriptors(images)))
+	postpone(a.Console, "trimming the local store", r.store.Keep(ctx, scope, ship.Descriptors(kept.Images())))
 	trimming.Wait()
 }
 

@@ -27,12 +27,11 @@ var (
 	errBaseReplaced = outdatedError{"another deploy has made a release meanwhile"}
 )
 
-// Attempt is one try at a command, from the prepare hooks on. prepared says that those hooks need not run again.
-type Attempt[T any] func(a *target.App, prepared bool) (*T, error)
-
 // WithRestarts opens the app and calls attempt. It starts over if the source changes during the build, or if the
-// cluster's records change before the lock is held.
-func WithRestarts[T any](ctx context.Context, opts target.Options, up UpOptions, attempt Attempt[T]) (*T, error) {
+// cluster's records change before the lock is held. prepared says that the prepare hooks need not run again.
+func WithRestarts[T any](
+	ctx context.Context, opts target.Options, up UpOptions, attempt func(a *target.App, prepared bool) (*T, error),
+) (*T, error) {
 	open := target.Open
 	if up.From != "" {
 		open = target.OpenForPromotion

@@ -41,7 +41,11 @@ type Result struct {
 	Taken map[manifest.Key]bool `json:"-"`
 	// Objects are the app's, as the cluster has them.
 	Objects []*manifest.Object `json:"-"`
+	Session *target.Session    `json:"-"`
 }
+
+// Took is how long the command ran.
+func (r *Result) Took() time.Duration { return time.Duration(r.Seconds * float64(time.Second)) }
 
 func (r releaser) result(p plan.Plan, done outcome) *Result {
 	record := done.record
@@ -50,7 +54,7 @@ func (r releaser) result(p plan.Plan, done outcome) *Result {
 		Commit: record.Commit, Dirty: record.Dirty, Cause: record.Cause, Images: target.ImagesOf(p.Facts.Images),
 		Changes: []release.Change{}, Taken: p.Facts.Taken, Only: record.Only, HooksSkipped: record.HooksSkipped,
 		Objects: done.objects, Addresses: manifest.Addresses(done.objects, r.nodeList.Ready()),
-		Seconds: target.Seconds(time.Since(r.clock.start)), Phases: r.clock.phases,
+		Seconds: target.Seconds(time.Since(r.clock.start)), Phases: r.clock.phases, Session: r.session,
 	}
 	result.Workloads, result.CustomResources = rollout.Split(done.workloads)
 	if done.changed {

@@ -39,9 +39,8 @@ func Prepare(ctx context.Context, a *target.App) error {
 	if len(a.Config.Hooks.Prepare) == 0 {
 		return nil
 	}
-	a.DecryptForMasking(ctx)
+	a.DecryptAndMask(ctx)
 	defer a.Secrets.ForgetFailures() // a hook may fetch the key
-	a.MaskProject(ctx)
 	shell, err := ShellBeforeRender(ctx, a)
 	if err != nil {
 		return err

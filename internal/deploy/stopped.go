@@ -1,11 +1,9 @@
 package deploy
 
 import (
-	"errors"
 	"fmt"
 	"strconv"
 
-	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/target"
 )
 
@@ -69,14 +67,4 @@ func (e *Stopped) State(interrupted bool) string {
 		return fmt.Sprintf("release %d failed, and stays applied\n  fix it and run `%s`%s", e.Release, up, back)
 	}
 	return fmt.Sprintf("release %d failed before it changed anything that was running", e.Release)
-}
-
-// rootCause gives an API server that cannot be reached as the cause of whatever failed because of it.
-func rootCause(err error) error {
-	if _, recorded := errors.AsType[*Stopped](err); !recorded {
-		if unreachable, ok := errors.AsType[*kube.UnreachableError](err); ok {
-			return unreachable
-		}
-	}
-	return err
 }

@@ -3,6 +3,7 @@ package deploy
 import (
 	"context"
 	"maps"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
 
@@ -56,7 +57,8 @@ func (w clusterRollouts) Wait(ctx context.Context, objects []*manifest.Object) (
 	if err != nil {
 		return nil, err
 	}
-	s.MaskForeignSecrets(ctx, w.facts)
+	ours := slices.Concat(w.facts.Manifests, w.facts.Secrets)
+	s.App.Secrets.MaskForeign(ctx, s.Objects, ours)
 	targets := append(rollout.WorkloadTargets(objects, w.facts.Manifests, changed), resources...)
 	opts := rollout.Options{
 		Timeout: w.opts.timeout, Settle: s.App.Config.Settle,
@@ -75,6 +77,6 @@ func (w clusterRollouts) Wait(ctx context.Context, objects []*manifest.Object) (
 	if err == nil {
 		maps.Copy(w.checked, versions)
 	}
-	s.MaskForeignSecrets(ctx, w.facts) // an operator may have created one meanwhile
+	s.App.Secrets.MaskForeign(ctx, s.Objects, ours) // an operator may have created one meanwhile
 	return s.App.MaskResults(results), err
 }

@@ -93,14 +93,9 @@ func (d *development) leavesSyncedPods(ctx context.Context) bool {
 	return err != nil || len(pods) > 0
 }
 
-func (d *development) start(ctx context.Context, a *target.App, result *deploy.Result, failure error) {
+func (d *development) start(ctx context.Context, result *deploy.Result, failure error) {
 	if result != nil {
-		session, err := a.SessionIn(result.Namespace)
-		if err != nil {
-			d.suspended = err
-			return
-		}
-		d.session, d.objects = session, result.Objects
+		d.session, d.objects = result.Session, result.Objects
 		d.forward(ctx)
 	}
 	if d.session != nil {
@@ -115,7 +110,7 @@ func (d *development) start(ctx context.Context, a *target.App, result *deploy.R
 	default:
 		d.suspended = d.startSync(ctx, result)
 		if d.suspended != nil && ctx.Err() == nil {
-			a.Console.Warn("files are not synced: " + d.suspended.Error())
+			d.session.App.Console.Warn("files are not synced: " + d.suspended.Error())
 		}
 	}
 }

@@ -42,13 +42,13 @@ func checkMaySync(ctx context.Context, s *target.Session, atStart release.Histor
 
 // checkSameRelease returns an error if another command has deployed, removed or protected the app.
 func checkSameRelease(atStart, now release.History) error {
-	ours, last := atStart.Last(), now.Last()
+	last := now.Last()
 	switch current := now.Current(); {
 	case current == nil:
 		return fmt.Errorf("%w: it is no longer deployed", filesync.ErrReleaseReplaced)
 	case current.Protected:
 		return fmt.Errorf("%w: release %d has `protect`", filesync.ErrReleaseReplaced, current.Number)
-	case last.Number != ours.Number || !last.Started.Equal(ours.Started): // the numbers start again after `down`
+	case last.Number != atStart.Last().Number || !atStart.Has(last):
 		return fmt.Errorf("%w: release %d is not from this `shipit dev`", filesync.ErrReleaseReplaced, last.Number)
 	}
 	return nil

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/rollout"
 	"github.com/shipit-k8s/shipit/internal/cluster/synced"
@@ -30,7 +32,7 @@ func followHealth(ctx context.Context, s *target.Session, objects []*manifest.Ob
 	var checking sync.WaitGroup
 	checking.Go(func() {
 		var last []Workload
-		for {
+		wait.UntilWithContext(ctx, func(ctx context.Context) {
 			results, err := rollout.Check(ctx, s.Cluster.Config, s.Cluster.HTTP, targets, rollout.Options{})
 			if ctx.Err() != nil {
 				return
@@ -51,12 +53,7 @@ func followHealth(ctx context.Context, s *target.Session, objects []*manifest.Ob
 				changed(now)
 			}
 			last = now
-			select {
-			case <-ctx.Done():
-				return
-			case <-time.After(healthInterval):
-			}
-		}
+		}, healthInterval)
 	})
 	return func() { cancel(); checking.Wait() }
 }

@@ -16,11 +16,8 @@ import (
 // deploys, so that no line is lost or repeated between two.
 type podLogs map[string]func()
 
-func (running podLogs) follow(ctx context.Context, a *target.App, objects []*manifest.Object, since time.Time) {
-	cluster, err := a.Cluster()
-	if err != nil {
-		return // without a cluster, nothing was deployed
-	}
+func (running podLogs) follow(ctx context.Context, s *target.Session, objects []*manifest.Object, since time.Time) {
+	a, cluster := s.App, s.Cluster
 	obsolete := maps.Clone(running)
 	for _, object := range objects {
 		source, ok := inspect.LogSource(object)

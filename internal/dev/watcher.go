@@ -58,7 +58,7 @@ type watcher struct {
 
 // betweenDeploys is what happens from the end of one deploy to the start of the next.
 type betweenDeploys interface {
-	start(ctx context.Context, a *target.App, result *deploy.Result, failure error)
+	start(ctx context.Context, result *deploy.Result, failure error)
 	// sync tries to deal with a change without a deploy. edited says that a person has saved a file.
 	sync(ctx context.Context, changed []watch.Key, edited bool) (done bool, reason error)
 	stop()
@@ -66,9 +66,9 @@ type betweenDeploys interface {
 
 type onlyWatch struct{}
 
-func (onlyWatch) start(context.Context, *target.App, *deploy.Result, error) {}
-func (onlyWatch) sync(context.Context, []watch.Key, bool) (bool, error)     { return false, nil }
-func (onlyWatch) stop()                                                     {}
+func (onlyWatch) start(context.Context, *deploy.Result, error)          {}
+func (onlyWatch) sync(context.Context, []watch.Key, bool) (bool, error) { return false, nil }
+func (onlyWatch) stop()                                                 {}
 
 // Watch deploys, and again after each change, until ctx ends. It shows the pods' logs meanwhile.
 func Watch(ctx context.Context, opts target.Options, up deploy.UpOptions, events Events) error {
@@ -104,7 +104,7 @@ func (w *watcher) run(ctx context.Context, up deploy.UpOptions, events Events, b
 	w.scanner.scan(ctx)
 	for edited := false; ; {
 		began := time.Now()
-		deployed, result, err := w.deploy(ctx, up, edited)
+		result, err := w.deploy(ctx, up, edited)
 		if ctx.Err() != nil {
 			return errors.Join(err, ctx.Err())
 		}
@@ -112,9 +112,9 @@ func (w *watcher) run(ctx context.Context, up deploy.UpOptions, events Events, b
 		if result != nil {
 			up.Rebuild = false
 			w.ignoreUnselected(ctx, result)
-			pods.follow(ctx, deployed, result.Objects, began)
+			pods.follow(ctx, result.Session, result.Objects, began)
 		}
-		between.start(ctx, deployed, result, err)
+		between.start(ctx, result, err)
 		var changed []watch.Key
 		var notSynced error
 		waiting := sync.OnceFunc(events.Waiting)
@@ -158,16 +158,16 @@ func (w *watcher) ignoreUnselected(ctx context.Context, result *deploy.Result) {
 }
 
 // deploy runs one `up`. edited says that a person's save has caused it, and not a hook's write.
-func (w *watcher) deploy(ctx context.Context, up deploy.UpOptions, edited bool) (last *target.App, result *deploy.Result, err error) {
+func (w *watcher) deploy(ctx context.Context, up deploy.UpOptions, edited bool) (*deploy.Result, error) {
 	w.deployed, w.duringDeploy = w.scanner.acceptLast(), nil // a change after that scan has left an event to be handled
-	started := time.Now()
-	result, err = deploy.WithRestarts(ctx, w.opts, up, func(a *target.App, prepared bool) (*deploy.Result, error) {
-		if last != nil { // this attempt includes what changed during the last one
+	started, attempted := time.Now(), false
+	result, err := deploy.WithRestarts(ctx, w.opts, up, func(a *target.App, prepared bool) (*deploy.Result, error) {
+		if attempted { // this attempt includes what changed during the last one
 			w.authors.Edited(w.duringDeploy)
 			w.scanner.scan(ctx)
 			w.deployed, w.duringDeploy = w.scanner.acceptLast(), nil
 		}
-		last = a
+		attempted = true
 		if !prepared {
 			if err := w.prepareDeploy(ctx, a, edited); err != nil {
 				return nil, err
@@ -177,14 +177,14 @@ func (w *watcher) deploy(ctx context.Context, up deploy.UpOptions, edited bool) 
 		up.OnRollout = awaited.update
 		return w.supervise(ctx, &awaited, func(ctx context.Context) (*deploy.Result, error) { return deploy.UpOnce(ctx, a, up, started) })
 	})
-	if last == nil { // deploy.yaml cannot be read
+	if !attempted { // deploy.yaml cannot be read
 		w.duringHooks, w.hooksRan = nil, hookRun{}
 	}
 	// Files that change during the build are no error here: the next deploy takes them.
 	if _, changed := errors.AsType[*project.ChangedError](err); changed && len(w.duringDeploy) > 0 {
 		err = ErrSuperseded
 	}
-	return last, result, err
+	return result, err
 }
 
 // supervise runs a deploy, and notes what changes meanwhile. It lets builds and hooks finish, and interrupts

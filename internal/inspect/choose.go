@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
-	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/target"
 )
 
@@ -17,14 +16,10 @@ func Deployed(ctx context.Context, s *target.Session) (refs []manifest.Ref, err 
 	if err != nil {
 		return nil, err
 	}
-	return objectsOf(s, history)
-}
-
-func objectsOf(s *target.Session, history release.History) (refs []manifest.Ref, err error) {
 	if len(history) == 0 {
 		return nil, fmt.Errorf("%s is not deployed in namespace %s\n  `%s` does that", s.Owner.App, s.Owner.Namespace, s.App.Options.Command("up"))
 	}
-	for _, record := range recent(history) {
+	for _, record := range history.Recent() {
 		for _, entry := range record.Objects {
 			if !slices.Contains(refs, entry.Ref) {
 				refs = append(refs, entry.Ref)
@@ -35,8 +30,8 @@ func objectsOf(s *target.Session, history release.History) (refs []manifest.Ref,
 	return refs, nil
 }
 
-// Choose finds api, deployment/api or deploy/api among refs. An error calls the objects by the noun in what.
-func Choose(s *target.Session, refs []manifest.Ref, what, wanted string) (chosen []manifest.Ref, err error) {
+// choose finds api, deployment/api or deploy/api among refs. An error calls the objects by the noun in what.
+func choose(s *target.Session, refs []manifest.Ref, what, wanted string) (chosen []manifest.Ref, err error) {
 	full := manifest.LongName(wanted)
 	var names []string
 	for _, ref := range refs {
@@ -55,9 +50,9 @@ func Choose(s *target.Session, refs []manifest.Ref, what, wanted string) (chosen
 	return nil, target.Usage(fmt.Errorf("%s has no %s %q\n  %s", s.Owner.App, what, wanted, advice))
 }
 
-// ChooseOne is Choose for a command that cannot take several.
+// ChooseOne finds the one object that a name such as api or deploy/api means.
 func ChooseOne(s *target.Session, refs []manifest.Ref, what, wanted string) (manifest.Ref, error) {
-	chosen, err := Choose(s, refs, what, wanted)
+	chosen, err := choose(s, refs, what, wanted)
 	if err != nil {
 		return manifest.Ref{}, err
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/containerd/platforms"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
@@ -180,9 +181,7 @@ func (d *doctor) removeHelperNamespace(ctx context.Context) {
 	if err != nil || len(jobs) > 0 || d.session.Cluster.Core.Namespaces().Delete(last, transport.HelperNamespace, metav1.DeleteOptions{}) != nil {
 		return
 	}
-	for deadline := time.Now().Add(namespaceTimeout); ctx.Err() == nil && time.Now().Before(deadline); time.Sleep(250 * time.Millisecond) {
-		if d.lacksNamespace(ctx, transport.HelperNamespace) {
-			return
-		}
-	}
+	_ = wait.PollUntilContextTimeout(ctx, 250*time.Millisecond, namespaceTimeout, true, func(ctx context.Context) (bool, error) {
+		return d.lacksNamespace(ctx, transport.HelperNamespace), nil
+	})
 }

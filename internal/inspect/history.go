@@ -53,7 +53,7 @@ func History(ctx context.Context, s *target.Session) ([]Release, error) {
 // readHistory returns each record both as it is shown and as it is stored.
 func readHistory(ctx context.Context, s *target.Session) (releases []Release, stored release.Overview, err error) {
 	// The lock is read before and after the records, since a deploy may begin or end in between.
-	before, _, _ := lockHolder(ctx, s)
+	before, _, _ := lock.Peek(ctx, s.Cluster.Leases, s.Owner)
 	if stored, err = s.Records.Overview(ctx); err != nil {
 		return nil, stored, err
 	}
@@ -71,21 +71,13 @@ func readHistory(ctx context.Context, s *target.Session) (releases []Release, st
 		}
 		// A deploy that was killed could not record that it was interrupted.
 		if r.Status == release.Deploying && before.ID != r.Holder {
-			if now, _, err := lockHolder(ctx, s); err == nil && now.ID != r.Holder {
+			if now, _, err := lock.Peek(ctx, s.Cluster.Leases, s.Owner); err == nil && now.ID != r.Holder {
 				shown.Status = release.Interrupted
 			}
 		}
 		releases = append(releases, shown)
 	}
 	return releases, stored, nil
-}
-
-func lockHolder(ctx context.Context, s *target.Session) (lock.Holder, bool, error) {
-	holder, held, err := lock.Peek(ctx, s.Cluster.Leases, s.Owner)
-	if !held {
-		holder = lock.Holder{}
-	}
-	return holder, held, err
 }
 
 // FindRelease finds one release.

@@ -3,7 +3,6 @@ package inspect
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"strings"
 
@@ -12,43 +11,25 @@ import (
 
 	"github.com/shipit-k8s/shipit/internal/cluster/logs"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
-	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // Workloads lists what the current release has that runs pods.
 func Workloads(ctx context.Context, s *target.Session) ([]manifest.Ref, error) {
-	history, err := s.Records.History(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return workloadsOf(s, history)
-}
-
-func workloadsOf(s *target.Session, history release.History) ([]manifest.Ref, error) {
-	refs, err := objectsOf(s, history)
+	refs, err := Deployed(ctx, s)
 	return slices.DeleteFunc(refs, func(ref manifest.Ref) bool { return !ref.RunsPods() }), err
-}
-
-// recent is the current release, and a later one that got no further than its hooks but may have started a database.
-func recent(history release.History) []*release.Record {
-	return slices.DeleteFunc(slices.Compact([]*release.Record{history.Current(), history.Last()}), func(r *release.Record) bool { return r == nil })
 }
 
 // Logs passes on the lines of some workloads' pods or, with none, of all. It has the console mask the
 // values of their Secrets first.
 func Logs(ctx context.Context, s *target.Session, workloads []string, opts logs.Options, line func(source, text string)) error {
-	history, err := s.Records.History(ctx)
-	if err != nil {
-		return err
-	}
-	refs, err := workloadsOf(s, history)
+	refs, err := Workloads(ctx, s)
 	if err != nil {
 		return err
 	}
 	var chosen []manifest.Ref
 	for _, name := range workloads {
-		some, err := Choose(s, refs, "workload", name)
+		some, err := choose(s, refs, "workload", name)
 		if err != nil {
 			return err
 		}
@@ -61,9 +42,8 @@ func Logs(ctx context.Context, s *target.Session, workloads []string, opts logs.
 	if err != nil {
 		return err
 	}
-	objects := slices.Collect(maps.Values(live))
 	var sources []logs.Source
-	for _, object := range objects {
+	for _, object := range live {
 		if source, ok := LogSource(object); ok {
 			sources = append(sources, source)
 		}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/shipit-k8s/shipit/internal/cluster/lock"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/cluster/synced"
@@ -67,7 +68,7 @@ func ReadStatus(ctx context.Context, s *target.Session) (*Status, error) {
 	if err != nil {
 		return nil, err
 	}
-	if holder, held, _ := lockHolder(ctx, s); held { // a reader may not be allowed to see the lock
+	if holder, held, _ := lock.Peek(ctx, s.Cluster.Leases, s.Owner); held { // a reader may not be allowed to see it
 		status.Deploying = holder.String()
 	}
 	if stored.MovingTo != "" && status.Deploying == "" {

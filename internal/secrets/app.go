@@ -41,12 +41,29 @@ func (a App) ReadAll(ctx context.Context, objects []*manifest.Object) error {
 	defer a.MaskLocal(ctx, objects)
 	a.MaskObjects(objects)
 	for _, name := range a.Names() {
-		_, err := a.Values(ctx, name, true)
-		if _, missing := errors.AsType[*MissingKeysError](err); err != nil && !missing {
-			return fmt.Errorf("secret %s: %w", name, err)
+		if _, err := a.Pending(ctx, "", name, true); err != nil {
+			return err
 		}
 	}
 	return a.CheckCiphertext(objects)
+}
+
+// DecryptAll decrypts the files of `secrets:`, so that their values can be masked. It leaves the errors to the deploy.
+func (a App) DecryptAll(ctx context.Context) {
+	for _, name := range a.Names() {
+		_, _ = a.Values(ctx, name, false)
+	}
+}
+
+// Pending returns a Secret of `secrets:` as a deploy would write it, or nil if this machine lacks its values.
+func (a App) Pending(ctx context.Context, namespace, name string, runCommands bool) (*manifest.Object, error) {
+	values, err := a.Values(ctx, name, runCommands)
+	if _, missing := errors.AsType[*MissingKeysError](err); missing {
+		return nil, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("secret %s: %w", name, err)
+	}
+	return NewSecret(namespace, name, a.config.Secrets[name].Type, values), nil
 }
 
 // Kept is a Secret that keeps its live values, because this machine does not have them.

@@ -69,6 +69,24 @@ type ObjectReader interface {
 	Read(ctx context.Context, refs []manifest.Ref) (manifest.Set, error)
 }
 
+// MaskRelease is the one definition of a release's secret values, for every command that goes by the records.
+func (a App) MaskRelease(ctx context.Context, cluster ObjectReader, r Release) {
+	a.MaskDeployed(r.Manifests, r.Deployed)
+	a.MaskLocal(ctx, r.Manifests)
+	a.MaskForeign(ctx, cluster, slices.Concat(r.Manifests, r.Secrets))
+}
+
+// ReadRelease reads those of a recorded release's Secrets that the user may read, in order to mask them.
+func ReadRelease(ctx context.Context, cluster ObjectReader, namespace string, record *release.Record) (r Release) {
+	refs := slices.DeleteFunc(record.Inventory(), func(ref manifest.Ref) bool { return !ref.Is(manifest.Secret) })
+	for _, name := range record.Secrets {
+		refs = append(refs, manifest.SecretRef(namespace, name))
+	}
+	r.Live = readEach(ctx, cluster, refs)
+	r.Secrets, _ = FromLive(namespace, record.Secrets, r.Live)
+	return r
+}
+
 // MaskForeign masks the keys that the workloads among the objects read from Secrets that are not among them.
 func (a App) MaskForeign(ctx context.Context, cluster ObjectReader, objects []*manifest.Object) {
 	ours := manifest.SetOf(objects)
@@ -85,7 +103,7 @@ func (a App) MaskForeign(ctx context.Context, cluster ObjectReader, objects []*m
 			}
 		}
 	}
-	live := ReadEach(ctx, cluster, slices.Collect(maps.Keys(uses)))
+	live := readEach(ctx, cluster, slices.Collect(maps.Keys(uses)))
 	var values []string
 	for ref, reads := range uses {
 		for key, value := range manifest.Data(live[ref.Key]) {
@@ -97,8 +115,8 @@ func (a App) MaskForeign(ctx context.Context, cluster ObjectReader, objects []*m
 	a.mask(values, objects)
 }
 
-// ReadEach reads Secrets in order to mask them. One that the user may not read does not keep the others from being read.
-func ReadEach(ctx context.Context, cluster ObjectReader, refs []manifest.Ref) manifest.Set {
+// readEach reads Secrets in order to mask them. One that the user may not read does not keep the others from being read.
+func readEach(ctx context.Context, cluster ObjectReader, refs []manifest.Ref) manifest.Set {
 	found := make([]manifest.Set, len(refs))
 	var reading sync.WaitGroup
 	for i, ref := range refs {

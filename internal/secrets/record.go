@@ -30,7 +30,7 @@ func sumsOf(sources []source) (sums []string) {
 	return slices.Compact(sums)
 }
 
-// Release is the objects of a release that is about to be recorded.
+// Release is the objects of one release.
 type Release struct {
 	Deployed
 	// Secrets are those of `secrets:`, and Manifests are all other objects.

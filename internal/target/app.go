@@ -4,7 +4,6 @@ package target
 
 import (
 	"cmp"
-	"regexp"
 	"strings"
 	"sync"
 
@@ -20,11 +19,7 @@ import (
 // Console is the user's side of a command.
 type Console interface {
 	progress.Reporter
-	// Mask keeps values out of all later output, and Masked takes them out of a text.
-	Mask(values ...string)
-	Masked(text string) string
-	// Pause leaves the terminal to another program.
-	Pause() (resume func())
+	secrets.Console
 }
 
 // Options are what every command takes. Empty fields mean the defaults.
@@ -43,8 +38,6 @@ type Options struct {
 	Connections *Connections
 }
 
-var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
-
 // Command spells out a command for advice, with the flags that chose this app. Without them,
 // `shipit down --volumes` would remove another environment's data.
 func (o Options) Command(words string) string {
@@ -56,18 +49,10 @@ func (o Options) Command(words string) string {
 		{"-f", o.File}, {"--app", o.App}, {"-e", o.Environment}, {"-n", o.Namespace}, {"--context", o.Context}, {"--kubeconfig", o.Kubeconfig},
 	} {
 		if flag[1] != "" {
-			command += " " + flag[0] + " " + ShellWord(flag[1])
+			command += " " + flag[0] + " " + kube.ShellWord(flag[1])
 		}
 	}
 	return command
-}
-
-// ShellWord quotes a word for a shell, if it needs that.
-func ShellWord(word string) string {
-	if plainWord.MatchString(word) {
-		return word
-	}
-	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }
 
 // UsageError is an error in how a command was called.
@@ -98,6 +83,13 @@ func New(opts Options, p *project.Project) *App {
 		return opts.Connections.cluster(opts.Kubeconfig, cmp.Or(opts.Context, p.Config.KubeContext))
 	})
 	return a
+}
+
+// clone returns an App with the same connection, whose options and settings can be changed.
+func (a *App) clone() *App {
+	b, p, c := *a, *a.Project, *a.Config
+	p.Config, b.Project, b.Config = &c, &p, &c
+	return &b
 }
 
 // Cluster reads the kubeconfig, once.

@@ -89,12 +89,11 @@ func (a *App) visibleOwners(ctx context.Context) ([]manifest.Owner, error) {
 
 // as is one deployed app, reached with the settings and the connection of this one.
 func (a *App) as(owner manifest.Owner) *App {
-	b, p, c := *a, *a.Project, *a.Config
-	c.Name, c.Environment, c.Namespace = owner.App, owner.Environment, owner.Namespace
-	p.Config, b.Project, b.Config = &c, &p, &c
+	b := a.clone()
+	b.Config.Name, b.Config.Environment, b.Config.Namespace = owner.App, owner.Environment, owner.Namespace
 	b.Options.File, b.Options.App, b.Options.Environment, b.Options.Namespace = "", owner.App, owner.Environment, owner.Namespace
 	b.Options.Context = cmp.Or(a.Options.Context, a.Config.KubeContext)
-	return &b
+	return b
 }
 
 func (a *App) noSuchApp(owners []manifest.Owner) error {

@@ -17,16 +17,14 @@ import (
 
 // InEnvironment is the app in the same namespace and with the same settings, under another environment's name.
 func (s *Session) InEnvironment(name string) *Session {
-	other, p, c := *s.App, *s.App.Project, *s.App.Config
-	c.Environment, c.IsDefault = name, false
-	p.Config = &c
-	other.Project, other.Config = &p, &c
+	other := s.App.clone()
+	other.Config.Environment, other.Config.IsDefault = name, false
 	return other.newSession(s.Cluster, manifest.Owner{App: s.Owner.App, Environment: name, Namespace: s.Owner.Namespace})
 }
 
-// locate finds the app's records. Those of the default environment have no environment in their name until `up` has
+// Locate finds the app's records. Those of the default environment have no environment in their name until `up` has
 // moved them.
-func (a *App) locate(ctx context.Context) (*Session, error) {
+func (a *App) Locate(ctx context.Context) (*Session, error) {
 	s, err := a.locateNamed(ctx)
 	if err != nil || !a.Config.IsDefault || a.Options.Environment != "" {
 		return s, err

@@ -3,7 +3,6 @@ package target
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/chartstore"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
@@ -27,20 +26,9 @@ func (a *App) readTree(ctx context.Context, runCommands bool) (*project.Tree, er
 	target := a.OfflineTarget()
 	target.Cluster, _ = a.Cluster() // with none, the command says so itself
 	target.Pending = func(ctx context.Context, namespace, name string) (*manifest.Object, error) {
-		return a.pendingSecret(ctx, namespace, name, runCommands)
+		return a.Secrets.Pending(ctx, namespace, name, runCommands)
 	}
 	return a.Project.Read(ctx, target)
-}
-
-// pendingSecret returns nil for a Secret whose live values stay, since this machine lacks them.
-func (a *App) pendingSecret(ctx context.Context, namespace, name string, runCommands bool) (*manifest.Object, error) {
-	values, err := a.Secrets.Values(ctx, name, runCommands)
-	if _, missing := errors.AsType[*secrets.MissingKeysError](err); missing {
-		return nil, nil
-	} else if err != nil {
-		return nil, fmt.Errorf("secret %s: %w", name, err)
-	}
-	return secrets.NewSecret(namespace, name, a.Config.Secrets[name].Type, values), nil
 }
 
 // ChartStore is where the app's charts keep their output and their generated values.
@@ -68,6 +56,15 @@ func (a *App) OfflineTarget() project.Target {
 		target.DefaultNamespace = cluster.Namespace
 	}
 	return target
+}
+
+// ManifestsForNamespace decrypts files only if the overlays do not render without their values.
+func (a *App) ManifestsForNamespace(ctx context.Context) (*render.Manifests, error) {
+	manifests, err := a.loadOverlays(ctx, a.Secrets.WithoutPrompts())
+	if secrets.Unavailable(err) {
+		return a.loadOverlays(ctx, a.Secrets.Reader)
+	}
+	return manifests, err
 }
 
 // loadOverlays leaves out `charts`, which take long and do not decide the namespace.

@@ -63,5 +63,5 @@ func OpenRecords(ctx context.Context, opts Options) (*Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	return a.locate(ctx)
+	return a.Locate(ctx)
 }

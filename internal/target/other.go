@@ -42,9 +42,6 @@ func (a *App) OtherEnvironment(ctx context.Context, name string) (*App, error) {
 	return other, nil
 }
 
-// Locate opens the session of an app that is not being rendered.
-func (a *App) Locate(ctx context.Context) (*Session, error) { return a.locate(ctx) }
-
 // withoutWarnings drops what only a command for that environment should say.
 type withoutWarnings struct{ Console }
 

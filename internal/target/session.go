@@ -29,11 +29,7 @@ type Session struct {
 
 // Session opens the app in the namespace that the flags, deploy.yaml and the manifests select. manifests may be nil.
 func (a *App) Session(manifests *render.Manifests) (*Session, error) {
-	return a.SessionIn(a.Namespace(manifests))
-}
-
-// SessionIn opens the app in a namespace that is already known.
-func (a *App) SessionIn(namespace string) (*Session, error) {
+	namespace := a.Namespace(manifests)
 	return a.sessionOf(manifest.Owner{App: a.Config.Name, Environment: a.Config.Environment, Namespace: namespace})
 }
 
@@ -94,7 +90,8 @@ func (s *Session) FactsOf(ctx context.Context, history release.History, record *
 		return facts, err
 	}
 	facts.Secrets, _ = secrets.FromLive(s.Owner.Namespace, record.Secrets, facts.Live)
-	s.mask(ctx, facts)
+	deployed := secrets.Deployed{History: history, Live: facts.Live}
+	s.mask(ctx, secrets.Release{Deployed: deployed, Manifests: facts.Manifests, Secrets: facts.Secrets})
 	memory, err := s.ChartStore().Memory(ctx)
 	if err != nil {
 		return facts, err

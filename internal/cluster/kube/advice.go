@@ -71,7 +71,7 @@ func (e entry) explainCertificate(server string, err error) string {
 		}
 		text := fmt.Sprintf("%s has a certificate that is not for %s", server, wrong.Host)
 		add := "add the name to the certificate (k3s: --tls-san " + wrong.Host + "; kubeadm: certSANs)"
-		usable := slices.IndexFunc(names, func(name string) bool { return shellWord(name) == name })
+		usable := slices.IndexFunc(names, plainWord.MatchString)
 		if usable < 0 {
 			return text + "\n  " + add
 		}
@@ -107,16 +107,7 @@ func (e entry) adviseConnection(host string, err error, goos string) string {
 	return "check that the cluster is up, and that this is the context you mean"
 }
 
-func (e entry) setCluster() string { return "kubectl config set-cluster " + shellWord(e.cluster) }
-
-// shellWord gives a placeholder for a name that is not safe to paste into a shell.
-func shellWord(name string) string {
-	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._:/@-"
-	if name == "" || strings.Trim(name, plain) != "" {
-		return "NAME"
-	}
-	return name
-}
+func (e entry) setCluster() string { return "kubectl config set-cluster " + ShellWord(e.cluster) }
 
 // IsThisMachine reports whether a host name or address means the machine on which it is used.
 func IsThisMachine(host string) bool {

@@ -38,7 +38,7 @@ type Cluster struct {
 
 	rules      *clientcmd.ClientConfigLoadingRules
 	kubeconfig clientcmdapi.Config
-	kinds      kindCache
+	kinds      sync.Map // has a *servedKinds for each schema.GroupVersion
 	warnings   sync.Map // has each of the API server's warnings that was shown
 }
 

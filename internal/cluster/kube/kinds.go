@@ -26,33 +26,17 @@ type Kind struct {
 	HasStatus bool
 }
 
-// kindCache asks only about the API groups in use, which costs far less than full discovery and
-// is not held up by a broken aggregated API.
-type kindCache struct {
-	mu       sync.Mutex
-	versions map[schema.GroupVersion]*servedKinds
-}
-
+// servedKinds are those of one version of an API group. Only the groups in use are asked about, which costs far less
+// than full discovery and is not held up by a broken aggregated API.
 type servedKinds struct {
 	mu    sync.Mutex
 	kinds map[string]Kind
 }
 
-func (k *kindCache) of(gv schema.GroupVersion) *servedKinds {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.versions == nil {
-		k.versions = map[schema.GroupVersion]*servedKinds{}
-	}
-	if k.versions[gv] == nil {
-		k.versions[gv] = &servedKinds{}
-	}
-	return k.versions[gv]
-}
-
 // Kind looks a kind up. A miss is not remembered, since a CRD may be on its way.
 func (c *Cluster) Kind(ctx context.Context, gvk schema.GroupVersionKind) (Kind, error) {
-	served := c.kinds.of(gvk.GroupVersion())
+	cached, _ := c.kinds.LoadOrStore(gvk.GroupVersion(), &servedKinds{})
+	served := cached.(*servedKinds)
 	served.mu.Lock()
 	defer served.mu.Unlock()
 	if kind, ok := served.kinds[gvk.Kind]; ok {

@@ -1,16 +1,19 @@
 package kube
 
-import "strings"
+import (
+	"regexp"
+	"strings"
+)
 
 // KubectlPrefix is kubectl with the flags that select this cluster, unless kubectl would choose it anyway. Without
 // those flags, an advised deletion would hit the object of the same name in another cluster.
 func (c *Cluster) KubectlPrefix() string {
 	command := "kubectl"
 	if c.rules != nil && c.rules.ExplicitPath != "" {
-		command += " --kubeconfig " + quoted(c.rules.ExplicitPath)
+		command += " --kubeconfig " + ShellWord(c.rules.ExplicitPath)
 	}
 	if c.Context != c.kubeconfig.CurrentContext {
-		command += " --context " + quoted(c.Context)
+		command += " --context " + ShellWord(c.Context)
 	}
 	return command
 }
@@ -28,9 +31,11 @@ func (c *Cluster) Addressed(advice string) string {
 	return strings.ReplaceAll(advice, "kubectl ", c.KubectlPrefix()+" ")
 }
 
-// quoted makes a word safe to paste into a shell.
-func quoted(word string) string {
-	if shellWord(word) == word {
+var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+
+// ShellWord quotes a word of an advised command, if a shell needs that.
+func ShellWord(word string) string {
+	if plainWord.MatchString(word) {
 		return word
 	}
 	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"

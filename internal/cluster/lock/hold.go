@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
@@ -40,19 +39,8 @@ func Hold(ctx context.Context, r Request, do func(context.Context) error) error 
 
 	// A move holds two locks, one inside the other, and a write needs both.
 	fence := func(writing context.Context) error { return cmp.Or(held.check(writing), kube.Fence(ctx)) }
-	locked, cancel := context.WithCancelCause(kube.WithFence(ctx, fence))
-	var watching sync.WaitGroup
-	defer watching.Wait()
-	defer cancel(nil)
-	watching.Go(func() {
-		select {
-		case <-held.lost:
-			cancel(ErrLost)
-		case <-locked.Done():
-		}
-	})
-	err = do(locked)
-	if err != nil && (errors.Is(err, ErrLost) || errors.Is(context.Cause(locked), ErrLost)) {
+	err = do(kube.WithFence(held.ctx, fence))
+	if err != nil && (errors.Is(err, ErrLost) || errors.Is(context.Cause(held.ctx), ErrLost)) {
 		return ErrLost
 	}
 	return err

@@ -14,6 +14,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/utils/ptr"
 
@@ -37,9 +38,12 @@ var ErrLost = errors.New("another deploy took the lock while this one was stalle
 type heldLock struct {
 	leases coordinationclient.LeaseInterface
 	holder Holder
-	stop   context.CancelFunc
-	done   chan struct{}
-	lost   chan struct{} // closed when the lock is found to belong to another deploy
+	// ctx ends with its parent, at the release, or with ErrLost once another deploy is found to have the lock.
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+
+	stopRenewing context.CancelFunc
+	renewing     sync.WaitGroup
 
 	mu      sync.Mutex
 	lease   *coordinationv1.Lease // nil once lost
@@ -51,7 +55,7 @@ func leaseName(owner manifest.Owner) string { return "shipit." + owner.Name() }
 // acquire waits for the lock, and calls waiting once for each holder that it waits for.
 // When the namespace is missing, the error is the API server's "not found".
 func acquire(ctx context.Context, client coordinationclient.LeasesGetter, owner manifest.Owner, holder Holder, waiting func(Holder)) (*heldLock, error) {
-	l := &heldLock{leases: client.Leases(owner.Namespace), holder: holder, done: make(chan struct{}), lost: make(chan struct{})}
+	l := &heldLock{leases: client.Leases(owner.Namespace), holder: holder}
 	// The Lease's own times come from another machine's clock, so its age is measured here.
 	var seen *coordinationv1.Lease
 	var seenAt time.Time
@@ -73,9 +77,10 @@ func acquire(ctx context.Context, client coordinationclient.LeasesGetter, owner 
 			return nil, fmt.Errorf("taking the lock in namespace %s: %w", owner.Namespace, err)
 		}
 		if held {
-			var renewing context.Context
-			renewing, l.stop = context.WithCancel(context.WithoutCancel(ctx))
-			go l.keepRenewing(renewing)
+			l.ctx, l.cancel = context.WithCancelCause(ctx)
+			renewing, stop := context.WithCancel(context.WithoutCancel(ctx)) // the last writes come after Ctrl-C
+			l.stopRenewing = stop
+			l.renewing.Go(func() { l.keepRenewing(renewing) })
 			return l, nil
 		}
 		if seen != nil {
@@ -130,20 +135,13 @@ func (l *heldLock) try(ctx context.Context, owner manifest.Owner, free func(*coo
 }
 
 func (l *heldLock) keepRenewing(ctx context.Context) {
-	defer close(l.done)
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(renewInterval):
-		}
-		attempt, cancel := context.WithTimeout(ctx, trust)
-		err := l.renewIfOlder(attempt, 0)
-		cancel()
-		if errors.Is(err, ErrLost) {
-			return
-		}
-	}
+	// The pause begins when a renewal has ended, since writes wait while one is under way.
+	pause := wait.Backoff{Duration: renewInterval}.DelayFunc()
+	_ = pause.Until(ctx, false, true, func(ctx context.Context) (lost bool, _ error) {
+		ctx, cancel := context.WithTimeout(ctx, trust)
+		defer cancel()
+		return errors.Is(l.renewIfOlder(ctx, 0), ErrLost), nil
+	})
 }
 
 // check returns nil only if the lock is still held. It asks the server when the last renewal is too old to tell.
@@ -168,7 +166,7 @@ func (l *heldLock) renewIfOlder(ctx context.Context, age time.Duration) error {
 		return nil
 	case errors.Is(err, ErrLost) || apierrors.IsNotFound(err):
 		l.lease = nil
-		close(l.lost)
+		l.cancel(ErrLost)
 		return ErrLost
 	}
 	return fmt.Errorf("renewing the lock: %w", err)
@@ -193,8 +191,9 @@ func (l *heldLock) renew(ctx context.Context) error {
 
 // release gives the lock up. If that fails the lock expires by itself, so there is no error to act on.
 func (l *heldLock) release(ctx context.Context) {
-	l.stop()
-	<-l.done
+	l.cancel(nil)
+	l.stopRenewing()
+	l.renewing.Wait()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
@@ -212,7 +211,7 @@ func (l *heldLock) release(ctx context.Context) {
 	l.lease = nil
 }
 
-// Peek says who holds the lock, if anyone does. It has to trust the holder's clock, so it is for display only.
+// Peek says who holds the lock, or returns the zero Holder. It has to trust the holder's clock, so it is for display only.
 func Peek(ctx context.Context, client coordinationclient.LeasesGetter, owner manifest.Owner) (Holder, bool, error) {
 	lease, err := client.Leases(owner.Namespace).Get(ctx, leaseName(owner), metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
@@ -221,9 +220,11 @@ func Peek(ctx context.Context, client coordinationclient.LeasesGetter, owner man
 	if err != nil {
 		return Holder{}, false, fmt.Errorf("reading the lock: %w", err)
 	}
-	holder := holderOf(lease)
-	fresh := lease.Spec.RenewTime != nil && time.Since(lease.Spec.RenewTime.Time) < durationOf(lease)
-	return holder, fresh && !holder.died(), nil
+	holder, renewed := holderOf(lease), lease.Spec.RenewTime
+	if renewed == nil || time.Since(renewed.Time) >= durationOf(lease) || holder.died() {
+		return Holder{}, false, nil
+	}
+	return holder, true, nil
 }
 
 func durationOf(lease *coordinationv1.Lease) time.Duration {

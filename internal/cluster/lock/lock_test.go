@@ -149,7 +149,7 @@ func TestSilentHolderLosesTheLockWithin15Seconds(t *testing.T) {
 		}
 
 		away.cut.Store(false)
-		<-first.lost
+		<-first.ctx.Done()
 		if err := first.check(t.Context()); !errors.Is(err, ErrLost) {
 			t.Errorf("got %v", err)
 		}

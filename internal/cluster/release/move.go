@@ -42,12 +42,7 @@ func (s *Store) DeleteAll(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for _, secret := range slices.Concat(parts, records) {
-		if err := s.remove(ctx, secret.Name); err != nil {
-			return err
-		}
-	}
-	return nil
+	return s.removeAll(ctx, slices.Concat(parts, records))
 }
 
 // stored returns the owner's records, oldest first, and its other Secrets.

@@ -241,6 +241,11 @@ func (h History) Last() *Record { return h.Newest(func(*Record) bool { return tr
 // Current is the release that was applied last, healthy or not, or nil.
 func (h History) Current() *Record { return h.Newest(func(r *Record) bool { return r.Applied }) }
 
+// Recent is the current release, and a later one that got no further than its hooks but may have started a database.
+func (h History) Recent() History {
+	return slices.DeleteFunc(slices.Compact(History{h.Current(), h.Last()}), func(r *Record) bool { return r == nil })
+}
+
 // Find is the record with a number, or nil.
 func (h History) Find(number int) *Record {
 	return h.Newest(func(r *Record) bool { return r.Number == number })

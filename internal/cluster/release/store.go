@@ -157,16 +157,18 @@ func (s *Store) Forget(ctx context.Context, record *Record) error {
 // that was killed before it had written its record.
 func (s *Store) Sweep(ctx context.Context, history History) error {
 	selector := s.owner.Selector(manifestsRole)
-	for _, record := range history {
-		if record.Parts > 0 {
-			selector += fmt.Sprintf(",%s!=%d", manifest.ReleaseLabel, record.Number)
-		}
+	for _, record := range history.Kept() {
+		selector += fmt.Sprintf(",%s!=%d", manifest.ReleaseLabel, record.Number)
 	}
-	list, err := s.secrets.List(ctx, metav1.ListOptions{LabelSelector: selector})
+	unused, err := s.list(ctx, selector)
 	if err != nil {
-		return fmt.Errorf("looking for old manifests: %w", err)
+		return err
 	}
-	for _, secret := range list.Items {
+	return s.removeAll(ctx, unused)
+}
+
+func (s *Store) removeAll(ctx context.Context, secrets []corev1.Secret) error {
+	for _, secret := range secrets {
 		if err := s.remove(ctx, secret.Name); err != nil {
 			return err
 		}
