@@ -62,6 +62,8 @@ var settings = []string{
 }
 
 func (g git) run(ctx context.Context, stdin []byte, args ...string) ([]byte, error) {
+	ctx, stop := untilStuck(ctx, g.dir)
+	defer stop()
 	cmd := exec.CommandContext(ctx, g.program, slices.Concat(settings, args)...)
 	cmd.Dir, cmd.Env = g.dir, g.env
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: g.user}
@@ -71,6 +73,9 @@ func (g git) run(ctx context.Context, stdin []byte, args ...string) ([]byte, err
 		cmd.Stdin = bytes.NewReader(stdin)
 	}
 	out, err := cmd.Output()
+	if stuck, ok := errors.AsType[pipeError](context.Cause(ctx)); ok {
+		return nil, stuck
+	}
 	if err == nil {
 		return out, nil
 	}

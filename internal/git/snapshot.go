@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -132,7 +133,8 @@ func (g git) stage(ctx context.Context, paths map[string]bool) error {
 		info, err := os.Lstat(path)
 		// A folder that became a link makes its former files seem to exist.
 		exists := err == nil && realpath.Resolve(filepath.Dir(path)) == filepath.Dir(path)
-		if paths[path] && exists && (!info.IsDir() || hasCommit(ctx, g, path)) {
+		isFile := exists && (info.Mode().IsRegular() || info.Mode().Type() == fs.ModeSymlink)
+		if paths[path] && (isFile || exists && hasCommit(ctx, g, path)) {
 			present = append(present, g.relative(path))
 		} else {
 			gone = append(gone, g.relative(path))
