@@ -135,3 +135,17 @@ func TestFilesBeyondTheLimitsAreRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestATemplateThatKeepsDoublingAValueIsRefused(t *testing.T) {
+	for _, step := range []string{
+		`printf "%s%s" $v $v`, `print $v $v`, `cat $v $v`, `list $v $v | join ""`, `repeat 2 $v`, `replace "x" "xx" $v`,
+		`kindIs "slice" $v | ternary $v (list $v) | concat (kindIs "slice" $v | ternary $v list)`,
+	} {
+		h := newHome(t)
+		h.write("templates/a.yaml", `{{ $v := "x" }}{{ range until 27 }}{{ $v = `+step+` }}{{ end }}`)
+		_, err := h.open().Preview(t.Context(), true)
+		if err == nil || !strings.Contains(err.Error(), "a.yaml:1") || !strings.Contains(err.Error(), "limit of 32 MiB") {
+			t.Errorf("%s: got %v", step, err)
+		}
+	}
+}

@@ -129,7 +129,9 @@ func (c *compiled) render(ctx context.Context, name string, at stage, caps *comm
 		return replay.Output{}, err
 	}
 	c.validated = true
-	rendered, err := engine.Engine{CustomTemplateFuncs: funcs}.RenderWithContext(ctx, c.chart, values)
+	custom := maps.Clone(joiningFuncs())
+	maps.Copy(custom, funcs)
+	rendered, err := engine.Engine{CustomTemplateFuncs: custom}.RenderWithContext(ctx, c.chart, values)
 	if err != nil {
 		return replay.Output{}, err
 	}
