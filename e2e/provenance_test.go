@@ -147,7 +147,7 @@ func TestSnapshotsJudgeFilesByContent(t *testing.T) {
 		app.Write(name, content)
 	}
 	app.Write("main.py", "token = read_token()\n")
-	app.Up().Says("the snapshot leaves out the files that hold secrets: age.txt, notes.md, token.txt")
+	app.Up().Says("the snapshot leaves out the files that may hold secrets: age.txt, notes.md, token.txt")
 	app.Must("show", "1", "--patch").Prints("read_token").Omits("sesame", "AGE-SECRET")
 }
 

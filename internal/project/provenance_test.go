@@ -189,6 +189,11 @@ func TestSecretsAreRecognisedByContent(t *testing.T) {
 		{"ci.yml", "permissions: {id-token: write}", false},
 		{"program", "\x00password=%s", false},
 		{"a.py", "token = read()", false},
+		{"a.txt", "tok_4fGh7Jk2Lm9Np3Qr5St8\r\n", true},
+		{"a.txt", "9f86d081884c7d659a2feaa0c55ad015\n", true},
+		{"a.txt", "3f2b8c1e-7a4d-4e9b-b1c6-5d0e8a7f2c94", true},
+		{"CNAME", "documentation.k8s.example.com\n", false},
+		{"VERSION", "1.12.0-beta.3+build.2041\n", false},
 	} {
 		path := filepath.Join(c.dir, test.name)
 		c.check(os.WriteFile(path, []byte(test.content), 0o644))
@@ -205,14 +210,29 @@ func TestASnapshotLeavesOutACopyOfAnotherEnvironmentsSecret(t *testing.T) {
 	c := newCheckout(t)
 	c.sh(`echo '{name: app, overlay: k8s, environments: {prod: {secrets: {s: {envFile: out}}}}}' >deploy.yaml
 		git commit -qam Second; echo A=sesame-1234 >out; echo sesame-1234 >notes.md; echo b >src/a`)
-	tree, err := c.open().Read(t.Context(), Target{})
-	c.check(err)
-	state, err := tree.State(t.Context())
-	c.check(err)
-	var note string
-	_, err = tree.Snapshot(t.Context(), state, KnownSecrets{Masked: strings.Clone}, func(text string) { note = text })
-	c.check(err)
-	if !strings.HasSuffix(note, ": notes.md") {
+	if note := c.snapshotNote(); !strings.HasSuffix(note, ": notes.md") {
 		t.Errorf("got %q", note)
 	}
+}
+
+func TestASnapshotLeavesOutTheFilesOfAnEnvironmentThatDoesNotRender(t *testing.T) {
+	c := newCheckout(t)
+	c.sh(`mkdir prod; echo 'secretGenerator: [{name: s, files: [word.txt, absent.txt]}]' >prod/kustomization.yaml
+		echo '{name: app, overlay: k8s, environments: {prod: {overlay: prod}}}' >deploy.yaml
+		git add -A; git commit -qm Second; echo sesame >prod/word.txt; echo b >src/a`)
+	if note := c.snapshotNote(); !strings.HasSuffix(note, ": prod/word.txt") {
+		t.Errorf("got %q", note)
+	}
+}
+
+// snapshotNote takes a snapshot, and returns what the user is told of it.
+func (c checkout) snapshotNote() (note string) {
+	ctx := c.t.Context()
+	tree, err := c.open().Read(ctx, Target{})
+	c.check(err)
+	state, err := tree.State(ctx)
+	c.check(err)
+	_, err = tree.Snapshot(ctx, state, KnownSecrets{Masked: strings.Clone}, func(text string) { note = text })
+	c.check(err)
+	return note
 }

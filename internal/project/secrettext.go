@@ -12,6 +12,8 @@ import (
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/shipit-k8s/shipit/internal/secrets"
 )
 
 // shortestSecretValue keeps a port or a "true" in a Secret from making most files secret.
@@ -27,14 +29,9 @@ var (
 	}
 	// encodedPEM matches the start of a PEM block in base64, as a kubeconfig has it.
 	encodedPEM = regexp.MustCompile(`LS0tLS1CRUdJTi[A-Za-z0-9+/]{34}`)
-	// credentialSetting matches a setting that is named like a credential. Its first group is the value.
-	credentialSetting = regexp.MustCompile(`(?i)(?:password|passwd|[^a-z]pass|token|` +
-		`(?:api|secret|private|access)_?key|client_?secret)["']?[ \t]*[:=][ \t]*["']?([^\s"',}]+)`)
-	// notACredential matches a reference, a template, a nested value, SOPS ciphertext, a switch, a
-	// workflow's permission, and the version of a package such as jsonwebtoken.
-	notACredential = regexp.MustCompile(`^([#{\[$*&<~]|ENC\[|(true|false|null|read|write|none|[\^>=]*\d{1,3}(\.\d+){1,2})$)`)
-	// plainWord matches the settings that dotenv files have beside their secrets, such as "production".
-	plainWord      = regexp.MustCompile(`^[a-z]{1,11}$`)
+	// A token is one word. Its random part is longer than the parts of a version or a host's name are.
+	tokenWord      = regexp.MustCompile(`^[\w+/=.:-]{16,}$`)
+	randomPart     = regexp.MustCompile(`[[:alnum:]]{12,}`)
 	secretManifest = regexp.MustCompile(`(?m)^kind:\s*["']?Secret["']?\s*$`)
 )
 
@@ -71,6 +68,15 @@ func containsPrivateKey(text string) bool {
 	return slices.ContainsFunc(privateKeys, func(key *regexp.Regexp) bool { return key.MatchString(text) })
 }
 
+// isBareToken reports whether a text is one word with a long run of mixed letters and digits.
+func isBareToken(text string) bool {
+	const longest, digits = 4 << 10, "0123456789"
+	word := strings.TrimSpace(text)
+	isMixed := func(part string) bool { return strings.ContainsAny(part, digits) && strings.Trim(part, digits) != "" }
+	return len(word) <= longest && tokenWord.MatchString(word) &&
+		slices.ContainsFunc(randomPart.FindAllString(word, -1), isMixed)
+}
+
 // containsValue reports whether a text has one of the values, as it is or in base64.
 func containsValue(text string, values []string) bool {
 	return slices.ContainsFunc(values, func(value string) bool {
@@ -94,12 +100,7 @@ func statesCredential(text string) bool {
 	if isProgram || strings.Contains(text, "encryptedData:") { // the latter is a SealedSecret
 		return false
 	}
-	if secretManifest.MatchString(text) && !strings.Contains(text, "ENC[") {
-		return true
-	}
-	return slices.ContainsFunc(credentialSetting.FindAllStringSubmatch(text, -1), func(match []string) bool {
-		return !notACredential.MatchString(match[1])
-	})
+	return secretManifest.MatchString(text) && !strings.Contains(text, "ENC[") || len(secrets.Credentials(text)) > 0
 }
 
 // feedsValue reports whether a chart's values have a string that is part of a secret value, as a

@@ -12,6 +12,8 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/files/realpath"
 	"github.com/shipit-k8s/shipit/internal/git"
+	"github.com/shipit-k8s/shipit/internal/secrets"
+	"github.com/shipit-k8s/shipit/internal/secrets/sops"
 )
 
 // KnownSecrets is what a command knows of the secret values of its own environment.
@@ -35,7 +37,7 @@ func (t *Tree) Snapshot(ctx context.Context, state git.State, known KnownSecrets
 		values := secretValuesOf(objects)
 		for _, other := range t.otherConfigs() {
 			local := t.quiet.For(other.Config).LocalValues(ctx, objects)
-			values = append(values, slices.DeleteFunc(local, plainWord.MatchString)...)
+			values = append(values, slices.DeleteFunc(local, secrets.IsPlainWord)...)
 		}
 		return values
 	})
@@ -44,7 +46,7 @@ func (t *Tree) Snapshot(ctx context.Context, state git.State, known KnownSecrets
 		real := realpath.Resolve(path)
 		secret := slices.ContainsFunc(declared, func(file SecretFile) bool { return file.Path == real })
 		if info, err := os.Lstat(path); !secret && err == nil && info.Mode().IsRegular() {
-			secret = t.holdsSecret(path, known.Masked, values())
+			secret = t.mayFeedUnknownSecrets(path) || t.holdsSecret(path, known.Masked, values())
 		}
 		if secret {
 			leftOut = append(leftOut, t.Project.Relative(path))
@@ -52,9 +54,25 @@ func (t *Tree) Snapshot(ctx context.Context, state git.State, known KnownSecrets
 		return secret
 	})
 	if err == nil && len(leftOut) > 0 {
-		note(fmt.Sprintf("the snapshot leaves out the files that hold secrets: %s", strings.Join(leftOut, ", ")))
+		note(fmt.Sprintf("the snapshot leaves out the files that may hold secrets: %s", strings.Join(leftOut, ", ")))
 	}
 	return id, err
+}
+
+// mayFeedUnknownSecrets reports whether a file belongs only to another environment, which does not render on this
+// machine. What that environment makes of the file cannot be known.
+func (t *Tree) mayFeedUnknownSecrets(path string) bool {
+	unknown := func(other environment) bool {
+		if other.chartsRead([]string{path}) {
+			if _, err := other.withCharts(); err != nil || other.chartsErr != nil {
+				return true
+			}
+		}
+		inOverlay := func(overlay string) bool { return realpath.Within(realpath.Resolve(overlay), path) }
+		return other.manifestsErr != nil && slices.ContainsFunc(other.config.Overlays, inOverlay)
+	}
+	isOwn := path == t.Project.Config.File || slices.Contains(t.Manifests.Files(), path)
+	return !isOwn && slices.ContainsFunc(t.others(), unknown) && !sops.IsEncrypted(path)
 }
 
 // holdsSecret judges a file by its content. A file that cannot be read counts as secret.
@@ -63,7 +81,7 @@ func (t *Tree) holdsSecret(path string, masked func(string) string, values []str
 	isSettings := isSettingsFile(path) && path != t.Project.Config.File
 	isRendered := slices.Contains(t.Manifests.Files(), path)
 	found, err := searchFile(path, func(text string) bool {
-		return masked(text) != text || containsPrivateKey(text) || containsValue(text, values) ||
+		return masked(text) != text || containsPrivateKey(text) || isBareToken(text) || containsValue(text, values) ||
 			isSettings && statesCredential(text) || isSettings && isRendered && feedsValue(text, values)
 	})
 	return found || err != nil

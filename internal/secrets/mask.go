@@ -22,7 +22,7 @@ const shortestSecret = 4
 
 // MaskLocal keeps the values that this machine holds out of what hooks, builds and pods print.
 func (a App) MaskLocal(ctx context.Context, objects []*manifest.Object) {
-	a.shared.console.Mask(a.LocalValues(ctx, objects)...)
+	a.mask(a.LocalValues(ctx, objects), objects)
 }
 
 // LocalValues lists the secret values that this machine holds. It decrypts nothing and runs no command, but
@@ -137,9 +137,9 @@ func secretValues(objects []*manifest.Object) (values []string) {
 	return values
 }
 
-// mask has the console mask the values, other than those that the objects show to be names.
+// mask has the console mask the values and the passwords in them, other than those that the objects show to be names.
 func (a App) mask(values []string, objects []*manifest.Object) {
-	a.shared.console.Mask(a.withoutNames(values, objects)...)
+	a.shared.console.Mask(a.withoutNames(slices.Concat(values, credentialsInside(values)), objects)...)
 }
 
 // withoutNames leaves out a value that is part of a name, as with DB_USER=shop, and so is no secret.

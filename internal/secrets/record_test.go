@@ -3,6 +3,7 @@ package secrets
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -147,4 +148,20 @@ func TestADiffHidesThePreviousValueToo(t *testing.T) {
 	}
 	before, after := app.HideDecrypted(nil, settings("old-password"), settings("new-password"))
 	equal(t, fmt.Sprint(manifest.Data(before), manifest.Data(after)), "map[mode:fast url:*** (before)] map[mode:fast url:db://*** (after)]")
+}
+
+func TestAPasswordInsideAValueIsMaskedAloneToo(t *testing.T) {
+	for value, want := range map[string][]string{
+		"postgres://app:p%40ss-w0rd@db/shop":           {"p%40ss-w0rd", "p@ss-w0rd"},
+		"redis://:0pen-sesame@cache":                   {"0pen-sesame"},
+		`{"user": "john-doe", "password": "f00-bar9"}`: {"f00-bar9"},
+		"host=db password=0pen-sesame sslmode=off":     {"0pen-sesame"},
+		"postgres://postgres:postgres@db":              nil,
+		"token: ${FROM_ELSEWHERE}":                     nil,
+		"http://shop.example:8080/users/me@home":       nil,
+	} {
+		app, c := appWith(config.Secret{})
+		app.MaskObjects([]*manifest.Object{NewSecret("ns", "db", "", map[string]string{"key": value})})
+		equal(t, c.masked, slices.Sorted(slices.Values(append(want, value))))
+	}
 }

@@ -2,7 +2,9 @@ package ui
 
 import (
 	"encoding/base64"
+	"encoding/json"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -18,6 +20,10 @@ const (
 	shortestAnywhere = 6
 	// A line of a longer value is hidden from this length, which spares braces and YAML keys.
 	shortestLine = 12
+	// Fewer characters than this would also turn up by chance in other base64.
+	shortestInBase64 = 8
+	// The base64 program breaks its lines at this width. Each line of a value is searched for, so their number has a limit.
+	base64Width, mostBase64Lines = 76, 100
 )
 
 // masker hides known values. It is safe for concurrent use.
@@ -40,23 +46,51 @@ func (u *UI) Mask(values ...string) {
 		if len(trimmed) < shortestSecret || trimmed == "true" || trimmed == "false" {
 			continue
 		}
-		quoted := strconv.Quote(trimmed)
-		for _, form := range []string{trimmed, quoted[1 : len(quoted)-1], url.QueryEscape(trimmed), url.PathEscape(trimmed)} {
+		for _, form := range slices.Concat(textForms(trimmed), base64Forms(value, trimmed)) {
 			m.forms[form] = true
 		}
-		// `echo $VALUE | base64` encodes a line feed too.
-		for _, raw := range []string{value, trimmed, trimmed + "\n"} {
-			for _, encoding := range []*base64.Encoding{base64.StdEncoding, base64.RawStdEncoding, base64.RawURLEncoding} {
-				m.forms[encoding.EncodeToString([]byte(raw))] = true
-			}
+	}
+}
+
+func textForms(value string) []string {
+	quoted := strconv.Quote(value)
+	inJSON, _ := json.Marshal(value) // a string always encodes
+	forms := []string{
+		value, quoted[1 : len(quoted)-1], string(inJSON[1 : len(inJSON)-1]),
+		url.QueryEscape(value), url.PathEscape(value), url.User(value).String(),
+		strings.ReplaceAll(value, "'", `'\''`), strings.ReplaceAll(value, "'", "''"), // as a shell and YAML quote it
+	}
+	for line := range strings.Lines(value) {
+		line = strings.TrimSpace(line)
+		if len(line) >= shortestLine {
+			forms = append(forms, line)
 		}
-		for line := range strings.Lines(trimmed) {
-			line = strings.TrimSpace(line)
-			if len(line) >= shortestLine {
-				m.forms[line] = true
+	}
+	return forms
+}
+
+func base64Forms(value, trimmed string) (forms []string) {
+	// `echo $VALUE | base64` encodes a line feed too.
+	for _, raw := range []string{value, trimmed, trimmed + "\n"} {
+		for _, encoding := range []*base64.Encoding{base64.StdEncoding, base64.RawStdEncoding, base64.RawURLEncoding} {
+			forms = append(forms, encoding.EncodeToString([]byte(raw)))
+		}
+		encoded := base64.StdEncoding.AppendEncode(nil, []byte(raw))
+		for line := range slices.Chunk(encoded[:min(len(encoded), base64Width*mostBase64Lines)], base64Width) {
+			if len(line) >= shortestInBase64 {
+				forms = append(forms, string(line))
 			}
 		}
 	}
+	// Inside a longer text, such as the USER:PASSWORD of an Authorization header, a value starts at any of a
+	// group's three bytes. The characters at its ends also depend on the neighbours.
+	for before := range 3 {
+		encoded := base64.RawStdEncoding.EncodeToString(append(make([]byte, before), trimmed...))
+		if own := encoded[(before*8+5)/6 : (before+len(trimmed))*8/6]; len(own) >= shortestInBase64 {
+			forms = append(forms, own)
+		}
+	}
+	return forms
 }
 
 // Masked returns s with the values given to Mask hidden. It does not make s safe for a terminal:

@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"io"
+	"net/url"
 	"strings"
 	"testing"
 	"time"
@@ -68,6 +69,28 @@ func TestMask(t *testing.T) {
 	} {
 		equal(t, u.Safe(in), want)
 	}
+}
+
+func TestMaskFindsAValueInsideOtherEncodings(t *testing.T) {
+	const password = "p&ss/w<rd!:9 z"
+	u := New(io.Discard, Options{})
+	u.Mask(password)
+	inJSON, _ := json.Marshal(password)
+	equal(t, u.Safe(string(inJSON)), `"***"`)
+	equal(t, u.Safe(url.UserPassword("app", password).String()), "app:***")
+	for user, want := range map[string]string{"me": "bWU6***pAZGI=", "bob": "Ym9iOn***QGRi", "anna": "YW5uYTp***kBkYg=="} {
+		equal(t, u.Safe(base64.StdEncoding.EncodeToString([]byte(user+":"+password+"@db"))), want)
+	}
+}
+
+func TestMaskFindsAValueInQuotesAndInWrappedBase64(t *testing.T) {
+	const long = "a token that is too long for one line of the base64 program's output"
+	u := New(io.Discard, Options{})
+	u.Mask("it's-open", long)
+	equal(t, u.Safe(`+ login 'it'\''s-open'`), "+ login '***'")
+	equal(t, u.Safe(`password: 'it''s-open'`), "password: '***'")
+	encoded := base64.StdEncoding.EncodeToString([]byte(long + "\n"))
+	equal(t, u.Safe(encoded[:76]+"\n"+encoded[76:]), "***\n***")
 }
 
 func TestResults(t *testing.T) {
