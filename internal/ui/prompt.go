@@ -8,6 +8,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 	"unicode/utf8"
 
@@ -62,38 +63,13 @@ func (u *UI) Confirm(ctx context.Context, question string) (bool, error) {
 // prompts lets one prompt at a time have the terminal.
 type prompts struct {
 	turn sync.Mutex
-
-	mu      sync.Mutex
-	pending map[*context.CancelFunc]bool
-}
-
-func (p *prompts) join(ctx context.Context) (_ context.Context, leave func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.pending == nil {
-		p.pending = map[*context.CancelFunc]bool{}
-	}
-	p.pending[&cancel] = true
-	return ctx, func() {
-		cancel()
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		delete(p.pending, &cancel)
-	}
-}
-
-func (p *prompts) cancel() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for cancel := range p.pending {
-		(*cancel)()
-	}
+	// aborts ends, when it grows, the prompt that has the terminal and those that wait for it.
+	aborts atomic.Int64
 }
 
 // abort returns once the terminal is restored.
 func (p *prompts) abort() {
-	p.cancel()
+	p.aborts.Add(1)
 	p.turn.Lock()
 	defer p.turn.Unlock()
 }
@@ -101,11 +77,16 @@ func (p *prompts) abort() {
 var errInterrupt = errors.New("interrupt")
 
 func (u *UI) ask(ctx context.Context, prompt string, echo bool) (string, error) {
-	ctx, leave := u.prompts.join(ctx)
-	defer leave()
+	aborts := u.prompts.aborts.Load()
+	ended := func() error {
+		if u.prompts.aborts.Load() != aborts {
+			return context.Canceled
+		}
+		return ctx.Err()
+	}
 	u.prompts.turn.Lock()
 	defer u.prompts.turn.Unlock()
-	if err := ctx.Err(); err != nil {
+	if err := ended(); err != nil {
 		return "", err
 	}
 	tty, err := os.OpenFile(ttyPath, os.O_RDWR, 0)
@@ -116,9 +97,9 @@ func (u *UI) ask(ctx context.Context, prompt string, echo bool) (string, error) 
 	u.pause(true)
 	defer u.pause(false)
 
-	answer, err := converse(ctx, tty, u.Safe(prompt), echo)
+	answer, err := converse(ended, tty, u.Safe(prompt), echo)
 	if errors.Is(err, errInterrupt) {
-		u.prompts.cancel()
+		u.prompts.aborts.Add(1)
 		// In raw mode the terminal sends no SIGINT, so shipit signals the foreground process group itself.
 		_ = unix.Kill(0, unix.SIGINT)
 		return "", context.Canceled
@@ -146,7 +127,7 @@ func (u *UI) pause(paused bool) {
 }
 
 // converse reads one line in raw mode. Ctrl-C is then a key, and cannot end the process while echo is off.
-func converse(ctx context.Context, tty *os.File, prompt string, echo bool) (string, error) {
+func converse(ended func() error, tty *os.File, prompt string, echo bool) (string, error) {
 	fd := int(tty.Fd())
 	saved, err := term.MakeRaw(fd)
 	if err != nil {
@@ -168,7 +149,7 @@ func converse(ctx context.Context, tty *os.File, prompt string, echo bool) (stri
 		}
 	}
 	for {
-		key, err := readKey(ctx, tty, fd)
+		key, err := readKey(ended, tty, fd)
 		switch {
 		case err != nil:
 			return "", err
@@ -194,8 +175,8 @@ func converse(ctx context.Context, tty *os.File, prompt string, echo bool) (stri
 }
 
 // readKey uses select, the one way to wait for /dev/tty that macOS supports.
-func readKey(ctx context.Context, tty *os.File, fd int) (byte, error) {
-	for ctx.Err() == nil {
+func readKey(ended func() error, tty *os.File, fd int) (byte, error) {
+	for ended() == nil {
 		if fd < selectLimit {
 			var readable unix.FdSet
 			readable.Set(fd)
@@ -208,5 +189,5 @@ func readKey(ctx context.Context, tty *os.File, fd int) (byte, error) {
 		_, err := tty.Read(key[:])
 		return key[0], err
 	}
-	return 0, ctx.Err()
+	return 0, ended()
 }

@@ -5,13 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/shipit-k8s/shipit/internal/config"
 )
 
 // The exit statuses of sops.
@@ -31,27 +31,18 @@ type NoKeyError struct{ Path string }
 func (e *NoKeyError) Error() string { return e.Cause() + "\n  " + e.Advice() }
 
 // Cause is the error without its advice.
-func (e *NoKeyError) Cause() string { return "sops has no key for " + display(e.Path) }
+func (e *NoKeyError) Cause() string { return "sops has no key for " + config.DisplayPath(e.Path) }
 
 // Advice says how to get the key.
 func (e *NoKeyError) Advice() string {
-	return fmt.Sprintf("give sops the key, as with SOPS_AGE_KEY_FILE; `sops decrypt %s` shows what it tried", display(e.Path))
+	return fmt.Sprintf("give sops the key, as with SOPS_AGE_KEY_FILE; `sops decrypt %s` shows what it tried",
+		config.DisplayPath(e.Path))
 }
 
 // Unavailable reports whether an error of Decrypt is due to this machine, and not to the file.
 func Unavailable(err error) bool {
 	_, noKey := errors.AsType[*NoKeyError](err)
 	return noKey || errors.Is(err, ErrNotInstalled)
-}
-
-// display shortens a path below the current folder.
-func display(path string) string {
-	if dir, err := os.Getwd(); err == nil {
-		if relative, err := filepath.Rel(dir, path); err == nil && filepath.IsLocal(relative) {
-			return relative
-		}
-	}
-	return path
 }
 
 // Decrypt runs sops. It returns a *NoKeyError if this machine has no key for the file. No error holds a value.
@@ -79,7 +70,7 @@ func (f *File) run(ctx context.Context, text string) (string, error) {
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	cmd.WaitDelay = 2 * time.Second // a gpg-agent that it starts may keep the pipes open
 	err := cmd.Run()
-	name := display(f.Path)
+	name := config.DisplayPath(f.Path)
 	switch status := cmd.ProcessState.ExitCode(); {
 	case ctx.Err() != nil:
 		return "", ctx.Err()
