@@ -21,4 +21,7 @@ func TestAJobsLogIsCleanedAndAPipedDumpIsWhole(t *testing.T) {
 		logOf(command + " | cat >dump")
 		harness.Equal(t, "the piped output of "+command, app.Read("dump"), "::error::hidden-value\n")
 	}
+	// As on macOS or in a container, no runner is seen to read this pipe.
+	logOf("$0 exec api -- /bin/busybox sh -c 'echo ::error::hidden-value >&2' 2>&1 >/dev/null | cat >errors")
+	harness.Equal(t, "the piped error output", app.Read("errors"), "\\::error::***\n")
 }

@@ -10,14 +10,15 @@ import (
 // unchanged, unless it is the log of a GitHub Actions job: that is cleaned, and mask is called first.
 func (c *cli) childOutput(mask func()) (stdout, stderr io.Writer, flush func()) {
 	var logs []io.WriteCloser
-	cleaned := func(w io.Writer) io.Writer {
-		if !ui.ReadByRunner(w) {
+	cleaned := func(w io.Writer, isLog bool) io.Writer {
+		if !isLog {
 			return w
 		}
 		logs = append(logs, c.console().LogWriter(w))
 		return logs[len(logs)-1]
 	}
-	stdout, stderr = cleaned(c.stdout), cleaned(c.stderr)
+	stdout = cleaned(c.stdout, ui.ReadByRunner(c.stdout))
+	stderr = cleaned(c.stderr, ui.ErrorsReadByRunner(c.stderr, c.stdout))
 	if len(logs) > 0 {
 		mask()
 	}

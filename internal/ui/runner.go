@@ -16,12 +16,8 @@ var parentField = regexp.MustCompile(`(?m)^PPid:\s*(\d+)$`)
 // ReadByRunner reports whether w is known to go straight to the log of a GitHub Actions job. A pipe to another
 // program of the step, such as gzip, does not. Only /proc tells the two apart, so it is false on macOS.
 func ReadByRunner(w io.Writer) bool {
-	file, isFile := w.(*os.File)
-	if !isFile || !InGitHubActions() {
-		return false
-	}
-	pipe, err := file.Stat()
-	if err != nil || pipe.Mode()&(os.ModeNamedPipe|os.ModeSocket) == 0 {
+	pipe := pipeOf(w)
+	if pipe == nil || !InGitHubActions() {
 		return false
 	}
 	descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", runnerProcess())) // the pattern is valid
@@ -33,6 +29,23 @@ func ReadByRunner(w io.Writer) bool {
 		info, err := os.Stat(path)
 		return err == nil && os.SameFile(info, pipe)
 	})
+}
+
+// ErrorsReadByRunner is ReadByRunner for standard error. That carries no data, so it is also taken for the log where
+// /proc cannot tell, unless it goes to a file or is joined with standard output.
+func ErrorsReadByRunner(stderr, stdout io.Writer) bool {
+	pipe := pipeOf(stderr)
+	return InGitHubActions() && pipe != nil && !os.SameFile(pipe, pipeOf(stdout)) || ReadByRunner(stderr)
+}
+
+// pipeOf returns nil unless w is a pipe or a socket.
+func pipeOf(w io.Writer) os.FileInfo {
+	if file, isFile := w.(*os.File); isFile {
+		if info, err := file.Stat(); err == nil && info.Mode()&(os.ModeNamedPipe|os.ModeSocket) != 0 {
+			return info
+		}
+	}
+	return nil
 }
 
 // runnerProcess finds the nearest ancestor that is not part of the job's step. It returns 0 if there is none.
