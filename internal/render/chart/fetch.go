@@ -53,6 +53,8 @@ func (l loader) fetch(ctx context.Context, source Source) (*files, error) {
 		advice := "check its name and version. Credentials come from `helm registry login`, `docker login` or `helm repo add`"
 		if errors.Is(err, http.ErrSchemeMismatch) {
 			advice = "for a registry without TLS, set plainHTTP: true on the chart"
+		} else if errors.Is(err, errNoPlugin) {
+			advice = "check its address, or add the plugin with `helm plugin install`"
 		}
 		return nil, cmp.Or(ctx.Err(), fmt.Errorf("fetching %s: %w\n  %s", source, err, advice))
 	}
@@ -168,6 +170,8 @@ func (p puller) index(ctx context.Context, entry repo.Entry) (*repo.IndexFile, e
 	return index, nil
 }
 
+var errNoPlugin = errors.New("no Helm plugin downloads from the scheme")
+
 // get leaves other schemes than HTTP to Helm's plugins. Helm's own HTTP client has no size limit and cannot be interrupted.
 func (p puller) get(ctx context.Context, entry repo.Entry, address string) ([]byte, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
@@ -177,7 +181,7 @@ func (p puller) get(ctx context.Context, entry repo.Entry, address string) ([]by
 	if scheme := request.URL.Scheme; scheme != "http" && scheme != "https" {
 		plugin, err := getter.All(p.settings).ByScheme(scheme)
 		if err != nil {
-			return nil, err
+			return nil, fmt.Errorf("%w %q", errNoPlugin, scheme)
 		}
 		body, err := plugin.Get(address, getter.WithURL(entry.URL), getter.WithBasicAuth(entry.Username, entry.Password),
 			getter.WithTLSClientConfig(entry.CertFile, entry.KeyFile, entry.CAFile))
