@@ -25,9 +25,10 @@ type App struct {
 	sources *table[[]source]
 }
 
-// For returns the secrets of an environment. It reads nothing.
+// For returns the secrets of an environment. It decrypts nothing and runs no command.
 func (r Reader) For(c *config.Config) App {
 	r.shared, r.overlayFiles = r.memory(), &table[*sops.File]{}
+	r.Remember(chartPasswords(c))
 	variables := func() map[string]string { return map[string]string{"SHIPIT_APP": c.Name, "SHIPIT_ENV": c.Environment} }
 	return App{Reader: r, ScriptVariables: variables, config: c, sources: &table[[]source]{}}
 }

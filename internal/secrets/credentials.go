@@ -6,8 +6,7 @@ import (
 )
 
 const (
-	// A shorter part of a value, such as the "test" of a URL, would be hidden in too much other text.
-	shortestPart = 8
+	shortestDistinctive = 8
 	// A longer value is a bundle or a dashboard, and searching it would slow every command.
 	longestSearched = 16 << 10
 )
@@ -27,6 +26,11 @@ var (
 // IsPlainWord reports whether a value is a setting or a default, such as "production" or "postgres", which also
 // stands in harmless text.
 func IsPlainWord(value string) bool { return plainWord.MatchString(value) }
+
+// isDistinctive reports whether a likely password can be masked without hiding harmless text.
+func isDistinctive(value string) bool {
+	return len(value) >= shortestDistinctive && !IsPlainWord(value)
+}
 
 // Credentials lists the passwords and tokens that dotenv, YAML, JSON or INI text spells out.
 func Credentials(text string) (values []string) {
@@ -51,7 +55,7 @@ func credentialsInside(values []string) (found []string) {
 			parts = append(parts, match[1], unescaped)
 		}
 		for _, part := range parts {
-			if len(part) >= shortestPart && !notACredential.MatchString(part) && !IsPlainWord(part) {
+			if isDistinctive(part) && !notACredential.MatchString(part) {
 				found = append(found, part)
 			}
 		}

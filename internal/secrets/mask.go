@@ -14,6 +14,7 @@ import (
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
+	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/files/textfile"
 )
 
@@ -170,16 +171,30 @@ var credentialName = regexp.MustCompile(`(?i)pass|pwd|secret|token|key|credentia
 // settings are the fixed values that deploy.yaml spells out, as with HOST: postgres. A value that came from
 // ${NAME} is not among them, nor is one whose key is named like a credential.
 func (a App) settings() (values []string) {
-	text := sync.OnceValue(func() string {
-		text, _ := textfile.Read(a.config.File, textfile.MaxSize) // if it cannot be read, every value is masked
-		return text
-	})
 	for _, secret := range a.config.Secrets {
 		for name, key := range secret.Keys {
-			if key.Value != "" && !credentialName.MatchString(name) && strings.Contains(text(), key.Value) {
+			if key.Value != "" && !credentialName.MatchString(name) && isSpelledOut(a.config, key.Value) {
 				values = append(values, key.Value)
 			}
 		}
 	}
 	return values
+}
+
+// chartPasswords lists the values of the charts' `set` that come from ${NAME} and are named like a credential.
+func chartPasswords(c *config.Config) (values []string) {
+	for _, chart := range c.Charts {
+		for _, set := range chart.Set {
+			if credentialSetting.MatchString("."+set.Path+"=x") && isDistinctive(set.Value) && !isSpelledOut(c, set.Value) {
+				values = append(values, set.Value)
+			}
+		}
+	}
+	return values
+}
+
+// isSpelledOut reports whether a value stands in deploy.yaml, and so did not come from ${NAME}.
+func isSpelledOut(c *config.Config, value string) bool {
+	text, _ := textfile.Read(c.File, textfile.MaxSize) // if it cannot be read, every value is masked
+	return strings.Contains(text, value)
 }

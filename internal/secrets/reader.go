@@ -43,7 +43,7 @@ type memory struct {
 	decrypted map[sops.File]decryption
 
 	outputs  table[string] // by command
-	plain    table[bool]   // the values that were encrypted
+	plain    table[bool]   // the values that were encrypted, and the passwords given to charts
 	warnings table[bool]
 }
 
@@ -149,7 +149,7 @@ func (r Reader) ForgetFailures() {
 	maps.DeleteFunc(m.decrypted, func(_ sops.File, result decryption) bool { return result.err != nil })
 }
 
-// Remember treats values that an earlier deploy decrypted like those that this command has.
+// Remember treats values, such as those that an earlier deploy decrypted, like those that this command has decrypted.
 func (r Reader) Remember(values []string) {
 	for _, value := range values {
 		r.memory().plain.set(value, true)

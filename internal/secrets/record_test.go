@@ -165,3 +165,18 @@ func TestAPasswordInsideAValueIsMaskedAloneToo(t *testing.T) {
 		equal(t, c.masked, slices.Sorted(slices.Values(append(want, value))))
 	}
 }
+
+func TestAChartsErrorHidesItsPasswords(t *testing.T) {
+	file := write(t, t.TempDir()+"/deploy.yaml", "set: {auth.password: ${A}, host: ${B}, secretKey: admin-key}")
+	set := []config.ChartValue{
+		{Path: "auth.password", Value: "0pen, sesame"},
+		{Path: "host", Value: "shop.example"},
+		{Path: "secretKey", Value: "admin-key"},
+	}
+	app := NewReader(&console{}).For(&config.Config{File: file, Charts: map[string]config.Chart{"db": {Set: set}}})
+	encrypted := useKey(t).Encrypt("yaml", "pin: 98765432\n")
+	_, _, err := app.Decrypt(t.Context(), "values.yaml", []byte(encrypted))
+	equal(t, err, nil)
+	message := fmt.Sprint("0pen, sesame at shop.example, admin-key ", 98765432.0)
+	equal(t, app.Redact(message), "*** at shop.example, admin-key ***")
+}

@@ -1,7 +1,9 @@
 package sops
 
 import (
+	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -42,6 +44,10 @@ func scalars(format Format, text string) (values []string) {
 		eachScalar(document, nil, func(path []string, scalar *yaml.Node) {
 			if tag := scalar.ShortTag(); tag != "!!bool" && tag != "!!null" && (!manifest || !slices.Contains(identity, path[0])) {
 				values = append(values, scalar.Value)
+				// Helm reads each number as a float, and prints a long one with an exponent.
+				if number, err := strconv.ParseFloat(scalar.Value, 64); err == nil && tag == "!!int" && number >= 1e6 {
+					values = append(values, fmt.Sprint(number))
+				}
 			}
 		})
 	}
