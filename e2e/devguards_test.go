@@ -19,7 +19,8 @@ func TestSyncLeavesALinkIntoAVolumeAlone(t *testing.T) {
 				installApplets(app)
 			}
 			// The link is made as the container starts, so the image does not show it.
-			app.Replace(apiDockerfile, "trap ", "/bin/busybox rm -rf /www/uploads; /bin/busybox ln -s /data /www/uploads; trap ")
+			app.Replace(apiDockerfile, "trap ", "cd /www; /bin/busybox rm -rf uploads; "+
+				"/bin/busybox ln -s ../data current; /bin/busybox ln -s current uploads; trap ")
 			app.PodSpec("api", "nodeName: node2")
 			app.PodSpec("api", "volumes: [{name: data, hostPath: {path: /var/lib/{{app}}, type: DirectoryOrCreate}}]")
 			app.Container("api", "volumeMounts: [{name: data, mountPath: /data}]")

@@ -18,22 +18,16 @@ const parallelResolves = 8
 // tooLong is a name that no file system accepts.
 var tooLong = strings.Repeat("x", 300)
 
-// Resolved is where a path of a container leads.
-type Resolved struct {
-	// Path has no links in it. Below a mount point it is unreliable, since a mount's content is out of reach.
-	Path   string
-	Exists bool
-}
-
 // Resolve follows the links in absolute paths of the container's root file system, as they are now. It changes nothing.
+// Below a mount point a result is unreliable, since a mount's content is out of reach.
 //
 // containerd has no request that reads a container's files, and the container need not have a program that could.
 // So Resolve applies a layer with one hard link that cannot be made, and reads the resolved path from the error.
-func (r *Container) Resolve(ctx context.Context, paths []string) ([]Resolved, error) {
+func (r *Container) Resolve(ctx context.Context, paths []string) ([]string, error) {
 	if len(paths) == 0 {
 		return nil, nil
 	}
-	resolved := make([]Resolved, len(paths))
+	resolved := make([]string, len(paths))
 	err := r.withLease(ctx, func(c *client, l *lease) error {
 		group, ctx := errgroup.WithContext(ctx)
 		group.SetLimit(parallelResolves)
@@ -66,17 +60,17 @@ func probeLayer(name string) ([]byte, error) {
 }
 
 // readProbe parses "link ROOT/PATH/tooLong ROOT/tooLong: REASON". It returns any other error as it is.
-func readProbe(failure error) (Resolved, error) {
+func readProbe(failure error) (string, error) {
 	if failure == nil {
-		return Resolved{}, errors.New("containerd has made a link that should be impossible")
+		return "", errors.New("containerd has made a link that should be impossible")
 	}
 	parts := strings.Split(failure.Error(), "/"+tooLong)
 	if len(parts) != 3 {
-		return Resolved{}, failure
+		return "", failure
 	}
 	_, name, found := strings.Cut(parts[0], "link"+parts[1]) // parts[1] is a space and the root
 	if !found {
-		return Resolved{}, failure
+		return "", failure
 	}
-	return Resolved{Path: path.Join("/", name), Exists: !strings.Contains(parts[2], "no such file")}, nil
+	return path.Join("/", name), nil
 }

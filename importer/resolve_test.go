@@ -18,10 +18,10 @@ func TestAProbeLayerResolvesLinks(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for name, want := range map[string]Resolved{
-		"/www/a b": {"/www/a b", true}, "/www/page": {"/www/page", true}, "/www/new/deep": {"/www/new/deep", false},
-		"/www/uploads": {"/data", true}, "/www/uploads/x": {"/data/x", false}, "/www/db": {"/data/db", false}, "/www/up": {"/", true},
-		"/www/page/./../new/./..": {"/www", true}, "/www/db/./../page/./..": {"/data", true},
+	for name, want := range map[string]string{
+		"/www/a b": "/www/a b", "/www/page": "/www/page", "/www/new/deep": "/www/new/deep",
+		"/www/uploads": "/data", "/www/uploads/x": "/data/x", "/www/db": "/data/db", "/www/up": "/",
+		"/www/page/./../new/./..": "/www", "/www/db/./../page/./..": "/data",
 	} {
 		layer, err := probeLayer(name)
 		if err != nil {
@@ -29,7 +29,7 @@ func TestAProbeLayerResolvesLinks(t *testing.T) {
 		}
 		_, err = archive.Apply(t.Context(), root, bytes.NewReader(layer))
 		if got, err := readProbe(err); got != want || err != nil {
-			t.Errorf("%s: got %+v, %v", name, got, err)
+			t.Errorf("%s: got %q, %v", name, got, err)
 		}
 	}
 	if entries, _ := filepath.Glob(root + "/*"); len(entries) != 2 {

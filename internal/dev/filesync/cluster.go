@@ -149,6 +149,10 @@ func writeLayer(ctx context.Context, c *container, writes []write) error {
 	if err := checkWrites(writes, found, c.mounts); err != nil {
 		return err
 	}
+	writes = slices.Clone(writes)
+	for i, w := range writes { // containerd might follow the links elsewhere
+		writes[i].path = found[w.path].entry
+	}
 	data, err := layer(writes)
 	if err != nil {
 		return err

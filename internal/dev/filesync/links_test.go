@@ -5,16 +5,17 @@ import (
 	"context"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	continuity "github.com/containerd/continuity/fs"
 
 	"github.com/shipit-k8s/shipit/build"
-	"github.com/shipit-k8s/shipit/importer"
 	"github.com/shipit-k8s/shipit/internal/testkit/buildtest"
 )
 
@@ -27,6 +28,7 @@ func TestNoWriteFollowsOrReplacesALinkIntoAVolume(t *testing.T) {
 	for name, target := range map[string]string{
 		"www/uploads": "../srv/data", "www/db": root + "/srv/data/db", "www/later": "../srv/data/absent",
 		"www/srv": "../srv", "www/lib": "../lib", "srv/data/out": "../../www/page",
+		"www/dangling": "../absent", "www/out": "../srv/data/out",
 	} {
 		must(t, os.Symlink(target, filepath.Join(root, name)))
 	}
@@ -47,7 +49,9 @@ func TestNoWriteFollowsOrReplacesALinkIntoAVolume(t *testing.T) {
 		{"www/new/it's deep", saved, ""},
 		{"www/lib/code", deleted, ""},
 		{"www/lib/new", folder, ""},
-		{"www/lib", folder, "through a link"},
+		{"www/lib", folder, "is a link"},
+		{"www/dangling", folder, "is a link"},
+		{"www/out", saved, "is a link"},
 		{"www/uploads", folder, "into the volume"},
 		{"www/uploads", deleted, "into the volume"},
 		{"www/uploads/db", deleted, "into the volume"},
@@ -72,41 +76,62 @@ func TestNoWriteFollowsOrReplacesALinkIntoAVolume(t *testing.T) {
 	}
 }
 
+// resolveIn resolves as containerd does, and counts the requests.
+func resolveIn(t *testing.T, links map[string]string, requests *int) resolver {
+	root := buildtest.Folder(t, buildtest.Files{"www/0": "", "srv/app/0": ""})
+	for link, target := range links {
+		must(t, os.Symlink(target, filepath.Join(root, link)))
+	}
+	return func(_ context.Context, paths []string) (resolved []string, _ error) {
+		for _, name := range paths {
+			found, err := continuity.RootPath(root, name+"/")
+			must(t, err)
+			resolved = append(resolved, filepath.Join("/", strings.TrimPrefix(found, root)))
+		}
+		*requests += len(paths)
+		return resolved, nil
+	}
+}
+
+func TestAChainOfLinksIsFollowedAsTheKernelDoes(t *testing.T) {
+	resolve := resolveIn(t, map[string]string{
+		"www/app": "current", "www/current": "../srv/app", "srv/app/uploads": "../data", "srv/app/lib": "../lib",
+	}, new(int))
+	want := map[string]location{
+		"/www/app":           {"/www/app", "/srv/app"},
+		"/www/app/uploads":   {"/srv/app/uploads", "/srv/data"},
+		"/www/app/uploads/a": {"/srv/data/a", "/srv/data/a"},
+		"/www/app/lib/a":     {"/srv/lib/a", "/srv/lib/a"},
+		"/www/new/a":         {"/www/new/a", "/www/new/a"},
+	}
+	found, err := locate(t.Context(), resolve, slices.Collect(maps.Keys(want)))
+	if err != nil || !maps.Equal(found, want) {
+		t.Errorf("got %v, %v", found, err)
+	}
+}
+
 func TestAFolderOfManyFilesIsCheckedAtOnce(t *testing.T) {
 	for name, test := range map[string]struct {
-		links    map[string]string
-		mount    string
-		requests int
-		refused  bool
+		links map[string]string
+		mount string
 	}{
-		"no link":                    {nil, "/data", 2, false},
-		"a link to another folder":   {map[string]string{"www/3": "/lib/3"}, "/data", 22, false},
-		"an absolute link":           {map[string]string{"www/3": "/data"}, "/data", 22, true},
-		"a relative link":            {map[string]string{"www/19": "../data/db"}, "/data", 22, true},
-		"a link to a link":           {map[string]string{"www/3": "current", "www/current": "/data/db"}, "/data", 22, true},
-		"a link to a volume next to": {map[string]string{"www/3": "data"}, "/www/data", 21, true},
+		"no link":                    {nil, "/srv/data"},
+		"an absolute link":           {map[string]string{"www/3": "/srv/data"}, "/srv/data"},
+		"a relative link":            {map[string]string{"www/19": "../srv/data/db"}, "/srv/data"},
+		"a link to a link":           {map[string]string{"www/3": "current", "www/current": "/srv/data/db"}, "/srv/data"},
+		"a link to a relative link":  {map[string]string{"www/3": "current", "www/current": "../data"}, "/data"},
+		"three links":                {map[string]string{"www/3": "a", "www/a": "b", "www/b": "/srv/data"}, "/srv/data"},
+		"a link to a volume next to": {map[string]string{"www/3": "data"}, "/www/data"},
 	} {
-		root := buildtest.Folder(t, buildtest.Files{"www/0": ""})
-		for link, target := range test.links {
-			must(t, os.Symlink(target, filepath.Join(root, link)))
-		}
 		var writes []write
 		for i := range 20 {
 			writes = append(writes, write{&file{}, place{path: fmt.Sprint("/www/", i)}})
 		}
-		requests := 0
-		resolve := func(_ context.Context, paths []string) (resolved []importer.Resolved, _ error) {
-			for _, name := range paths {
-				found, err := continuity.RootPath(root, name+"/") // as containerd does
-				must(t, err)
-				resolved = append(resolved, importer.Resolved{Path: filepath.Join("/", strings.TrimPrefix(found, root))})
-			}
-			requests += len(paths)
-			return resolved, nil
-		}
-		found, err := locateDirectly(t.Context(), resolve, writes, []string{test.mount})
+		requests, mounts := 0, []string{"/proc", test.mount}
+		found, err := locateDirectly(t.Context(), resolveIn(t, test.links, &requests), writes, mounts)
 		must(t, err)
-		if err := checkWrites(writes, found, []string{test.mount}); (err != nil) != test.refused || requests != test.requests {
+		err = checkWrites(writes, found, mounts)
+		if linked := test.links != nil; (err != nil) != linked || !linked && requests != 2 {
 			t.Errorf("%s: got %v after %d requests", name, err, requests)
 		}
 	}
