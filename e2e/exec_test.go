@@ -37,6 +37,12 @@ func TestExecAndTasksGetAllOfTheirInput(t *testing.T) {
 		app.Must("exec", "api", "--", "/bin/busybox", "wc", "-c", "/copy").Prints("20000000")
 	}
 
+	// The command closes its output at once, and ends after the slow input has.
+	app.Must("exec", "api", "--", "/bin/busybox", "ln", "-s", "busybox", "/bin/env")
+	slow := app.Through("sh", "-c", `(for i in 1 2 3 4 5 6; do sleep 0.5; echo $i; done) | "$@"`, "sh")
+	slow.Run("exec", "api", "--", "/bin/env", "/bin/busybox", "sh", "-c", "exec >/slow 2>&1; cat; sleep 4").
+		Exits(1).Says("closed its output")
+
 	unreadable := app.Through("sh", "-c", `"$@" <k8s`, "sh")
 	unreadable.Run("exec", "api", "--", "/bin/busybox", "cat").Exits(1).Says("reading the input")
 	unreadable.Run("run", "peek").Exits(1).Says("reading the input")

@@ -26,7 +26,7 @@ const (
 	canHoldOutput = `command -v "$1" && { [ -n "$BASH" ] || ! grep -qzv '^[A-Za-z_][A-Za-z0-9_]*=' /proc/$$/environ; }`
 )
 
-var errInputLeft = errors.New("it ended before all of its input was sent, so it may have got only a part\n" +
+var errInputLeft = errors.New("it ended, or closed its output, before all of its input was sent, so it may have got only a part\n" +
 	"  containerd ends the input when a command closes its output, and this container has no sh that could prevent that")
 
 // runner runs a command in one container, and returns its exit status.
@@ -49,8 +49,10 @@ func runWithWholeInput(ctx context.Context, run runner, command []string, stream
 	}
 	input := &trackedInput{Reader: streams.Stdin}
 	streams.Stdin = input
+	streams.Stdout = trackedOutput{cmp.Or(streams.Stdout, io.Discard), &input.outputEnded}
+	streams.Stderr = trackedOutput{cmp.Or(streams.Stderr, io.Discard), &input.outputEnded}
 	status, err = run(ctx, command, streams)
-	if err == nil && status == 0 && input.unfinished.Load() {
+	if err == nil && status == 0 && (input.unfinished.Load() || input.late.Load()) {
 		return 0, errInputLeft
 	}
 	return status, err
@@ -101,16 +103,30 @@ func shellFor(command []string) []string {
 	return []string{"sh"}
 }
 
-// trackedInput is unfinished from its first byte until its end.
+// trackedInput is unfinished from its first byte until its end. It is late if some of it came after an output had ended.
 type trackedInput struct {
 	io.Reader
-	unfinished atomic.Bool
+	unfinished, late, outputEnded atomic.Bool
 }
 
 func (t *trackedInput) Read(into []byte) (int, error) {
 	n, err := t.Reader.Read(into)
+	if n > 0 && t.outputEnded.Load() {
+		t.late.Store(true)
+	}
 	t.unfinished.Store(!errors.Is(err, io.EOF))
 	return n, err
+}
+
+// trackedOutput notes when its stream ends. client-go's io.Copy gives the stream to ReadFrom.
+type trackedOutput struct {
+	io.Writer
+	ended *atomic.Bool
+}
+
+func (t trackedOutput) ReadFrom(stream io.Reader) (int64, error) {
+	defer t.ended.Store(true)
+	return io.Copy(t.Writer, stream)
 }
 
 // isRedirected reports whether standard input is a file or a pipe, and not a terminal or /dev/null.

@@ -59,6 +59,21 @@ func TestInputThatIsLeftOverFailsWithNoShell(t *testing.T) {
 	}
 }
 
+func TestInputAfterTheOutputHasEndedFailsWithNoShell(t *testing.T) {
+	closesOutput := func(_ context.Context, command []string, streams remotecommand.StreamOptions) (int, error) {
+		if command[0] == "sh" {
+			return 0, exec.ErrNotFound
+		}
+		_, outputErr := io.Copy(streams.Stdout, iotest.HalfReader(strings.NewReader("")))
+		_, inputErr := io.Copy(io.Discard, streams.Stdin) // as the connection's buffers do
+		return 0, errors.Join(outputErr, inputErr)
+	}
+	streams := remotecommand.StreamOptions{Stdin: strings.NewReader("input")}
+	if _, err := runWithWholeInput(t.Context(), closesOutput, []string{"/load"}, streams); !errors.Is(err, errInputLeft) {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestInputThatNeverEndsIsEndedWithTheCommand(t *testing.T) {
 	idle, _ := io.Pipe()
 	defer func() { _ = idle.Close() }()
