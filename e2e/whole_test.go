@@ -121,3 +121,61 @@ func TestImageThatOnlyAConfigMapNamesGoesToTheNodes(t *testing.T) {
 	app.Must("down", "--yes")
 	harness.Equal(t, "node2's images after down", app.NodeImages("node2"), nil)
 }
+
+// After a failed rollout, the old pod goes on launching the image that its variable names.
+func TestImageThatALivePodPassesOnIsKept(t *testing.T) {
+	t.Parallel()
+	app := harness.Sample(t, "api", "worker")
+	app.DropManifest("worker")
+	app.AddManifest("launcher", "{apiVersion: v1, kind: ConfigMap, metadata: {name: launcher}, data: {image: {{app}}/worker}}")
+	app.Append(harness.Kustomization, `replacements:
+  - source: {kind: ConfigMap, name: launcher, fieldPath: data.image}
+    targets: [{select: {kind: Deployment}, fieldPaths: [spec.template.spec.containers.0.env.0.value]}]`)
+	app.Container("api", "env: [{name: WORKER, value: unset}]")
+	app.Configure("keep: 1")
+	app.Commit("Launch the worker on demand")
+	app.Up()
+	first := app.Deployment("api").Spec.Template.Spec.Containers[0].Env[0].Value
+	harness.Equal(t, "the variable", first, app.Name+"/worker:"+app.Head())
+
+	app.Edit("worker", "two")
+	app.Container("api", "command: [/absent]")
+	app.Run("up").Exits(1)
+	removeNodeImage(t, "node2", first)
+	app.Run("up").Exits(1)
+	harness.Equal(t, "whole", isWhole(t, "node2", first), true)
+}
+
+// Kubernetes 1.34 has image volumes behind a feature gate.
+func TestSoakImageThatOnlyAVolumeNames(t *testing.T) {
+	labtest.Soak(t)
+	app := harness.Sample(t, "api", "web")
+	t.Cleanup(func() { harness.Restart(t, "apiserver") })
+	app.Exec("sh", "-ec", `pid=$(cat /run/apiserver.pid); command=$(tr '\0' ' ' </proc/$pid/cmdline)
+		kill -KILL $pid; while grep -qs '^State:.[^Z]' /proc/$pid/status; do sleep 0.1; done
+		cd /; setsid $command --feature-gates ImageVolume=true </dev/null >/var/log/apiserver.log 2>&1 &
+		echo $! >/run/apiserver.pid
+		timeout 120 sh -c 'until kubectl get --raw /readyz; do sleep 1; done'`)
+	addNodeWithFeature(t, "ImageVolume")
+	app.DropManifest("web")
+	app.PodSpec("api", "nodeName: node3")
+	app.PodSpec("api", "volumes: [{name: web, image: {reference: {{app}}/web}}]")
+	app.Container("api", "volumeMounts: [{name: web, mountPath: /www/web}]")
+	first := app.Name + "/web:" + app.Commit("Mount the web image")
+	app.Up()
+	const page = "/web/www/index.html"
+	harness.Equal(t, "page", app.Get("api", page), "web v1")
+	harness.Equal(t, "node1's images", app.NodeImages("node1"), nil)
+	app.Up().Prints("nothing changed")
+
+	app.Edit("web", "two")
+	app.Up("--only", app.Name+"/web", "--atomic")
+	harness.Equal(t, "the edited page", app.Get("api", page), "two")
+
+	removeNodeImage(t, "node3", first)
+	app.Must("rollback")
+	harness.Equal(t, "the page after a rollback", app.Get("api", page), "web v1")
+	harness.Equal(t, "whole", isWhole(t, "node3", first), true)
+	app.Must("down", "--yes")
+	harness.Equal(t, "node3's images after down", app.NodeImages("node3"), nil)
+}

@@ -87,12 +87,22 @@ func removeUnrecordedImages(ctx context.Context, s *target.Session) {
 	}
 	var keep []string
 	for _, pod := range pods {
+		if pod.DeletionTimestamp != nil {
+			continue
+		}
 		for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-			if _, err := reference.ParseNormalizedNamed(container.Image); err == nil && pod.DeletionTimestamp == nil {
-				keep = append(keep, container.Image)
+			keep = append(keep, container.Image)
+		}
+		for _, volume := range pod.Spec.Volumes {
+			if volume.Image != nil {
+				keep = append(keep, volume.Image.Reference)
 			}
 		}
 	}
+	keep = slices.DeleteFunc(keep, func(ref string) bool {
+		_, err := reference.ParseNormalizedNamed(ref)
+		return err != nil
+	})
 	removeImagesExcept(ctx, s, keep, func(*corev1.Node) bool { return true })
 }
 

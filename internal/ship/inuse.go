@@ -42,11 +42,20 @@ func EarlierImagesInUse(
 		return InUse{}, err
 	}
 	running = slices.AppendSeq(running, maps.Values(unpruned))
-	images, refs := plan.UsedBy(running, earlier), map[string]string{}
+	images, refs := neededBy(running, earlier), map[string]string{}
 	for _, image := range images {
 		refs[image.Ref] = image.Ref
 	}
 	return InUse{images, nodes.Place(running, refs).Targets}, nil
+}
+
+// neededBy returns those of the images that the objects run, or pass on in a variable or an argument.
+func neededBy(objects []*manifest.Object, images []release.Image) []release.Image {
+	return slices.DeleteFunc(slices.Clone(images), func(image release.Image) bool {
+		return !slices.ContainsFunc(objects, func(object *manifest.Object) bool {
+			return manifest.Runs(object, []string{image.Ref}) || manifest.PassesOn(object, image.Ref)
+		})
+	})
 }
 
 // Requests has a request to restore each image. They have no destination yet.
