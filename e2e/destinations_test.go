@@ -139,6 +139,7 @@ func TestRegistryInsteadOfImporting(t *testing.T) {
 	t.Parallel()
 	app := harness.Sample(t, "api")
 	app.Configure("registry: http://workstation:5000/team\nssh: {port: 1} # no node is contacted")
+	takePageFromVariable(app)
 	first := app.Commit("Use a registry")
 	app.Up()
 	image := app.Image("api")
@@ -149,9 +150,7 @@ func TestRegistryInsteadOfImporting(t *testing.T) {
 	noBuilder.Up().Prints("nothing changed").Omits("building")
 
 	// Other content under the same commit must not move the tag.
-	app.Write("runtime/blob", "ignored by git")
-	app.Edit("api", "api v1")
-	app.Up()
+	app.With("PAGE=other").Up()
 	harness.Matches(t, "image", app.Image("api"), ".*/api:"+first+"-[0-9a-f]{8}@sha256:.*")
 
 	noBuilder.Must("rollback")

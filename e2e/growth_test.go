@@ -45,7 +45,7 @@ func measureUp(t *testing.T, app *harness.App) (c cost) {
 func TestSoakLargeImageStreams(t *testing.T) {
 	labtest.Soak(t)
 	app := harness.Sample(t, "api")
-	file, err := os.Create(app.Path("services/api/deps/blob"))
+	file, err := os.Create(app.Path("services/api/src/blob"))
 	harness.Check(t, err)
 	_, err = io.CopyN(file, rand.Reader, 2e9)
 	harness.Check(t, err)

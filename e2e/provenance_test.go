@@ -51,12 +51,31 @@ func TestOutputThatOutlivesItsEditIsNotClean(t *testing.T) {
 	app.Write("extra.src", "never committed")
 	app.Up("dev")
 	app.Remove("extra.src")
-	app.Run("up", "prod").Exits(1).Says("services/api/src/extra.src.html", "never committed")
+	app.Run("up", "prod").Exits(1).Says("services/api/src/extra.src.html", "remove old output")
 	app.Up("dev").Says("extra.src.html")
 	harness.Matches(t, "tag", app.Tag("api"), commit+anyDirtyTag)
 
 	app.Remove("services/api/src/extra.src.html")
 	app.Up("prod")
+	harness.Equal(t, "tag", prod.Tag("api"), commit)
+}
+
+func TestOnlyAHooksOutputIsClean(t *testing.T) {
+	t.Parallel()
+	const page = "services/api/src/index.html"
+	app, prod, commit := compiledApp(t, "'test -e "+page+" || cp page.src "+page+"'")
+	app.Exec("sh", "-ec", "echo edited >page.src; cp page.src $0; git restore .", page) // shipit never sees the edit
+	app.Run("up", "prod").Exits(1).Says("git ignores: "+page, "remove old output")
+	app.Must("build").Says(commit+"-dirty-", "git ignores: "+page)
+
+	app.Remove(page)
+	app.Up("prod").Omits("warning")
+	harness.Equal(t, "tag", prod.Tag("api"), commit)
+
+	t.Log("the output stays clean while the hook leaves it alone")
+	app.Write("services/api/src/more", "text")
+	commit = app.Commit("Add a file")
+	app.Up("prod").Omits("warning")
 	harness.Equal(t, "tag", prod.Tag("api"), commit)
 }
 

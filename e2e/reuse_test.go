@@ -32,9 +32,14 @@ func TestImagesAreReusedByTheirInputs(t *testing.T) {
 
 	app.Replace(page, "v2", "v1")
 	app.Write("services/api/src/local.txt", "ignored by git")
-	app.Up()
+	app.Up().Says("git ignores: services/api/src/local.txt", ".dockerignore")
 	harness.Equal(t, "the ignored file", app.Get("api", "/local.txt"), "ignored by git")
-	harness.Matches(t, "tag", app.Tag("api"), commit+"-[0-9a-f]{8}")
+	harness.Matches(t, "tag", app.Tag("api"), commit+anyDirtyTag)
+
+	app.Append(".dockerignore", "**/local.txt")
+	commit = app.Commit("Follow the advice")
+	app.Up().Omits("warning")
+	harness.Equal(t, "tag", app.Tag("api"), commit)
 }
 
 func TestImageBuiltOnAnotherFollowsIt(t *testing.T) {

@@ -9,20 +9,23 @@ import (
 	"github.com/shipit-k8s/shipit/e2e/internal/harness"
 )
 
+// takePageFromVariable makes $PAGE the page of a sample's api, so that one commit can stand for different content.
+func takePageFromVariable(app *harness.App) {
+	app.Append("services/api/Dockerfile", "ARG PAGE\nCOPY <<END /www/index.html\n$PAGE\nEND")
+	app.Replace("deploy.yaml", "    dockerfile:", "    args: {PAGE: '${PAGE:-api v1}'}\n    dockerfile:")
+}
+
 func TestOwnersAndMachinesShareImageNames(t *testing.T) {
 	t.Parallel()
 	app := harness.Sample(t, "api")
-	// With the page ignored by git, one commit can stand for different content.
-	app.Append(".gitignore", "index.html")
-	app.Git("rm", "-q", "--cached", "services/api/src/index.html")
+	takePageFromVariable(app)
 	app.Replace("k8s/overlays/home/kustomization.yaml", "namespace: {{app}}\n", "")
 	dev, other := harness.Empty(t), harness.Empty(t)
 	app.Configure("namespace: {{app}}\nkeep: 1\nenvironments: {dev: {namespace: " + dev.Namespace + "}}")
 	app.Write("other.yaml", "name: other\nnamespace: "+other.Namespace+"\noverlay: k8s/overlays/home\n"+
-		"images: {{{app}}/api: {dockerfile: services/api/Dockerfile}}\n")
+		"images: {{{app}}/api: {dockerfile: services/api/Dockerfile, args: {PAGE: '${PAGE}'}}}\n")
 	commit := app.Commit("Share the image")
-	laptop := app.Elsewhere()
-	laptop.Edit("api", "the laptop's")
+	laptop := app.Elsewhere().With("PAGE=the laptop's")
 
 	// Two environments have the same content, and a second app has other content, all at once.
 	for _, p := range []*harness.Process{app.Start("up"), app.Start("up", "dev"), laptop.Start("up", "-f", "other.yaml")} {

@@ -48,6 +48,10 @@ func buildOnce(ctx context.Context, a *target.App, rebuild bool) (*Built, error)
 		return nil, err
 	}
 	a.Console.Start(progress.Header{App: a.Config.Name, Commit: state.Short(), Dirty: project.IsDirty(state), Subject: state.Subject, Images: tree.Images})
+	if len(state.Ignored) > 0 {
+		reason, advice := a.Project.ExplainIgnored(state.Ignored)
+		a.Console.Warn(reason + "\n  " + advice)
+	}
 	var requests []ship.Request
 	for _, name := range tree.Images {
 		requests = append(requests, ship.Request{Name: name, To: ship.LocalStore{Registry: a.Config.Registry}, Targets: targets[name]})

@@ -69,11 +69,9 @@ func (r *upRun) uncommitted(found survey) (risks []risk) {
 	case len(found.state.Changed) > 0:
 		risks = append(risks, risk{"the working tree has uncommitted changes: " + r.app.Project.List(found.state.Changed), "commit or stash them", true})
 	}
-	if stale := found.state.Stale; len(stale) > 0 {
-		risks = append(risks, risk{
-			what:   "an image has ignored files that were written during an edit which was never committed: " + r.app.Project.List(stale),
-			advice: "make them again or remove them; if they do not depend on the source, `touch` them",
-		})
+	if ignored := found.state.Ignored; len(ignored) > 0 {
+		what, advice := r.app.Project.ExplainIgnored(ignored)
+		risks = append(risks, risk{what: what, advice: advice})
 	}
 	if from := found.origin.Promoted; from != nil && from.Dirty {
 		what := fmt.Sprintf("release %d of %s was built from uncommitted changes", from.Release, from.Environment)

@@ -71,18 +71,6 @@ func isTree(dir string) bool {
 // Root returns the top of the working tree with symbolic links resolved, or "" with no repository.
 func (r *Repo) Root() string { return r.git.dir }
 
-// ChangedBetween lists the files and submodules that differ between two commits, as absolute paths.
-func (r *Repo) ChangedBetween(ctx context.Context, from, to string) ([]string, error) {
-	if !objectID.MatchString(from) || !objectID.MatchString(to) {
-		return nil, fmt.Errorf("%q or %q is not a commit", from, to)
-	}
-	paths, err := r.git.records(ctx, "diff-tree", "-r", "-z", "--name-only", "--no-renames", from, to)
-	for i, name := range paths {
-		paths[i] = filepath.Join(r.Root(), name)
-	}
-	return paths, err
-}
-
 // Committed returns a file's content at a commit as a checkout would write it, line ends included.
 // The error wraps fs.ErrNotExist when the commit has no such file.
 func (r *Repo) Committed(ctx context.Context, commit, absPath string) ([]byte, error) {

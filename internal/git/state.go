@@ -18,9 +18,8 @@ type State struct {
 	// Changed is the files that are modified, staged, deleted or untracked, inside submodules too.
 	// The paths are absolute and sorted, and their folders are no symbolic links.
 	Changed []string
-	// Stale lists ignored files that were made from edits which were never committed. Git cannot tell,
-	// so it is for the caller to fill in.
-	Stale []string
+	// Ignored lists the ignored files that make an image dirty. Git cannot tell, so it is for the caller to fill in.
+	Ignored []string
 
 	Index
 }

@@ -26,6 +26,8 @@ type Project struct {
 	unknown []config.Unknown
 	// expanded is the state of git that went into ${GIT_COMMIT} or ${GIT_BRANCH}, if any did.
 	expanded *git.State
+	// unstoredRuns has the runs of the prepare hooks where the repository cannot be written to.
+	unstoredRuns []prepareRun
 }
 
 // Options select a project.

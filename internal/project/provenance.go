@@ -32,17 +32,18 @@ type Provenance struct {
 	// Commit is empty if there is none.
 	Commit string
 	// Uncommitted lists the inputs that are edited, new, deleted or in no repository, and the edits
-	// that ignored inputs may have been made from.
+	// that a prepare hook could read when it wrote an input.
 	Uncommitted []string
-	// Stale lists the ignored inputs that were written during an edit which was never committed.
-	Stale []string
+	// Ignored lists the inputs that git ignores, and that no prepare hook is known to have made from files that are
+	// committed or still in the working tree.
+	Ignored []string
 	// MissingSubmodules lists the submodules that are needed and not checked out.
 	MissingSubmodules []git.Submodule
 }
 
 // Dirty reports whether the inputs are anything other than the commit's files.
 func (p Provenance) Dirty() bool {
-	return p.Commit == "" || len(p.Uncommitted)+len(p.Stale)+len(p.MissingSubmodules) > 0
+	return p.Commit == "" || len(p.Uncommitted)+len(p.Ignored)+len(p.MissingSubmodules) > 0
 }
 
 // Short returns the commit as it goes in a tag.
@@ -56,6 +57,9 @@ type Comparer struct {
 	repositories *repositories
 	// committed has the images of the committed deploy.yaml, if that has been edited.
 	committed map[string]config.Image
+	// prepared has the runs of the prepare hooks, once settled is set.
+	prepared []prepareRun
+	settled  bool
 }
 
 // NewComparer takes the result of State, so that the project's own repository is not read again.
@@ -72,6 +76,13 @@ func (c *Comparer) Compare(ctx context.Context, in Inputs) (Provenance, error) {
 	defer c.mu.Unlock()
 	own := c.repositories.byRoot[c.tree.Project.Repo.Root()]
 	result := Provenance{Commit: own.state.Commit}
+	if !c.settled {
+		prepared, err := c.settlePrepareRuns(ctx)
+		if err != nil {
+			return result, err
+		}
+		c.prepared, c.settled = prepared, true
+	}
 	involved := map[string]*repository{own.root: own}
 	for i, dir := range in.Dirs {
 		holder, err := c.repositories.holding(ctx, dir)
@@ -119,52 +130,10 @@ func (c *Comparer) Compare(ctx context.Context, in Inputs) (Provenance, error) {
 			result.Uncommitted = append(result.Uncommitted, c.tree.Project.Config.File)
 		}
 	}
-	if len(ignored) > 0 {
-		c.traceIgnored(ctx, &result, in, ignored, involved)
-	}
+	c.traceIgnored(&result, ignored)
 	slices.Sort(result.Uncommitted)
 	result.Uncommitted = slices.Compact(result.Uncommitted)
 	return result, nil
-}
-
-// traceIgnored adds the edits that were in a working tree when each ignored file was written.
-func (c *Comparer) traceIgnored(ctx context.Context, result *Provenance, in Inputs, ignored []string, involved map[string]*repository) {
-	var periods []editPeriod
-	open := map[editPeriod]bool{}
-	for _, root := range slices.Sorted(maps.Keys(involved)) {
-		edits := c.tree.Project.logEdits(ctx, involved[root])
-		periods = append(periods, edits.periods()...)
-		for _, edit := range edits.Open {
-			open[edit.editPeriod] = true
-		}
-	}
-	if len(periods) == 0 {
-		return
-	}
-	times := make([]int64, len(ignored))
-	for i, file := range ignored {
-		times[i] = versionOf(file).Written
-	}
-	sorted, writtenByShipit := slices.Sorted(slices.Values(times)), c.tree.WithoutTags()
-	hasHooks := len(c.tree.Project.Config.Hooks.Prepare) > 0
-	periods = slices.DeleteFunc(periods, func(p editPeriod) bool {
-		first, _ := slices.BinarySearch(sorted, p.From)
-		noFileWritten := first == len(sorted) || sorted[first] > p.Until
-		// An incremental build leaves alone what does not depend on the draft, and so does `npm install`. The image
-		// has the committed version if a build has run since, or if it takes the source file itself.
-		replaced := p.Draft && (hasHooks || sorted[len(sorted)-1] > p.Until || in.Reads(p.Path))
-		// Generate runs before the manifests are read, so it logs the edits of --write too.
-		return noFileWritten || replaced || writtenByShipit[p.Path] != nil
-	})
-	for n, file := range ignored {
-		switch i := slices.IndexFunc(periods, func(p editPeriod) bool { return p.contains(times[n]) }); {
-		case i < 0:
-		case open[periods[i]]:
-			result.Uncommitted = append(result.Uncommitted, periods[i].Path)
-		default:
-			result.Stale = append(result.Stale, file)
-		}
-	}
 }
 
 // CheckSubmodules refuses a local chart, or a path under a hook's `when`, that lacks the files of a submodule.
@@ -211,13 +180,14 @@ type repository struct {
 	root  string
 	repo  *git.Repo
 	state git.State
-	edits *editLog // nil until logEdits is called
 }
 
 // knows reports whether git tracks a file or lists it as a change, which means that it is not ignored.
-func (r *repository) knows(file string) bool {
-	_, changed := slices.BinarySearch(r.state.Changed, file)
-	return changed || r.state.Tracks(file)
+func (r *repository) knows(file string) bool { return r.changed(file) || r.state.Tracks(file) }
+
+func (r *repository) changed(file string) bool {
+	_, found := slices.BinarySearch(r.state.Changed, file)
+	return found
 }
 
 // repositories finds and reads the repositories that hold a project's inputs.

@@ -26,14 +26,18 @@ func newCheckout(t *testing.T) checkout {
 	return c
 }
 
-// sh runs a script, in which `tick` waits for the file system's clock to advance.
-func (c checkout) sh(script string) {
-	c.t.Helper()
-	cmd := exec.Command("sh", "-ec", "tick() { sleep 0.02; }; tick; "+script+"\ntick")
+// command waits for the file system's clock to advance, before and after a script.
+func (c checkout) command(script string) *exec.Cmd {
+	cmd := exec.Command("sh", "-ec", "sleep 0.02; "+script+"\nsleep 0.02")
 	cmd.Dir = c.dir
 	cmd.Env = append(os.Environ(), "GIT_CONFIG_GLOBAL="+os.DevNull, "GIT_AUTHOR_NAME=T", "GIT_AUTHOR_EMAIL=t@example.com",
 		"GIT_COMMITTER_NAME=T", "GIT_COMMITTER_EMAIL=t@example.com")
-	if out, err := cmd.CombinedOutput(); err != nil {
+	return cmd
+}
+
+func (c checkout) sh(script string) {
+	c.t.Helper()
+	if out, err := c.command(script).CombinedOutput(); err != nil {
 		c.t.Fatalf("%s: %v\n%s", script, err, out)
 	}
 }
@@ -53,13 +57,13 @@ func (c checkout) open() *Project {
 }
 
 // verdict lists why some inputs, separated by spaces, are not the commit's.
-func (c checkout) verdict(inputs string) string {
+func (c checkout) verdict(p *Project, inputs string) string {
 	ctx := c.t.Context()
 	var paths []string
 	for input := range strings.FieldsSeq(inputs) {
 		paths = append(paths, filepath.Join(c.dir, input))
 	}
-	tree, err := c.open().Read(ctx, Target{})
+	tree, err := p.Read(ctx, Target{})
 	c.check(err)
 	state, err := tree.State(ctx)
 	c.check(err)
@@ -67,65 +71,79 @@ func (c checkout) verdict(inputs string) string {
 		Dirs: []string{c.dir}, Files: paths, Reads: func(path string) bool { return slices.Contains(paths, path) },
 	})
 	c.check(err)
-	if len(found.Stale) > 0 {
-		return "stale"
+	if len(found.Ignored) > 0 {
+		return "ignored"
 	}
 	return tree.Project.List(found.Uncommitted)
 }
 
 func TestProvenanceOfAnInput(t *testing.T) {
-	const edit = "echo b >src/a; tick; cp src/a out"
-	const revise = "echo c >src/a; git commit -qam Second"
-	const addHook = `sed 's/hooks: {/&prepare: [make], /' deploy.yaml >new; mv new deploy.yaml; git commit -qam Hook; tick; `
+	const (
+		edit    = "echo b >src/a"
+		undo    = "git restore src"
+		commit  = "git add -A; git commit -qm Next"
+		compile = "cp src/a out"
+		hook    = "hook: " + compile
+		// Like make, this hook leaves alone an output that is newer than its source.
+		incremental = "hook: [ out -nt src/a ] || " + compile
+		ifAbsent    = "hook: [ -e out ] || " + compile
+	)
 	for name, test := range map[string]struct {
 		input string
-		steps []string // the input is judged after each
+		steps []string // the input is judged after each hook, and at the end
 		want  string
 	}{
-		"committed":                    {"src/a", []string{"echo b >README"}, ""},
-		"edited":                       {"src/a", []string{"echo b >src/a"}, "src/a"},
-		"assumed unchanged":            {"src/a", []string{"git update-index --assume-unchanged src/a"}, ""},
-		"edited behind git's back":     {"src/a", []string{"git update-index --skip-worktree src/a; echo b >src/a"}, "src/a"},
-		"outside a sparse checkout":    {"src/a", []string{"git sparse-checkout set k8s"}, "src/a"},
-		"compiled before an edit":      {"out", []string{"cp src/a out; tick; echo b >src/a"}, ""},
-		"compiled from an edit":        {"out", []string{edit}, "src/a"},
-		"whose edit was committed":     {"out", []string{edit, "git commit -qam Second"}, ""},
-		"whose edit was undone":        {"out", []string{edit, "git restore src"}, "stale"},
-		"undone before another commit": {"out", []string{edit, "git restore src; git commit -qm Second --allow-empty"}, "stale"},
-		"compiled from a draft":        {"out", []string{edit, revise}, "stale"},
-		"beside the draft's source":    {"out src/a", []string{edit, revise}, ""},
-		"left by an incremental build": {"out src/out", []string{edit + "; touch src/out", revise + "; tick; touch src/out"}, ""},
-		"left by a prepare hook":       {"out", []string{addHook + edit, "echo d >src/a", revise}, ""},
-		"undone, and left by a hook":   {"out", []string{addHook + edit, "git restore src"}, "stale"},
-		"compiled again":               {"out", []string{edit, "git restore src; tick; cp src/a out"}, ""},
-		"in an ignored repository":     {"out/src/a", []string{"git clone -q . out"}, ""},
-		"edited in such a repository":  {"out/src/a", []string{"git clone -q . out; echo b >out/src/a"}, "out/src/a"},
-		"outside any repository":       {"../loose", []string{"echo b >../loose"}, "../loose"},
-		"compiled in a new repository": {"out/out", []string{"git clone -q . out; cd out; " + edit}, "out/src/a"},
+		"committed":                   {"src/a", []string{"echo b >README"}, ""},
+		"edited":                      {"src/a", []string{edit}, "src/a"},
+		"assumed unchanged":           {"src/a", []string{"git update-index --assume-unchanged src/a"}, ""},
+		"edited behind git's back":    {"src/a", []string{"git update-index --skip-worktree src/a", edit}, "src/a"},
+		"outside a sparse checkout":   {"src/a", []string{"git sparse-checkout set k8s"}, "src/a"},
+		"in an ignored repository":    {"out/src/a", []string{"git clone -q . out"}, ""},
+		"edited in such a repository": {"out/src/a", []string{"git clone -q . out; echo b >out/src/a"}, "out/src/a"},
+		"outside any repository":      {"../loose", []string{"echo b >../loose"}, "../loose"},
+
+		"compiled by hand":                {"out", []string{compile}, "ignored"},
+		"by hand from an unseen edit":     {"out", []string{hook, edit, compile, undo, ifAbsent}, "ignored"},
+		"and then made again":             {"out", []string{edit, compile, undo, incremental}, ""},
+		"by hand, with the time set back": {"out", []string{hook, "touch -r out ../t; echo b >out; touch -r ../t out"}, "ignored"},
+		"by a hook":                       {"out", []string{hook}, ""},
+		"by a hook, before an edit":       {"out", []string{hook, edit}, ""},
+		"by a hook that then failed":      {"out", []string{hook + "; false", incremental}, ""},
+		"left by an incremental hook":     {"out", []string{incremental, "echo b >README", commit, incremental}, ""},
+		"by a hook that is gone":          {"out", []string{hook, "git revert --no-edit HEAD"}, "ignored"},
+		"with a damaged log":              {"out", []string{hook, "echo { >.git/shipit-prepare.json", ifAbsent}, "ignored"},
+		"with a log that is not stored":   {"out", []string{"mkdir .git/shipit-prepare.json", hook}, ""},
+		"from an edit":                    {"out", []string{edit, hook}, "src/a"},
+		"from an edit during the hook":    {"out", []string{"hook: " + edit + "; " + compile}, "src/a"},
+		"undone during the hook":          {"out", []string{edit, "hook: " + compile + "; " + undo}, "ignored"},
+		"whose edit was committed":        {"out", []string{edit, hook, commit, ifAbsent, "echo c >src/a"}, ""},
+		"whose deletion was committed":    {"out", []string{"rm src/a", "hook: touch out", commit}, ""},
+		"whose edit was undone":           {"out", []string{edit, hook, undo, ifAbsent}, "ignored"},
+		"whose edit was stashed":          {"out", []string{edit, hook, "git stash -q", ifAbsent}, "ignored"},
+		"whose source was removed":        {"out", []string{"echo b >src/b", hook, "rm src/b", incremental}, "ignored"},
+		"from a draft":                    {"out", []string{edit, hook, "echo c >src/a", commit, ifAbsent}, "ignored"},
+		"from a draft, and made again":    {"out", []string{edit, hook, "echo c >src/a", commit, incremental}, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			c, got := newCheckout(t), ""
-			for _, step := range test.steps {
+			c.sh(`sed 's/hooks: {/&prepare: [make], /' deploy.yaml >new; mv new deploy.yaml; ` + commit)
+			for i, step := range test.steps {
+				if script, isHook := strings.CutPrefix(step, "hook: "); isHook {
+					p := c.open()
+					_ = p.Generate(t.Context(), c.command(script).Run) // one hook fails
+					got = c.verdict(p, test.input)
+					continue
+				}
 				c.sh(step)
-				got = c.verdict(test.input)
+				if i == len(test.steps)-1 {
+					got = c.verdict(c.open(), test.input)
+				}
 			}
 			if got != test.want {
 				t.Errorf("got %q, want %q", got, test.want)
 			}
 		})
-	}
-}
-
-func TestAnEditThatIsUndoneWhileTheHooksRunStillCounts(t *testing.T) {
-	c := newCheckout(t)
-	c.sh("echo b >src/a")
-	c.check(c.open().Generate(t.Context(), func() error {
-		c.sh("read=$(cat src/a); git restore src; tick; echo $read >out")
-		return nil
-	}))
-	if got := c.verdict("out"); got != "stale" {
-		t.Errorf("got %q", got)
 	}
 }
 

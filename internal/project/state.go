@@ -67,5 +67,5 @@ func (t *Tree) valuesWriterOf(path string) func(path string, other []byte) bool 
 
 // IsDirty reports whether no commit describes the tree.
 func IsDirty(state git.State) bool {
-	return state.Commit == "" || len(state.Changed)+len(state.Stale) > 0
+	return state.Commit == "" || len(state.Changed)+len(state.Ignored) > 0
 }

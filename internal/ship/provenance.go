@@ -54,10 +54,10 @@ func (b *Builder) State(ctx context.Context, targets map[string]Targets) (git.St
 			return state, &project.MissingSubmoduleError{Action: name + " would be built", Submodule: found.MissingSubmodules[0]}
 		}
 		state.Changed = append(state.Changed, found.Uncommitted...)
-		state.Stale = append(state.Stale, found.Stale...)
+		state.Ignored = append(state.Ignored, found.Ignored...)
 	}
 	state.Changed = slices.Compact(slices.Sorted(slices.Values(state.Changed)))
-	state.Stale = slices.Compact(slices.Sorted(slices.Values(state.Stale)))
+	state.Ignored = slices.Compact(slices.Sorted(slices.Values(state.Ignored)))
 	return state, nil
 }
 
