@@ -12,7 +12,7 @@ const anyDirtyTag = "-dirty-[0-9a-f]{8}"
 // compiledApp is a sample whose page is compiled from page.src to an ignored file. Its environment prod is protected.
 func compiledApp(t *testing.T, hooks string) (app, prod *harness.App, commit string) {
 	app, prod = harness.Sample(t, "api"), harness.Empty(t)
-	app.Git("rm", "-q", "--cached", "services/api/src/index.html")
+	app.Remove("services/api/src/index.html")
 	app.Append(".gitignore", "*.html")
 	app.Write("page.src", "committed")
 	app.Replace(apiYAML, "replicas: 1", "replicas: 0")
@@ -172,7 +172,7 @@ func TestSnapshotsJudgeFilesByContent(t *testing.T) {
 
 func TestAnImageWithBuildSecretsIsReusedOnlyWithFrom(t *testing.T) {
 	t.Parallel()
-	app, _, _ := compiledApp(t, "")
+	app, _, _ := compiledApp(t, "cp page.src services/api/src/index.html")
 	app.Replace("deploy.yaml", "    dockerfile:", "    secrets: {token: {env: BUILD_TOKEN}}\n    dockerfile:")
 	app.Commit("Take a build secret")
 	app.With("BUILD_TOKEN=for-dev").Up("dev")
