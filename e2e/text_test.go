@@ -124,6 +124,7 @@ func TestProjectInAnOddPlace(t *testing.T) {
 	app.Up()
 	harness.Equal(t, "the tag with no commit", app.Tag("api"), tag)
 
+	app.Remove(".gitignore") // it lists inputs
 	commit := root.Commit("First")
 	app.In("services/api").Up()
 	harness.Equal(t, "the tag of a commit", app.Tag("api"), commit)

@@ -26,7 +26,7 @@ const (
 	canHoldOutput = `command -v "$1" && { [ -n "$BASH" ] || ! grep -qzv '^[A-Za-z_][A-Za-z0-9_]*=' /proc/$$/environ; }`
 )
 
-var errInputLeft = errors.New("it ended, or closed its output, before all of its input was sent, so it may have got only a part\n" +
+var errInputLeft = errors.New("it ended, or closed its output, before all of its input was sent\n" +
 	"  containerd ends the input when a command closes its output, and this container has no sh that could prevent that")
 
 // runner runs a command in one container, and returns its exit status.
@@ -103,7 +103,7 @@ func shellFor(command []string) []string {
 	return []string{"sh"}
 }
 
-// trackedInput is unfinished from its first byte until its end. It is late if some of it came after an output had ended.
+// trackedInput is unfinished from its first byte until its end. It is late if a part came after an output ended.
 type trackedInput struct {
 	io.Reader
 	unfinished, late, outputEnded atomic.Bool
