@@ -157,6 +157,7 @@ func TestSoakImageThatOnlyAVolumeNames(t *testing.T) {
 		echo $! >/run/apiserver.pid
 		timeout 120 sh -c 'until kubectl get --raw /readyz; do sleep 1; done'`)
 	addNodeWithFeature(t, "ImageVolume")
+	namesByID := harness.Ctr(t, "node3", "images", "list", "-q", "name~=^sha256:")
 	app.DropManifest("web")
 	app.PodSpec("api", "nodeName: node3")
 	app.PodSpec("api", "volumes: [{name: web, image: {reference: {{app}}/web}}]")
@@ -178,4 +179,5 @@ func TestSoakImageThatOnlyAVolumeNames(t *testing.T) {
 	harness.Equal(t, "whole", isWhole(t, "node3", first), true)
 	app.Must("down", "--yes")
 	harness.Equal(t, "node3's images after down", app.NodeImages("node3"), nil)
+	harness.Equal(t, "names by ID", harness.Ctr(t, "node3", "images", "list", "-q", "name~=^sha256:"), namesByID)
 }

@@ -170,6 +170,32 @@ func (n *Node) Claim(ctx context.Context, ref string) error {
 	return nil
 }
 
+// NameByID gives a tagged image its ID as a second name, as a pull does. containerd mounts an image volume only by
+// that name. Retain deletes it with the image's last other name.
+func (n *Node) NameByID(ctx context.Context, ref string) error {
+	name, err := nodeimage.Name(ref)
+	if err != nil {
+		return err
+	}
+	return n.link.do(ctx, func(c *client) error {
+		store := records{n, c}
+		record, err := store.Get(ctx, name)
+		if err != nil {
+			return err
+		}
+		id, err := nodeimage.Config(ctx, store, record)
+		if err != nil {
+			return err
+		}
+		labels := map[string]string{nodeimage.LabelManaged: "managed"}
+		err = store.Create(ctx, nodeimage.Record{Name: id.String(), Target: record.Target, Labels: labels})
+		if errdefs.IsAlreadyExists(err) {
+			return nil
+		}
+		return err
+	})
+}
+
 // Retain drops the owner's mark from all its images but those in keep. It deletes the images that
 // are left with no owner and returns their names; one that a container still uses loses its pin and
 // waits for a later call, unless keep is empty and the container's pod has ended. It also drops

@@ -84,25 +84,40 @@ func (n *Nodes) Tag(ctx context.Context, r Request, image release.Image) error {
 		return nil
 	}
 	return n.eachTarget(ctx, r, image, func(ctx context.Context, node *fleet.Node, variant release.Variant) error {
-		found, err := n.lookUp(ctx, node, image.Ref)
-		if err := errors.Join(err, kube.Fence(ctx)); err != nil {
+		if err := n.tagOn(ctx, r, image, node, variant); err != nil {
 			return err
 		}
-		if found.Usable && found.ID == variant.ID {
-			var both errgroup.Group // side by side, so that a deploy with no change waits for one round trip
-			both.Go(func() error { return node.Claim(ctx, image.Ref) })
-			both.Go(func() error { return n.mend(ctx, r, image, node, found.Target) })
-			return both.Wait()
-		}
-		manifest := n.findManifest(ctx, r, node, variant)
-		// Upload has skipped a node that has the content under another name.
-		if renamed, _ := n.has(ctx, node, knownAs(r), variant); renamed {
-			if err := n.warnIfIncomplete(r, node, n.send(ctx, r, image, node, manifest)); err != nil {
-				return err
-			}
-		}
-		return node.Tag(ctx, image.Ref, manifest, n.sources(r, node))
+		return makeMountable(ctx, r, image, node)
 	})
+}
+
+func (n *Nodes) tagOn(ctx context.Context, r Request, image release.Image, node *fleet.Node, variant release.Variant) error {
+	found, err := n.lookUp(ctx, node, image.Ref)
+	if err := errors.Join(err, kube.Fence(ctx)); err != nil {
+		return err
+	}
+	if found.Usable && found.ID == variant.ID {
+		var both errgroup.Group // side by side, so that a deploy with no change waits for one round trip
+		both.Go(func() error { return node.Claim(ctx, image.Ref) })
+		both.Go(func() error { return n.mend(ctx, r, image, node, found.Target) })
+		return both.Wait()
+	}
+	manifest := n.findManifest(ctx, r, node, variant)
+	// Upload has skipped a node that has the content under another name.
+	if renamed, _ := n.has(ctx, node, knownAs(r), variant); renamed {
+		if err := n.warnIfIncomplete(r, node, n.send(ctx, r, image, node, manifest)); err != nil {
+			return err
+		}
+	}
+	return node.Tag(ctx, image.Ref, manifest, n.sources(r, node))
+}
+
+// makeMountable prepares a tagged image for use as a volume. Any other image is spared the write.
+func makeMountable(ctx context.Context, r Request, image release.Image, node *fleet.Node) error {
+	if !r.Targets.Mounted {
+		return nil
+	}
+	return node.NameByID(ctx, image.Ref)
 }
 
 // Lacks implements NodeDestination.

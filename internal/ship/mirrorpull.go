@@ -88,6 +88,9 @@ func (m *Mirror) give(
 		if err == nil { // a pull does not fetch the blob of a layer that the node has unpacked
 			err = m.mend(ctx, r, image, variant, to)
 		}
+		if err == nil {
+			err = makeMountable(ctx, r, image, to.Node)
+		}
 		return m.skipIfHarmless(ctx, node, markUnavailable(err))
 	})
 	return len(m.working(nodes)), err

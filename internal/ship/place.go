@@ -36,6 +36,8 @@ type Targets struct {
 	Nodes []*corev1.Node // those that are Ready
 	// Platforms include those of the nodes that are NotReady, so that filling such a node later needs no build.
 	Platforms []ocispec.Platform
+	// Mounted says that a pod has the image as a volume.
+	Mounted bool
 }
 
 // Placement is where all the images go.
@@ -51,6 +53,7 @@ type Placement struct {
 func (l NodeList) Place(objects []*manifest.Object, refs map[string]string) Placement {
 	placed := Placement{Targets: map[string]Targets{}}
 	fitting := map[string][]*corev1.Node{} // by reference; an image that no field names has no entry
+	mounted := map[string]bool{}
 	wanted := slices.Collect(maps.Values(refs))
 	for _, object := range objects {
 		var unschedulable *UnschedulableError
@@ -58,6 +61,7 @@ func (l NodeList) Place(objects []*manifest.Object, refs map[string]string) Plac
 			if !slices.Contains(wanted, use.Ref) {
 				continue
 			}
+			mounted[use.Ref] = mounted[use.Ref] || use.IsVolume()
 			spec := use.PodSpec()
 			fit := l.fitting(spec, manifest.KeyOf(object).Is(manifest.DaemonSet))
 			fitting[use.Ref] = append(fitting[use.Ref], fit...)
@@ -75,7 +79,9 @@ func (l NodeList) Place(objects []*manifest.Object, refs map[string]string) Plac
 		if !named || slices.ContainsFunc(objects, func(object *manifest.Object) bool { return manifest.PassesOn(object, ref) }) {
 			fit = slices.Concat(fit, l.openToAll())
 		}
-		placed.Targets[name] = l.targets(fit)
+		targets := l.targets(fit)
+		targets.Mounted = mounted[ref]
+		placed.Targets[name] = targets
 		for _, node := range fit {
 			if !placement.Ready(node) {
 				placed.NotReady = append(placed.NotReady, node.Name)

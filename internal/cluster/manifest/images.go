@@ -69,6 +69,9 @@ func ReplaceImage(o *Object, from, to string) {
 	}
 }
 
+// IsVolume reports whether the image is mounted, and not run.
+func (u ImageUse) IsVolume() bool { return u.field == volumeReference }
+
 // PodSpec is the pod that will run the image, or nil when that is up to some controller.
 func (u ImageUse) PodSpec() *corev1.PodSpec {
 	var spec corev1.PodSpec

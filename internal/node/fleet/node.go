@@ -163,3 +163,11 @@ func honoursPins(containerd string) bool {
 	}
 	return v.AtLeast(version.MustParseGeneric("1.7.10")) || (v.Minor() == 6 && v.Patch() >= 25)
 }
+
+// NameByID is that of importer.Node. After an import through ctr, CRI has added that name itself.
+func (n *Node) NameByID(ctx context.Context, ref string) error {
+	if direct, ok := n.store.(*importer.Node); ok {
+		return n.named(direct.NameByID(ctx, ref))
+	}
+	return nil
+}
