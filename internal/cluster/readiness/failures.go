@@ -16,10 +16,12 @@ var (
 		"failed", "failure", "error", "errors", "errored", "err", "stalled", "invalid", "rejected", "denied",
 		"conflict", "conflicted", "unrecoverable", "fatal", "broken",
 	}
-	weakWords = []string{"degraded", "unhealthy", "unavailable", "unready", "failing", "cannot", "unable", "crash", "red"}
+	weakWords = []string{
+		"degraded", "unhealthy", "unavailable", "unready", "failing", "cannot", "unable", "crash", "red", "aborted", "exceeded",
+	}
 	// healthFlags are the boolean fields that say that a resource works.
 	healthFlags = []string{"ready", "applied", "healthy", "synced", "reconciled", "accepted", "valid", "succeeded"}
-	// stateFields have a word or a phrase for the state of a resource, or of a part of it.
+	// stateFields end the name of a field with a word or a phrase for the state of a resource, or of a part of it.
 	stateFields = []string{"phase", "state", "status", "health"}
 	// errorFields are empty unless something went wrong.
 	errorFields = []string{"error", "errors", "errorMessage", "failureMessage", "failureReason"}
@@ -114,7 +116,7 @@ func fieldFailure(fields map[string]any, name string) (state State, value string
 		if slices.Contains(errorFields, name) && value != "" {
 			return Rejected, `"` + value + `"`
 		}
-		if slices.Contains(stateFields, name) {
+		if parts := words(name); len(parts) > 0 && slices.Contains(stateFields, parts[len(parts)-1]) {
 			return severity(value), value
 		}
 	case []any:

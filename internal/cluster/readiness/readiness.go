@@ -134,12 +134,26 @@ func (s status) notReady(o *unstructured.Unstructured, c condition, current bool
 	return r
 }
 
-// byPhase is for operators that set no conditions. It knows only the words that mean the same everywhere.
+var startingPhases = []string{"pending", "creating", "provisioning", "initializing"}
+
+// phaseState knows only the words that mean the same everywhere. It returns Unreported for any other.
+func phaseState(phase string) State {
+	phase = strings.ToLower(phase)
+	switch {
+	case slices.Contains([]string{"ready", "running", "healthy", "succeeded", "completed", "bound", "active", "available"}, phase):
+		return Ready
+	case slices.Contains(startingPhases, phase), phase == "progressing", phase == "updating":
+		return Pending
+	}
+	return Unreported
+}
+
+// byPhase is for operators that set no conditions.
 func (s status) byPhase(current bool) Report {
-	switch strings.ToLower(s.phase) {
-	case "ready", "running", "healthy", "succeeded", "completed", "bound", "active", "available":
+	switch phaseState(s.phase) {
+	case Ready:
 		return Report{Ready, "", current}
-	case "pending", "creating", "provisioning", "initializing", "progressing", "updating":
+	case Pending:
 		return Report{Pending, s.describePhase(), current}
 	}
 	if slices.ContainsFunc(healthFlags, func(flag string) bool { return s.fields[flag] == true }) {

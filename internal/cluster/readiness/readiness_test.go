@@ -8,6 +8,11 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
+// logOf is a status whose conditions are all true.
+func logOf(state string, types ...string) string {
+	return "status: {state: " + state + `, conditions: [{status: "True", type: ` + strings.Join(types, `}, {status: "True", type: `) + "}]}"
+}
+
 // Each object is at generation 2.
 func TestStatusesOfRealOperators(t *testing.T) {
 	const accepted, resolved = `{type: Accepted, status: "True", observedGeneration: 2}`, `{type: ResolvedRefs, status: "True", observedGeneration: 2}`
@@ -107,6 +112,19 @@ func TestStatusesOfRealOperators(t *testing.T) {
 		{"that failed earlier", "HelmRelease", `status: {history: [{status: failed}], lastError: x, conditions: [{type: Ready, status: "True"}]}`, Ready, false, ""},
 		{"with harmless conditions", "Widget", `status: {conditions: [{type: Ready, status: "True"}, {type: NoErrors, status: "True"},
 			{type: UpdateAvailable, status: "False"}, {type: BackupReady, status: "False", reason: BackupDisabled}]}`, Ready, false, ""},
+		{"that recovered at its first start", "PerconaXtraDBCluster", logOf("ready", "Error", "initializing", "ready"), Ready, false, ""},
+		{"that has recovered", "PerconaXtraDBCluster", logOf("ready", "ready", "error", "ready"), Ready, false, ""},
+		{"that is recovering", "PerconaXtraDBCluster", logOf("initializing", "Initializing", "Ready", "Error", "Initializing"), Pending, false, "initializing"},
+		{"whose newest entry is an error", "PerconaXtraDBCluster", logOf("", "initializing", "ready", "error"), Rejected, false, "error is True"},
+		{"that never clears an error", "PerconaServerMongoDB", logOf("ready", "initializing", "ready", "error"), Ready, false, ""},
+		{"that has failed again", "PerconaServerMongoDB", logOf("error", "initializing", "error", "ready"), Rejected, false, "error is True"},
+		{"whose conditions are no log", "Widget", logOf("ready", "Warning", "Warning", "Failed", "Ready"), Rejected, false, "Failed is True"},
+		{"with its newest entry first", "Widget", `status: {conditions: [{type: Ready, status: "True", lastTransitionTime: "2026-01-02T00:00:00Z"},
+			{type: Ready, status: "False", lastTransitionTime: "2026-01-01T00:00:00Z"}]}`, Ready, false, ""},
+		{"that has timed out", "Rollout", `status: {conditions: [{type: Available, status: "True"},
+			{type: Progressing, status: "False", reason: ProgressDeadlineExceeded}]}`, Pending, false, "ProgressDeadlineExceeded"},
+		{"whose model does not load", "InferenceService", `status: {conditions: [{type: Ready, status: "True"}],
+			modelStatus: {transitionStatus: BlockedByFailedLoad}}`, Rejected, false, "BlockedByFailedLoad"},
 		{"with odd types", "Widget", `status: {observedGeneration: 7f9c, phase: 3, conditions: [x, {type: Ready, status: false}]}`, Pending, false, "Ready is False"},
 		{"with text for a status", "Widget", `status: fine`, Unreported, false, "no status"},
 	} {

@@ -26,6 +26,7 @@ type status struct {
 type condition struct {
 	kind, status, reason, message string
 	parent                        string // the Gateway that says so, or the part of the resource that it is about
+	since                         string // its lastTransitionTime
 	optional                      bool   // it is about a feature that is off, or is only for information
 	observed                      observation
 }
@@ -44,7 +45,7 @@ func statusOf(o *unstructured.Unstructured, generation int64) status {
 	s := status{
 		fields: fields, spec: spec, synced: syncedGeneration(spec, fields),
 		observed: observationOf(fields), conditions: conditionsOf(fields, ""),
-		phase: text(fields, "phase"), phaseReason: cmp.Or(text(fields, "phaseReason"), text(fields, "message")),
+		phase: phaseOf(fields), phaseReason: cmp.Or(text(fields, "phaseReason"), text(fields, "message")),
 	}
 	// The Gateway API has conditions for each parent, and leaves those of a former parent behind.
 	var current, outdated []condition
@@ -68,13 +69,17 @@ func statusOf(o *unstructured.Unstructured, generation int64) status {
 // syncedGeneration reads an ExternalSecret's syncedResourceVersion, which is a generation, a dash and a hash.
 // One that is synced only once keeps its first value, which then says nothing.
 func syncedGeneration(spec, status map[string]any) observation {
-	interval, err := time.ParseDuration(text(spec, "refreshInterval"))
-	policy := text(spec, "refreshPolicy")
-	if policy == "CreatedOnce" || policy != "OnChange" && err == nil && interval == 0 {
+	if syncsOnce(spec) {
 		return observation{}
 	}
 	generation, _, _ := strings.Cut(text(status, "syncedResourceVersion"), "-")
 	return observationOf(map[string]any{"observedGeneration": generation})
+}
+
+func syncsOnce(spec map[string]any) bool {
+	interval, err := time.ParseDuration(text(spec, "refreshInterval"))
+	policy := text(spec, "refreshPolicy")
+	return policy == "CreatedOnce" || policy != "OnChange" && err == nil && interval == 0
 }
 
 // only returns the conditions of the given types, in the order of those types.
@@ -103,9 +108,14 @@ func conditionsOf(fields map[string]any, parent string) (conditions []condition)
 		conditions = append(conditions, condition{
 			kind: text(c, "type"), status: value, reason: text(c, "reason"), message: text(c, "message"), parent: parent,
 			optional: text(c, "severity") == "Info" || featureIsOff.MatchString(text(c, "reason")), observed: observationOf(c),
+			since: text(c, "lastTransitionTime"),
 		})
 	}
-	return conditions
+	return withoutSuperseded(conditions, phaseOf(fields))
+}
+
+func phaseOf(fields map[string]any) string {
+	return cmp.Or(text(fields, "phase"), text(fields, "state"))
 }
 
 // observationOf reads an observedGeneration, which Argo Rollouts writes as a string, and Vault's operator calls
