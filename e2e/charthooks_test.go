@@ -2,8 +2,10 @@ package e2e
 
 import (
 	"fmt"
+	"net"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/shipit-k8s/shipit/e2e/internal/harness"
 )
@@ -41,6 +43,18 @@ func TestChartWhosePodsWaitForItsPostHook(t *testing.T) {
 	// No migration would bring a missing image.
 	c.template("all", strings.Replace(c.withBox("web", "imagePullPolicy: Never", ""), "{{app}}/api", "absent:1", 1), migrate)
 	c.Run("up").Exits(1).Says("absent:1").Omits("may be waiting")
+
+	// Nor would it speed up a pull, here from a registry that never answers.
+	silent, err := net.Listen("tcp", ":0")
+	harness.Check(t, err)
+	defer func() { _ = silent.Close() }()
+	slow := fmt.Sprintf("workstation:%d/slow:1", silent.Addr().(*net.TCPAddr).Port)
+	c.template("all", strings.Replace(c.withBox("web", "imagePullPolicy: Always", ""), "{{app}}/api", slow, 1), migrate)
+	pulling := c.Start("up", "--timeout", "10s")
+	harness.Eventually(t, "the pull", func() bool { return strings.Contains(c.Kubectl("get", "events"), `Pulling image "`+slow) })
+	time.Sleep(6 * time.Second) // a stall takes half of the timeout
+	_ = silent.Close()
+	pulling.Wait().Exits(1).Omits("may be waiting")
 	c.Must("rollback")
 	harness.Equal(t, "hooks of a failed upgrade and its rollback", c.ran(), "")
 }

@@ -6,9 +6,11 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/wait"
 
@@ -19,7 +21,8 @@ import (
 // progressCounts are the fields of a workload's status that grow while its rollout gets on.
 var progressCounts = []string{"readyReplicas", "updatedReplicas", "numberReady", "updatedNumberScheduled", "succeeded"}
 
-// AwaitStall returns once none of the workloads has had a pod updated or become ready for as long as patience, or ctx ends.
+// AwaitStall returns once none of the workloads has had a pod updated, pull an image or become ready for as long as
+// patience, or ctx ends.
 func (c Client) AwaitStall(ctx context.Context, workloads []manifest.Ref, patience time.Duration) {
 	var last map[string]int64
 	since := time.Now()
@@ -31,21 +34,43 @@ func (c Client) AwaitStall(ctx context.Context, workloads []manifest.Ref, patien
 				counts[key.ID()+name], _, _ = unstructured.NestedInt64(workload.Object, "status", name)
 			}
 		}
-		if err != nil || !maps.Equal(counts, last) { // What cannot be read is not known to have stalled.
+		pods, _ := c.unreadyPods(ctx, slices.Collect(maps.Values(live))) // The rollout's own wait reports that error.
+		pulling := slices.ContainsFunc(pods, func(pod *manifest.Object) bool { return c.isPulling(ctx, pod) })
+		if err != nil || pulling || !maps.Equal(counts, last) { // What cannot be read is not known to have stalled.
 			last, since = counts, time.Now()
 		}
 		return time.Since(since) >= patience, nil
 	})
 }
 
-// LackImages reports whether the workloads have pods that are not ready, and each of those cannot get an image.
+// LackImages reports whether the workloads have pods that are not ready, and each of those still lacks an image.
 // No hook would help such pods. It is false if the pods cannot be listed.
 func (c Client) LackImages(ctx context.Context, workloads []*manifest.Object) bool {
 	pods, err := c.unreadyPods(ctx, workloads)
 	return err == nil && len(pods) > 0 && !slices.ContainsFunc(pods, func(pod *manifest.Object) bool {
 		return !anyContainer(pod, func(s corev1.ContainerStatus) bool {
 			return s.State.Waiting != nil && strings.Contains(s.State.Waiting.Reason, "Image")
-		})
+		}) && !c.isPulling(ctx, pod)
+	})
+}
+
+// isPulling reports whether the kubelet is pulling an image for a pod. Only events say so: its status is the same
+// while it waits for a volume or an init container.
+func (c Client) isPulling(ctx context.Context, pod *manifest.Object) bool {
+	events := sync.OnceValue(func() []corev1.Event {
+		selector := "reason=Pulling,involvedObject.uid=" + string(pod.GetUID())
+		list, err := c.Cluster.Core.Events(pod.GetNamespace()).List(ctx, metav1.ListOptions{FieldSelector: selector})
+		if err != nil {
+			return nil // Listing events is an optional right.
+		}
+		return list.Items
+	})
+	return anyContainer(pod, func(s corev1.ContainerStatus) bool {
+		waiting := s.State.Waiting
+		return waiting != nil && (waiting.Reason == "ContainerCreating" || waiting.Reason == "PodInitializing") &&
+			slices.ContainsFunc(events(), func(e corev1.Event) bool {
+				return strings.HasSuffix(e.InvolvedObject.FieldPath, "{"+s.Name+"}")
+			})
 	})
 }
 
