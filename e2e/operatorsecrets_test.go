@@ -120,12 +120,41 @@ func TestReadersRollForAnOperatorWhoseStatusLooksCurrent(t *testing.T) {
 	app.unseal(t, 2, "third")
 	running.Wait().Exits(0)
 	harness.Equal(t, "password", app.Page("api"), "third")
+}
 
-	// The status names no generation, and the operator is later than shipit's patience.
-	app.Kubectl("patch", app.resource(), "--subresource=status", "--type=merge", "-p", `{"status": {"observedGeneration": null}}`)
-	app.Replace("k8s/base/sealed.yaml", "third", "fourth")
-	app.Up().Says("secret/login has not changed, so its readers do not roll")
-	app.unseal(t, 3, "fourth")
-	app.Up()
-	harness.Equal(t, "password", app.Page("api"), "fourth")
+func TestAnOperatorThatShowsNoGenerationIsAwaitedOrRefused(t *testing.T) {
+	t.Parallel()
+	app := newSealedApp(t)
+	first := app.Start("up")
+	app.unseal(t, 1, "first")
+	first.Wait().Exits(0)
+	report := func(status string) {
+		app.Kubectl("patch", app.resource(), "--subresource=status", "--type=merge", "-p", `{"status": `+status+`}`)
+	}
+	report(`{"observedGeneration": null}`)
+	pods := app.PodIDs("api")
+
+	// The operator is down. A rollback needs nothing from it, since the Secret still has that release's data.
+	app.Replace("k8s/base/sealed.yaml", "first", "second")
+	app.Run("up", "--atomic", "--timeout", "5s").Exits(1).Says("nothing shows that its operator", "release 1 is live again")
+	harness.Equal(t, "pods", app.PodIDs("api"), pods)
+
+	app.Run("up", "--timeout", "5s").Exits(1).Says("nothing shows that its operator", "secret/login", "wait: status")
+	running := app.Start("up") // the resource is as wanted by now, which is no evidence either
+	running.Await("waiting for the operator of")
+	app.Kubectl("patch", "secret/login", "-p", `{"stringData": {"password": "second"}}`)
+	running.Wait().Exits(0)
+	harness.Equal(t, "password", app.Page("api"), "second")
+
+	// For a change that leaves the data as it is, a new status will do, and so will the user's word.
+	pods = app.PodIDs("api")
+	app.Replace("k8s/base/sealed.yaml", "note: a", "note: b")
+	running = app.Start("up")
+	running.Await("waiting for the operator of")
+	report(`{"refreshTime": "now"}`)
+	running.Wait().Exits(0)
+	app.Replace("k8s/base/sealed.yaml", "note: b", "note: c")
+	app.Replace("k8s/base/sealed.yaml", "{name: db}", "{name: db, annotations: {shipit-k8s.github.io/wait: status}}")
+	app.Up().Omits("waiting for the operator of")
+	harness.Equal(t, "pods", app.PodIDs("api"), pods)
 }

@@ -4,69 +4,48 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"reflect"
 	"slices"
 	"time"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
-	"github.com/shipit-k8s/shipit/internal/cluster/rollout"
 	"github.com/shipit-k8s/shipit/internal/plan"
 )
-
-// operatorPatience is how long an operator gets to write new data, if its status does not show that it has finished.
-const operatorPatience = 15 * time.Second
 
 func (r *stepRun) Reread(ctx context.Context, written []plan.Written) (manifest.Set, error) {
 	var query plan.Query
 	for _, w := range written {
-		query.Refs = append(query.Refs, manifest.RefOf(w.Object))
-		if w.Annotated != nil {
-			query.Refs = append(query.Refs, manifest.RefOf(w.Annotated))
-		}
+		query.Refs = append(query.Refs, manifest.RefOf(w.Object), w.For)
 	}
 	for began, announced := time.Now(), false; ; announced = true {
 		live, err := r.objects.Nearby(ctx, query)
 		if err != nil {
 			return nil, err
 		}
-		i := slices.IndexFunc(written, func(w plan.Written) bool { return !r.hasActed(w, written, live.Objects) })
+		// An operator may rewrite one of a resource's objects, and leave the others as they are.
+		i := slices.IndexFunc(written, func(awaited plan.Written) bool {
+			return !slices.ContainsFunc(written, func(w plan.Written) bool {
+				return w.For == awaited.For && w.Settled(r.written[w.For.Key], live.Objects)
+			})
+		})
 		if i < 0 {
 			return live.Objects, nil
 		}
-		object, resource := manifest.KeyOf(written[i].Object), written[i].For
-		if time.Since(began) > min(operatorPatience, r.opts.timeout) {
-			r.console.Warn(fmt.Sprintf("%s has not changed, so its readers do not roll for it; %s does not report whether its "+
-				"operator has finished\n  if the data changes later, `%s` rolls them", object, resource, r.command("up")))
-			return live.Objects, nil
+		object, resource := manifest.KeyOf(written[i].Object), written[i].For.Key
+		if time.Since(began) > r.opts.timeout {
+			return nil, fmt.Errorf("%[1]s: nothing shows that its operator has dealt with the change after %[2]s, so the "+
+				"workloads that read %[3]s were not applied\n  check that operator's log, and deploy again; if the change "+
+				"leaves %[3]s as it is, annotate %[1]s with `%[4]s: %[5]s`",
+				resource, r.opts.timeout, object, manifest.WaitAnnotation, manifest.WaitForStatus)
 		}
 		if !announced {
-			r.console.Note(fmt.Sprintf("waiting for the operator of %s to write %s", resource, object))
+			r.console.Note(fmt.Sprintf("waiting for the operator of %s to write %s or a new status", resource, object))
 		}
 		select {
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		case <-time.After(200 * time.Millisecond):
 		}
-	}
-}
-
-// hasActed reports whether a resource's operator has dealt with its change: its status says so, or it has written data.
-func (r *stepRun) hasActed(on plan.Written, written []plan.Written, live manifest.Set) bool {
-	reported := r.reconciled[on.For]
-	if on.Annotated != nil {
-		reported = live[on.For] != nil && !reflect.DeepEqual(live[on.For].Object["status"], on.Annotated.Object["status"])
-	}
-	return reported || slices.ContainsFunc(written, func(w plan.Written) bool {
-		now := live[manifest.KeyOf(w.Object)]
-		return w.For == on.For && now != nil && !maps.Equal(manifest.Data(now), manifest.Data(w.Object))
-	})
-}
-
-func (r *stepRun) noteReconciled(results []rollout.Result) {
-	for _, result := range results {
-		key := manifest.Key{Group: result.Group, Kind: result.Kind, Namespace: result.Namespace, Name: result.Name}
-		r.reconciled[key] = result.Reconciled
 	}
 }
 

@@ -118,6 +118,7 @@ func (r rollbackRun) restore(ctx context.Context, history release.History, wante
 		return nil, err
 	}
 	facts.RetryFailedJobs = true
+	facts.Restores = wanted.Configs
 	var unscaled []manifest.Key
 	facts.Manifests, unscaled = plan.KeepVolumes(facts.Manifests, facts.Live)
 	for _, key := range unscaled {

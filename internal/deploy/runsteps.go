@@ -29,8 +29,6 @@ type stepRun struct {
 
 	written   manifest.Set
 	workloads []rollout.Result
-	// reconciled marks the custom resources whose status shows that their operators have dealt with this deploy.
-	reconciled map[manifest.Key]bool
 	// passed has the Helm hooks of the steps that have succeeded.
 	passed []plan.HelmHook
 	// undo removes the keys that were added for the pre hooks.
@@ -42,10 +40,7 @@ type stepRun struct {
 // runSteps runs the plan's steps for the last release of the history, and updates that record as they go.
 // It returns an outcome even if a step fails.
 func (e executor) runSteps(ctx context.Context, p plan.Plan, history release.History) (done outcome, err error) {
-	r := &stepRun{
-		executor: e, plan: p, history: history, record: history.Last(),
-		written: manifest.Set{}, reconciled: map[manifest.Key]bool{},
-	}
+	r := &stepRun{executor: e, plan: p, history: history, record: history.Last(), written: manifest.Set{}}
 	for _, step := range p.Steps() {
 		if err = step.Run(ctx, r); err != nil {
 			break
@@ -104,7 +99,6 @@ func (r *stepRun) Delete(ctx context.Context, refs []manifest.Ref) error {
 
 func (r *stepRun) Await(ctx context.Context, changes []plan.Change) (err error) {
 	r.workloads, err = r.rollouts.Wait(ctx, plan.Objects(changes, r.written))
-	r.noteReconciled(r.workloads)
 	return err
 }
 

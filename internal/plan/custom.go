@@ -24,7 +24,19 @@ func HasMaker(missing manifest.Key, objects []*manifest.Object) bool {
 // ChangedResources marks the custom resources that have changed since the last healthy release, in this
 // plan or in a deploy that did not succeed. So repeating a failed deploy waits for them again.
 func (p Plan) ChangedResources() map[manifest.Key]bool {
-	earlier, complete, next := map[manifest.Key]bool{}, false, p.Facts.History.Next()
+	earlier, complete := p.sinceHealthy()
+	keys := map[manifest.Key]bool{}
+	for _, c := range p.Changes {
+		if IsCustomResource(c.Key) && (c.Action != Keep || earlier[c.Key] || !complete) {
+			keys[c.Key] = true
+		}
+	}
+	return keys
+}
+
+// sinceHealthy marks what has changed after the last healthy release. complete is false if the records do not go back to one.
+func (p Plan) sinceHealthy() (earlier map[manifest.Key]bool, complete bool) {
+	earlier, next := map[manifest.Key]bool{}, p.Facts.History.Next()
 	for _, record := range slices.Backward(p.Facts.History) {
 		next--
 		if record.Number != next {
@@ -38,11 +50,5 @@ func (p Plan) ChangedResources() map[manifest.Key]bool {
 			earlier[change.Key] = true
 		}
 	}
-	keys := map[manifest.Key]bool{}
-	for _, c := range p.Changes {
-		if IsCustomResource(c.Key) && (c.Action != Keep || earlier[c.Key] || !complete) {
-			keys[c.Key] = true
-		}
-	}
-	return keys
+	return earlier, complete
 }

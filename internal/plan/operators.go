@@ -5,8 +5,6 @@ import (
 	"maps"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/api/equality"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
@@ -47,8 +45,7 @@ func (p Plan) writersOf(object *manifest.Object) []Change {
 		if !MayMakeConfig(c.Key) || c.Namespace != "" && c.Namespace != key.Namespace {
 			return false
 		}
-		owns := slices.ContainsFunc(owners, func(o metav1.OwnerReference) bool { return o.Kind == c.Kind && o.Name == c.Name })
-		return owns || namesSecret(c.Wanted, key.Name) || len(owners) == 0 && c.Name == key.Name
+		return owns(c.Key, object) || namesSecret(c.Wanted, key.Name) || len(owners) == 0 && c.Name == key.Name
 	})
 }
 
@@ -108,39 +105,6 @@ func (p Plan) WithFirstSums(configs map[string]release.Config, objects manifest.
 		}
 	}
 	return all
-}
-
-// Written is a ConfigMap or Secret as it was before this deploy changed the resource that it is written for.
-type Written struct {
-	Object *manifest.Object
-	For    manifest.Key
-	// Annotated is that resource as it was, if the deploy changes its annotations and not its spec. That is how an
-	// ExternalSecret is told to sync again. It makes no new generation, so the old status looks current.
-	Annotated *manifest.Object
-}
-
-// rewritten lists what a workload reads, and an operator may be about to write anew.
-func (p Plan) rewritten(reader Change) (found []Written) {
-	if !reader.followsConfig() || len(p.Facts.Nearby.Objects) == 0 || reader.timing() == withWorkloads {
-		return nil
-	}
-	for _, key := range slices.SortedFunc(maps.Keys(readsOf(reader.Wanted)), manifest.Compare) {
-		object := p.Facts.Nearby.Objects[key]
-		for _, writer := range p.writersOf(object) {
-			if (writer.Again || p.ChangedResources()[writer.Key]) && !manifest.SkipsWait(writer.Wanted) {
-				found = append(found, Written{object, writer.Key, writer.annotated()})
-			}
-		}
-	}
-	return found
-}
-
-func (c Change) annotated() *manifest.Object {
-	if c.Action != Configure || c.After == nil || maps.Equal(c.Live.GetAnnotations(), c.After.GetAnnotations()) ||
-		!equality.Semantic.DeepEqual(c.Live.Object["spec"], c.After.Object["spec"]) {
-		return nil
-	}
-	return c.Live
 }
 
 // withReaders is the step that writes the changes: ApplyReaders if one of them reads what an operator rewrites.

@@ -183,7 +183,7 @@ func (p Plan) split() (now Apply, later []delayed) {
 		c.Replaces = p.hostPortHolders(c)
 		d := p.delay(c)
 		for _, written := range p.rewritten(c) {
-			d.Await = append(d.Await, written.For)
+			d.Await = append(d.Await, written.For.Key)
 		}
 		delays[c.Key] = d
 	}

@@ -25,6 +25,8 @@ type Facts struct {
 	Nearby Nearby
 	// RetryFailedJobs runs each failed Job and bare Pod again, changed or not: the cause may have been fixed elsewhere.
 	RetryFailedJobs bool
+	// Restores is set for a rollback: the configuration that the workloads had in the release that it restores.
+	Restores map[string]release.Config
 	// RunHelmHooks is set for a deploy, and not for a rollback.
 	RunHelmHooks bool
 	// SkipHelmHooks is --skip-hooks: the Helm hooks do not run, and stay due.

@@ -29,7 +29,7 @@ type Executor interface {
 	Apply(ctx context.Context, changes []Change) error
 	// AddKeys adds the wanted keys that a live ConfigMap or Secret lacks. A failure before MarkApplied removes them.
 	AddKeys(ctx context.Context, change Change) error
-	// Reread returns the objects once their operators have written them, or have had time to.
+	// Reread returns the objects once their operators have dealt with the change. It fails if nothing shows that.
 	Reread(ctx context.Context, written []Written) (manifest.Set, error)
 	// Amend dry-runs the changes that have no action, and records them with their workloads' new configuration.
 	Amend(ctx context.Context, changes []Change, configs map[string]release.Config) ([]Change, error)

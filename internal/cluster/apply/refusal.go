@@ -91,7 +91,7 @@ func adviseOnStatus(change plan.Change, err error) []string {
 // two fields that exclude each other, or two list entries with one name. A value that is wrong in itself is the
 // manifest's, since the server has accepted the live one.
 func adviseOnKeptFields(change plan.Change, causes []metav1.StatusCause) []string {
-	managers := manifest.Controllers(change.Live)
+	managers := manifest.Controllers(change.Live, "spec")
 	conflict := slices.ContainsFunc(causes, func(cause metav1.StatusCause) bool {
 		return cause.Type == metav1.CauseTypeForbidden || cause.Type == metav1.CauseTypeFieldValueDuplicate ||
 			cause.Type == metav1.CauseTypeFieldValueNotFound || strings.Contains(cause.Message, "may not be specified")

@@ -116,14 +116,24 @@ func roleOf(o *Object, m manager) role {
 	return controller
 }
 
-// Controllers names the managers whose fields in a live object's spec are never taken over. live may be nil.
-func Controllers(live *Object) (names []string) {
+// Controllers names the managers whose fields under a top-level field are never taken over. live may be nil.
+func Controllers(live *Object, field string) (names []string) {
 	for _, m := range managersOf(live) {
-		if m.role == controller && m.Subresource == "" && !isShipit(m) && reaches(m.fields, fieldpath.MakePathOrDie("spec")) {
+		if m.role == controller && m.Subresource == "" && !isShipit(m) && reaches(m.fields, fieldpath.MakePathOrDie(field)) {
 			names = append(names, m.Manager)
 		}
 	}
 	return names
+}
+
+// WrittenSinceApply reports whether a manager of one of an object's top-level fields, other than shipit, has written
+// in or after the second in which shipit last changed applied. The object may be nil.
+func WrittenSinceApply(o *Object, field string, applied *Object) bool {
+	return slices.ContainsFunc(managersOf(applied), func(own manager) bool {
+		return own.role == self && slices.ContainsFunc(managersOf(o), func(m manager) bool {
+			return !isShipit(m) && m.Time != nil && !m.Time.Before(own.Time) && reaches(m.fields, fieldpath.MakePathOrDie(field))
+		})
+	})
 }
 
 // isShipit is also true for the managers of shipit's other writes, such as an app's manager of a namespace or CRD.
