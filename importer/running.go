@@ -40,3 +40,13 @@ func (n *Node) Exited(ctx context.Context, containerID string) (exited bool, err
 	})
 	return exited, err
 }
+
+// PID returns the process ID, on the node, of a running container. The ID is containerd's.
+func (n *Node) PID(ctx context.Context, containerID string) (pid uint32, err error) {
+	err = n.link.do(ctx, func(c *client) error {
+		got, err := tasksapi.NewTasksClient(c.grpc).Get(ctx, &tasksapi.GetRequest{ContainerID: containerID})
+		pid = got.GetProcess().GetPid()
+		return err
+	})
+	return pid, err
+}

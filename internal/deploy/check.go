@@ -8,6 +8,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/prune"
 	"github.com/shipit-k8s/shipit/internal/cluster/rollout"
 	"github.com/shipit-k8s/shipit/internal/plan"
+	"github.com/shipit-k8s/shipit/internal/ship"
 	"github.com/shipit-k8s/shipit/internal/target"
 )
 
@@ -25,6 +26,9 @@ func checkedPlan(ctx context.Context, s *target.Session, facts plan.Facts, clock
 	p, err = dryRun(ctx, s, p.WithPrerequisites(created))
 	if err != nil || s.App.Config.SettleGiven {
 		return p, err
+	}
+	if len(ship.Imported(p.Facts.Images)) > 0 { // the nodes can be asked whether a container listens
+		return p, nil
 	}
 	return p, rollout.CheckAccess(ctx, s.Cluster, s.Owner, p.Facts.Manifests, p.WithNewPods())
 }

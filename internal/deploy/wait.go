@@ -65,6 +65,7 @@ func (w clusterRollouts) Wait(ctx context.Context, objects []*manifest.Object) (
 		Services: rollout.Services(ctx, s.Cluster.Core, s.Owner, w.facts.Manifests, targets),
 		Built:    rollout.BuiltDigests(w.facts.Images), Exposed: rollout.ExposedPorts(w.facts.Images),
 		Report: s.App.Console, OnChange: w.opts.onRollout, DeletePods: true, Exited: w.nodes.Exited, HasImage: w.nodes.HasImage,
+		Sockets: w.nodes.Sockets, ExposedBy: w.nodes.ExposedBy,
 		Command: s.App.Options.Command,
 		Kubectl: s.Cluster.KubectlPrefix(),
 	}

@@ -102,9 +102,10 @@ func (d *doctor) rights(ctx context.Context) rights {
 		if key.RunsPods() {
 			r.wantForPods(namespace, object, len(d.app.Config.Images) > 0)
 		}
-		if key.Awaited() && !key.Is(manifest.Job) && !manifest.SkipsWait(object) && !d.app.Config.SettleGiven {
+		reachesNodes := d.app.Config.Registry == "" && len(d.app.Config.Images) > 0
+		if key.Awaited() && !key.Is(manifest.Job) && !manifest.SkipsWait(object) && !d.app.Config.SettleGiven && !reachesNodes {
 			if template := manifest.Template(object); template != nil && rollout.MustListen(key.Namespace, template, d.draft) {
-				r.need(namespace, "pods/portforward", "create")
+				r.need(namespace, "pods/proxy", "get")
 			}
 		}
 		if plan.IsCustomResource(key) && kind.HasStatus && !manifest.SkipsWait(object) {

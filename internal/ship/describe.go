@@ -46,6 +46,21 @@ func describe(ctx context.Context, from content.Provider, name string, target oc
 	return image, nil
 }
 
+// ExposedBy returns the TCP ports that a node's copy of an image exposes.
+func (n *Nodes) ExposedBy(ctx context.Context, node, ref string) ([]int, error) {
+	reached, err := n.reachNeeded(ctx, node)
+	if err != nil {
+		return nil, err
+	}
+	found, err := reached.Lookup(ctx, ref)
+	if err != nil || !found.Usable {
+		return nil, err
+	}
+	var settings ocispec.Image
+	err = readJSON(ctx, reached.Content(), ocispec.Descriptor{Digest: found.ID}, &settings)
+	return tcpPorts(settings.Config), err
+}
+
 // tcpPorts reads the ports of EXPOSE, which are written as "80/tcp", "53/udp" or "80".
 func tcpPorts(config ocispec.ImageConfig) (ports []int) {
 	for exposed := range config.ExposedPorts {

@@ -224,6 +224,15 @@ func (n *Nodes) Exited(ctx context.Context, node, containerID string) (bool, err
 	return reached.Exited(ctx, containerID)
 }
 
+// Sockets asks a node for the tables of a container's TCP sockets.
+func (n *Nodes) Sockets(ctx context.Context, node, containerID string) (string, error) {
+	reached, err := n.reachNeeded(ctx, node)
+	if err != nil {
+		return "", err
+	}
+	return reached.Sockets(ctx, containerID)
+}
+
 // HasImage asks a node's containerd whether it offers the kubelet an image of that name.
 func (n *Nodes) HasImage(ctx context.Context, node, ref string) (bool, error) {
 	reached, err := n.reachNeeded(ctx, node)

@@ -13,7 +13,8 @@ import (
 )
 
 // CheckAccess refuses, before anything is applied, a deploy that Wait would fail because the user may not
-// connect to a container that has to listen. changed marks the workloads that get new pods.
+// connect to a container that has to listen. It is for deploys that reach no node. changed marks the workloads that
+// get new pods.
 func CheckAccess(
 	ctx context.Context, cluster *kube.Cluster, owner manifest.Owner, manifests []*manifest.Object, changed map[manifest.Key]bool,
 ) error {
@@ -42,8 +43,8 @@ func CheckAccess(
 		return nil
 	}
 	return fmt.Errorf("shipit cannot tell whether the new pods of %s listen for their Service: "+
-		"they have no readiness probe, and this user may not connect to pods\n"+
-		"  allow `create` on pods/portforward and `get` on pods/proxy, or %s", strings.Join(names, ", "), adviceCannotCheck)
+		"they have no readiness probe, and this user may not connect to their addresses\n"+
+		"  allow `get` on pods/proxy, or %s", strings.Join(names, ", "), adviceCannotCheck)
 }
 
 // deniesConnections is false if the API server does not answer, since Wait then finds out.
@@ -52,5 +53,5 @@ func deniesConnections(ctx context.Context, cluster *kube.Cluster, namespace str
 		allowed, err := cluster.Allows(ctx, namespace, verb, resource)
 		return err == nil && !allowed
 	}
-	return denies("create", "pods/portforward") && denies("get", "pods/proxy")
+	return denies("get", "pods/proxy") && denies("create", "pods/exec")
 }

@@ -2,7 +2,6 @@ package rollout
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"strconv"
 	"strings"
@@ -10,8 +9,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-
-	"github.com/shipit-k8s/shipit/internal/cluster/podstream"
 )
 
 // DefaultStayUp is the value of Options.StayUp where the user has not set `settle`.
@@ -26,6 +23,8 @@ type listenChecks struct {
 	opts   Options
 	start  startConnecting
 	checks map[string]*listenCheck // by container ID
+	// exposedOnNode is Options.Exposed with the pod's other images. It may be nil.
+	exposedOnNode func(*corev1.Pod) map[string][]int
 }
 
 // startConnecting tries a pod's ports in the background until one accepts a connection, and reports each result.
@@ -71,6 +70,9 @@ func (l *listenChecks) checkOf(pod *corev1.Pod, c container) *listenCheck {
 	check := l.checks[c.status.ContainerID]
 	if check == nil {
 		check = &listenCheck{ports: portsOf(pod, c.spec.Name, l.opts.Services, l.opts.Exposed), stop: func() {}}
+		if l.exposedOnNode != nil && (len(check.ports.numbers) == 0 || check.ports.shared) {
+			check.ports = portsOf(pod, c.spec.Name, l.opts.Services, l.exposedOnNode(pod))
+		}
 		if check.ports.service != "" || len(check.ports.numbers) > 0 && l.opts.StayUp > 0 {
 			check.stop = l.start(pod, check.ports, func(result probeResult) { check.result.Store(&result) })
 		}
@@ -120,8 +122,7 @@ func notListening(name string, ports listeningPorts, result probeResult, stayedU
 		p.reason = fmt.Sprintf("%s listens on %s only at localhost, where service/%s cannot reach it", who, result.message, ports.service)
 		p.advice = "make the program listen on 0.0.0.0"
 	case probeNotOnLoopback:
-		p.advice += "\n  so does one that listens on the pod's address alone: shipit could try only localhost, " +
-			"since a NetworkPolicy, a missing route or a lack of `get` on pods/proxy kept it from that address"
+		p.advice += "\n  so does one that listens on the pod's address alone: shipit could try only localhost, since " + cannotReachAddress
 	case probeUnknown:
 		p.reason = "shipit cannot tell whether " + who + " listens on " + where + ": " + result.message
 		p.advice = adviceCannotCheck
@@ -139,62 +140,4 @@ func (p listeningPorts) String() string {
 		numbers = append(numbers, strconv.Itoa(number))
 	}
 	return "port " + strings.Join(numbers, " or ")
-}
-
-const (
-	// proxyWait is how long the API server's proxy gets to answer. It may have no route to the pods.
-	proxyWait = 300 * time.Millisecond
-	// connectTimeout covers a port-forward to a server that says nothing, which takes a second to end.
-	connectTimeout = 2 * probeOverhead
-)
-
-// connectToAny tries each port once, and returns the most telling result.
-func (c *cluster) connectToAny(ctx context.Context, pod *corev1.Pod, ports listeningPorts) probeResult {
-	var best probeResult
-	for _, port := range ports.numbers {
-		result := c.connect(ctx, pod, port, ports.service != "")
-		if result.outcome == probePassed {
-			return result
-		}
-		if best.outcome == probePending || result.outcome == probeLoopbackOnly {
-			best = result
-		}
-	}
-	return best
-}
-
-// connect tries one port in the two ways that need no route from this machine to the pod. The API server's
-// proxy is the quicker, and uses the pod's address as a Service does, but a NetworkPolicy can block it. A
-// port-forward is never blocked, and uses the pod's loopback address.
-func (c *cluster) connect(ctx context.Context, pod *corev1.Pod, port int, forService bool) probeResult {
-	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
-	defer cancel()
-	viaProxy := c.askPodAddress(ctx, pod, port, &corev1.Probe{}, proxyWait)
-	// A service mesh's sidecar accepts every connection, and closes it if the program does not listen.
-	if viaProxy.answered || viaProxy.connected && len(containers(pod)) == 1 {
-		return probeResult{outcome: probePassed}
-	}
-	blind := !viaProxy.connected && (!viaProxy.refused || c.mayHaveNetworkPolicy(ctx, pod))
-	if blind && forService { // a port-forward cannot show whether the Service reaches the program
-		if result, known := c.readSockets(ctx, pod, port); known {
-			return result
-		}
-	}
-	switch accepted, err := podstream.Accepts(ctx, c.cfg, pod, port); {
-	case err != nil && (blind || !viaProxy.refused):
-		return cannotProbe("pods/portforward", err)
-	case !accepted && blind:
-		return probeResult{outcome: probeNotOnLoopback}
-	case !accepted:
-		return probeResult{outcome: probeFailed}
-	}
-	// The proxy is asked again, since the program may have begun to listen after the first try.
-	if forService && c.askPodAddress(ctx, pod, port, &corev1.Probe{}, 3*proxyWait).refused && !c.mayHaveNetworkPolicy(ctx, pod) {
-		return loopbackOnly(port)
-	}
-	return probeResult{outcome: probePassed}
-}
-
-func loopbackOnly(port int) probeResult {
-	return probeResult{probeLoopbackOnly, "port " + strconv.Itoa(port)}
 }

@@ -162,7 +162,7 @@ func TestConnectingToAPod(t *testing.T) {
 	for port, want := range map[int]probeOutcome{
 		8080: probePassed, 8081: probeLoopbackOnly, 8082: probePassed, 8083: probePassed, 9999: probeFailed,
 	} {
-		l.eventually(fmt.Sprint("the outcome for port ", port), func() bool { return l.connect(l.Context(), pod, port, true).outcome == want })
+		l.eventually(fmt.Sprint("the outcome for port ", port), func() bool { return l.connect(l.Context(), pod, port, true, "").outcome == want })
 		if got := must(podstream.Accepts(l.Context(), l.cfg, pod, port))(t); got != (port != 8082 && port != 9999) {
 			t.Errorf("port %d accepts on loopback: %t", port, got)
 		}

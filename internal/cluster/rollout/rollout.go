@@ -93,6 +93,10 @@ type Options struct {
 	Exited func(ctx context.Context, node, containerID string) (bool, error)
 	// HasImage asks a node's runtime whether it has an image. It may be nil.
 	HasImage func(ctx context.Context, node, image string) (bool, error)
+	// Sockets asks a node for a container's /proc/net/tcp, and ExposedBy for the ports of an image that Exposed lacks.
+	// Both may be nil.
+	Sockets   func(ctx context.Context, node, containerID string) (string, error)
+	ExposedBy func(ctx context.Context, node, image string) ([]int, error)
 }
 
 // Result is the state of one workload.
@@ -116,8 +120,6 @@ type Result struct {
 	// Group and Readiness are set for a custom resource: see Split.
 	Group     string    `json:"-"`
 	Readiness Readiness `json:"-"`
-	// Reconciled is true of a custom resource whose status is known to be about its present spec, and says that it is ready.
-	Reconciled bool `json:"-"`
 }
 
 // Failure is a rollout that cannot succeed, or did not in time. Its text comes partly from the

@@ -154,8 +154,11 @@ func (w *waiter) wait(ctx context.Context, extendTimeout func(by time.Duration))
 		return w.startProbe(ctx, func(ctx context.Context) probeResult { return w.cluster.probe(ctx, pod, container) }, report)
 	})
 	w.listening = newListenChecks(w.opts, func(pod *corev1.Pod, ports listeningPorts, report func(probeResult)) func() {
-		return w.startProbe(ctx, func(ctx context.Context) probeResult { return w.cluster.connectToAny(ctx, pod, ports) }, report)
+		return w.startProbe(ctx, func(ctx context.Context) probeResult {
+			return w.cluster.connectToAny(ctx, pod, ports, w.socketsOnNode(ctx, pod))
+		}, report)
 	})
+	w.listening.exposedOnNode = func(pod *corev1.Pod) map[string][]int { return w.exposedOnNode(ctx, pod) }
 	// As with Settle, the time that a container is only watched for does not make the rollout time out.
 	allowStayUp := sync.OnceFunc(func() { extendTimeout(w.opts.StayUp) })
 	follow := sync.OnceFunc(func() { w.cluster.follow(ctx, &w.running) })
@@ -266,7 +269,6 @@ func (w *waiter) results() []Result {
 			r.Healthy, r.Detail = v.healthy() && !t.Skip, v.detail()
 			if t.Custom != nil {
 				r.Readiness = v.readiness()
-				r.Reconciled = r.Readiness == IsReady && v.resource.Certain
 				r.Healthy = r.Readiness != NotReady && r.Readiness != Unknown
 			}
 		}

@@ -171,7 +171,7 @@ func (r *connector) connect(ctx context.Context, w accessMethod) (*Node, error) 
 		host = transport.Sudo{Host: host}
 	}
 	opts := importer.Options{Owner: r.fleet.opts.Owner, Platform: placement.Platform(r.node), Disk: r.disk, CollectLater: true}
-	node := &Node{connector: r, access: w}
+	node := &Node{connector: r, access: w, reading: make(chan struct{}, parallelReads)}
 	var err error
 	if w.Ctr != nil {
 		limited, cancel := context.WithTimeout(ctx, 20*time.Second)

@@ -44,6 +44,7 @@ type Node struct {
 	connector *connector
 	access    accessMethod
 	store     store
+	reading   chan struct{} // see Sockets
 }
 
 // Name is the node's name in Kubernetes.
