@@ -56,7 +56,11 @@ func (o *Overlay) renderWith(ctx context.Context, targets map[string]imageRef) (
 func (o *Overlay) injection(targets map[string]imageRef) (images []types.Image, paths []types.FieldSpec) {
 	for _, name := range slices.Sorted(maps.Keys(targets)) {
 		target := targets[name]
-		for _, spelling := range o.spellings[name] {
+		spellings := slices.Clone(o.spellings[name])
+		for _, written := range o.edited[name] {
+			spellings = append(spellings, regexp.QuoteMeta(written)) // kustomize takes a name as a pattern
+		}
+		for _, spelling := range spellings {
 			images = append(images, types.Image{Name: spelling, NewName: target.name, NewTag: target.tag, Digest: target.digest})
 		}
 	}

@@ -66,9 +66,10 @@ func (r *render) explain(err error) error {
 }
 
 var (
-	syntaxError = regexp.MustCompile(`yaml: (line \d+: |did not find |found |could not find |mapping (keys|values) |block sequence )`)
-	repeatedKey = regexp.MustCompile(`mapping key "[^"]*" already defined|key "[^"]*" already set`)
-	notAnObject = regexp.MustCompile(`missing (Resource metadata|kind|apiVersion|metadata\.name)`)
+	syntaxError    = regexp.MustCompile(`yaml: (line \d+: |did not find |found |could not find |mapping (keys|values) |block sequence )`)
+	repeatedKey    = regexp.MustCompile(`mapping key "[^"]*" already defined|key "[^"]*" already set`)
+	bracedVariable = regexp.MustCompile(`[{\[,:] *\$\{`)
+	notAnObject    = regexp.MustCompile(`missing (Resource metadata|kind|apiVersion|metadata\.name)`)
 )
 
 // advise goes by the text of kustomize's error, which has no type. It is "" for a cause that it does not know.
@@ -76,6 +77,8 @@ func (r *render) advise(msg string) string {
 	switch {
 	case repeatedKey.MatchString(msg):
 		return "keep one of the two keys, or put a line with --- between two objects"
+	case strings.Contains(msg, "did not find expected ','") && r.files.anyMatches(bracedVariable):
+		return "that is a YAML syntax error: inside { } and [ ], put quotes around ${NAME}, and check the brackets"
 	case syntaxError.MatchString(msg):
 		return "that is a YAML syntax error: check the indentation, tabs, quotes and brackets at that place and just above it"
 	case notAnObject.MatchString(msg):

@@ -21,12 +21,53 @@ type Options struct {
 	Decrypt func(ctx context.Context, path string, content []byte) (plain []byte, secrets []string, err error)
 	// Helm renders the entries of helmCharts. Without it, a kustomization that has any is refused.
 	Helm HelmFunc
+	// Edit changes each object in place once kustomize is done, and before its images are looked for. Write does
+	// not see those changes.
+	Edit func(*unstructured.Unstructured)
 }
 
 // FromObjects is an overlay of objects that were rendered elsewhere. It has no files.
 func FromObjects(objects []*unstructured.Unstructured) *Overlay {
 	return &Overlay{objects: clone(objects), spellings: spellingsIn(objects), namespace: namespaceOf(nil, objects)}
 }
+
+// edit applies Options.Edit, and notes the image fields that it changes.
+func (r *render) edit(objects []*unstructured.Unstructured) {
+	if r.opts.Edit == nil || r.verbatim != nil {
+		return
+	}
+	fields := imageFields(objects)
+	before := make([]string, len(fields))
+	for i, field := range fields {
+		before[i] = field.value()
+	}
+	for _, object := range objects {
+		r.opts.Edit(object)
+	}
+	r.edited = map[string][]string{}
+	for i, field := range fields {
+		if now, ok := field.parent[field.path[len(field.path)-1]].(string); ok && now != before[i] {
+			name := normalise(field.name())
+			r.edited[name] = append(r.edited[name], before[i])
+		}
+	}
+}
+
+// editedNamespace is what Options.Edit makes of the namespace that the kustomization sets.
+func (o *Overlay) editedNamespace() string {
+	stated := namespaceOf(o.root.content, nil)
+	if stated == "" || o.opts.Edit == nil {
+		return namespaceOf(o.root.content, o.objects)
+	}
+	sample := &unstructured.Unstructured{}
+	sample.SetNamespace(stated)
+	o.opts.Edit(sample)
+	return sample.GetNamespace()
+}
+
+// Edited reports whether Options.Edit has changed a field that names the image. Kustomize does not know the image
+// in that field, so Write cannot set its tag.
+func (o *Overlay) Edited(image string) bool { return len(o.edited[normalise(image)]) > 0 }
 
 // Again renders the files that o has read once more, with another Options.Helm.
 func (o *Overlay) Again(ctx context.Context, helm HelmFunc) (_ *Overlay, err error) {
@@ -39,7 +80,7 @@ func (o *Overlay) Again(ctx context.Context, helm HelmFunc) (_ *Overlay, err err
 	if again.objects, err = r.run(ctx); err != nil {
 		return nil, err
 	}
-	again.spellings, again.fromCharts = spellingsIn(again.objects), r.fromCharts
+	again.spellings, again.fromCharts, again.edited = spellingsIn(again.objects), r.fromCharts, r.edited
 	return again, nil
 }
 

@@ -30,6 +30,7 @@ type Overlay struct {
 
 	namespace    string
 	spellings    map[string][]string // normalised image name to the ways the manifests write it
+	edited       map[string][]string // normalised image name to the references that Options.Edit has replaced
 	local        []string
 	copiesImages bool
 	fromCharts   map[string]*unstructured.Unstructured // by HelmObject.ID
@@ -58,7 +59,7 @@ func LoadWith(ctx context.Context, path string, opts Options) (*Overlay, error) 
 		return nil, err
 	}
 	o.root.content = o.files.content[o.root.file]
-	o.namespace = namespaceOf(o.root.content, o.objects)
+	o.namespace, o.edited = o.editedNamespace(), first.edited
 	o.spellings = spellingsIn(o.objects)
 	o.local = o.files.localPaths()
 	o.copiesImages, o.fromCharts = o.mayCopyImages(), first.fromCharts

@@ -45,6 +45,7 @@ type render struct {
 	staged     map[string]string      // copies of clones, with their places in the cache
 	charted    map[string]*yaml.RNode // what Options.Helm has returned, by ID
 	fromCharts map[string]*unstructured.Unstructured
+	edited     map[string][]string
 	muted      bool
 	cleanups   []func()
 }
@@ -125,6 +126,7 @@ func (r *render) kustomize() (objects []*unstructured.Unstructured, err error) {
 		objects = append(objects, object)
 	}
 	r.traceChartObjects(objects)
+	r.edit(objects)
 	return objects, nil
 }
 

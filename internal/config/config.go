@@ -26,6 +26,9 @@ type Config struct {
 	Name        string
 	Overlays    []string
 	Charts      map[string]Chart // by release name
+	Vars        map[string]Var
+	VarsFile    string
+	Exclude     []Exclusion
 	// Regenerate names objects, as in secret/db, that may get a new generated value if the live one cannot be kept.
 	Regenerate  []string
 	KubeContext string

@@ -49,6 +49,9 @@ type settings struct {
 	Name        text                  `key:"name" doc:"The app's name: lower-case letters, digits and hyphens, at most 63."`
 	Overlay     paths                 `key:"overlay" doc:"A kustomization (its folder or its file) or a folder of plain manifests, or a list of them."`
 	Charts      map[string]chartSpec  `key:"charts" doc:"Helm charts to deploy with the overlay, by release name."`
+	Vars        variables             `key:"vars" raw:"" doc:"Values for ${NAME}, $NAME and <NAME> in the manifests: these names only. One with no value takes the environment's, or varsFile's."`
+	VarsFile    text                  `key:"varsFile" doc:"A dotenv file, plain or encrypted with SOPS, for the ${...} of vars. The environment wins."`
+	Exclude     paths                 `key:"exclude" doc:"Objects of the overlays and charts that are not deployed, as in sealedsecret/db. A name may have *."`
 	Regenerate  paths                 `key:"regenerate" doc:"Objects, as in secret/db, that may get a new generated value where a chart's live one cannot be kept."`
 	KubeContext text                  `key:"kubeContext" doc:"The kubeconfig context to use, whatever the current one is."`
 	Namespace   text                  `key:"namespace" doc:"For shipit's records and for objects that name none. Default: the overlay's, else the context's."`

@@ -53,7 +53,7 @@ func (r releaser) result(p plan.Plan, done outcome) *Result {
 		Where: r.session.Where(), Release: record.Number, Changed: done.changed, Status: done.status,
 		Commit: record.Commit, Dirty: record.Dirty, Cause: record.Cause, Images: target.ImagesOf(p.Facts.Images),
 		Changes: []release.Change{}, Taken: p.Facts.Taken, Only: record.Only, HooksSkipped: record.HooksSkipped,
-		Objects: done.objects, Addresses: manifest.Addresses(done.objects, r.nodeList.Ready()),
+		Objects: done.objects, Addresses: r.session.App.Addresses(done.objects, r.nodeList.Ready()),
 		Seconds: target.Seconds(time.Since(r.clock.start)), Phases: r.clock.phases, Session: r.session,
 	}
 	result.Workloads, result.CustomResources = rollout.Split(done.workloads)

@@ -107,7 +107,7 @@ func ReadStatus(ctx context.Context, s *target.Session) (*Status, error) {
 		status.Synced = append(status.Synced, manifest.Key{Kind: manifest.Pod.Kind, Namespace: pod.Namespace, Name: pod.Name})
 	}
 	nodes, err := s.Nodes().ListFor(ctx, facts.Images)
-	status.Addresses = manifest.Addresses(facts.LiveManifests(), nodes.Ready())
+	status.Addresses = s.App.Addresses(facts.LiveManifests(), nodes.Ready())
 	if err == nil {
 		fleet := s.NewFleet()
 		defer fleet.Close()

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"maps"
 	"os"
+	"reflect"
 	"slices"
 	"sync"
 
@@ -46,7 +47,8 @@ func (t *Tree) renderOthers(ctx context.Context, reader secrets.Reader) (others 
 			manifests, _, err := p.loadManifests(ctx, c, Target{Secrets: reader, Quick: true})
 			return manifests, err
 		})
-		if slices.Equal(c.Overlays, p.Config.Overlays) && c.HasSources() {
+		sameVars := c.VarsFile == p.Config.VarsFile && reflect.DeepEqual(c.Vars, p.Config.Vars)
+		if slices.Equal(c.Overlays, p.Config.Overlays) && sameVars && c.HasSources() {
 			other.manifests = t.Manifests
 		} else if c.HasSources() {
 			var err error
@@ -72,7 +74,16 @@ func (e environment) chartsMayUse(image string) bool {
 		return false
 	}
 	manifests, err := e.withCharts()
-	return e.chartsErr != nil || err != nil || manifests.Uses(image)
+	return e.chartsErr != nil || err != nil || manifests.Names(image)
+}
+
+// mayExclude reports whether the environment has an entry of `exclude`, and may have an object that it names.
+func (e environment) mayExclude(entry config.Exclusion) bool {
+	if !slices.Contains(e.config.Exclude, entry) || !e.config.HasSources() {
+		return false
+	}
+	manifests, err := e.withCharts()
+	return err != nil || manifests.Excludes(entry)
 }
 
 // WithoutTags has each file that --write edits in any environment, in a form that it does not

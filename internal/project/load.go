@@ -47,7 +47,7 @@ func (p *Project) loadManifests(ctx context.Context, c *config.Config, target Ta
 	}
 	var stored *chartstore.Stored
 	if target.Cluster != nil {
-		opts.Cluster = chart.Connect(target.Cluster)
+		opts.Cluster, opts.OpenAPI = chart.Connect(target.Cluster), target.Cluster.OpenAPI
 		opts.Earlier = func(ctx context.Context, namespace string) (earlier render.Earlier, err error) {
 			owner := manifest.Owner{App: c.Name, Environment: c.Environment, Namespace: namespace}
 			earlier, stored, err = readEarlier(ctx, chartstore.Store{Client: target.Cluster.Core, Owner: owner, IsDefault: c.IsDefault}, target.Cluster)

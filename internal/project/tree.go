@@ -42,10 +42,13 @@ func (p *Project) Read(ctx context.Context, target Target) (*Tree, error) {
 	t.otherConfigs = sync.OnceValue(func() []config.Partial { return p.resolveOthers(ctx) })
 	t.quiet = target.Secrets.Preview().WithoutPrompts()
 	t.others = sync.OnceValue(func() []environment { return t.renderOthers(ctx, t.quiet) })
+	if err := cmp.Or(manifests.CheckPlaceholders(ctx), t.checkExclusions(target)); err != nil {
+		return nil, err
+	}
 	for _, name := range slices.Sorted(maps.Keys(p.Config.Images)) {
 		if manifests.Uses(name) {
 			t.Images = append(t.Images, name)
-		} else if !t.usedElsewhere(name) {
+		} else if !manifests.Names(name) && !t.usedElsewhere(name) {
 			return nil, &config.Error{File: p.Config.File, Line: p.Config.Images[name].Line, Msg: fmt.Sprintf(
 				"no manifest uses the image %s\n  the manifests have: %s", name, cmp.Or(strings.Join(manifests.Images(), ", "), "no images"))}
 		}
@@ -66,8 +69,24 @@ func (t *Tree) usedElsewhere(name string) bool {
 		if e.manifests == nil { // only the top level of a file with environments may have no manifests
 			return e.manifestsErr != nil || e.config.HasSources()
 		}
-		return e.manifests.Uses(name) || isBase(e.config) || e.chartsMayUse(name)
+		return e.manifests.Names(name) || isBase(e.config) || e.chartsMayUse(name)
 	})
+}
+
+// checkExclusions refuses an entry of `exclude` that names no object in any environment: with a typing mistake in
+// it, the object would be deployed. Without a cluster, a chart may not render all its objects.
+func (t *Tree) checkExclusions(target Target) error {
+	c := t.Project.Config
+	for _, entry := range c.Exclude {
+		if t.Manifests.Excludes(entry) || len(c.Charts) > 0 && target.Cluster == nil {
+			continue
+		}
+		if !slices.ContainsFunc(t.others(), func(e environment) bool { return e.mayExclude(entry) }) {
+			return &config.Error{File: c.File, Line: entry.Line, Msg: fmt.Sprintf("exclude: the manifests have no %s\n"+
+				"  correct it, or remove it; `shipit render` without it shows each object's kind and name", entry)}
+		}
+	}
+	return nil
 }
 
 // DraftRefs gives each image a placeholder for its tag, for rendering before the tags are known.

@@ -72,7 +72,8 @@ func (l *loader) renderChart(ctx context.Context, name string, defined []string)
 	}
 	r := &release{offersCRDs: true}
 	r.Release, err = chart.Open(ctx, chart.Request{
-		Release: name, Namespace: cmp.Or(spec.Namespace, l.namespace), Values: values.listed, Set: spec.Set, Tags: values.tags,
+		Release: name, Namespace: cmp.Or(spec.Namespace, l.namespace),
+		Values: l.vars.forChart(values), Set: spec.Set, Tags: values.tags,
 		Source: chart.Source{Path: spec.Path, Remote: spec.Remote, Repo: spec.Repo, Version: spec.Version, PlainHTTP: spec.PlainHTTP},
 	}, l.chartOptions())
 	if err != nil {

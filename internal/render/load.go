@@ -11,6 +11,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
@@ -40,6 +41,8 @@ type Options struct {
 
 	// With no Cluster, each chart is rendered as for an install, with new generated values.
 	Cluster chart.Cluster
+	// OpenAPI decodes the cluster's OpenAPI v3 document of an API version, if it has one. It may be nil.
+	OpenAPI func(ctx context.Context, version schema.GroupVersion, into any) error
 	// Earlier is asked only if there are charts and a Cluster. It is given the app's namespace.
 	Earlier func(ctx context.Context, namespace string) (Earlier, error)
 	// Pending returns a Secret of `secrets:` as this deploy will write it, or nil. It may be nil itself.
@@ -61,7 +64,10 @@ func StatedNamespace(c *config.Config) string {
 	if len(c.Overlays) == 0 {
 		return ""
 	}
-	return overlay.StatedNamespace(c.Overlays[0])
+	if stated := overlay.StatedNamespace(c.Overlays[0]); !variable.MatchString(stated) {
+		return stated
+	}
+	return ""
 }
 
 // loader is one call of Load.
@@ -69,6 +75,7 @@ type loader struct {
 	Options
 	config *config.Config
 	now    time.Time
+	vars   *variables
 	// namespace is the app's, for objects that name none. It is "" until the overlays have been read.
 	namespace string
 	earlier   Earlier
@@ -98,12 +105,21 @@ type release struct {
 func Load(ctx context.Context, c *config.Config, opts Options) (*Manifests, error) {
 	opts.DefaultNamespace = cmp.Or(opts.DefaultNamespace, "default")
 	l := &loader{Options: opts, config: c, now: time.Now(), instances: map[string]int{}}
+	values, varsErr := opts.Secrets.Vars(ctx, c)
+	if varsErr != nil && !opts.SkipCharts {
+		return nil, varsErr
+	}
+	l.vars = &variables{values: values, literals: map[manifest.Key][]literal{}}
 	var parts []*part
 	namespace := cmp.Or(opts.Namespace, c.Namespace)
 	for _, path := range c.Overlays {
 		p, err := l.readOverlay(ctx, path, cmp.Or(namespace, StatedNamespace(c)))
 		if err != nil {
 			return nil, err
+		}
+		// The namespace and the images can often be told without the values, so that `logs` needs no key.
+		if varsErr != nil && slices.ContainsFunc(append(p.Images(), p.Namespace()), variable.MatchString) {
+			return nil, varsErr
 		}
 		parts, namespace = append(parts, p), cmp.Or(namespace, p.Namespace())
 	}
@@ -148,6 +164,7 @@ func (l *loader) manifests(ctx context.Context, parts []*part, pick func(*releas
 		Changed: Record{l.earlier.Memory, map[string]chart.State{}}, Unchanged: Record{l.earlier.Memory, map[string]chart.State{}},
 		Upgrades: map[string]bool{}, Notes: map[string]string{},
 	}}
+	m.vars, m.varsFile, m.exclude = l.vars.values, l.config.VarsFile, l.config.Exclude
 	var offers []offer
 	for _, p := range parts {
 		var outputs []replay.Output
@@ -163,8 +180,15 @@ func (l *loader) manifests(ctx context.Context, parts []*part, pick func(*releas
 		if source.Overlay, err = p.assemble(ctx, outputs); err != nil {
 			return nil, err
 		}
+		if source.deployed, err = m.withoutExcluded(ctx, source.Overlay); err != nil {
+			return nil, err
+		}
 		m.sources = append(m.sources, source)
 	}
+	if err := l.chooseTypes(ctx, m, offers); err != nil {
+		return nil, err
+	}
+	offers = slices.DeleteFunc(offers, func(o offer) bool { return m.noteExcluded(o.object) })
 	slices.Sort(m.Warnings)
 	m.Warnings = slices.Compact(m.Warnings)
 	if len(m.sources) < 2 && len(offers) == 0 {
@@ -235,7 +259,7 @@ func (l *loader) checkDistinct(ctx context.Context, sources []source) (map[manif
 	byName, keys := map[manifest.Key][]definition{}, map[manifest.Key]bool{}
 	for i := range sources {
 		s := &sources[i]
-		objects, err := s.Objects(ctx, nil)
+		objects, err := s.deployed.Objects(ctx, nil)
 		if err != nil {
 			return nil, err
 		}

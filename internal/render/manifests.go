@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
+	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/render/chart"
 	"github.com/shipit-k8s/shipit/internal/render/replay"
 	"github.com/shipit-k8s/shipit/overlay"
@@ -30,6 +31,14 @@ type Manifests struct {
 	built    []string // the images that deploy.yaml builds
 	releases manifest.HelmReleases
 	rendered []chart.Rendered
+
+	vars     map[string]string
+	varsFile string
+	// typed has the fields that `vars` has filled in, and that are not strings.
+	typed   map[manifest.Key][]literal
+	exclude []config.Exclusion
+	// matched has the entries of exclude that name some object.
+	matched []config.Exclusion
 }
 
 // Charts is the outcome of rendering an app's charts for a cluster.
@@ -59,7 +68,9 @@ func (r *Record) add(id string, version chart.Version) {
 // source is one overlay, or one entry of `charts`.
 type source struct {
 	*overlay.Overlay
-	name string
+	// deployed has the objects that `exclude` leaves, with the images that the manifests give them.
+	deployed *overlay.Overlay
+	name     string
 	// files and dirs are what was read besides the overlay's own files, and the folders in which new files count.
 	files, dirs []string
 	// values is nil for an overlay.
@@ -78,8 +89,13 @@ func (m *Manifests) Objects(ctx context.Context, refs map[string]string) (all []
 		}
 		all = append(all, slices.DeleteFunc(objects, func(object *manifest.Object) bool {
 			isSame := func(earlier *manifest.Object) bool { return reflect.DeepEqual(earlier, object) }
-			return isNamespace(object) && slices.ContainsFunc(all, isSame)
+			return isNamespace(object) && slices.ContainsFunc(all, isSame) || m.excludes(object)
 		})...)
+	}
+	for _, object := range all {
+		for _, field := range m.typed[manifest.KeyOf(object)] {
+			field.setIn(object.Object, field.path)
+		}
 	}
 	return all, nil
 }
@@ -95,16 +111,27 @@ func (m *Manifests) collect(of func(source) []string) (all []string) {
 }
 
 // Images names every image in the objects.
-func (m *Manifests) Images() []string { return m.collect(source.Images) }
+func (m *Manifests) Images() []string {
+	return m.collect(func(s source) []string { return s.deployed.Images() })
+}
 
 // Uses reports whether an image is among them, in any spelling.
 func (m *Manifests) Uses(image string) bool {
+	return slices.ContainsFunc(m.sources, func(s source) bool { return s.deployed.Uses(image) })
+}
+
+// Names is like Uses, and counts the excluded objects too.
+func (m *Manifests) Names(image string) bool {
 	return slices.ContainsFunc(m.sources, func(s source) bool { return s.Uses(image) })
 }
 
 // Files are all the local files that were read.
 func (m *Manifests) Files() []string {
-	return m.collect(func(s source) []string { return append(s.Files(), s.files...) })
+	files := m.collect(func(s source) []string { return append(s.Files(), s.files...) })
+	if m.varsFile != "" && !slices.Contains(files, m.varsFile) {
+		files = append(files, m.varsFile)
+	}
+	return files
 }
 
 // ScannedDirs are the folders in which a new file becomes a manifest.

@@ -45,7 +45,11 @@ func (l *loader) readOverlay(ctx context.Context, path, likely string) (*part, e
 			return p.releases[i].forKustomize(i, sketches[i]), nil
 		}
 	}
-	p.Overlay, err = l.Secrets.LoadOverlay(ctx, path, overlay.Options{Images: imageNames(l.config), Top: l.Top, CacheDir: l.CacheDir, Helm: helm(nil)})
+	opts := overlay.Options{Images: imageNames(l.config), Top: l.Top, CacheDir: l.CacheDir, Helm: helm(nil)}
+	if len(l.vars.values) > 0 {
+		opts.Edit = l.vars.edit
+	}
+	p.Overlay, err = l.Secrets.LoadOverlay(ctx, path, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -76,7 +80,7 @@ func (p *part) outputs() (outputs []replay.Output) {
 // openHelmChart reads an entry of helmCharts. With no cluster, its first output is also its last.
 func (l *loader) openHelmChart(ctx context.Context, entry overlay.HelmChart, likely string) (r *release, err error) {
 	request := chart.Request{
-		Release: cmp.Or(entry.ReleaseName, entry.Name), Namespace: cmp.Or(entry.Namespace, l.DefaultNamespace),
+		Release: cmp.Or(entry.ReleaseName, entry.Name), Namespace: cmp.Or(l.vars.expand(entry.Namespace), l.DefaultNamespace),
 		Source: chart.Source{Path: entry.Dir}, Offline: true, ConfigHome: entry.ConfigHome,
 		Unnamed: entry.ReleaseName == "" && entry.NameTemplate == "", NameTemplate: entry.NameTemplate,
 		KubeVersion: entry.KubeVersion, APIVersions: entry.ApiVersions,
@@ -86,7 +90,8 @@ func (l *loader) openHelmChart(ctx context.Context, entry overlay.HelmChart, lik
 		request.Source = chart.Source{Remote: entry.Name, Repo: entry.Repo, Version: entry.Version, Devel: entry.Devel}
 	}
 	for _, file := range entry.Values {
-		request.Values = append(request.Values, chart.ValuesFile(file))
+		values, _ := l.vars.inValues(chart.ValuesFile(file))
+		request.Values = append(request.Values, values)
 	}
 	names := request.ID() + "/" + entry.Name
 	l.instances[names]++

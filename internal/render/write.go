@@ -25,7 +25,11 @@ func (m *Manifests) CheckWrite(images []string, renamed bool) error {
 	}
 	for _, source := range m.sources {
 		for _, image := range images {
-			if source.values == nil || !source.Uses(image) {
+			if source.Edited(image) {
+				return fmt.Errorf("--write cannot store the tag of %s for %s: kustomize matches no image that has a variable\n"+
+					"  name the image without one in the manifests, or leave out --write", image, source.name)
+			}
+			if source.values == nil || !source.deployed.Uses(image) {
 				continue
 			}
 			if err := source.values.checkTag(image, renamed); err != nil {
@@ -41,7 +45,7 @@ func (m *Manifests) Write(refs map[string]string) error {
 	var errs []error
 	for _, source := range m.sources {
 		used := maps.Clone(refs)
-		maps.DeleteFunc(used, func(name, _ string) bool { return !source.Uses(name) })
+		maps.DeleteFunc(used, func(name, _ string) bool { return !source.deployed.Uses(name) })
 		switch {
 		case len(used) == 0:
 		case source.values == nil:

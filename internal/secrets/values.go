@@ -182,9 +182,9 @@ func (a App) readOther(ctx context.Context, r *reading, key string, from config.
 
 // checkDecrypted refuses ciphertext. It lets a whole SOPS file through, as from `command: cat FILE`,
 // since a pod can decrypt that.
-func (a App) checkDecrypted(key, value string) error {
+func (r Reader) checkDecrypted(key, value string) error {
 	if sops.Recognize("", []byte(value)) != nil {
-		a.Warn(fmt.Sprintf("the key %s holds a SOPS file, which stays encrypted", key))
+		r.Warn(fmt.Sprintf("the key %s holds a SOPS file, which stays encrypted", key))
 	} else if sops.HasCiphertext(value) {
 		return fmt.Errorf("the value of %s is SOPS ciphertext, without the data that sops needs to decrypt it\n"+
 			"  use the whole encrypted file, with its sops lines", key)

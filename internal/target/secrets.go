@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/rollout"
 	"github.com/shipit-k8s/shipit/internal/secrets"
@@ -60,6 +62,15 @@ func (s *Session) mask(ctx context.Context, r secrets.Release) {
 		}
 	}
 	s.App.Secrets.MaskRelease(ctx, s.Objects, r)
+}
+
+// Addresses lists where the app answers. They are masked, since a host may come from an encrypted file.
+func (a *App) Addresses(objects []*manifest.Object, nodes []*corev1.Node) []string {
+	addresses := manifest.Addresses(objects, nodes)
+	for i, address := range addresses {
+		addresses[i] = a.Console.Masked(address)
+	}
+	return addresses
 }
 
 // MaskResults is for results that go to standard output: a detail can quote a container's output.

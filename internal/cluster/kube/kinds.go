@@ -98,6 +98,11 @@ func (c *Cluster) AnyVersion(ctx context.Context, gk schema.GroupKind) (schema.G
 	return schema.GroupVersionKind{}, fmt.Errorf("%s: %w", gk, ErrUnknownKind)
 }
 
+// OpenAPI decodes the OpenAPI v3 document of a version of an API group, if there is one. Every user may read it.
+func (c *Cluster) OpenAPI(ctx context.Context, version schema.GroupVersion, into any) error {
+	return c.getJSON(ctx, "/openapi/v3/apis/"+version.String(), into)
+}
+
 // getJSON leaves into empty when the path does not exist.
 func (c *Cluster) getJSON(ctx context.Context, path string, into any) error {
 	body, err := c.Core.RESTClient().Get().AbsPath(path).SetHeader("Accept", "application/json").DoRaw(ctx)

@@ -1,0 +1,120 @@
+package render
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/distribution/reference"
+
+	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
+)
+
+// Placeholder is text in an object that a script was meant to replace.
+type Placeholder struct {
+	Object manifest.Key
+	// Field is a path without list indexes, such as spec.rules.host.
+	Field string
+	Text  string
+	// Name is the entry of `vars` that would replace Text. It is "" for a form that `vars` does not know.
+	Name string
+	// Certain says that nothing in the cluster expands this field. Elsewhere, a program in the pod may.
+	Certain bool
+}
+
+var (
+	placeholder = regexp.MustCompile(
+		`\$\{[A-Za-z_][^{}]*\}|\$[A-Z_][A-Z0-9_]+\b|(\?P?)?<[A-Za-z_][^<>]*>|__[A-Z][A-Z0-9_]*__`)
+	// certainField matches names, hosts, route rules, images, paths on a node, addresses, ports and sizes.
+	certainField = regexp.MustCompile(`^metadata\.name(space)?$|\.(` +
+		`hosts?|hostnames?|dnsNames|domains?|commonName|externalName|fqdn|nodeName|` +
+		`match|rule|paths\.path|path\.value|image|image\.reference|(hostPath|local|nfs)\.path|` +
+		`servers?|address(es)?|ip|cidr|clusterIP|externalIPs|loadBalancerIP|nameservers|` +
+		`replicas|port|(container|host|node|target)Port|storage|storageClassName|` +
+		`matchExpressions\.values|nodeSelector\..*)$`)
+	// freeForm matches the fields that hold the settings of some program, which may have variables of its own.
+	freeForm = regexp.MustCompile(`(^|\.)(data|stringData|annotations|config|values|status)\.`)
+)
+
+// Placeholders lists those in the objects' fields of one line. It leaves out the tags of the built images, which a
+// deploy replaces anyway.
+func Placeholders(objects []*manifest.Object, built []string) (found []Placeholder) {
+	isBuilt := func(ref string) bool {
+		name := imageName.FindString(ref)
+		return slices.ContainsFunc(built, func(other string) bool { return normalName(other) == normalName(name) })
+	}
+	for _, object := range objects {
+		key := manifest.KeyOf(object)
+		if key.Is(manifest.CRD) {
+			continue
+		}
+		manifest.EachString(object.Object, func(path, text string) {
+			if !strings.ContainsAny(text, "$<_") || strings.Contains(strings.TrimSpace(text), "\n") {
+				return
+			}
+			field := path[1:]
+			isImage := strings.HasSuffix(field, ".image") || strings.HasSuffix(field, ".image.reference")
+			if isImage && isBuilt(text) {
+				return
+			}
+			for _, written := range placeholder.FindAllString(text, -1) {
+				p := Placeholder{Object: key, Field: field, Text: written}
+				p.Certain = certainField.MatchString(field) && !freeForm.MatchString(field)
+				if match := variable.FindStringSubmatch(written); match != nil && match[0] == written {
+					p.Name = match[1] + match[4] + match[5]
+				}
+				if written[0] != '?' && !slices.Contains(found, p) { // (?P<name> is a group of a regular expression
+					found = append(found, p)
+				}
+			}
+		})
+	}
+	return found
+}
+
+// imageName matches a reference up to its tag or digest.
+var imageName = regexp.MustCompile(`^([^@]*/)?[^:@]*`)
+
+func normalName(image string) string {
+	if named, err := reference.ParseNormalizedNamed(image); err == nil {
+		return named.Name()
+	}
+	return image
+}
+
+// CheckPlaceholders refuses the placeholders that would reach the cluster in a field where nothing expands them.
+func (m *Manifests) CheckPlaceholders(ctx context.Context) error {
+	var lines, undeclared, advice []string
+	for _, s := range m.sources {
+		objects, err := s.deployed.Objects(ctx, nil)
+		if err != nil {
+			return err
+		}
+		for _, p := range Placeholders(objects, m.built) {
+			_, declared := m.vars[p.Name]
+			switch {
+			case !p.Certain, declared && s.values == nil: // in an overlay, it was escaped or is a variable's own value
+				continue
+			case p.Name == "":
+				advice = append(advice, "write "+p.Text+" as ${NAME}, and declare that name under vars in deploy.yaml")
+			case declared:
+				advice = append(advice, "vars reaches only the values files of "+s.name+": put "+p.Text+" there")
+			default:
+				undeclared = append(undeclared, p.Name+": VALUE")
+			}
+			lines = append(lines, fmt.Sprintf("%s has %s in %s", p.Object, p.Text, p.Field))
+		}
+	}
+	if len(lines) == 0 {
+		return nil
+	}
+	if len(undeclared) > 0 {
+		slices.Sort(undeclared)
+		advice = append(advice, "declare each name in deploy.yaml: vars: {"+strings.Join(slices.Compact(undeclared), ", ")+"}")
+	}
+	slices.Sort(advice)
+	return fmt.Errorf("the manifests have placeholders that nothing replaces:\n  - %s\n  %s",
+		strings.Join(lines, "\n  - "), strings.Join(slices.Compact(advice), "; "))
+}
