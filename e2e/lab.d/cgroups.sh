@@ -16,11 +16,7 @@ make_cgroups() {
   while IFS=: read -r _ controllers path; do
     [[ -n $controllers && $controllers != name=* ]] || continue
     dir=/sys/fs/cgroup/$controllers${path%/}/$name
-    mkdir -p "$dir"
-    if [[ $controllers == cpuset ]]; then
-      cat "$dir/../cpuset.cpus" >"$dir/cpuset.cpus"
-      cat "$dir/../cpuset.mems" >"$dir/cpuset.mems"
-    fi
+    make_v1_cgroup "$dir"
     # By default the whole cluster would weigh as much as one thread of a compiler beside it.
     [[ ! -f $dir/cpu.shares ]] || echo 8192 >"$dir/cpu.shares"
     echo "$dir"
@@ -56,4 +52,28 @@ mount_cgroups() {
     mkdir "/sys/fs/cgroup/$controllers"
     mount -t cgroup -o "$controllers" none "/sys/fs/cgroup/$controllers"
   done
+}
+
+# join_node_cgroups NODE, on the workstation: move this process into a cgroup that can be the root of NODE's.
+# Kubelets that make cgroups for their pods would else remove each other's.
+join_node_cgroups() {
+  local dir
+  if ! cgroup_v1; then
+    sed 's/[^ ]\+/+&/g' /sys/fs/cgroup/cgroup.controllers >/sys/fs/cgroup/cgroup.subtree_control
+    mkdir -p "/sys/fs/cgroup/$1/hosts"
+    echo "$BASHPID" >"/sys/fs/cgroup/$1/cgroup.procs"
+    return
+  fi
+  for dir in /sys/fs/cgroup/*; do
+    make_v1_cgroup "$dir/$1"
+    echo "$BASHPID" >"$dir/$1/cgroup.procs"
+  done
+}
+
+# make_v1_cgroup FOLDER. A new cpuset takes no process until it has processors and memory.
+make_v1_cgroup() {
+  mkdir -p "$1"
+  [[ -f $1/cpuset.cpus ]] || return 0
+  cat "$1/../cpuset.cpus" >"$1/cpuset.cpus"
+  cat "$1/../cpuset.mems" >"$1/cpuset.mems"
 }

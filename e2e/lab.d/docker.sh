@@ -1,7 +1,8 @@
-# Docker Engine on the workstation.
+# Docker Engine, on the workstation or on a node.
 
-# docker debian|classic|containerd|off: Debian's engine, a current one with either image store, or none.
+# docker debian|classic|containerd|off [NODE]: Debian's engine, a current one with either image store, or none.
 cmd_docker() {
+  [[ -z ${2:-} ]] || enter "$2" "$SELF" _docker_on_node "$1"
   local dockerd=("$LAB_TOOLS/moby/dockerd")
   case ${1:-} in
     off) dockerd=() ;;
@@ -16,6 +17,13 @@ cmd_docker() {
   daemon dockerd "${dockerd[@]}" --data-root "/var/lib/docker-$1" --bridge none --iptables=false --ip-forward=false \
     --userland-proxy=false --insecure-registry workstation:5000
   await 90 Docker curl -fsS --max-time 5 --unix-socket /run/docker.sock http://localhost/_ping
+}
+
+# As on a real node, it shares the kubelet's containerd, and the ordinary account is in its group.
+cmd__docker_on_node() {
+  groupadd --force docker
+  usermod --append --groups docker deploy
+  cmd_docker "$1"
 }
 
 stop_docker() {

@@ -90,7 +90,7 @@ fetch_kubernetes() {
     conda_create "$1" kubernetes-{server,node,client}=$KUBERNETES
     return
   fi
-  download_kubernetes "$1" kube-apiserver kube-controller-manager kube-scheduler kubelet kubectl
+  download_kubernetes "$1" kube-apiserver kube-controller-manager kube-scheduler kubelet kubectl kubeadm
 }
 
 # download_kubernetes FOLDER PROGRAM...

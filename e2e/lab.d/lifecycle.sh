@@ -5,31 +5,39 @@ cmd_up() {
     echo "lab: already up"
     return
   fi
-  local dir node pids=()
+  local dir
   for dir in "$ROOT" "$LAB_STATE" "$LAB_TOOLS"; do
     [[ ! $dir =~ ^/(run|var/(lib|log|cache))/ ]] || die "$dir would be hidden: each lab host has its own ${BASH_REMATCH[0]}"
   done
   cmd_down
   [[ ! -e $LAB_STATE ]] || die "$LAB_STATE is not this lab's; remove it, or set LAB_NAME"
   cmd_install
+  if is_kubeadm; then install_kubeadm; fi
 
   mkdir -p "$LAB_STATE"/{log,pki,ssh}
   chmod 700 "$LAB_STATE" "$LAB_STATE/ssh"
   cd "$LAB_STATE"
   make_cgroups >cgroups
+  kernel_settings >kernel
   (cd "$ROOT" && go env GOCACHE GOMODCACHE GOROOT) >go.env
-  make_keys
+  make_ssh_keys
+  is_kubeadm || make_api_keys
   (join_cgroups && boot workstation unshare --net --cgroup)
   await 180 "the workstation" test -f workstation/ready
+  if is_kubeadm; then "$SELF" add node1; else add_first_nodes; fi
+  await 60 "the default service account" "$SELF" run kubectl get serviceaccount default
+  touch ready
+  "$SELF" run kubectl get nodes -o wide
+}
+
+add_first_nodes() {
+  local node pids=()
   for node in node1 node2; do
     "$SELF" add "$node" &
     pids+=($!)
   done
   for node in "${pids[@]}"; do wait "$node"; done
-  await 60 "the default service account" "$SELF" run kubectl get serviceaccount default
   "$SELF" run "$SELF" _await_services
-  touch ready
-  "$SELF" run kubectl get nodes -o wide
 }
 
 cmd_down() {
@@ -40,7 +48,7 @@ cmd_down() {
   rm -rf --one-file-system "$LAB_STATE"
 }
 
-make_keys() {
+make_api_keys() {
   local token
   token=$(openssl rand -hex 16)
   echo "$token,admin,admin,system:masters" >pki/tokens
@@ -55,6 +63,9 @@ clusters: [{name: lab, cluster: {server: "https://$NET.1:6443", certificate-auth
 users: [{name: admin, user: {token: $token}}]
 contexts: [{name: lab, context: {cluster: lab, user: admin}}]
 END
+}
+
+make_ssh_keys() {
   ssh-keygen -q -t ed25519 -N '' -f pki/ssh_host
   ssh-keygen -q -t ed25519 -N '' -f ssh/id_ed25519
   cp ssh/id_ed25519.pub ssh/authorized_keys

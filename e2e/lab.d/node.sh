@@ -4,11 +4,17 @@
 cmd_add() {
   [[ ${1:-} =~ ^node[1-9]$ ]] || usage
   ! init_of "$1" >/dev/null || die "$1 is running already"
-  if [[ -n ${2:-} ]]; then
+  local disk=${2:-}
+  if is_kubeadm; then disk=${disk:-$KUBEADM_DISK}; fi
+  if [[ -n $disk ]]; then
     mkdir -p "$LAB_STATE/$1/var/lib"
-    mount -t tmpfs -o "size=$2,mode=755" none "$LAB_STATE/$1/var/lib"
+    mount -t tmpfs -o "size=$disk,mode=755" none "$LAB_STATE/$1/var/lib"
   fi
   plug_in "$1"
+  if is_kubeadm; then
+    boot_kubeadm_node "$1"
+    return
+  fi
   boot "$1" ip netns exec "$1" unshare
   await 120 "$1" node_ready "$1"
   enter "$1" "$SELF" _await_services
@@ -50,20 +56,25 @@ start_node() {
   mount --make-rshared /
   use_node_path
   add_deploy_user
-  configure_containerd "$n"
-  configure_kubelet
   /usr/sbin/sshd -f /dev/null -h "$LAB_STATE/pki/ssh_host" -o PasswordAuthentication=no -o MaxStartups=200 \
     -o "SetEnv PATH=$PATH" -E "$LAB_STATE/log/$HOST-sshd.log"
+  sysctl -qw net.ipv4.ip_forward=1 # of this network namespace
+  if is_kubeadm; then
+    start_kubeadm_node
+    return
+  fi
+  configure_containerd "$n"
+  configure_kubelet
   start_containerd
   await_containerd
   ctr -n k8s.io images import "$LAB_STATE/pause.tar"
   daemon kubelet kubelet --config /etc/kubelet.yaml --kubeconfig "$KUBECONFIG" --node-ip "$NET.1$n"
-  sysctl -qw net.ipv4.ip_forward=1 # of this network namespace
   start_proxy eth0 "$HOST"
 }
 
 use_node_path() { [[ $HOST != node2 ]] || PATH=/usr/bin:$PATH; }
-start_containerd() { use_node_path && daemon containerd containerd; }
+# A privileged pod gets containerd's capabilities, and must not load modules.
+start_containerd() { use_node_path && daemon containerd setpriv --bounding-set -sys_module containerd; }
 await_containerd() { await 60 containerd ctr version; }
 
 # `deploy` is an ordinary account, as on most real nodes: it reaches containerd only through sudo.

@@ -10,6 +10,11 @@ start_workstation() {
 
   start_buildkitd
   start_registry "$NET.1"
+  if is_kubeadm; then await_buildkitd; else start_control_plane; fi
+  touch "$LAB_STATE/workstation/ready"
+}
+
+start_control_plane() {
   daemon etcd etcd --data-dir /run/etcd --listen-client-urls http://127.0.0.1:2379 \
     --advertise-client-urls http://127.0.0.1:2379
   start_apiserver
@@ -22,7 +27,6 @@ start_workstation() {
   start_proxy br0 node1 # under a name that no Node has, it would first wait 30 s for one
   start_dns
   make_pause_image
-  touch "$LAB_STATE/workstation/ready"
 }
 
 start_buildkitd() {

@@ -51,11 +51,23 @@ list_soak_tests() { (cd "$1" && "$WORK/tests/${1##*/}.test" -test.list "${FILTER
 
 # soak_tests PACKAGES: the tests disturb their cluster and mostly wait, so several labs can share them.
 soak_tests() {
-  local package lab queue=()
-  for package in $1; do mapfile -t -O "${#queue[@]}" queue < <(list_soak_tests "$package" | sed "s|^|$package:|"); done
+  local package name ordinary=() kubeadm=()
+  for package in $1; do
+    for name in $(list_soak_tests "$package"); do
+      if [[ $name == TestSoakKubeadm* ]]; then kubeadm+=("$package:$name"); else ordinary+=("$package:$name"); fi
+    done
+  done
+  ((${#ordinary[@]} == 0)) || share_soak_tests "${ordinary[@]}"
+  # Last, when all labs but the first are down.
+  ((${#kubeadm[@]} == 0)) || in_another_lab kubeadm kubeadm_tests "${kubeadm[@]}"
+}
+
+# share_soak_tests PACKAGE:TEST...
+share_soak_tests() {
+  local lab
   lab_up
-  for ((lab = 2; lab <= ${E2E_LABS:-1}; lab++)); do start "soak tests in lab $lab" in_another_lab "$lab" take_soak_tests "${queue[@]}"; done
-  take_soak_tests "${queue[@]}"
+  for ((lab = 2; lab <= ${E2E_LABS:-1}; lab++)); do start "soak tests in lab $lab" in_another_lab "$lab" take_soak_tests "$@"; done
+  take_soak_tests "$@"
   for ((lab = 2; lab <= ${E2E_LABS:-1}; lab++)); do finish "soak tests in lab $lab"; done
 }
 
@@ -68,10 +80,20 @@ take_soak_tests() {
   done
 }
 
-# in_another_lab NUMBER COMMAND...
+# kubeadm_tests PACKAGE:TEST...: a test also fails if a kernel setting has changed, which it cannot see from inside.
+kubeadm_tests() {
+  local item
+  for item; do
+    take_soak_tests "$item"
+    e2e/lab kernel || echo "FAIL ${item/:/ } 0" >>"$WORK/soak.results"
+  done
+}
+
+# in_another_lab SUFFIX COMMAND...
 in_another_lab() (
   export LAB_STATE=$LAB_STATE-$1
-  trap '"$ROOT/e2e/lab" down' EXIT
+  LAB_IS_OURS=
+  trap '[[ -z $LAB_IS_OURS ]] || "$ROOT/e2e/lab" down' EXIT
   lab_up
   "${@:2}"
 )
