@@ -125,11 +125,13 @@ func TestEncryptedFilesThatTheLastReleaseDeployed(t *testing.T) {
 	harness.Equal(t, "the live value", secretData(app, "keys")["A"], "first-value")
 	stranger.Run("up").Exits(1).Says("no key for")
 
-	// --atomic does not undo a value of `secrets:`, so neither version is known to be the live one.
+	// --atomic puts the value back, so the first version is known to be the live one again.
 	app.Kubectl("create", "configmap", "switch", "--from-literal=fail=yes")
 	app.Write("values.yaml", key.Encrypt("yaml", "password: third-"+password))
 	app.Run("up", "--atomic").Exits(1).Omits(password)
-	app.Git("checkout", "keys.env")
+	harness.Equal(t, "the value after --atomic", secretData(app, "keys")["A"], "first-value")
 	app.Replace("deploy.yaml", talkerEntry, "")
 	stranger.Run("up").Exits(1).Says("secret keys", "no key for keys.env")
+	app.Git("checkout", "keys.env")
+	stranger.Up()
 }

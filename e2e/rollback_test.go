@@ -135,7 +135,7 @@ func TestAtomicGoesBackAndHidesSecrets(t *testing.T) {
 	harness.Equal(t, "result", []any{result.Status, result.Release, result.UndoneBy}, []any{"failed", 2, 3})
 	harness.Equal(t, "pods", app.PodIDs("api"), pods)
 	harness.Equal(t, "releases", releaseStatuses(app), "healthy failed healthy")
-	app.Must("show", "2").Prints("error", "deployment/api").Omits(ours, theirs)
+	app.Must("show", "2").Prints("error", "deployment/api", "last lines of container", "dying of *** ***").Omits(ours, theirs)
 
 	up := app.Start("up")
 	up.Await("crashed")

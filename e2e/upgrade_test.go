@@ -66,6 +66,9 @@ func upgradeFrom(t *testing.T, commit string) {
 	}
 	harness.Equal(t, "releases", len(app.History()), 2)
 	app.Must("show", "1", "--patch").Prints("+one").Omits("secret-one")
+	app.Must("show").Prints("release 2", "changed images, against release 1")
+	app.Must("show", "--against", "1").Prints("GREETING: two").Omits("secret-one", "secret-two")
+	app.Must("status", "--exit-code")
 	app.Must("diff", "--exit-code")
 
 	// The second has none of the first one's cache.
@@ -80,7 +83,7 @@ func upgradeFrom(t *testing.T, commit string) {
 		harness.Equal(t, "objects, pods, records and git refs", state(), before)
 	}
 
-	app.Must("rollback").Omits("building")
+	app.Must("rollback").Omits("building").Says("any hooks and changed secrets of release 2, which are not recorded")
 	harness.Equal(t, "api's page", app.Page("api"), "one")
 	harness.Equal(t, "store's page", app.Page("store"), "one")
 	harness.Equal(t, "greeting", app.Kubectl("exec", app.Pods("api")[0].Name, "--", "/bin/busybox", "sh", "-c", "echo $GREETING"), "one")

@@ -29,7 +29,7 @@ func (c *cli) diff() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if err := c.printPreview(preview); err != nil || !exitCode || !preview.Changed {
+			if err := c.printPreview("up", preview); err != nil || !exitCode || !preview.Changed {
 				return err
 			}
 			return exitStatus(exitChanges)
@@ -43,7 +43,7 @@ func (c *cli) diff() *cobra.Command {
 	return cmd
 }
 
-func (c *cli) printPreview(preview *deploy.Preview) error {
+func (c *cli) printPreview(command string, preview *deploy.Preview) error {
 	c.console().Close()
 	var rows [][]string
 	for _, change := range preview.Changes {
@@ -55,6 +55,9 @@ func (c *cli) printPreview(preview *deploy.Preview) error {
 		}
 	}
 	return c.print(preview, func(p *page) {
+		if effects := preview.NotUndone; effects != nil && !effects.None() {
+			defer p.line("%s%s", p.Yellow("it would not undo:"), deploy.DescribeEffects(*effects))
+		}
 		writeKept(p, preview.Kept)
 		if !preview.Changed {
 			p.line("nothing would change")
@@ -64,11 +67,11 @@ func (c *cli) printPreview(preview *deploy.Preview) error {
 			p.line("")
 		}
 		if preview.Release > 0 {
-			p.line("%s   %s", p.Bold("up would make release "+strconv.Itoa(preview.Release)), ui.Text(preview.Cause))
+			p.line("%s   %s", p.Bold(command+" would make release "+strconv.Itoa(preview.Release)), ui.Text(preview.Cause))
 		} else if len(rows) > 0 {
-			p.line("%s", p.Bold("up would finish pruning, with no new release"))
+			p.line("%s", p.Bold(command+" would finish pruning, with no new release"))
 		} else {
-			p.line("%s", p.Bold("up would only bring the nodes their missing images"))
+			p.line("%s", p.Bold(command+" would only bring the nodes their missing images"))
 		}
 		for _, hook := range preview.Hooks {
 			rows = append(rows, []string{hook.Phase + " hook", "runs", hook.Command})

@@ -58,12 +58,20 @@ func writeList(p *page, apps []inspect.Listed, opts target.Options) {
 				commit = commitLabel(from.Short(), from.Dirty) + " from " + from.Environment
 			}
 		}
-		rows = append(rows, []string{a.App, cmp.Or(a.Environment, "-"), a.Namespace, number, commit, age, healthOf(a), missingOf(a)})
+		rows = append(rows, []string{a.App, cmp.Or(a.Environment, "-"), a.Namespace, number, commit, age, healthOf(a) + failureNote(a), missingOf(a)})
 	}
 	p.line("%s", p.Bold("cluster "+ui.Text(apps[0].Context)))
 	p.table("", []string{"APP", "ENVIRONMENT", "NAMESPACE", "RELEASE", "COMMIT", "AGE", "HEALTH", "MISSING IMAGES"}, rows)
 	if slices.ContainsFunc(apps, func(a inspect.Listed) bool { return len(a.Missing) > 0 }) {
 		p.line("\n`%s` gives the nodes the images that they lack", opts.Command("fill"))
+	}
+	for _, a := range apps {
+		if a.LastFailure != nil {
+			selected := opts
+			selected.App, selected.Environment, selected.Namespace = a.App, a.Environment, a.Namespace
+			p.line("")
+			writeFailure(p, "the last deploy of "+appLabel(a.Where), a.LastFailure, selected)
+		}
 	}
 	writeUnchecked(p, apps)
 }

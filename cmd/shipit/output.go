@@ -29,6 +29,14 @@ func (p *page) table(indent string, header []string, rows [][]string) {
 	}
 }
 
+// section adds a table under a title, unless it has no rows.
+func (p *page) section(title string, rows [][]string) {
+	if len(rows) > 0 {
+		p.line("\n%s", title)
+		p.table("  ", nil, rows)
+	}
+}
+
 // print ends the progress display, and writes a result to standard output as JSON or as text.
 func (c *cli) print(result any, text func(*page)) error {
 	c.console().Close()

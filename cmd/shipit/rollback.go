@@ -10,12 +10,14 @@ import (
 
 func (c *cli) rollback() *cobra.Command {
 	var opts deploy.RollbackOptions
+	var dryRun bool
 	cmd := &cobra.Command{
 		Use:   "rollback [N]",
 		Short: "Go back to an earlier release, with no build",
 		Long: "Restores the manifests, generated ConfigMaps and images of release N, by default the last\n" +
-			"healthy one before the current. It runs no hooks, and leaves `secrets:` as they are now.",
-		Example: "  shipit rollback\n  shipit rollback 4 -e dev",
+			"healthy one before the current. It runs no hooks, and leaves `secrets:` as they are now.\n" +
+			"It names the hooks that have run since, and the keys that have changed.",
+		Example: "  shipit rollback\n  shipit rollback 4 -e dev --dry-run",
 		Args:    cobra.MaximumNArgs(1),
 	}
 	cmd.RunE = c.action(func(ctx context.Context, args []string) (err error) {
@@ -25,9 +27,21 @@ func (c *cli) rollback() *cobra.Command {
 			}
 		}
 		opts.Message, c.ifInterrupted = message(opts.Message), untouched
-		return c.printResult(deploy.Rollback(ctx, c.opts, opts))
+		if dryRun {
+			preview, err := deploy.PreviewRollback(ctx, c.opts, opts)
+			if err != nil {
+				return err
+			}
+			return c.printPreview("rollback", preview)
+		}
+		result, err := deploy.Rollback(ctx, c.opts, opts)
+		if result != nil && !result.NotUndone.None() {
+			c.console().Warn("the rollback does not undo:" + deploy.DescribeEffects(*result.NotUndone))
+		}
+		return c.printResult(result, err)
 	})
 	cmd.Flags().StringVarP(&opts.Message, "message", "m", "", "what the revision says (default: $CAUSE, else what the release said)")
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "show what would change, and what would not be undone")
 	timeoutFlag(cmd, &opts.Timeout)
 	c.appFlag(cmd)
 	return cmd

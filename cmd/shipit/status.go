@@ -18,10 +18,11 @@ import (
 )
 
 func (c *cli) status() *cobra.Command {
+	var exitCode bool
 	cmd := &cobra.Command{
 		Use:     "status [ENV]",
 		Short:   "Compare what runs with the last release and the working tree",
-		Example: "  shipit status\n  shipit status dev -o json",
+		Example: "  shipit status\n  shipit status dev -o json\n  shipit status --exit-code >/dev/null || echo 'have a look'",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: c.action(func(ctx context.Context, _ []string) error {
 			session, err := target.OpenRecords(ctx, c.opts)
@@ -32,9 +33,14 @@ func (c *cli) status() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return c.print(status, func(p *page) { writeStatus(p, status, c.opts) })
+			err = c.print(status, func(p *page) { writeStatus(p, status, c.opts) })
+			if err == nil && exitCode && status.NeedsAttention() {
+				return exitStatus(exitChanges)
+			}
+			return err
 		}),
 	}
+	cmd.Flags().BoolVar(&exitCode, "exit-code", false, "exit with 3 if there is a problem, or the last deploy failed")
 	c.appFlag(cmd)
 	return cmd
 }
@@ -47,6 +53,9 @@ func writeStatus(p *page, s *inspect.Status, opts target.Options) {
 	if r := s.Unapplied; r != nil {
 		state := cmp.Or(map[release.Status]string{release.Failed: "pre hook failed", release.Deploying: "running its pre hooks"}[r.Status], "interrupted during its pre hooks")
 		p.line("%s   %s", p.Yellow(fmt.Sprintf("release %d, not applied: %s", r.Number, state)), brief(r.Cause, 100))
+	}
+	if s.LastFailure != nil {
+		writeFailure(p, "the last deploy", s.LastFailure, opts)
 	}
 	if s.Release == nil && opts.App != "" { // `up` would deploy the app of this folder
 		p.line("not deployed: `shipit up` in the folder of its deploy.yaml does that")

@@ -23,6 +23,9 @@ func (c *cli) summarize(result *deploy.Result, failure error) {
 	if failure != nil {
 		m.Block(failureText(failure))
 	}
+	if result != nil && result.UndoneBy == 0 && result.NotUndone != nil && !result.NotUndone.None() {
+		m.Block("not undone:" + deploy.DescribeEffects(*result.NotUndone))
+	}
 	if result != nil {
 		summarizeRelease(m, result)
 	}

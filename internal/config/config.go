@@ -98,7 +98,7 @@ type SSH struct {
 type Node struct{ SSH, Socket, Via string }
 
 // Hooks is the commands around a deploy.
-type Hooks struct{ Prepare, Pre, Post []Hook }
+type Hooks struct{ Prepare, Pre, Post, Failed []Hook }
 
 // Hook is a local command (Run) or a one-off pod (From), never both.
 type Hook struct {

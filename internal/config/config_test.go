@@ -223,6 +223,8 @@ var faults = map[string]string{
 	"hooks: {pre: [{run: a, command: [b]}]}":                                 "go with from",
 	"hooks: {pre: [{from: a, command: b c}]}":                                "command must be a list",
 	"hooks: {prepare: [{from: deployment/a}]}":                               "move it to pre",
+	"hooks: {failed: [{from: deployment/a}]}":                                "may be what failed",
+	"hooks: {failed: [{run: x, when: [a]}]}":                                 "after every failed deploy",
 	"hooks: {post: [{run: a, onFailure: skip}]}":                             "abort, retry, ignore",
 	"secrets: {S: {envFile: a}}":                                             "cannot be called",
 	"secrets: {s: {}}":                                                       "has no keys",

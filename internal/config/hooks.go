@@ -15,7 +15,18 @@ func (r *resolver) hooks(s hooksSpec, images map[string]imageSpec) Hooks {
 			r.fail(h.When[0].Line, "a prepare hook makes the build's inputs, so it always runs\n  remove when, or move the hook to pre")
 		}
 	}
-	return Hooks{Prepare: r.hookList(s.Prepare, images), Pre: r.hookList(s.Pre, images), Post: r.hookList(s.Post, images)}
+	for _, h := range s.Failed {
+		if h.From.Value != "" {
+			r.fail(h.From.Line, "a failed hook cannot run from a workload, which may be what failed\n  use run")
+		}
+		if len(h.When) > 0 {
+			r.fail(h.When[0].Line, "a failed hook runs after every failed deploy\n  remove when")
+		}
+	}
+	return Hooks{
+		Prepare: r.hookList(s.Prepare, images), Pre: r.hookList(s.Pre, images), Post: r.hookList(s.Post, images),
+		Failed: r.hookList(s.Failed, images),
+	}
 }
 
 func (r *resolver) hookList(specs []hookSpec, images map[string]imageSpec) []Hook {

@@ -155,6 +155,7 @@ type hooksSpec struct {
 	Prepare []hookSpec `key:"prepare" doc:"Run on this machine, before the build."`
 	Pre     []hookSpec `key:"pre" doc:"Run after the import, before anything that is running changes."`
 	Post    []hookSpec `key:"post" doc:"Run after the rollout is healthy."`
+	Failed  []hookSpec `key:"failed" doc:"Run on this machine after a failed deploy, with SHIPIT_RELEASE and SHIPIT_ERROR."`
 }
 
 type hookSpec struct {

@@ -15,7 +15,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/target"
 )
 
-// Preview is what `up` would do.
+// Preview is what `up` or `rollback` would do.
 type Preview struct {
 	target.Where
 	// Changed is true when `up` would record a release, prune, or send anything to a node.
@@ -32,6 +32,8 @@ type Preview struct {
 	Hooks []PreviewHook `json:"hooks"`
 	// Steps say what the release would do, in order.
 	Steps []string `json:"steps"`
+	// NotUndone is set for a rollback.
+	NotUndone *release.Effects `json:"notUndone,omitempty"`
 }
 
 // PreviewHook is a hook of deploy.yaml.
@@ -90,10 +92,19 @@ func previewOf(ctx context.Context, rendered rendered, opts UpOptions, mode mode
 	run.noteManifestSecrets(p)
 	err = run.builder.Store().Keep(ctx, run.app.LastBuild(), ship.Descriptors(facts.Images))
 	postpone(run.app.Console, "trimming the local store", err)
-	return run.preview(ctx, p, staged.found.origin)
+	origin := staged.found.origin
+	return previewer{run.app, run.session, run.nodes, run.draft}.preview(ctx, p, origin, plan.DeployCause(origin), 0)
 }
 
-func (r *upRun) preview(ctx context.Context, p plan.Plan, origin release.Origin) (*Preview, error) {
+// previewer describes the plan of a deploy or a rollback.
+type previewer struct {
+	app     *target.App
+	session *target.Session
+	nodes   *ship.Nodes
+	draft   []*manifest.Object
+}
+
+func (r previewer) preview(ctx context.Context, p plan.Plan, origin release.Origin, cause string, rollbackOf int) (*Preview, error) {
 	preview := &Preview{Where: r.session.Where(), Images: target.ImagesOf(p.Facts.Images), Changes: []PreviewChange{}, Kept: []plan.Explained{}, Hooks: []PreviewHook{}, Steps: []string{}, Bytes: r.nodes.Bytes()}
 	if p.Idle() {
 		preview.Changed = slices.ContainsFunc(slices.Collect(maps.Values(preview.Bytes)), func(bytes int64) bool { return bytes > 0 })
@@ -105,7 +116,8 @@ func (r *upRun) preview(ctx context.Context, p plan.Plan, origin release.Origin)
 	preview.Steps = plan.Describe(p.Steps())
 	record := p.Record()
 	record.Origin, record.Status, record.Applied, record.Parts = origin, release.Healthy, true, 1
-	preview.Changed, preview.Release, preview.Cause = true, record.Number, plan.DeployCause(origin)
+	record.RollbackOf = rollbackOf
+	preview.Changed, preview.Release, preview.Cause = true, record.Number, cause
 	for _, c := range p.Changes {
 		if c.Action == plan.Keep {
 			continue
@@ -134,7 +146,7 @@ func (r *upRun) preview(ctx context.Context, p plan.Plan, origin release.Origin)
 }
 
 // previewPruning adds what becomes of the leftovers of the history's last release.
-func (r *upRun) previewPruning(ctx context.Context, preview *Preview, history release.History, keep int) error {
+func (r previewer) previewPruning(ctx context.Context, preview *Preview, history release.History, keep int) error {
 	decisions, err := prune.Pruner{Objects: r.session.Objects}.Leftovers(ctx, history.Last().Leftovers, plan.Kept(history, keep))
 	for _, d := range decisions.With(plan.Delete) {
 		preview.Changed = true

@@ -37,7 +37,7 @@ func runDeleteHooks(ctx context.Context, s *target.Session, history release.Hist
 		err = runner.AwaitOrphans(ctx, nil, history.Last().Hooks)
 	}
 	if err == nil {
-		err = runner.RunStep(ctx, step, nil)
+		err = runner.RunStep(ctx, step, nil, nil)
 	}
 	if err != nil && ctx.Err() == nil {
 		return fmt.Errorf("%w\n  %s: run the command again, or skip the hooks with `%s`", err, state, s.App.Options.Command("down --no-hooks"))

@@ -90,6 +90,9 @@ func confirmed(record release.Record, p plan.Plan, opts applyOptions) release.Re
 		record.Matches = now.Commit
 	}
 	record.Protected = p.Protected()
+	if failed := p.Facts.History.Unresolved(); failed != nil {
+		record.Resolves = failed.Number
+	}
 	if opts.rollbackOf == 0 {
 		record.Encrypted = opts.encrypted // a file may have been encrypted again with the same values
 	}
@@ -131,6 +134,7 @@ func (e executor) begin(ctx context.Context, p plan.Plan) (release.History, erro
 	}
 	e.noteIdleHooks(p)
 	r := p.Record()
+	e.describe(r, p)
 	r.Encrypted = e.opts.encrypted
 	r.Holder, r.Started, r.Origin, r.Cause, r.RollbackOf = e.opts.holder, time.Now().UTC(), e.opts.origin, e.opts.cause, e.opts.rollbackOf
 	r.Nodes, r.Keep, r.Applied = e.storage.Nodes(), e.opts.keep, !p.HasPreHooks()
@@ -172,7 +176,7 @@ func (e executor) finish(ctx context.Context, p plan.Plan, applied outcome, fail
 		r.Status = release.Healthy
 	case ctx.Err() == nil:
 		r.Status = release.Failed
-		r.Error, _, _ = strings.Cut(e.console.Masked(failure.Error()), "\n") // The other lines may quote a pod's log.
+		e.recordFailure(r, failure)
 	}
 	if ctx.Err() != nil { // This may have cut pruning short, which the next deploy must then finish.
 		r.Status, failure = release.Interrupted, ctx.Err()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/shipit-k8s/shipit/internal/cluster/hook"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/cluster/rollout"
@@ -70,7 +71,7 @@ type rolloutWaiter interface {
 
 // hookRunner is the part of hook.Runner that the executor uses.
 type hookRunner interface {
-	RunStep(ctx context.Context, step plan.RunHooks, succeeded func(plan.ScheduledHook)) error
+	RunStep(ctx context.Context, step plan.RunHooks, observer hook.Observer, succeeded func(plan.ScheduledHook)) error
 	AwaitOrphans(ctx context.Context, namespaces []string, helm []release.Hook) error
 	CleanUp(ctx context.Context, namespaces []string) error
 }

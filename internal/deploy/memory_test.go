@@ -11,6 +11,7 @@ import (
 	"github.com/opencontainers/go-digest"
 	"pgregory.net/rapid"
 
+	"github.com/shipit-k8s/shipit/internal/cluster/hook"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/cluster/rollout"
@@ -141,7 +142,7 @@ func (c *connection) Wait(_ context.Context, objects []*manifest.Object) ([]roll
 	return nil, nil
 }
 
-func (c *connection) RunStep(_ context.Context, step plan.RunHooks, _ func(plan.ScheduledHook)) error {
+func (c *connection) RunStep(_ context.Context, step plan.RunHooks, _ hook.Observer, _ func(plan.ScheduledHook)) error {
 	if c.fault.at == step.Phase {
 		return errInjected
 	}

@@ -226,7 +226,7 @@ func (w *world) checkInvariants(t *rapid.T) {
 	if clean != nil && clean.Parts == 0 {
 		t.Fatalf("release %d, the last healthy clean one, is not kept", clean.Number)
 	}
-	if kept := plan.Kept(history, modelKeep); len(kept) > modelKeep+3 {
+	if kept := plan.Kept(history, modelKeep); len(kept) > 2*modelKeep+3 {
 		t.Fatalf("%d releases are kept", len(kept))
 	}
 	for service, pods := range w.cluster.running {

@@ -67,13 +67,17 @@ func withPreparedApp[T any](ctx context.Context, opts target.Options, up UpOptio
 		return nil, err
 	}
 	return WithRestarts(ctx, opts, up, func(a *target.App, prepared bool) (*T, error) {
-		_, err := a.Cluster()
-		if err == nil && !prepared {
-			err = Prepare(ctx, a)
-		}
-		if err != nil {
+		if err := prepareOnce(ctx, a, prepared); err != nil {
 			return nil, err
 		}
 		return do(a)
 	})
+}
+
+// prepareOnce runs the prepare hooks, unless an earlier attempt has, or no cluster is configured.
+func prepareOnce(ctx context.Context, a *target.App, prepared bool) error {
+	if _, err := a.Cluster(); err != nil || prepared {
+		return err
+	}
+	return Prepare(ctx, a)
 }

@@ -30,6 +30,8 @@ type Result struct {
 	CustomResources []rollout.ResourceResult `json:"customResources"`
 	// UndoneBy is the release by which --atomic went back.
 	UndoneBy int `json:"undoneBy,omitempty"`
+	// NotUndone is set for a rollback, and for --atomic's.
+	NotUndone *release.Effects `json:"notUndone,omitempty"`
 
 	// Only is the argument of --only, and HooksSkipped says that a hook was due and did not run.
 	Only         []string `json:"only,omitempty"`
@@ -42,6 +44,9 @@ type Result struct {
 	// Objects are the app's, as the cluster has them.
 	Objects []*manifest.Object `json:"-"`
 	Session *target.Session    `json:"-"`
+
+	// secretKeys are the keys of `secrets:` that the release has changed.
+	secretKeys []release.SecretKey
 }
 
 // Took is how long the command ran.
@@ -59,6 +64,7 @@ func (r releaser) result(p plan.Plan, done outcome) *Result {
 	result.Workloads, result.CustomResources = rollout.Split(done.workloads)
 	if done.changed {
 		result.Changes = append(result.Changes, record.Changes...)
+		result.secretKeys = record.SecretKeys
 	}
 	return result
 }

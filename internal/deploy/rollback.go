@@ -109,14 +109,50 @@ type rollbackRun struct {
 	clock     *clock
 	opts      RollbackOptions
 	onRollout func(progress.Workload)
+	dryRun    bool
+	// undoes is set for --atomic: what the failed deploy was planned from.
+	undoes *plan.Facts
 }
 
 func (r rollbackRun) restore(ctx context.Context, history release.History, wanted *release.Record) (*Result, error) {
-	s, a := r.session, r.session.App
-	facts, err := s.FactsOf(ctx, history, wanted)
+	facts, err := r.session.FactsOf(ctx, history, wanted)
 	if err != nil {
 		return nil, err
 	}
+	if r.undoes != nil {
+		facts.Secrets = withSecretsPutBack(facts, *r.undoes)
+	}
+	return r.apply(ctx, facts, wanted)
+}
+
+// apply makes a release of the facts, which are those of the wanted one.
+func (r rollbackRun) apply(ctx context.Context, facts plan.Facts, wanted *release.Record) (result *Result, err error) {
+	s := r.session
+	err = r.withImages(ctx, facts, wanted, func(with releaser, facts plan.Facts) error {
+		p, err := checkedPlan(ctx, s, facts, r.clock)
+		if err == nil {
+			err = saveRotated(ctx, s, p)
+		}
+		if err != nil {
+			return err
+		}
+		opts, values := r.applyOptions(ctx, facts.History, wanted), secretsOf(facts)
+		if r.undoes != nil { // the values are again those of the ciphertext that was deployed before
+			values.History = r.undoes.History
+		}
+		opts.encrypted = s.App.Secrets.RecordRollback(values, wanted)
+		var history release.History
+		if result, history, err = with.release(ctx, p, opts); result != nil {
+			result.NotUndone = notUndone(history, wanted, facts)
+		}
+		return err
+	})
+	return result, err
+}
+
+// withImages calls do once the release's images are in place, with the facts as a rollback needs them.
+func (r rollbackRun) withImages(ctx context.Context, facts plan.Facts, wanted *release.Record, do func(releaser, plan.Facts) error) error {
+	s, a := r.session, r.session.App
 	facts.RetryFailedJobs = true
 	facts.Restores = wanted.Configs
 	var unscaled []manifest.Key
@@ -130,35 +166,31 @@ func (r rollbackRun) restore(ctx context.Context, history release.History, wante
 	}
 	nodeList, err := s.Nodes().ListFor(ctx, wanted.Images)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	nodeList, targets, err := s.Nodes().PlaceImports(ctx, nodeList, facts.Manifests, ship.Refs(ship.Imported(wanted.Images)), cmp.Or(r.opts.Timeout, a.Config.Timeout))
+	timeout := cmp.Or(r.opts.Timeout, a.Config.Timeout)
+	if r.dryRun {
+		timeout = 0
+	}
+	nodeList, targets, err := s.Nodes().PlaceImports(ctx, nodeList, facts.Manifests, ship.Refs(ship.Imported(wanted.Images)), timeout)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	store, err := build.OpenStore(a.Options.CacheDir)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer func() { _ = store.Close() }()
-	nodes := ship.ConnectNodes(ctx, ship.NodesOptions{Fleet: r.fleet, All: nodeList, Targets: targets, Store: store, Report: a.Console})
+	nodes := ship.ConnectNodes(ctx, ship.NodesOptions{
+		Fleet: r.fleet, All: nodeList, Targets: targets, Store: store, Report: a.Console, DryRun: r.dryRun,
+	})
 	defer nodes.Close()
 	releaser := releaser{session: s, clock: r.clock, nodeList: nodeList, fleet: r.fleet, nodes: nodes, store: store}
 
 	if err := r.restoreImages(ctx, releaser, wanted, targets, facts); err != nil {
-		return nil, fmt.Errorf("release %d cannot be restored, and nothing was changed: %w", wanted.Number, err)
+		return fmt.Errorf("release %d cannot be restored, and nothing was changed: %w", wanted.Number, err)
 	}
-	p, err := checkedPlan(ctx, s, facts, r.clock)
-	if err == nil {
-		err = saveRotated(ctx, s, p)
-	}
-	if err != nil {
-		return nil, err
-	}
-	opts := r.applyOptions(ctx, history, wanted)
-	opts.encrypted = a.Secrets.RecordRollback(secretsOf(facts), wanted)
-	result, _, err := releaser.release(ctx, p, opts)
-	return result, err
+	return do(releaser, facts)
 }
 
 // restoreImages gives every node, or the registry, the images under the names that they had.
@@ -169,12 +201,15 @@ func (r rollbackRun) restoreImages(ctx context.Context, with releaser, wanted *r
 		Commit: wanted.Short(), Dirty: wanted.Dirty, Subject: fmt.Sprintf("back to release %d: %s", wanted.Number, wanted.Message),
 		Workloads: workloadNames(facts.Manifests),
 	}
+	if wanted.Number == 0 {
+		header.Commit, header.Subject = "", "back to "+wanted.Message
+	}
 	var requests []ship.Request
 	for _, image := range wanted.Images {
 		request := ship.Request{Name: image.Name, To: with.nodes.DestinationOf(image), Targets: targets[image.Name], Restore: &image}
 		request.Running, _ = plan.Running(image.Name, facts.History, facts.Live)
 		if image.Pushed {
-			request.To = ship.NewRegistry(ship.RegistryOptions{PlainHTTP: image.PlainHTTP, Store: with.store, Report: console})
+			request.To = ship.NewRegistry(ship.RegistryOptions{PlainHTTP: image.PlainHTTP, Store: with.store, Report: console, DryRun: r.dryRun})
 		}
 		header.Images, requests = append(header.Images, image.Name), append(requests, request)
 	}
@@ -198,31 +233,4 @@ func (r rollbackRun) applyOptions(ctx context.Context, history release.History, 
 		holder: holder.ID, origin: origin, cause: plan.RollbackCause(origin, wanted.Number), rollbackOf: wanted.Number,
 		keep: keepCount(a, history), timeout: cmp.Or(r.opts.Timeout, a.Config.Timeout), onRollout: r.onRollout,
 	}
-}
-
-// undo is --atomic: after a failure, the last healthy release comes back. It returns the result and
-// the error of the failed deploy, with what was done about it.
-func (r *upRun) undo(ctx context.Context, result Result, stopped Stopped, history release.History) (*Result, error) {
-	if !stopped.Applied {
-		return &result, &stopped
-	}
-	wanted := history.HealthyBefore(stopped.Release)
-	if wanted == nil || wanted.Parts == 0 {
-		stopped.Undone = "and stays applied: there is no healthy release to go back to"
-		return &result, &stopped
-	}
-	restored, err := rollbackRun{
-		session: r.session, holder: r.holder, fleet: r.fleet, clock: r.clock, opts: RollbackOptions{Timeout: r.opts.Timeout}, onRollout: r.opts.OnRollout,
-	}.restore(ctx, history, wanted)
-	switch {
-	case err == nil:
-		result.UndoneBy = restored.Release
-		stopped.Undone = fmt.Sprintf("so release %d is live again, as release %d", wanted.Number, restored.Release)
-	case ctx.Err() != nil:
-		stopped.Undone = fmt.Sprintf("and going back was interrupted\n  `%s` finishes that", stopped.rollback(wanted.Number))
-	default:
-		stopped.Err = errors.Join(stopped.Err, fmt.Errorf("going back to release %d: %w", wanted.Number, err))
-		stopped.Undone = "and so did going back\n  `shipit status` shows what runs now"
-	}
-	return &result, &stopped
 }

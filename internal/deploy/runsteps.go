@@ -58,6 +58,9 @@ func (e executor) runSteps(ctx context.Context, p plan.Plan, history release.His
 func (r *stepRun) Note(text string) { r.console.Note(text) }
 
 func (r *stepRun) Apply(ctx context.Context, changes []plan.Change) error {
+	if err := r.recordSecretKeys(ctx, changes); err != nil {
+		return err
+	}
 	written, err := r.objects.Apply(ctx, r.withWritten(changes), r.opts.cause)
 	maps.Copy(r.written, written)
 	return err
@@ -134,7 +137,7 @@ func (r *stepRun) RunHooks(ctx context.Context, step plan.RunHooks) error {
 	step.Helm = slices.DeleteFunc(slices.Clone(step.Helm), func(h plan.HelmHook) bool {
 		return slices.ContainsFunc(r.passed, func(passed plan.HelmHook) bool { return passed.Key == h.Key && passed.Event == h.Event })
 	})
-	err := r.hooks.RunStep(ctx, step, func(h plan.ScheduledHook) { r.record.HookSums = h.Succeeded(r.record.HookSums) })
+	err := r.hooks.RunStep(ctx, step, r.recordHook, func(h plan.ScheduledHook) { r.record.HookSums = h.Succeeded(r.record.HookSums) })
 	if err == nil {
 		r.passed = append(r.passed, step.Helm...)
 	}

@@ -47,7 +47,21 @@ func (o UpOptions) Check() error {
 // Up builds, imports, applies and waits. It may return a Result along with an error.
 func Up(ctx context.Context, opts target.Options, up UpOptions) (*Result, error) {
 	started := time.Now()
-	return withPreparedApp(ctx, opts, up, func(a *target.App) (*Result, error) { return UpOnce(ctx, a, up, started) })
+	if err := up.Check(); err != nil {
+		return nil, err
+	}
+	var app *target.App
+	result, err := WithRestarts(ctx, opts, up, func(a *target.App, prepared bool) (*Result, error) {
+		app = a
+		if err := prepareOnce(ctx, a, prepared); err != nil {
+			return nil, err
+		}
+		return UpOnce(ctx, a, up, started)
+	})
+	if err != nil && app != nil {
+		runFailedHooks(ctx, app, result, err)
+	}
+	return result, err
 }
 
 // UpOnce is one attempt at Up, after the prepare hooks. started is when the command began.
@@ -123,7 +137,7 @@ func (r *upRun) release(ctx context.Context, staged staged) (*Result, error) {
 		result.Selected = r.selected.images()
 	}
 	if stopped, ok := errors.AsType[*Stopped](err); ok && r.opts.Atomic && ctx.Err() == nil {
-		return r.undo(ctx, *result, *stopped, history)
+		return r.undo(ctx, *result, *stopped, p.Facts, history)
 	}
 	if err == nil {
 		r.finishCharts(ctx, p)

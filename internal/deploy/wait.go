@@ -22,6 +22,7 @@ type clusterRollouts struct {
 	opts    applyOptions
 	newPods map[manifest.Key]bool
 	pending map[manifest.Key]bool // custom resources
+	changes []plan.Change
 	// checked has the generation at which an earlier Wait of this deploy found a workload healthy.
 	checked map[manifest.Key]checkedVersion
 }
@@ -33,7 +34,7 @@ type checkedVersion struct {
 
 func newClusterRollouts(s *target.Session, nodes *ship.Nodes, p plan.Plan, opts applyOptions) clusterRollouts {
 	return clusterRollouts{
-		session: s, nodes: nodes, facts: p.Facts, opts: opts,
+		session: s, nodes: nodes, facts: p.Facts, opts: opts, changes: p.Changes,
 		newPods: p.WithNewPods(), pending: p.ChangedResources(), checked: map[manifest.Key]checkedVersion{},
 	}
 }
@@ -60,6 +61,11 @@ func (w clusterRollouts) Wait(ctx context.Context, objects []*manifest.Object) (
 	ours := slices.Concat(w.facts.Manifests, w.facts.Secrets)
 	s.App.Secrets.MaskForeign(ctx, s.Objects, ours)
 	targets := append(rollout.WorkloadTargets(objects, w.facts.Manifests, changed), resources...)
+	for i, t := range targets {
+		targets[i].Untouched = !slices.ContainsFunc(w.changes, func(c plan.Change) bool {
+			return c.Action != plan.Keep && c.Kind == t.Kind && c.Namespace == t.Namespace && c.Name == t.Name
+		})
+	}
 	opts := rollout.Options{
 		Timeout: w.opts.timeout, Settle: s.App.Config.Settle,
 		Services: rollout.Services(ctx, s.Cluster.Core, s.Owner, w.facts.Manifests, targets),

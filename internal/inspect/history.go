@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/lock"
@@ -39,6 +40,16 @@ type Release struct {
 	Only         []string `json:"only,omitempty"`
 	Base         int      `json:"base,omitempty"`
 	HooksSkipped bool     `json:"hooksSkipped,omitempty"`
+
+	// Automatic marks the rollback of --atomic, and UndoneBy is its number in the release that failed.
+	Automatic bool   `json:"automatic,omitempty"`
+	UndoneBy  int    `json:"undoneBy,omitempty"`
+	CIRun     string `json:"ciRun,omitempty"`
+	// Hooks is nil if the record does not say which ran.
+	Hooks      []release.HookRun   `json:"hooks,omitzero"`
+	SecretKeys []release.SecretKey `json:"secretKeys,omitempty"`
+	Events     []string            `json:"events,omitempty"`
+	Log        *release.Log        `json:"log,omitempty"`
 }
 
 // Short abbreviates the commit as tags do.
@@ -65,6 +76,11 @@ func readHistory(ctx context.Context, s *target.Session) (releases []Release, st
 			Current: r == stored.History.Current(), Kept: r.Parts > 0 && r.Applied,
 			Promoted: r.Promoted, Only: r.Only, Base: r.Base, HooksSkipped: r.HooksSkipped,
 			Images: target.ImagesOf(r.Images), Changes: append([]release.Change{}, r.Changes...),
+			Automatic: stored.History.Automatic(r), CIRun: r.CIRun, Hooks: r.HooksRun, SecretKeys: r.SecretKeys,
+			Events: r.Events, Log: r.Log,
+		}
+		if undo := stored.History.UndoOf(r); undo != nil && undo.Status == release.Healthy {
+			shown.UndoneBy = undo.Number
 		}
 		if !r.Finished.IsZero() {
 			shown.Seconds = target.Seconds(r.Finished.Sub(r.Started))
@@ -80,18 +96,13 @@ func readHistory(ctx context.Context, s *target.Session) (releases []Release, st
 	return releases, stored, nil
 }
 
-// FindRelease finds one release.
-func FindRelease(ctx context.Context, s *target.Session, number int) (Release, error) {
-	releases, err := History(ctx, s)
-	if err != nil {
-		return Release{}, err
+// lastFailure is the last deploy if it failed or was interrupted, even if --atomic has undone it, or nil.
+func lastFailure(releases []Release, history release.History) *Release {
+	i := slices.Index(history, history.Unresolved())
+	if i < 0 || releases[i].Status == release.Deploying {
+		return nil
 	}
-	for _, r := range releases {
-		if r.Number == number {
-			return r, nil
-		}
-	}
-	return Release{}, fmt.Errorf("there is no release %d\n  `shipit history` lists them", number)
+	return &releases[i]
 }
 
 // Patch is the uncommitted changes that a release was made from; empty for a clean one.

@@ -18,6 +18,8 @@ type Listed struct {
 	// Release is the release that was applied last or, if none was, the newest. It is nil if the records cannot be
 	// read.
 	Release *Release `json:"release"`
+	// LastFailure is the last deploy, if that did not succeed.
+	LastFailure *Release `json:"lastFailure,omitempty"`
 	// Healthy is true if the release was applied, it has no problem now, and its objects could all be checked.
 	Healthy bool `json:"healthy"`
 	// Terminating says that the app's namespace is being deleted. Nothing else is checked then.
@@ -67,6 +69,7 @@ func (l lister) read(ctx context.Context, s *target.Session) Listed {
 	if failed("the releases", err) || len(history) == 0 {
 		return listed
 	}
+	listed.LastFailure = lastFailure(releases, history)
 	current := history.Current()
 	if current == nil {
 		listed.Release, listed.ImagesChecked = &releases[len(releases)-1], true // nothing runs

@@ -21,6 +21,8 @@ type Status struct {
 	Release *Release `json:"release"`
 	// Unapplied is a later release whose pre hooks have not passed.
 	Unapplied *Release `json:"unapplied,omitempty"`
+	// LastFailure is the last deploy, if that did not succeed.
+	LastFailure *Release `json:"lastFailure,omitempty"`
 	// Deploying says who holds the lock, if anyone does.
 	Deploying string `json:"deploying,omitempty"`
 	Health
@@ -35,6 +37,11 @@ type Status struct {
 	Addresses []string    `json:"addresses"`
 	// Unknown lists what could not be checked, each with the reason.
 	Unknown []string `json:"unknown"`
+}
+
+// NeedsAttention reports whether the last deploy failed, or the app is not known to be healthy and able to stay so.
+func (s *Status) NeedsAttention() bool {
+	return s.LastFailure != nil || !s.Healthy || len(s.Missing) > 0
 }
 
 // Drift is an object that is not as the release left it.
@@ -76,6 +83,7 @@ func ReadStatus(ctx context.Context, s *target.Session) (*Status, error) {
 			"  the next `up`, `rollback`, `fill` or `down` finishes it", s.Owner.App, stored.MovingTo))
 	}
 	history := stored.History
+	status.LastFailure = lastFailure(releases, history)
 	current := history.Current()
 	if history.Last() != current {
 		status.Unapplied = &releases[len(releases)-1]

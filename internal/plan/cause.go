@@ -57,8 +57,12 @@ func remarks(dirty bool, others ...string) string {
 	return " (" + strings.Join(all, ", ") + ")"
 }
 
-// RollbackCause is the change-cause of a rollback to a release with that origin and number.
+// RollbackCause is the change-cause of a rollback to a release with that origin and number. The number is 0 for what
+// ran before the first release.
 func RollbackCause(origin release.Origin, number int) string {
+	if number == 0 {
+		return "rollback to " + origin.Message
+	}
 	commit := origin.Short()
 	if origin.Promoted != nil { // The promoted release's own cause names the images' commit too.
 		commit = origin.Promoted.Short()

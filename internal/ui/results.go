@@ -42,11 +42,15 @@ func Table(w io.Writer, header []string, rows [][]string) error {
 
 // Diff writes a unified diff, coloured on a terminal, or nothing if the texts are equal.
 func Diff(w io.Writer, label, before, after string) error {
-	label = Text(label)
+	return LabelledDiff(w, label+" (live)", label+" (new)", before, after)
+}
+
+// LabelledDiff is Diff with a label for each side.
+func LabelledDiff(w io.Writer, beforeLabel, afterLabel, before, after string) error {
 	colors := Colors(w)
 	var b strings.Builder
 	n := 0
-	for line := range strings.Lines(udiff.Unified(label+" (live)", label+" (new)", before, after)) {
+	for line := range strings.Lines(udiff.Unified(Text(beforeLabel), Text(afterLabel), before, after)) {
 		line = Lines(strings.TrimSuffix(line, "\n"))
 		switch n++; {
 		case n <= 2:

@@ -66,11 +66,17 @@ func (r Runner) runOne(ctx context.Context, hook plan.HelmHook, mark string) (er
 	if err != nil {
 		return err
 	}
-	written, err := client.Apply(ctx, changes, "")
-	if err != nil || !hook.Runs() {
+	if !hook.Runs() {
+		_, err = client.Apply(ctx, changes, "")
 		return err
 	}
-	return r.await(ctx, written[hook.Key])
+	return r.observed(ctx, string(hook.Event), hook.Key.String(), func(r Runner) error {
+		written, err := client.Apply(ctx, changes, "")
+		if err != nil {
+			return err
+		}
+		return r.await(ctx, written[hook.Key])
+	})
 }
 
 // makeRoom deletes the existing object if the hook is to be created anew, and returns what exists afterwards.

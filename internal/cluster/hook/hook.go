@@ -27,11 +27,13 @@ type Runner struct {
 	Report progress.Reporter
 	// Timeout is for each Helm hook. Those of deploy.yaml have their own.
 	Timeout time.Duration
+
+	observer Observer
 }
 
 // RunStep runs one phase of a plan's hooks. It calls succeeded for each hook of deploy.yaml that does.
-func (r Runner) RunStep(ctx context.Context, step plan.RunHooks, succeeded func(plan.ScheduledHook)) error {
-	r.Pods.Pending = step.Pending
+func (r Runner) RunStep(ctx context.Context, step plan.RunHooks, observer Observer, succeeded func(plan.ScheduledHook)) error {
+	r.Pods.Pending, r.observer = step.Pending, observer
 	if err := r.runHelm(ctx, step.Helm, step.Attempt); err != nil {
 		return err
 	}
@@ -59,7 +61,7 @@ func (r Runner) runOwn(ctx context.Context, phase string, hooks []config.Hook, s
 			name = fmt.Sprintf("%s %d", phase, i+1)
 		}
 		r.Report.Note(fmt.Sprintf("running the %s hook %s", phase, Describe(hook)))
-		err := r.runWithRetries(ctx, name, hook)
+		err := r.observed(ctx, phase, Describe(hook), func(r Runner) error { return r.runWithRetries(ctx, name, hook) })
 		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()

@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -67,6 +68,14 @@ func ReplaceImage(o *Object, from, to string) {
 			use.holder[use.field] = to
 		}
 	}
+}
+
+// Name is the name of the image's container or, if there is none, the path of its field.
+func (u ImageUse) Name() string {
+	if name, ok := u.holder["name"].(string); ok {
+		return name
+	}
+	return strings.Join(u.path, ".")
 }
 
 // IsVolume reports whether the image is mounted, and not run.

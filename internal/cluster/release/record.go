@@ -30,15 +30,27 @@ type Record struct {
 	Finished time.Time `json:"finished,omitzero"`
 	Status   Status    `json:"status"`
 	Error    string    `json:"error,omitempty"`
+	// Events and Log are those of the pod or hook that failed the release.
+	Events []string `json:"events,omitempty"`
+	Log    *Log     `json:"log,omitempty"`
+	// Resolves is a release that failed, after which a deploy found this one as wanted.
+	Resolves int `json:"resolves,omitempty"`
 	// Applied is set before the first write to anything that was running.
 	Applied bool `json:"applied"`
 
 	Origin
 	Cause      string `json:"cause"`
 	RollbackOf int    `json:"rollbackOf,omitempty"`
+	// CIRun is the address of the CI run that made the release.
+	CIRun string `json:"ciRun,omitempty"`
 
 	Images  []Image  `json:"images"`
 	Changes []Change `json:"changes"`
+	// Containers and HooksRun are nil only in a record by an earlier shipit.
+	Containers []Container `json:"containers,omitzero"`
+	HooksRun   []HookRun   `json:"hooksRun,omitzero"`
+	// SecretKeys are the keys of `secrets:` that the release changed, added or removed.
+	SecretKeys []SecretKey `json:"secretKeys,omitempty"`
 	// Nodes are the nodes that were given the images.
 	Nodes []string `json:"nodes,omitempty"`
 	// Keep is deploy.yaml's `keep`, for a rollback that runs with no deploy.yaml.

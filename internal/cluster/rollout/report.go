@@ -62,6 +62,8 @@ func (r *reporter) update(assessments []*assessment, now time.Time, lost error) 
 		l := &r.lines[i]
 		detail := v.detail()
 		switch c := v.target.Custom; {
+		case v.target.Untouched && (v.target.Skip || v.target.Kind == kindCronJob) && v.healthy():
+			continue // its line has no pods to count, and would be the same at every deploy
 		case c == nil || v.target.Skip && !c.Background:
 		case c.Background, !c.Pending && v.readiness() == Unreported:
 			continue

@@ -45,6 +45,8 @@ type Target struct {
 	// Changed marks a workload with pods that no successful deploy has checked yet. Such a workload is
 	// watched for Options.Settle, and its ports and liveness probes are tried even if its pods are old.
 	Changed bool
+	// Untouched marks an object that the deploy leaves as it is.
+	Untouched bool
 	// Skip keeps Wait from waiting for it. Check ignores it.
 	Skip bool
 	// Custom is set for a custom resource.

@@ -1,0 +1,53 @@
+package deploy
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/shipit-k8s/shipit/internal/plan"
+	"github.com/shipit-k8s/shipit/internal/target"
+)
+
+// PreviewRollback works out what a rollback would do. It writes nothing to the cluster, not even a lock.
+func PreviewRollback(ctx context.Context, opts target.Options, rollback RollbackOptions) (*Preview, error) {
+	if err := plan.CheckMessage(rollback.Message); err != nil {
+		return nil, target.Usage(err)
+	}
+	s, err := target.OpenRecords(ctx, opts)
+	if err != nil {
+		return nil, err
+	}
+	found, err := s.Records.Overview(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if found.MovingTo != "" {
+		return nil, fmt.Errorf("the move of %s to %s was interrupted\n  `%s` finishes it", s.Owner.App, found.MovingTo, opts.Command("fill"))
+	}
+	wanted, err := findTarget(s, found.History, rollback.Number)
+	if err != nil {
+		return nil, err
+	}
+	facts, err := s.FactsOf(ctx, found.History, wanted)
+	if err != nil {
+		return nil, err
+	}
+	run := rollbackRun{session: s, fleet: s.NewFleet(), clock: newClock(time.Now()), opts: rollback, dryRun: true}
+	defer run.fleet.Close()
+	var preview *Preview
+	err = run.withImages(ctx, facts, wanted, func(with releaser, facts plan.Facts) error {
+		p, err := newPlan(ctx, s, facts)
+		if err == nil {
+			p, err = dryRun(ctx, s, p)
+		}
+		if err != nil {
+			return err
+		}
+		apply := run.applyOptions(ctx, facts.History, wanted)
+		preview, err = previewer{s.App, s, with.nodes, facts.Manifests}.preview(ctx, p, apply.origin, apply.cause, wanted.Number)
+		preview.NotUndone = notUndone(facts.History, wanted, facts)
+		return err
+	})
+	return preview, err
+}
