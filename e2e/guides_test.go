@@ -138,16 +138,11 @@ func TestSoakGuideTutorial(t *testing.T) {
 
 func TestSoakGuideK3s(t *testing.T) {
 	r := afterTutorial(t)
-	// The lab's kubeconfig as k3s writes it, and not at k3s's path, where other tests would find it.
-	path, server := "/run/"+r.app.Name+".yaml", r.app.Exec("getent", "hosts", "workstation")
-	server = strings.Fields(server)[0]
-	r.app.Write("k3s.yaml", strings.Replace(r.app.Kubectl("config", "view", "--raw"), server, "127.0.0.1", 1))
-	harness.Lab(t, "on", "node1", "install", "-m", "600", r.app.Path("k3s.yaml"), path)
-	t.Cleanup(func() { harness.Lab(t, "on", "node1", "rm", path) })
-
-	r.inLab = append(r.inLab, "pi@192.168.1.10", "deploy@node1", "192.168.1.10", server, "user: pi", "user: deploy", "/etc/rancher/k3s/k3s.yaml", path)
+	makeServer(t)
+	r.app = r.app.Through("env", "-u", "KUBECONFIG")
+	r.inLab = append(r.inLab, "pi@192.168.1.10", "deploy@node1")
 	r.follow("docs/how-to/k3s-from-a-laptop.md")
-	harness.Equal(t, "the mode of the kubeconfig", r.app.Exec("stat", "-c", "%a", ".kube/home.yaml"), "600")
+	r.app.Exec("test", "!", "-e", ".kube")
 }
 
 func TestSoakGuideDevelop(t *testing.T) {

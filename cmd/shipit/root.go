@@ -59,7 +59,7 @@ func (c *cli) root() *cobra.Command {
 	flags.StringVarP(&c.opts.File, "file", "f", "", fileUsage)
 	flags.StringVarP(&c.opts.Environment, "env", "e", "", "an environment of deploy.yaml")
 	flags.StringVar(&c.opts.Kubeconfig, "kubeconfig", "", "the kubeconfig file")
-	flags.StringVar(&c.opts.Context, "context", "", "the kubeconfig's context")
+	flags.StringVar(&c.opts.Context, "context", "", "the kubeconfig's context, or ssh://USER@HOST")
 	flags.StringVarP(&c.opts.Namespace, "namespace", "n", "", "for the records, and objects that name none")
 	flags.StringVarP(&c.output, "output", "o", "text", "text or json")
 	flags.BoolVarP(&c.verbose, "verbose", "v", false, "show build logs and the time of each phase")
@@ -88,6 +88,8 @@ func (c *cli) action(do func(ctx context.Context, args []string) error) func(*co
 		if ui.Interactive() {
 			c.opts.Passwords = transport.NewPasswords(c.password)
 		}
+		c.opts.Servers = &target.Servers{}
+		defer c.opts.Servers.Close()
 		c.started = true
 		if err := c.selectApp(cmd, args); err != nil {
 			return err

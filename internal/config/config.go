@@ -31,7 +31,7 @@ type Config struct {
 	Exclude     []Exclusion
 	// Regenerate names objects, as in secret/db, that may get a new generated value if the live one cannot be kept.
 	Regenerate  []string
-	KubeContext string
+	KubeContext string // with `server`, it is ssh://USER@HOST
 	Namespace   string
 	Timeout     time.Duration
 	Settle      time.Duration // how long new pods are watched after they are ready

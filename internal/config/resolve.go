@@ -50,7 +50,6 @@ func (f *File) ResolvePartly(env string, lookup func(name string) (string, bool)
 		VarsFile:    r.path(s.VarsFile),
 		Exclude:     r.exclusions(s.Exclude),
 		Regenerate:  r.regenerate(s.Regenerate),
-		KubeContext: s.KubeContext.Value,
 		Namespace:   r.label("namespace", s.Namespace),
 		Timeout:     r.duration(s.Timeout, DefaultTimeout),
 		Settle:      r.settle(s.Settle),
@@ -70,6 +69,7 @@ func (f *File) ResolvePartly(env string, lookup func(name string) (string, bool)
 		Tasks:       r.tasks(s.Tasks),
 		Ports:       r.ports(s.Ports),
 	}
+	c.KubeContext = r.kubeContext(s, c.SSH)
 	c.Registry, c.RegistryInsecure = r.registry(s.Registry)
 	if c.Mirror && c.Registry != "" {
 		r.fail(s.Mirror.Line, "mirror and registry cannot both be set: with a registry, no image is sent to the nodes\n  remove one of them; an environment removes a key by setting it to null")

@@ -54,6 +54,7 @@ type settings struct {
 	Exclude     paths                 `key:"exclude" doc:"Objects of the overlays and charts that are not deployed, as in sealedsecret/db. A name may have *."`
 	Regenerate  paths                 `key:"regenerate" doc:"Objects, as in secret/db, that may get a new generated value where a chart's live one cannot be kept."`
 	KubeContext text                  `key:"kubeContext" doc:"The kubeconfig context to use, whatever the current one is."`
+	Server      text                  `key:"server" doc:"An ssh login on a control-plane node, such as pi@home. The API server is reached through it, with that node's own kubeconfig."`
 	Namespace   text                  `key:"namespace" doc:"For shipit's records and for objects that name none. Default: the overlay's, else the context's."`
 	Timeout     duration              `key:"timeout" doc:"How long a rollout may take. Default: 5m."`
 	Settle      duration              `key:"settle" doc:"How long to keep watching the new pods after they are ready, such as 30s. Default: 10s for a container that has no probe and does not listen, otherwise 0."`

@@ -71,6 +71,7 @@ func targetsIfKnown(ctx context.Context, a *target.App, tree *project.Tree) map[
 	if err != nil {
 		return nil
 	}
+	_, _ = cluster.LogIn(ctx) // if it fails, so does the next request
 	asking, cancel := context.WithTimeout(ctx, listNodesTimeout)
 	defer cancel()
 	nodes, err := a.Nodes(cluster).List(asking)

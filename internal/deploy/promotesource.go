@@ -45,7 +45,7 @@ func readEnvironment(ctx context.Context, own, other *target.App) (*environment,
 func sameCluster(a, b *target.App) bool {
 	first, firstErr := a.Cluster()
 	second, secondErr := b.Cluster()
-	return firstErr == nil && secondErr == nil && first.Config.Host == second.Config.Host
+	return firstErr == nil && secondErr == nil && first.ID == second.ID
 }
 
 func (e *environment) close() { e.fleet.Close() }

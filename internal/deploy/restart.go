@@ -74,9 +74,13 @@ func withPreparedApp[T any](ctx context.Context, opts target.Options, up UpOptio
 	})
 }
 
-// prepareOnce runs the prepare hooks, unless an earlier attempt has, or no cluster is configured.
+// prepareOnce runs the prepare hooks, unless an earlier attempt has, or there is no kubeconfig to be had.
 func prepareOnce(ctx context.Context, a *target.App, prepared bool) error {
-	if _, err := a.Cluster(); err != nil || prepared {
+	cluster, err := a.Cluster()
+	if err != nil {
+		return err
+	}
+	if _, err := cluster.LogIn(ctx); err != nil || prepared {
 		return err
 	}
 	return Prepare(ctx, a)

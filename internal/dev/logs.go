@@ -24,7 +24,7 @@ func (running podLogs) follow(ctx context.Context, s *target.Session, objects []
 		if !ok {
 			continue
 		}
-		id := cluster.Config.Host + " " + manifest.KeyOf(object).ID()
+		id := cluster.ID + " " + manifest.KeyOf(object).ID()
 		if source.Selector != nil {
 			id += " " + source.Selector.String()
 		}

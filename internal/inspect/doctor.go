@@ -204,6 +204,14 @@ func (d *doctor) checkCluster(ctx context.Context) {
 		d.add(ctx, failed("context", err, "check the kubeconfig: kubectl config view --minify"))
 		return
 	}
+	source, err := s.Cluster.LogIn(ctx)
+	if err != nil {
+		d.add(ctx, failed("context", err, "check `server` in deploy.yaml, or pass --kubeconfig"))
+		return
+	}
+	if source != "" {
+		source = "; " + source
+	}
 	asking, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
 	var server version.Info
@@ -219,7 +227,8 @@ func (d *doctor) checkCluster(ctx context.Context) {
 		return
 	}
 	d.session = s
-	d.add(ctx, passed("context", "%s: Kubernetes %s, namespace %s", s.Cluster.Context, server.GitVersion, s.Owner.Namespace))
+	d.add(ctx, passed("context", "%s: Kubernetes %s, namespace %s%s",
+		s.Cluster.Context, server.GitVersion, s.Owner.Namespace, source))
 }
 
 func (d *doctor) checkSecrets(ctx context.Context) {

@@ -19,7 +19,7 @@ func OpenForCluster(ctx context.Context, opts Options) (*Project, error) {
 	}
 	needed := []string{"ssh", "via", "nodes"}
 	if !opts.HasKubeContext {
-		needed = append(needed, "kubeContext")
+		needed = append(needed, "kubeContext", "server")
 	}
 	if err := partial.Require(needed...); err != nil {
 		return nil, err

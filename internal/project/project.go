@@ -65,7 +65,7 @@ func OpenWithoutBuild(ctx context.Context, opts Options) (*Project, error) {
 		needed = append(needed, "namespace")
 	}
 	if !opts.HasKubeContext {
-		needed = append(needed, "kubeContext")
+		needed = append(needed, "kubeContext", "server")
 	}
 	viaPod := func(node config.Node) bool { return node.Via == "pod" }
 	if p.Config.Via == "pod" || slices.ContainsFunc(slices.Collect(maps.Values(p.Config.Nodes)), viaPod) {

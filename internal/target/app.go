@@ -36,6 +36,8 @@ type Options struct {
 	Secrets secrets.Reader
 	// Connections, if set, lets one run use those of the last.
 	Connections *Connections
+	// Servers, if set, lets all of the command's apps share the login on a server.
+	Servers *Servers
 }
 
 // Command spells out a command for advice, with the flags that chose this app. Without them,
@@ -80,7 +82,7 @@ func New(opts Options, p *project.Project) *App {
 	a := &App{Options: opts, Project: p, Config: p.Config, Console: opts.Console, Secrets: opts.Secrets.For(p.Config)}
 	a.Secrets.ScriptVariables = a.ScriptVariables
 	a.cluster = sync.OnceValues(func() (*kube.Cluster, error) {
-		return opts.Connections.cluster(opts.Kubeconfig, cmp.Or(opts.Context, p.Config.KubeContext))
+		return opts.Connections.cluster(opts.contextFor(p.Config), opts.connect)
 	})
 	return a
 }

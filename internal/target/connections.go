@@ -26,9 +26,9 @@ func (c *Connections) Close() {
 }
 
 // cluster keeps to the cluster of the first run, whatever `kubectl config use-context` says later.
-func (c *Connections) cluster(kubeconfig, context string) (_ *kube.Cluster, err error) {
+func (c *Connections) cluster(context string, connect func(string) (*kube.Cluster, error)) (_ *kube.Cluster, err error) {
 	if c == nil {
-		return kube.Connect(kubeconfig, context)
+		return connect(context)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -36,7 +36,7 @@ func (c *Connections) cluster(kubeconfig, context string) (_ *kube.Cluster, err 
 		c.clusters = map[string]*kube.Cluster{}
 	}
 	if c.clusters[context] == nil {
-		c.clusters[context], err = kube.Connect(kubeconfig, context)
+		c.clusters[context], err = connect(context)
 	}
 	return c.clusters[context], err
 }
@@ -55,6 +55,9 @@ func (a *App) Nodes(cluster *kube.Cluster) ship.Cluster {
 			Via: a.Config.Via, SSHUser: a.Config.SSH.User, SSHPort: a.Config.SSH.Port, Nodes: map[string]fleet.Override{},
 			HelperImage: a.Config.HelperImage, REST: cluster.Config, HTTP: cluster.HTTP, CacheDir: a.Options.CacheDir,
 			Owner: owner.ID(), Pause: a.Console.Pause, Note: a.Console.Note, Passwords: a.Options.Passwords,
+		}
+		if cluster.ID != cluster.Config.Host {
+			opts.ClusterID, opts.Server = cluster.ID, serverLogin(cluster)
 		}
 		for name, node := range a.Config.Nodes {
 			opts.Nodes[name] = fleet.Override{SSH: node.SSH, Socket: node.Socket, Via: node.Via}

@@ -92,7 +92,7 @@ func (a *App) as(owner manifest.Owner) *App {
 	b := a.clone()
 	b.Config.Name, b.Config.Environment, b.Config.Namespace = owner.App, owner.Environment, owner.Namespace
 	b.Options.File, b.Options.App, b.Options.Environment, b.Options.Namespace = "", owner.App, owner.Environment, owner.Namespace
-	b.Options.Context = cmp.Or(a.Options.Context, a.Config.KubeContext)
+	b.Options.Context = a.Options.contextFor(a.Config)
 	return b
 }
 

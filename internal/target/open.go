@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"github.com/shipit-k8s/shipit/internal/config"
+	"github.com/shipit-k8s/shipit/internal/node/server"
 	"github.com/shipit-k8s/shipit/internal/project"
 )
 
@@ -56,12 +57,21 @@ func open(ctx context.Context, opts Options, read reader) (*App, error) {
 func OpenRecords(ctx context.Context, opts Options) (*Session, error) {
 	a, err := OpenWithoutBuild(ctx, opts)
 	if opts.App != "" && (err != nil || a.Config.Name != opts.App) || opts.File == "" && errors.Is(err, config.ErrNotFound) {
-		var p *project.Project
-		p, err = project.WithoutFile(ctx, opts.App, opts.Environment)
-		a = New(opts, p)
+		a, err = openByName(ctx, opts)
 	}
 	if err != nil {
 		return nil, err
 	}
 	return a.Locate(ctx)
+}
+
+// openByName opens an app that has no deploy.yaml here. If another app's has `server`, it is looked for on that server.
+func openByName(ctx context.Context, opts Options) (*App, error) {
+	p, _, err := clusterSettings(ctx, opts)
+	if err == nil && server.IsRemote(opts.contextFor(p.Config)) {
+		p.Config.Name, p.Config.Environment, p.Config.Namespace = opts.App, opts.Environment, ""
+	} else if p, err = project.WithoutFile(ctx, opts.App, opts.Environment); err != nil {
+		return nil, err
+	}
+	return New(opts, p), nil
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 
 	"github.com/shipit-k8s/shipit/internal/config"
+	"github.com/shipit-k8s/shipit/internal/node/server"
 	"github.com/shipit-k8s/shipit/internal/render"
 )
 
@@ -22,6 +23,9 @@ func (a *App) OtherEnvironment(ctx context.Context, name string) (*App, error) {
 	if opts.Context != "" && other.Config.KubeContext != a.Config.KubeContext {
 		opts.Context = ""
 	}
+	if server.IsRemote(other.Config.KubeContext) && other.Config.KubeContext != a.Config.KubeContext {
+		opts.Kubeconfig = ""
+	}
 	if opts.Namespace != "" && namespace(other.Config) != namespace(a.Config) {
 		opts.Namespace = ""
 	}
@@ -36,7 +40,7 @@ func (a *App) OtherEnvironment(ctx context.Context, name string) (*App, error) {
 	}
 	opts.File, opts.Connections = a.Options.File, nil
 	other = New(opts, other.Project)
-	if wanted := cmp.Or(opts.Context, other.Config.KubeContext); wanted == cluster.Context || wanted == cmp.Or(a.Options.Context, a.Config.KubeContext) {
+	if wanted := opts.contextFor(other.Config); wanted == cluster.Context || wanted == a.Options.contextFor(a.Config) {
 		other.cluster = a.cluster
 	}
 	return other, nil

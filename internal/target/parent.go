@@ -9,8 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/client-go/tools/clientcmd"
-
+	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/files/realpath"
 )
@@ -47,23 +46,27 @@ func (a *App) ScriptVariables() map[string]string {
 	p := parent{
 		Version: parentVersion, Depth: outer.Depth + 1,
 		File: a.Config.File, App: a.Config.Name, Environment: a.Config.Environment, NamespaceFlag: a.Options.Namespace,
-		Context: cmp.Or(a.Options.Context, a.Config.KubeContext), StatedContext: a.Config.KubeContext,
+		Context: a.Options.contextFor(a.Config), StatedContext: a.Config.KubeContext,
 	}
-	if cluster, err := a.Cluster(); err == nil {
+	cluster, err := a.Cluster()
+	if err == nil {
 		p.Context = cluster.Context
 	}
-	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath = a.Options.Kubeconfig
-	for _, file := range rules.GetLoadingPrecedence() {
+	for _, file := range kube.Files(a.Options.Kubeconfig) {
 		if absolute, err := filepath.Abs(file); err == nil && file != "" {
 			p.Kubeconfigs = append(p.Kubeconfigs, absolute)
 		}
 	}
 	encoded, _ := json.Marshal(p) // strings and numbers cannot fail
-	return map[string]string{
+	variables := map[string]string{
 		"SHIPIT_APP": p.App, "SHIPIT_ENV": p.Environment,
 		parentVariable: string(encoded), givenKubeconfig: os.Getenv("KUBECONFIG"),
 	}
+	if err == nil && cluster.Node() != nil {
+		// kubectl names its cache after the port, which is another in each run, and later perhaps another cluster's.
+		variables["KUBECACHEDIR"] = os.DevNull
+	}
+	return variables
 }
 
 // readParent returns the zero parent outside a script.

@@ -43,7 +43,7 @@ func (a *App) sessionOf(owner manifest.Owner) (*Session, error) {
 
 func (a *App) newSession(cluster *kube.Cluster, owner manifest.Owner) *Session {
 	records := release.NewStore(cluster.Core, owner)
-	records.Kubectl = cluster.KubectlPrefix()
+	records.Kubectl = cluster.KubectlPrefix
 	return &Session{
 		App: a, Cluster: cluster, Owner: owner,
 		Objects: apply.Client{Cluster: cluster, Owner: owner, Warn: a.Console.Warn},
@@ -53,7 +53,7 @@ func (a *App) newSession(cluster *kube.Cluster, owner manifest.Owner) *Session {
 
 // Scope tells this owner's snapshots and cached images from those of the same app on other clusters.
 func (s *Session) Scope() string {
-	where := digest.FromString(s.Cluster.Config.Host + " " + s.Owner.ID()).Encoded()[:8]
+	where := digest.FromString(s.Cluster.ID + " " + s.Owner.ID()).Encoded()[:8]
 	return s.Owner.App + "/" + cmp.Or(s.Owner.Environment, "default") + "-" + where
 }
 

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"os"
 	"runtime"
 	"slices"
@@ -24,6 +25,16 @@ var errUnauthorized = errors.New("401 Unauthorized")
 type entry struct {
 	cluster, user string // their names in the kubeconfig
 	certExpiry    time.Time
+	node          *nodeTransport // set if the kubeconfig is a node's own
+}
+
+// unreachable is the error for a request that the API server did not accept.
+func (e entry) unreachable(req *http.Request, away time.Duration, err error) *UnreachableError {
+	host := req.URL.Host
+	if e.node != nil {
+		host = e.node.host()
+	}
+	return &UnreachableError{Host: host, Away: away, Err: err, entry: e}
 }
 
 // certExpiry is when the client's certificate expires, or zero if there is none.
@@ -40,10 +51,17 @@ func certExpiry(config *rest.Config) time.Time {
 	return time.Time{}
 }
 
-const adviceCopyAgain = "get the kubeconfig from the cluster again (k3s keeps it in /etc/rancher/k3s/k3s.yaml)"
+const (
+	usualFiles      = "kubeadm keeps its own in /etc/kubernetes/admin.conf, and k3s in /etc/rancher/k3s/k3s.yaml"
+	adviceServer    = "set `server: USER@HOST` in deploy.yaml to use a control-plane node's kubeconfig over ssh"
+	adviceCopyAgain = "get the kubeconfig from the cluster again (" + usualFiles + "), or " + adviceServer
+)
 
 // explain says why the first request to a server failed, and what to try.
 func (e entry) explain(host string, err error) string {
+	if e.node != nil {
+		return e.node.explain(err)
+	}
 	server := "the API server at " + host
 	if failed, ok := errors.AsType[*credentialError](err); ok {
 		return failed.Error()
@@ -79,7 +97,7 @@ func (e entry) explainCertificate(server string, err error) string {
 			text, strings.Join(names, ", "), e.setCluster(), names[max(usable, slices.Index(names, "kubernetes"))], add)
 	}
 	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
-		return fmt.Sprintf("%s has a certificate that is valid from %s to %s\n  check this machine's clock and the server's, or renew the certificate (k3s does when it restarts)",
+		return fmt.Sprintf("%s has a certificate that is valid from %s to %s\n  check this machine's clock and the server's, or renew the certificate (k3s does when it restarts; kubeadm with `kubeadm certs renew all`)",
 			server, invalid.Cert.NotBefore.Format(time.DateTime), invalid.Cert.NotAfter.Format(time.DateTime))
 	}
 	return fmt.Sprintf("%s has a certificate that the kubeconfig does not trust: %v\n  check that nothing else answers at that address; if the cluster was installed anew, %s",
@@ -100,7 +118,7 @@ func (e entry) adviseConnection(host string, err error, goos string) string {
 		return "check the name, and that this machine is on the cluster's network or VPN"
 	case errors.Is(err, syscall.ECONNREFUSED) && IsThisMachine(name):
 		return fmt.Sprintf("%s is this machine: start the local cluster or tunnel, or if the kubeconfig was copied from a node, as k3s.yaml is, "+
-			"run `%s --server https://NODE:%s`", name, e.setCluster(), port)
+			"run `%s --server https://NODE:%s`, or %s", name, e.setCluster(), port, adviceServer)
 	case errors.Is(err, syscall.EHOSTUNREACH) && goos == "darwin":
 		return "check that the cluster is up, and that your terminal is allowed under System Settings > Privacy & Security > Local Network"
 	}

@@ -24,8 +24,14 @@ import (
 // Parallel bounds the requests that one step has in flight.
 const Parallel = 16
 
+const userAgent = "shipit"
+
+var dialer = net.Dialer{Timeout: 10 * time.Second, KeepAlive: 15 * time.Second}
+
 // Cluster is a set of clients that share one connection.
 type Cluster struct {
+	// ID names the cluster in caches and refs. It is the API server's address, unless that is a gateway's.
+	ID        string
 	Context   string
 	Namespace string // the context's
 	Config    *rest.Config
@@ -38,15 +44,24 @@ type Cluster struct {
 
 	rules      *clientcmd.ClientConfigLoadingRules
 	kubeconfig clientcmdapi.Config
+	gateway    *gateway // nil with a kubeconfig of the user's
 	kinds      sync.Map // has a *servedKinds for each schema.GroupVersion
 	warnings   sync.Map // has each of the API server's warnings that was shown
 }
 
-// Connect reads the kubeconfig as kubectl does. It sends no request. Empty arguments mean the defaults.
-func Connect(kubeconfig, contextName string) (*Cluster, error) {
+func loadingRules(kubeconfig string) *clientcmd.ClientConfigLoadingRules {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = kubeconfig
 	rules.MigrationRules = nil
+	return rules
+}
+
+// Files lists the kubeconfig files that Connect would read.
+func Files(kubeconfig string) []string { return loadingRules(kubeconfig).GetLoadingPrecedence() }
+
+// Connect reads the kubeconfig as kubectl does. It sends no request. Empty arguments mean the defaults.
+func Connect(kubeconfig, contextName string) (*Cluster, error) {
+	rules := loadingRules(kubeconfig)
 	raw, err := rules.Load()
 	if err != nil {
 		return nil, fmt.Errorf("reading the kubeconfig: %w", err)
@@ -55,25 +70,36 @@ func Connect(kubeconfig, contextName string) (*Cluster, error) {
 		contextName = raw.CurrentContext
 	}
 	c := &Cluster{Context: contextName, rules: rules, kubeconfig: *raw}
-	if err := c.configure(); err != nil {
+	if err := c.open(); err != nil {
 		return nil, err
 	}
-	c.Config.QPS = -1 // the default limit adds most of a second to a small deploy; Parallel bounds the load
-	c.Config.UserAgent = "shipit"
-	c.Config.WarningHandler = rest.NoWarnings{} // only those about the app's objects are shown: see ResourceWithWarnings
-	c.Config.Dial = (&net.Dialer{Timeout: 10 * time.Second, KeepAlive: 15 * time.Second}).DialContext
-	if err := c.makeClients(); err != nil {
-		return nil, fmt.Errorf("context %q: %w", contextName, err)
-	}
 	return c, nil
+}
+
+func (c *Cluster) open() error {
+	if err := c.configure(); err != nil {
+		return err
+	}
+	c.ID = c.Config.Host
+	if names := c.kubeconfig.Contexts[c.Context]; names.AuthInfo == gatewayUser {
+		c.ID = names.Cluster
+	}
+	c.Config.QPS = -1 // the default limit adds most of a second to a small deploy; Parallel bounds the load
+	c.Config.UserAgent = userAgent
+	c.Config.WarningHandler = rest.NoWarnings{} // only those about the app's objects are shown: see ResourceWithWarnings
+	c.Config.Dial = dialer.DialContext
+	if err := c.makeClients(); err != nil {
+		return fmt.Errorf("context %q: %w", c.Context, err)
+	}
+	return nil
 }
 
 func (c *Cluster) configure() (err error) {
 	names := slices.Sorted(maps.Keys(c.kubeconfig.Contexts))
 	switch {
 	case len(names) == 0:
-		return fmt.Errorf("no cluster is configured in %s\n  set KUBECONFIG or pass --kubeconfig (k3s keeps its own in /etc/rancher/k3s/k3s.yaml)",
-			strings.Join(c.rules.GetLoadingPrecedence(), ", "))
+		return fmt.Errorf("no cluster is configured in %s\n  set KUBECONFIG or pass --kubeconfig (%s), or %s",
+			strings.Join(c.rules.GetLoadingPrecedence(), ", "), usualFiles, adviceServer)
 	case c.Context == "":
 		return fmt.Errorf("the kubeconfig has no current context\n  set kubeContext in deploy.yaml, or pass --context: %s", strings.Join(names, ", "))
 	case !slices.Contains(names, c.Context):
@@ -95,10 +121,11 @@ func (c *Cluster) makeClients() error {
 	if err != nil {
 		return err
 	}
-	c.HTTP = &http.Client{Transport: &transport{
-		next: base, outageTimeout: restartTimeout,
-		entry: entry{cluster: names.Cluster, user: names.AuthInfo, certExpiry: certExpiry(c.Config)},
-	}}
+	entry := entry{cluster: names.Cluster, user: names.AuthInfo, certExpiry: certExpiry(c.Config)}
+	if c.gateway != nil { // these requests need not pass through the port, which would turn errors into statuses
+		base, entry.node = c.gateway.nodeTransport, c.gateway.nodeTransport
+	}
+	c.HTTP = &http.Client{Transport: &transport{next: base, outageTimeout: restartTimeout, entry: entry}}
 	var errs [4]error
 	c.Core, errs[0] = corev1.NewForConfigAndClient(c.Config, c.HTTP)
 	c.Apps, errs[1] = appsv1.NewForConfigAndClient(c.Config, c.HTTP)

@@ -17,7 +17,7 @@ import (
 // credentialRetryPause keeps parallel requests from each running a plugin that has just failed.
 const credentialRetryPause = 5 * time.Second
 
-// credentialError says that a plugin or an OIDC provider gave no credentials, so that nothing was sent.
+// credentialError says that a plugin, an OIDC provider or a node gave no credentials, so that nothing was sent.
 type credentialError struct {
 	text string
 	err  error

@@ -8,6 +8,9 @@ import (
 // KubectlPrefix is kubectl with the flags that select this cluster, unless kubectl would choose it anyway. Without
 // those flags, an advised deletion would hit the object of the same name in another cluster.
 func (c *Cluster) KubectlPrefix() string {
+	if c.gateway != nil {
+		return c.gateway.kubectl()
+	}
 	command := "kubectl"
 	if c.rules != nil && c.rules.ExplicitPath != "" {
 		command += " --kubeconfig " + ShellWord(c.rules.ExplicitPath)

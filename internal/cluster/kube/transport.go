@@ -89,7 +89,7 @@ func (t *transport) try(req *http.Request, attempt int) (resp *http.Response, ag
 	switch {
 	case err == nil && resp.StatusCode == http.StatusUnauthorized && !t.answered.Load():
 		_ = resp.Body.Close()
-		return nil, false, &UnreachableError{Host: req.URL.Host, Err: errUnauthorized, entry: t.entry}
+		return nil, false, t.entry.unreachable(req, 0, errUnauthorized)
 	case err == nil:
 		t.answered.Store(true)
 		// HTTP/2 keeps one connection for all requests, so a new one means that the last was lost.
@@ -99,10 +99,10 @@ func (t *transport) try(req *http.Request, attempt int) (resp *http.Response, ag
 	case req.Context().Err() != nil:
 		return nil, false, err
 	case !t.answered.Load() || noCredentials:
-		return nil, false, &UnreachableError{Host: req.URL.Host, Err: err, entry: t.entry}
+		return nil, false, t.entry.unreachable(req, 0, err)
 	}
 	if away := t.outage.failed(began); away > t.outageTimeout {
-		return nil, false, &UnreachableError{Host: req.URL.Host, Away: away, Err: err}
+		return nil, false, t.entry.unreachable(req, away, err)
 	}
 	var netErr net.Error
 	return nil, errors.As(err, &netErr) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || attempt < 3, err

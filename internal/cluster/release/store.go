@@ -29,13 +29,13 @@ const (
 type Store struct {
 	secrets corev1client.SecretInterface
 	owner   manifest.Owner
-	// Kubectl is the program and flags that select the records' cluster, for advice.
-	Kubectl string
+	// Kubectl returns the program and flags that select the records' cluster, for advice.
+	Kubectl func() string
 }
 
 // NewStore opens an owner's records.
 func NewStore(core corev1client.SecretsGetter, owner manifest.Owner) *Store {
-	return &Store{secrets: core.Secrets(owner.Namespace), owner: owner, Kubectl: "kubectl"}
+	return &Store{secrets: core.Secrets(owner.Namespace), owner: owner, Kubectl: func() string { return "kubectl" }}
 }
 
 // Owners lists the owners that have records. An empty namespace or app means any.
@@ -220,5 +220,5 @@ func (s *Store) unreadable(name string, err error) error {
 	}
 	return fmt.Errorf("the release record secret/%s is damaged: %w\n"+
 		"  to go on without it, which gives up any rollback to that release: %s -n %s delete secret %s",
-		name, err, s.Kubectl, s.owner.Namespace, name)
+		name, err, s.Kubectl(), s.owner.Namespace, name)
 }

@@ -29,6 +29,9 @@ func hash(parts ...any) string {
 func (r *connector) cacheFile(via string) string {
 	opts := r.fleet.opts
 	name := hash(r.node.UID, r.node.Name, via, r.override.SSH, r.override.Socket, opts.SSHUser, opts.SSHPort, opts.SSHConfig, os.Geteuid())
+	if opts.Server != nil {
+		name = hash(name, opts.Server.Destination())
+	}
 	return filepath.Join(opts.CacheDir, "nodes", name+".json")
 }
 

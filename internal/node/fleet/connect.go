@@ -199,6 +199,9 @@ func (r *connector) account(user string) string {
 	if _, local := r.host.(transport.Local); local {
 		return transport.LocalAccount
 	}
+	if ssh, ok := r.host.(transport.SSH); ok && r.isServer(ssh) { // its kubeconfig may have needed the password already
+		return ssh.Destination()
+	}
 	return user + "@" + r.node.Name
 }
 

@@ -32,6 +32,10 @@ type Options struct {
 	Nodes       map[string]Override
 	HelperImage string
 	REST        *rest.Config
+	// ClusterID names the cluster, if REST has an address that changes from run to run.
+	ClusterID string
+	// Server, if set, is the login on one node, and the jump host for the others.
+	Server *transport.SSH
 	// HTTP is a client for REST. Without it, each question to the cluster opens a connection.
 	HTTP *http.Client
 	// CacheDir is where each node's access method is cached between runs.

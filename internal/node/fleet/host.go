@@ -107,6 +107,9 @@ func thisMachine() machine {
 	return m
 }
 
+// IsThisMachine reports whether a host name or an address leads to this machine.
+func IsThisMachine(ctx context.Context, host string) bool { return thisMachine().answersAt(ctx, host) }
+
 // answersAt reports whether a host name or an address leads to this machine.
 func (m machine) answersAt(ctx context.Context, host string) bool {
 	if kube.IsThisMachine(host) || strings.EqualFold(host, m.hostname) {

@@ -29,15 +29,23 @@ type attempt struct {
 func (r *connector) sshHost(s transport.SSH) transport.SSH {
 	s.Config = r.fleet.opts.SSHConfig
 	s.Share = fmt.Sprintf("%q %q %q %q", r.node.UID, r.node.Name, r.node.Status.NodeInfo.BootID, s.Config)
-	if cluster := r.fleet.opts.REST; cluster != nil {
-		// If the user may not read nodes, only the node's name is known, and a node of another cluster can have that
-		// name too.
+	// If the user may not read nodes, only the node's name is known, and a node of another cluster can have that
+	// name too.
+	switch cluster := r.fleet.opts.REST; {
+	case r.isServer(s):
+		s.Share = r.fleet.opts.Server.Share
+	case r.fleet.opts.ClusterID != "":
+		s.Share += " " + r.fleet.opts.ClusterID
+	case cluster != nil:
 		s.Share += fmt.Sprintf(" %q %q %q", cluster.Host, cluster.CAFile, cluster.CAData)
 	}
-	if r.override.SSH == "" {
-		// A guessed name may be another machine's. A name that the user has set is trusted.
+	if s.Jump != nil {
+		s.Jump = r.fleet.opts.Server
+	}
+	if r.override.SSH == "" || s.Jump != nil {
+		// A guessed name may be another machine's. A name that the user has set is trusted, as this machine sees it.
 		s.MachineID, s.BootID = r.node.Status.NodeInfo.MachineID, r.node.Status.NodeInfo.BootID
-		s.Unlisted = !slices.Contains(r.listedNames(), s.Host)
+		s.Unlisted = r.override.SSH == "" && !slices.Contains(r.listedNames(), s.Host)
 	}
 	return s
 }
@@ -79,7 +87,7 @@ func (r *connector) sshTargets(ctx context.Context) ([]transport.SSH, error) {
 			return nil, fmt.Errorf("nodes.%s.ssh: %w", r.node.Name, err)
 		}
 		s.User, s.Port = cmp.Or(s.User, opts.SSHUser), cmp.Or(s.Port, opts.SSHPort)
-		return []transport.SSH{r.sshHost(s)}, nil
+		return r.withServer(ctx, []transport.SSH{r.sshHost(s)}, nil), nil
 	}
 	names := r.listedNames()
 	targets := make([]transport.SSH, len(names))
@@ -101,7 +109,7 @@ func (r *connector) sshTargets(ctx context.Context) ([]transport.SSH, error) {
 	if server := r.serverHost(ctx); server != "" && !slices.Contains(names, server) {
 		others = append(others, r.sshHost(transport.SSH{Host: server, User: opts.SSHUser, Port: opts.SSHPort}))
 	}
-	return append(first, others...), nil
+	return r.withServer(ctx, first, others), nil
 }
 
 // login finds a name under which ssh can log in to the node. tried is an attempt that has just failed and is not
@@ -164,13 +172,15 @@ func (r *connector) explainLogin(failures []attempt) error {
 	switch {
 	case slices.ContainsFunc(failures, unapproved):
 		advice = "run shipit in a terminal, where it waits for the approval, or set nodes." + r.node.Name + ".via: pod"
+	case r.fleet.opts.Server != nil && toAskAbout(failures) >= 0 && !r.attended():
+		advice = "run shipit in a terminal, where ssh can ask about a new host key; or " + advice
 	case isMinikube(r.node):
 		advice = "for minikube on Docker or Podman, point DOCKER_HOST at that engine; for minikube in a VM, set `via: pod`"
 	case slices.ContainsFunc(failures, silent) && r.node.UID != "":
 		reasons = append(reasons, "if it is switched off, run again in a minute: a node is skipped once it is NotReady")
 		fallthrough
 	default:
-		if server >= 0 {
+		if server >= 0 && r.fleet.opts.Server == nil {
 			reasons = append(reasons, "if it can be reached only from the API server's machine, give it `ProxyJump "+failures[server].host.Host+"` in ~/.ssh/config")
 		}
 	}
@@ -200,21 +210,7 @@ func (r *connector) withUser(s transport.SSH) transport.SSH {
 func (r *connector) loginAsking(ctx context.Context, s transport.SSH) error {
 	r.fleet.terminal.Lock()
 	defer r.fleet.terminal.Unlock()
-	opts := r.fleet.opts
-	s.Interactive, s.Note = true, opts.Note
-	if opts.Pause != nil {
-		resume := opts.Pause()
-		defer func() { resume() }()
-		if opts.Note != nil {
-			s.Note = func(text string) { // a paused display would hold it back
-				resume()
-				opts.Note(text)
-				resume = opts.Pause()
-			}
-		}
-	}
-	_, err := transport.Run(ctx, s, nil, "true")
-	return err
+	return s.LoginAsking(ctx, r.fleet.opts.Pause, r.fleet.opts.Note)
 }
 
 // race tries targets in order until one works, which is then the last of the outcomes. When one is

@@ -10,15 +10,18 @@ import (
 )
 
 // Local is this machine.
-type Local struct{}
+type Local struct {
+	// Attached keeps a program in the terminal's session, where sudo remembers a recent password. It is for brief ones.
+	Attached bool
+}
 
 func (Local) String() string { return "local" }
 
 // Start runs the program in a session of its own: given a terminal, sudo would take it over for as
 // long as the program runs.
-func (Local) Start(_ context.Context, argv []string) (*Process, error) {
+func (l Local) Start(_ context.Context, argv []string) (*Process, error) {
 	cmd := exec.Command(argv[0], argv[1:]...)
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: !l.Attached}
 	return spawn(cmd)
 }
 

@@ -22,6 +22,8 @@ type SSH struct {
 	Host string
 	User string // "" leaves it to ssh
 	Port int    // 0 leaves it to ssh
+	// Jump, if set, is the host from which this one is reached.
+	Jump *SSH `json:",omitempty"`
 	// MachineID, if set, is what the host's /etc/machine-id must hold, if it has one.
 	MachineID string `json:"-"`
 	// BootID is the same for the boot ID, which tells apart machines that were cloned from one disk.
@@ -36,6 +38,8 @@ type SSH struct {
 	Interactive bool `json:"-"`
 	// Attended says that somebody is there to approve the login, and to run ssh again with Interactive.
 	Attended bool `json:"-"`
+	// Detached keeps the terminal's signals from ssh, unless it is Interactive.
+	Detached bool `json:"-"`
 	// Note, if set, is given what ssh prints while a login takes long.
 	Note func(string) `json:"-"`
 }
@@ -74,12 +78,29 @@ func (s SSH) check() error {
 	return nil
 }
 
+// Destination is what ParseSSH reads.
+func (s SSH) Destination() string {
+	text := s.Host
+	if s.Port != 0 {
+		text = net.JoinHostPort(s.Host, strconv.Itoa(s.Port))
+	} else if strings.Contains(s.Host, ":") {
+		text = "[" + s.Host + "]"
+	}
+	if s.User != "" {
+		text = s.User + "@" + text
+	}
+	return text
+}
+
 // String is a command that people paste into a shell, so it leaves out names that are not safe there.
 func (s SSH) String() string {
 	if s.check() != nil {
 		return "ssh"
 	}
 	text := "ssh "
+	if s.Jump != nil {
+		text += "-J " + s.Jump.Destination() + " "
+	}
 	if s.Port != 0 {
 		text += fmt.Sprintf("-p %d ", s.Port)
 	}
@@ -109,6 +130,9 @@ func (s SSH) args(extra ...string) []string {
 	}
 	if path := s.controlPath(); path != "" {
 		args = append(args, "-o", "ControlMaster=auto", "-o", "ControlPersist=60", "-o", "ControlPath="+path)
+	}
+	if s.Jump != nil {
+		args = append(args, "-o", "ProxyCommand="+s.Jump.proxyCommand())
 	}
 	if s.User != "" {
 		args = append(args, "-l", s.User)
@@ -167,6 +191,21 @@ func (s SSH) Configured(ctx context.Context) bool {
 		}), "\n")
 	}
 	return s.check() == nil && settings(s.Host) != settings("unconfigured.invalid")
+}
+
+// DirectHost is the host that ssh would connect to, by the user's configuration. It is "" if the login goes through a
+// proxy or to another port than 22, which may lead to any machine.
+func (s SSH) DirectHost(ctx context.Context) string {
+	out, _ := exec.CommandContext(ctx, "ssh", s.args("-G")...).Output()
+	settings := map[string]string{}
+	for line := range strings.Lines(string(out)) {
+		key, value, _ := strings.Cut(strings.TrimSpace(line), " ")
+		settings[key] = value
+	}
+	if settings["port"] != "22" || settings["proxyjump"] != "" || settings["proxycommand"] != "" {
+		return ""
+	}
+	return settings["hostname"]
 }
 
 // quote joins words for the login shell, in the one way that sh, csh and fish all read alike. The

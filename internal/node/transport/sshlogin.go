@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 )
 
@@ -64,6 +65,37 @@ func (s SSH) OpenShared(ctx context.Context) error {
 	return p.Close() // the shared connection was open before the command began
 }
 
+// LoginAsking opens the shared connection with the terminal at ssh's disposal. pause clears the terminal of progress,
+// and note shows what ssh prints while it waits. Both may be nil.
+func (s SSH) LoginAsking(ctx context.Context, pause func() (resume func()), note func(string)) error {
+	s.Interactive, s.Note = true, note
+	if pause != nil {
+		resume := pause()
+		defer func() { resume() }()
+		if note != nil {
+			s.Note = func(text string) { // a paused display would hold it back
+				resume()
+				note(text)
+				resume = pause()
+			}
+		}
+	}
+	_, err := Run(ctx, s, nil, "true")
+	return err
+}
+
+// Identity is where a login leads, and as whom.
+type Identity struct{ MachineID, BootID, User string }
+
+// Identify logs in to find that out.
+func (s SSH) Identify(ctx context.Context) (id Identity, err error) {
+	out, err := Run(ctx, s, nil, "sh", "-c", launcher, "sh", "id", "-un")
+	ids, user, _ := strings.Cut(strings.TrimSpace(string(out)), "\n")
+	id.MachineID, id.BootID, _ = strings.Cut(strings.TrimPrefix(ids, greeting), "/")
+	id.User = user
+	return id, err
+}
+
 // Start returns once the node has begun to run the program. Any failure is a *LoginError.
 func (s SSH) Start(ctx context.Context, argv []string) (*Process, error) {
 	if err := s.check(); err != nil {
@@ -85,7 +117,9 @@ func (s SSH) Start(ctx context.Context, argv []string) (*Process, error) {
 func (s SSH) login(ctx context.Context, argv []string, suspicious bool) (*Process, error) {
 	command := quote(append([]string{"exec", "sh", "-c", launcher, "sh"}, argv...))
 	wasShared := s.hasShared()
-	p, err := spawn(exec.Command("ssh", append(s.args(), command)...))
+	cmd := exec.Command("ssh", append(s.args(), command)...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: s.Detached && !s.Interactive}
+	p, err := spawn(cmd)
 	if err != nil {
 		return nil, err
 	}
@@ -107,6 +141,8 @@ func (s SSH) login(ctx context.Context, argv []string, suspicious bool) (*Proces
 				err = errStale
 			} else if strings.Contains(text, "timed out") {
 				err = waiting.timedOut(err)
+			} else if s.Jump != nil && strings.Contains(text, "kex_exchange_identification") { // ssh drops the relay's message
+				err = fmt.Errorf("%s cannot connect to it", s.Jump.Host)
 			}
 		case <-sharedLimit:
 			// A connection that was open when the link was cut takes many seconds to find out.
