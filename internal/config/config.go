@@ -80,7 +80,14 @@ type Image struct {
 	Contexts                    map[string]string // name to folder
 	ImageContexts               map[string]string // name to a key of Config.Images; never a cycle
 	Sync                        Sync
+	// Command, if set, builds the image in place of the Dockerfile. It runs in Context, with Args as variables.
+	Command string
+	// Inputs is what Command reads.
+	Inputs Patterns
 }
+
+// Patterns selects files. Each is an absolute path, which may have wildcards. A folder stands for all that is in it.
+type Patterns struct{ Include, Exclude []string }
 
 // BuildSecret is the source of a secret mount. Exactly one field is set.
 type BuildSecret struct{ File, Env string }

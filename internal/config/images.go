@@ -45,7 +45,10 @@ func (r *resolver) image(s imageSpec, keys map[string]string) Image {
 		Contexts:      map[string]string{},
 		ImageContexts: map[string]string{},
 		Sync:          r.sync(s.Sync),
+		Command:       s.Command.Value,
+		Inputs:        r.patterns(s.Inputs),
 	}
+	r.checkMethod(s)
 	image.Dockerfile = filepath.Join(image.Context, "Dockerfile")
 	if s.Dockerfile.Value != "" {
 		image.Dockerfile = r.namedFile(s.Dockerfile)
@@ -81,6 +84,55 @@ func (r *resolver) image(s imageSpec, keys map[string]string) Image {
 		image.ImageContexts[name] = keys[named.String()]
 	}
 	return image
+}
+
+// checkMethod refuses the keys that do not apply to the way in which the image is made.
+func (r *resolver) checkMethod(s imageSpec) {
+	forDockerfile := map[string]bool{
+		"dockerfile": s.Dockerfile.given(), "target": s.Target.given(), "secrets": len(s.Secrets) > 0,
+		"ssh": len(s.SSH) > 0, "contexts": len(s.Contexts) > 0,
+	}
+	switch {
+	case s.Command.Set && strings.TrimSpace(s.Command.Value) == "":
+		r.fail(s.Command.Line, "command is empty\n  give the shell command that builds the image, or remove the key")
+	case s.Command.Set:
+		r.refuseKeys(s.Line, forDockerfile, "an image that a command builds")
+	case len(s.Inputs) > 0:
+		r.fail(s.Inputs[0].Line, "inputs goes with command\n  remove it: a Dockerfile says itself which files it reads")
+	}
+}
+
+func (r *resolver) refuseKeys(line int, given map[string]bool, subject string) {
+	for key, isGiven := range sorted(given) {
+		if isGiven {
+			r.fail(line, "%s does not apply to %s\n  remove it; an environment removes a key by setting it to null",
+				key, subject)
+		}
+	}
+}
+
+// patterns reads a list of inputs. An item that starts with ! leaves files out.
+func (r *resolver) patterns(items paths) (p Patterns) {
+	for _, t := range items {
+		var excludes bool
+		t.Value, excludes = strings.CutPrefix(t.Value, "!")
+		_, malformed := filepath.Match(t.Value, "")
+		switch {
+		case t.Unknown != nil:
+		case t.Value == "":
+			r.fail(t.Line, "inputs has an empty item\n  put quotes around one that starts with !, as in [src, \"!src/tmp\"]")
+		case malformed != nil:
+			r.fail(t.Line, "%q in inputs is not a valid pattern\n  write \\[ for a bracket in a file's name", t.Value)
+		case excludes:
+			p.Exclude = append(p.Exclude, r.path(t))
+		default:
+			p.Include = append(p.Include, r.path(t))
+		}
+	}
+	if len(p.Exclude) > 0 && len(p.Exclude) == len(items) {
+		r.fail(items[0].Line, "inputs only leaves files out\n  also list what is read, as in [., \"!target\"]")
+	}
+	return p
 }
 
 func (r *resolver) sync(s syncSpec) Sync {

@@ -95,6 +95,8 @@ type imageSpec struct {
 	Secrets    map[string]buildSecretSpec `key:"secrets" doc:"Sources for RUN --mount=type=secret, by id."`
 	SSH        []text                     `key:"ssh" doc:"Agents or keys for RUN --mount=type=ssh: default, or ID=PATH."`
 	Contexts   map[string]text            `key:"contexts" doc:"Named contexts: a folder, or image:NAME for another image of this file."`
+	Command    text                       `key:"command" raw:"" doc:"In place of a Dockerfile: a shell command, run in the context, that leaves an archive at $SHIPIT_OUTPUT or the image $SHIPIT_IMAGE in Docker."`
+	Inputs     paths                      `key:"inputs" doc:"With command: the files, folders and patterns that it reads, relative to deploy.yaml. One that starts with ! is left out. Default: the command always runs."`
 	Sync       syncSpec                   `key:"sync" doc:"In 'shipit dev', copy changed files into the running containers: true, or settings."`
 }
 
