@@ -27,12 +27,13 @@ import (
 	"github.com/shipit-k8s/shipit/build/internal/inputs"
 )
 
-// Event reports a build's progress: a step has begun, it has printed a line, or a layer is ready.
+// Event reports a build's progress: a step has begun, it has printed a line, a base image is known, or a layer is ready.
 // Step and Log hold whatever the Dockerfile and its commands wrote, control characters included.
 type Event struct {
 	Step string              // such as "[2/4] RUN make"
 	Log  string              // one line of that step's output, without its end
 	Blob *ocispec.Descriptor // a layer that has just been written to the store
+	Base string              // an image from a registry that the build uses, such as "docker.io/library/alpine:3@sha256:..."
 }
 
 // exportAttrs has new layers compressed with zstd's fastest setting; docs/builders.md has the

@@ -74,7 +74,7 @@ func (r *run) inEngine(ctx context.Context, target []ocispec.Platform) (image oc
 		return image, err
 	}
 	r.log.begin("copying the image out of Docker")
-	image, err = r.docker.Save(ctx, name, engine.Destination{Blobs: r.store.blobs, Notes: r.store.notes, Landed: r.log.landed})
+	image, err = r.docker.Save(ctx, name, r.store.destination(r.log.landed))
 	if err != nil {
 		return image, fmt.Errorf("copying the image out of %s: %w", r.Builder, err)
 	}

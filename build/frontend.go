@@ -30,6 +30,7 @@ func (f frontend) build(ctx context.Context, c gateway.Client) (*gateway.Result,
 	if err != nil {
 		return nil, err
 	}
+	f.log.useBases(ctx, result)
 	if config := result.Metadata[exptypes.ExporterImageConfigKey]; opts.Opts["platform"] == "" && config != nil {
 		result.Metadata[exptypes.ExporterPlatformsKey], err = imagePlatform(config)
 	}

@@ -47,7 +47,7 @@ type Inputs struct {
 	omitted       map[string]inputs.Omitted // by context
 	ignoreFiles   map[string]string         // by context
 	repositories  []gitDir
-	layout        func() inputs.Layout
+	layout        func() inputs.Layout // nil if there is no Dockerfile
 	named         func() []string
 }
 
@@ -223,13 +223,19 @@ func (i *Inputs) request(j *job, context string, opts InputOptions) (req inputs.
 	if req.Root, err = filepath.EvalSymlinks(j.folders[context]); err != nil {
 		return req, err
 	}
-	req.Omit, req.Replace = i.omitted[context], map[string][]byte{}
+	req.Omit, req.Replace = i.omitted[context], replacements(req.Root, opts)
+	return req, nil
+}
+
+// replacements has the entries of opts.Replace that are inside a folder, by their paths there.
+func replacements(root string, opts InputOptions) map[string][]byte {
+	inside := map[string][]byte{}
 	for path, data := range opts.Replace {
-		if rel, ok := below(req.Root, realpath.Resolve(path)); ok {
-			req.Replace[rel] = data
+		if rel, ok := below(root, realpath.Resolve(path)); ok {
+			inside[rel] = data
 		}
 	}
-	return req, nil
+	return inside
 }
 
 func (i *Inputs) addFiles(paths ...string) {

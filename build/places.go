@@ -27,6 +27,9 @@ type Place struct {
 // The error says why a change to it may do more to the image than that, or why it cannot be told.
 // A folder may have no place, as when it is only on the way to a source.
 func (i *Inputs) Places(absPath string, isDir bool) ([]Place, error) {
+	if i.layout == nil {
+		return nil, errors.New("no Dockerfile says where it goes")
+	}
 	if slices.Contains(i.files, filepath.Clean(absPath)) {
 		return nil, errors.New("it describes the build")
 	}

@@ -22,6 +22,7 @@ type Store struct {
 	scanner *inputs.Scanner
 	stat    cachedir.Dir // stat caches
 	notes   cachedir.Dir // results of earlier builds, such as ONBUILD reads
+	outputs cachedir.Dir // where commands leave their archives
 	dir     string
 
 	exports   cachedir.Dir // what builds get in place of .git
@@ -40,7 +41,7 @@ func OpenStore(dir string) (*Store, error) {
 	stat := root.Sub("stat")
 	return &Store{
 		blobs: blobstore.Open(root), scanner: inputs.NewScanner(stat), stat: stat, notes: root.Sub("notes"),
-		dir: root.Path(), exports: root.Sub("git"),
+		dir: root.Path(), exports: root.Sub("git"), outputs: root.Sub("outputs"),
 	}, nil
 }
 

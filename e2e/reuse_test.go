@@ -63,6 +63,7 @@ func TestImageBuiltOnAnotherFollowsIt(t *testing.T) {
 	app.Up("--rebuild")
 	harness.Equal(t, "the refreshed base", app.Get("api", "/outer.txt"), "outer 2")
 	harness.Matches(t, "tag", app.Tag("api"), commit+"-[0-9a-f]{8}")
+	harness.Equal(t, "cause", app.Causes("api")[1], "deploy "+commit+": newer base image "+external+":latest")
 
 	app.Write("base/base.txt", "base 2")
 	app.Up()

@@ -148,6 +148,17 @@ func (o *Overlay) Images() []string {
 	return names
 }
 
+// References returns each text with which the manifests name an image, tag and digest included, sorted.
+func (o *Overlay) References(image string) (refs []string) {
+	for _, field := range imageFields(o.objects) {
+		if normalise(field.name()) == normalise(image) {
+			refs = append(refs, field.value())
+		}
+	}
+	slices.Sort(refs)
+	return slices.Compact(refs)
+}
+
 // Files returns every local file that Load read: absolute, sorted, with symbolic links resolved.
 func (o *Overlay) Files() []string { return slices.Clone(o.local) }
 

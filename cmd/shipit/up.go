@@ -77,7 +77,7 @@ func (c *cli) onlyFlag(cmd *cobra.Command, only *[]string) {
 }
 
 func rebuildFlag(cmd *cobra.Command, rebuild *bool) {
-	cmd.Flags().BoolVar(rebuild, "rebuild", false, "refresh base images, and build even what is unchanged")
+	cmd.Flags().BoolVar(rebuild, "rebuild", false, "look for newer base and pulled images, and build even what is unchanged")
 }
 
 func timeoutFlag(cmd *cobra.Command, timeout *time.Duration) {

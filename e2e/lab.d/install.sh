@@ -6,6 +6,7 @@ HELM=4.2.0
 SOPS=3.13.1
 AGE=1.3.1
 TILT=0.36.3
+KO=0.18.1
 SPEGEL=0.8.1
 MOBY=v2.0.0-beta.18
 
@@ -59,6 +60,7 @@ install_dns() { provide coredns fetch_coredns; }
 install_helm() { provide helm fetch_helm; }
 install_sops() { provide sops fetch_sops; }
 install_tilt() { provide tilt conda_create tilt=$TILT; }
+install_ko() { provide ko fetch_ko; }
 install_spegel() { provide spegel compile_spegel; }
 # Only unpacked: installing it would register it with the machine's binfmt.
 install_qemu() { provide qemu unpack_debs qemu-user-static; }
@@ -132,6 +134,15 @@ fetch_sops() {
   enter_new_module "$1"
   GOBIN=$1/bin go_quietly install "github.com/getsops/sops/v3/cmd/sops@v$SOPS"
   GOBIN=$1/bin go_quietly install "filippo.io/age/cmd/...@v$AGE"
+}
+
+fetch_ko() {
+  if command -v micromamba >/dev/null; then
+    conda_create "$1" ko=$KO
+    return
+  fi
+  enter_new_module "$1"
+  GOBIN=$1/bin go_quietly install "github.com/google/ko@v$KO"
 }
 
 enter_new_module() {

@@ -17,7 +17,7 @@ BUSYBOX=$LAB_TOOLS/debian/usr/bin/busybox
 
 # sudo's PATH lacks Go's usual place.
 [[ :$PATH: == *:$LAB_TOOLS/gobin:* ]] ||
-  export PATH=$LAB_TOOLS/k8s/bin:$LAB_TOOLS/proxy/bin:$LAB_TOOLS/gobin:$LAB_TOOLS/helm/bin:$LAB_TOOLS/sops/bin:$LAB_TOOLS/tilt/bin:$LAB_TOOLS/qemu/usr/bin:$PATH:/usr/sbin:/sbin:/usr/local/go/bin
+  export PATH=$LAB_TOOLS/k8s/bin:$LAB_TOOLS/proxy/bin:$LAB_TOOLS/gobin:$LAB_TOOLS/helm/bin:$LAB_TOOLS/sops/bin:$LAB_TOOLS/ko/bin:$LAB_TOOLS/tilt/bin:$LAB_TOOLS/qemu/usr/bin:$PATH:/usr/sbin:/sbin:/usr/local/go/bin
 
 die() {
   echo "${0##*/}: $*" >&2

@@ -70,7 +70,7 @@ type Sync struct {
 	Run                     string
 }
 
-// Image says how to build one image.
+// Image says how to build or fetch one image.
 type Image struct {
 	Line                        int
 	Context, Dockerfile, Target string
@@ -84,7 +84,15 @@ type Image struct {
 	Command string
 	// Inputs is what Command reads.
 	Inputs Patterns
+	// Pull says that the image is fetched from its registry, which has no TLS if PlainHTTP is set.
+	Pull, PlainHTTP bool
 }
+
+// HasDockerfile reports whether BuildKit builds the image.
+func (i Image) HasDockerfile() bool { return !i.Pull && i.Command == "" }
+
+// AlwaysRuns reports whether a command builds the image, and it is unknown what that reads.
+func (i Image) AlwaysRuns() bool { return i.Command != "" && len(i.Inputs.Include) == 0 }
 
 // Patterns selects files. Each is an absolute path, which may have wildcards. A folder stands for all that is in it.
 type Patterns struct{ Include, Exclude []string }

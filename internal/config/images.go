@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -16,6 +17,9 @@ func (r *resolver) images(specs map[string]imageSpec) map[string]Image {
 		switch {
 		case err != nil:
 			r.fail(s.Line, "%q is not an image name\n  use lower-case letters, digits and . _ - /, as in the manifests", name)
+		case !reference.IsNameOnly(named) && s.Pull.Value != "":
+			r.fail(s.Line, "the image %q has a tag or digest, which belongs in the manifests\n  call it %s",
+				name, reference.FamiliarName(named))
 		case !reference.IsNameOnly(named):
 			r.fail(s.Line, "the image %q has a tag or digest, which shipit chooses\n  call it %s", name, reference.FamiliarName(named))
 		case keys[named.Name()] != "":
@@ -47,8 +51,10 @@ func (r *resolver) image(s imageSpec, keys map[string]string) Image {
 		Sync:          r.sync(s.Sync),
 		Command:       s.Command.Value,
 		Inputs:        r.patterns(s.Inputs),
+		Pull:          r.boolean("pull", s.Pull),
+		PlainHTTP:     r.boolean("plainHTTP", s.PlainHTTP),
 	}
-	r.checkMethod(s)
+	r.checkMethod(s, image)
 	image.Dockerfile = filepath.Join(image.Context, "Dockerfile")
 	if s.Dockerfile.Value != "" {
 		image.Dockerfile = r.namedFile(s.Dockerfile)
@@ -87,12 +93,21 @@ func (r *resolver) image(s imageSpec, keys map[string]string) Image {
 }
 
 // checkMethod refuses the keys that do not apply to the way in which the image is made.
-func (r *resolver) checkMethod(s imageSpec) {
+func (r *resolver) checkMethod(s imageSpec, image Image) {
 	forDockerfile := map[string]bool{
 		"dockerfile": s.Dockerfile.given(), "target": s.Target.given(), "secrets": len(s.Secrets) > 0,
 		"ssh": len(s.SSH) > 0, "contexts": len(s.Contexts) > 0,
 	}
 	switch {
+	case image.Pull:
+		forBuild := map[string]bool{
+			"context": s.Context.given(), "args": len(s.Args) > 0, "command": s.Command.Set, "inputs": len(s.Inputs) > 0,
+			"sync": image.Sync.Enabled,
+		}
+		maps.Copy(forBuild, forDockerfile)
+		r.refuseKeys(s.Line, forBuild, "an image that is pulled")
+	case image.PlainHTTP && s.Pull.Unknown == nil:
+		r.fail(s.PlainHTTP.Line, "plainHTTP goes with pull\n  for a base image from a registry without TLS, tell the builder")
 	case s.Command.Set && strings.TrimSpace(s.Command.Value) == "":
 		r.fail(s.Command.Line, "command is empty\n  give the shell command that builds the image, or remove the key")
 	case s.Command.Set:
@@ -173,6 +188,9 @@ func (r *resolver) refuseCycle(images map[string]Image, chain []string, done map
 		return
 	}
 	for _, base := range sorted(images[name].ImageContexts) {
+		if images[base].Pull {
+			r.fail(images[name].Line, "%s has the pulled image %s as a context\n  name it in the Dockerfile itself", name, base)
+		}
 		r.refuseCycle(images, append(chain, base), done)
 	}
 	done[name] = true

@@ -60,7 +60,7 @@ type settings struct {
 	Settle      duration              `key:"settle" doc:"How long to keep watching the new pods after they are ready, such as 30s. Default: 10s for a container that has no probe and does not listen, otherwise 0."`
 	Keep        integer               `key:"keep" doc:"How many healthy releases can be rolled back to. Default: 5."`
 	Protect     boolean               `key:"protect" doc:"Refuse a dirty tree, a commit that lacks the live one, changed secrets and 'dev'. --force overrides it."`
-	Images      map[string]imageSpec  `key:"images" doc:"What to build, by the image's name in the rendered manifests, with no tag."`
+	Images      map[string]imageSpec  `key:"images" doc:"What to build or pull, by the image's name in the rendered manifests, with no tag."`
 	Builder     text                  `key:"builder" doc:"auto (the default), embedded, docker, cluster, or a BuildKit address such as tcp://host:1234."`
 	BuilderTLS  tlsSpec               `key:"builderTLS" doc:"Certificates for a tcp:// builder."`
 	SSH         sshSpec               `key:"ssh" doc:"Defaults for all nodes. ~/.ssh/config applies as well."`
@@ -97,6 +97,8 @@ type imageSpec struct {
 	Contexts   map[string]text            `key:"contexts" doc:"Named contexts: a folder, or image:NAME for another image of this file."`
 	Command    text                       `key:"command" raw:"" doc:"In place of a Dockerfile: a shell command, run in the context, that leaves an archive at $SHIPIT_OUTPUT or the image $SHIPIT_IMAGE in Docker."`
 	Inputs     paths                      `key:"inputs" doc:"With command: the files, folders and patterns that it reads, relative to deploy.yaml. One that starts with ! is left out. Default: the command always runs."`
+	Pull       boolean                    `key:"pull" doc:"Build nothing: fetch the tag that the manifests name, and import and pin it like a built image."`
+	PlainHTTP  boolean                    `key:"plainHTTP" doc:"With pull: reach the image's registry without TLS."`
 	Sync       syncSpec                   `key:"sync" doc:"In 'shipit dev', copy changed files into the running containers: true, or settings."`
 }
 

@@ -54,7 +54,9 @@ func buildOnce(ctx context.Context, a *target.App, rebuild bool) (*Built, error)
 	}
 	var requests []ship.Request
 	for _, name := range tree.Images {
-		requests = append(requests, ship.Request{Name: name, To: ship.LocalStore{Registry: a.Config.Registry}, Targets: targets[name]})
+		requests = append(requests, ship.Request{
+			Name: name, To: ship.LocalStore{Registry: a.Config.Registry}, Targets: targets[name], Pull: tree.Pulled[name] != "",
+		})
 	}
 	unchanged := sync.OnceValue(func() error { return builder.CheckUnchanged(ctx) })
 	shipped, err := ship.Shipper{Report: a.Console, Source: builder, State: state, BeforeTag: unchanged}.Ship(ctx, requests)

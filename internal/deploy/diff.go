@@ -92,7 +92,7 @@ func previewOf(ctx context.Context, rendered rendered, opts UpOptions, mode mode
 	run.noteManifestSecrets(p)
 	err = run.builder.Store().Keep(ctx, run.app.LastBuild(), ship.Descriptors(facts.Images))
 	postpone(run.app.Console, "trimming the local store", err)
-	origin := staged.found.origin
+	origin := run.explained(staged.found.origin, facts)
 	return previewer{run.app, run.session, run.nodes, run.draft}.preview(ctx, p, origin, plan.DeployCause(origin), 0)
 }
 

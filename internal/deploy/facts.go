@@ -61,7 +61,7 @@ func (r *upRun) factsWith(ctx context.Context, found survey, shipped []ship.Resu
 }
 
 func (r *upRun) applyOptions(p plan.Plan, staged staged) (applyOptions, error) {
-	origin, source := staged.found.origin, staged.source
+	origin, source := r.explained(staged.found.origin, p.Facts), staged.source
 	opts := applyOptions{
 		holder: r.holder.ID, origin: origin, cause: plan.DeployCause(origin), keep: keepCount(r.app, p.Facts.History),
 		timeout: cmp.Or(r.opts.Timeout, r.app.Config.Timeout), onRollout: r.opts.OnRollout,
@@ -75,6 +75,14 @@ func (r *upRun) applyOptions(p plan.Plan, staged staged) (applyOptions, error) {
 	}
 	opts.origin.Snapshot, _ = source.snapshot() // unchanged has returned its error
 	return opts, nil
+}
+
+// explained adds to the default message what has changed from outside the source, which is known only after the build.
+func (r *upRun) explained(origin release.Origin, facts plan.Facts) release.Origin {
+	if r.opts.Message == "" && r.promotion == nil {
+		origin.Message = plan.DefaultMessage(origin, facts.Images, facts.History)
+	}
+	return origin
 }
 
 func deployed(facts plan.Facts) secrets.Deployed {

@@ -142,7 +142,10 @@ func (p *promotion) warnOfSyncedPods(ctx context.Context) {
 }
 
 // offer gives the release's image to each request that does not restore one. A missing image is an error.
-func (p *promotion) offer(ctx context.Context, requests []ship.Request, state git.State) ([]ship.Request, error) {
+// pulled has the reference that the manifests give each pulled image.
+func (p *promotion) offer(
+	ctx context.Context, requests []ship.Request, state git.State, pulled map[string]string,
+) ([]ship.Request, error) {
 	offered := slices.Clone(requests)
 	var warnings []string
 	for i, r := range requests {
@@ -150,6 +153,11 @@ func (p *promotion) offer(ctx context.Context, requests []ship.Request, state gi
 			continue
 		}
 		image, found := p.record.Image(r.Name)
+		// The manifests here say which version of a third party's image runs here.
+		if r.Pull && (image.Pulled == nil || image.Pulled.Ref != pulled[r.Name]) {
+			p.to.Console.Note(fmt.Sprintf("%s is not promoted: %s has not pulled it", pulled[r.Name], p))
+			continue
+		}
 		if !found {
 			return nil, fmt.Errorf("%s has no image %s, which the manifests use\n  deploy it to %s first, or leave out --from to build it", p, r.Name, p.source.name())
 		}
@@ -203,6 +211,7 @@ func differingKeys(a, b config.Image) (keys []string) {
 	for key, same := range map[string]bool{
 		"context": a.Context == b.Context, "dockerfile": a.Dockerfile == b.Dockerfile, "target": a.Target == b.Target,
 		"args": maps.Equal(a.Args, b.Args), "secrets": maps.Equal(a.Secrets, b.Secrets), "ssh": slices.Equal(a.SSH, b.SSH),
+		"command": a.Command == b.Command, "pull": a.Pull == b.Pull,
 		"contexts": maps.Equal(a.Contexts, b.Contexts) && maps.Equal(a.ImageContexts, b.ImageContexts),
 	} {
 		if !same {

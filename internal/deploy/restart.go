@@ -52,7 +52,8 @@ func WithRestarts[T any](
 			builds++
 		}
 		if builds == maxBuilds {
-			return nil, fmt.Errorf("%w, in each of %d tries\n  stop what keeps writing there, or list it in .dockerignore", err, builds)
+			return nil, fmt.Errorf("%w, in each of %d tries\n  stop what keeps writing there, or %s",
+				err, builds, a.Project.HowToLeaveOut("it"))
 		}
 		// If a file only changed back, running the hooks again would let simultaneous deploys from one folder keep
 		// touching each other's files.

@@ -215,7 +215,7 @@ func (r rollbackRun) restoreImages(ctx context.Context, with releaser, wanted *r
 	}
 	console.Start(header)
 	defer r.clock.lap("import")
-	_, err := ship.Shipper{Report: console}.Ship(ctx, requests)
+	_, err := ship.Shipper{Report: console, Store: with.store}.Ship(ctx, requests)
 	if _, ok := errors.AsType[*ship.UnavailableError](err); ok {
 		return fmt.Errorf("%w\n  check out its commit and run `%s` to build it again", err, s.App.Options.Command("up"))
 	}

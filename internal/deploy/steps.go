@@ -50,11 +50,13 @@ func (r *upRun) upload(ctx context.Context, found survey, source sourceCheck) (s
 	requests := r.restoreKept()
 	for _, name := range r.selected.images() {
 		running, _ := plan.Running(name, found.history, found.live)
-		requests = append(requests, ship.Request{Name: name, To: to, Targets: r.targets[name], Running: running})
+		requests = append(requests, ship.Request{
+			Name: name, To: to, Targets: r.targets[name], Running: running, Pull: r.tree.Pulled[name] != "",
+		})
 	}
 	defer r.clock.lap("build and import")
 	shipper := ship.Shipper{
-		Report: r.app.Console, Source: r.builder, State: found.state, History: found.history,
+		Report: r.app.Console, Store: r.builder.Store(), Source: r.builder, State: found.state, History: found.history,
 		Rebuild: r.opts.Rebuild, ConnectFirst: r.app.Options.Passwords != nil,
 		DuringBuild: func() { _, _ = source.snapshot() }, // unchanged reports its error
 		BeforeTag:   source.unchanged,
@@ -63,7 +65,7 @@ func (r *upRun) upload(ctx context.Context, found survey, source sourceCheck) (s
 		shipper.Offers = r.others.offers
 		return shipper.Upload(ctx, requests)
 	}
-	requests, err := r.promotion.offer(ctx, requests, found.state)
+	requests, err := r.promotion.offer(ctx, requests, found.state, r.tree.Pulled)
 	if err != nil {
 		return ship.Uploaded{}, err
 	}

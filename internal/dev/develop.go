@@ -152,6 +152,10 @@ func (d *development) startSync(ctx context.Context, result *deploy.Result) erro
 	if len(images) == 0 {
 		return nil
 	}
+	if d.watcher.scanner.unlistedInputs {
+		d.syncable = nil
+		return errors.New("an image's command may read any file, so each save is deployed\n  list its inputs in deploy.yaml")
+	}
 	d.hinting.Store(len(a.Config.Hooks.Prepare) == 0)
 	leftOut := func(o *manifest.Object) bool { return result.Taken != nil && !result.Taken[manifest.KeyOf(o)] }
 	syncer, err := filesync.Start(ctx, session, filesync.Options{

@@ -43,6 +43,8 @@ type scanner struct {
 	unselected []string
 	// deployReads has every file that a deploy reads or has read, so a deleted manifest stays in it.
 	deployReads map[string]bool
+	// unlistedInputs says that a command with no inputs builds one of the images, so that a deploy may read any file.
+	unlistedInputs bool
 }
 
 type watchedImage struct {
@@ -88,12 +90,13 @@ func (s *scanner) scan(ctx context.Context) watch.View {
 	for _, path := range files {
 		s.deployReads[path] = true
 	}
-	// Watch the whole project, since a prepare hook may read any file, and any file may fix an error.
-	if hasHooks := len(s.config.Hooks.Prepare) > 0; hasHooks || broken {
+	// Watch the whole project, since a prepare hook or a command with no inputs may read any file, and any file may
+	// fix an error.
+	if readsAll := len(s.config.Hooks.Prepare) > 0 || s.unlistedInputs; readsAll || broken {
 		all, allDirs := watch.Project(ctx, s.config.Dir)
 		all, allDirs = slices.DeleteFunc(all, s.project.Owns), slices.DeleteFunc(allDirs, s.project.Owns)
 		dirs = append(dirs, allDirs...)
-		if hasHooks {
+		if readsAll {
 			files = append(files, all...)
 		}
 	}
@@ -182,7 +185,9 @@ func (s *scanner) scanImages(ctx context.Context) (view watch.View, dirs []strin
 			dirs = append(dirs, image.Context, filepath.Dir(image.Dockerfile))
 		}
 	}
+	s.unlistedInputs = false
 	for _, in := range builder.Hashed() {
+		s.unlistedInputs = s.unlistedInputs || s.tree.Project.Config.Images[in.Spec.Name].AlwaysRuns()
 		image := s.images[in.Spec.Name]
 		if image.inputs != nil && !image.inputs.Same(in.Own) {
 			image.writes++

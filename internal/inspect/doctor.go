@@ -19,6 +19,7 @@ import (
 	"github.com/shipit-k8s/shipit/build"
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
+	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/project"
 	"github.com/shipit-k8s/shipit/internal/render"
@@ -188,9 +189,23 @@ func (d *doctor) checkImages(ctx context.Context) {
 			whole = false
 			d.add(ctx, d.unprepared(failed("images", err, "check its context and dockerfile in deploy.yaml")))
 		}
+		if d.tree.Pulled[name] != "" {
+			d.checkUpstream(ctx, ship.UpstreamOf(d.tree, name))
+		}
 	}
 	if whole {
 		d.add(ctx, passed("images", "%s", strings.Join(d.tree.Images, ", ")))
+	}
+}
+
+// checkUpstream only warns, since a deploy that keeps the running image does not ask its registry.
+func (d *doctor) checkUpstream(ctx context.Context, upstream release.Upstream) {
+	asking, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	if err := build.NewRegistry(upstream.PlainHTTP).CheckPull(asking, upstream.Ref); err != nil {
+		finding := failed("images", err, "check that this machine can reach its registry")
+		finding.Status = Warned
+		d.add(ctx, finding)
 	}
 }
 
@@ -264,9 +279,12 @@ func (d *doctor) checkSecrets(ctx context.Context) {
 }
 
 func (d *doctor) checkBuilder(ctx context.Context) {
+	hasDockerfile := func(name string) bool { return d.app.Config.Images[name].HasDockerfile() }
 	switch {
 	case d.tree != nil && len(d.tree.Images) == 0:
 		d.add(ctx, Finding{Check: "builder", Status: Skipped, Detail: "there is no image to build"})
+	case d.tree != nil && !slices.ContainsFunc(d.tree.Images, hasDockerfile):
+		d.add(ctx, Finding{Check: "builder", Status: Skipped, Detail: "no image has a Dockerfile"})
 	case d.app.Config.Builder == "cluster":
 		d.add(ctx, d.clusterBuilder(ctx))
 	default:

@@ -96,6 +96,9 @@ func provisionalRefs(ctx context.Context, a *target.App, tree *project.Tree, sta
 	defer builder.Close()
 	refs := map[string]string{}
 	for _, name := range tree.Images {
+		if tree.Pulled[name] != "" { // only its registry knows the content, so it stays as the manifests have it
+			continue
+		}
 		tag := state.Short()
 		if in, err := builder.Inputs(ctx, name, nil); err != nil {
 			a.Console.Warn(err.Error())

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
+	"github.com/shipit-k8s/shipit/internal/cluster/release"
 )
 
 // hookRelations are the links along which a hook reaches what it needs.
@@ -139,7 +140,8 @@ func (a ahead) isSource(c Change) bool {
 }
 
 func (a ahead) runsBuiltImage(c Change) bool {
-	return len(UsedBy([]*manifest.Object{c.Wanted}, a.Facts.Images)) > 0
+	isBuilt := func(image release.Image) bool { return image.Pulled == nil }
+	return slices.ContainsFunc(UsedBy([]*manifest.Object{c.Wanted}, a.Facts.Images), isBuilt)
 }
 
 // isNew includes what an unfinished deploy created: a database that did not start is fixed and awaited before the hook.

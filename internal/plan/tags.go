@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/distribution/reference"
 	"github.com/opencontainers/go-digest"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
@@ -34,15 +35,35 @@ func Running(name string, history release.History, live manifest.Set) (release.I
 // Tags lists an image's candidate tags, best first; the first free one is used.
 // running is the zero Image when nothing runs.
 func Tags(image, running release.Image, commit string) []string {
+	if image.Pulled != nil {
+		return pulledTags(image, running)
+	}
 	var tags []string
 	justCommitted := running.Dirty && !image.Dirty
-	if SameContent(image, running) && !justCommitted {
+	if SameContent(image, running) && !justCommitted && running.Pulled == nil {
 		tags = append(tags, running.Tag)
 	}
 	if image.Dirty {
 		return append(tags, DirtyTag(commit, contentOf(image)))
 	}
 	return append(tags, commit, commit+"-"+contentOf(image).Encoded()[:8])
+}
+
+// pulledTags add the image's ID to the tag that it has upstream. That tag itself would not do: upstream moves it, and
+// a node may have it for other content, or from a pull of the kubelet's that shipit may neither pin nor remove.
+func pulledTags(image, running release.Image) (tags []string) {
+	if SameContent(image, running) && running.Pulled != nil && running.Pulled.Ref == image.Pulled.Ref {
+		tags = append(tags, running.Tag)
+	}
+	upstream := "pulled" // the manifests name only a digest
+	if ref, err := reference.Parse(image.Pulled.Ref); err == nil {
+		if tagged, ok := ref.(reference.Tagged); ok {
+			upstream = tagged.Tag()
+		}
+	}
+	const room = 128 - len("-") - 16 // a tag has at most 128 characters
+	prefix, id := upstream[:min(len(upstream), room)]+"-", contentOf(image).Encoded()
+	return append(tags, prefix+id[:8], prefix+id[:16])
 }
 
 // DirtyTag is the tag of uncommitted content.

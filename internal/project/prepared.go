@@ -165,9 +165,19 @@ func (p *Project) ExplainIgnored(ignored []string) (reason, advice string) {
 		return strings.Count(a, "/") - strings.Count(b, "/")
 	})
 	reason = "an image is dirty, since it reads files that git ignores: " + p.List(ignored)
-	advice = "list them in .dockerignore; if the image needs them, "
+	advice = p.HowToLeaveOut("them") + "; if the image needs them, "
 	if len(p.Config.Hooks.Prepare) == 0 {
 		return reason, advice + "make them in the Dockerfile or a prepare hook, or commit them"
 	}
 	return reason, advice + "a prepare hook must write them from committed files: remove old output once"
+}
+
+// HowToLeaveOut is the advice for keeping some files out of the images' inputs.
+func (p *Project) HowToLeaveOut(files string) string {
+	for _, image := range p.Config.Images {
+		if len(image.Inputs.Include) > 0 {
+			return "list " + files + ` in .dockerignore, or for a command under its inputs as "!PATH"`
+		}
+	}
+	return "list " + files + " in .dockerignore"
 }

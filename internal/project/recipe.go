@@ -33,5 +33,6 @@ func (p *Project) committedImages(ctx context.Context, state git.State) map[stri
 // sameRecipe reports whether two entries of `images` build the same image from the same files.
 func sameRecipe(a, b config.Image) bool {
 	return a.Context == b.Context && a.Dockerfile == b.Dockerfile && a.Target == b.Target &&
-		maps.Equal(a.Args, b.Args) && maps.Equal(a.Contexts, b.Contexts) && maps.Equal(a.ImageContexts, b.ImageContexts)
+		maps.Equal(a.Args, b.Args) && maps.Equal(a.Contexts, b.Contexts) && maps.Equal(a.ImageContexts, b.ImageContexts) &&
+		a.Command == b.Command && a.Pull == b.Pull
 }

@@ -23,6 +23,8 @@ type Tree struct {
 	Stored *chartstore.Stored
 	// Images are those of deploy.yaml that this environment's manifests use.
 	Images []string
+	// Pulled has the reference that the manifests give each of those that are pulled, such as postgres:15.
+	Pulled map[string]string
 
 	stamps fileStamps // of deploy.yaml and the manifests' files, as they were read
 	// quiet reads the other environments' secrets, as far as that needs no key and no command.
@@ -52,6 +54,9 @@ func (p *Project) Read(ctx context.Context, target Target) (*Tree, error) {
 			return nil, &config.Error{File: p.Config.File, Line: p.Config.Images[name].Line, Msg: fmt.Sprintf(
 				"no manifest uses the image %s\n  the manifests have: %s", name, cmp.Or(strings.Join(manifests.Images(), ", "), "no images"))}
 		}
+	}
+	if t.Pulled, err = t.pulledRefs(); err != nil {
+		return nil, err
 	}
 	return t, nil
 }

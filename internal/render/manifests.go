@@ -125,6 +125,11 @@ func (m *Manifests) Names(image string) bool {
 	return slices.ContainsFunc(m.sources, func(s source) bool { return s.Uses(image) })
 }
 
+// References lists each text with which the objects name an image, tag and digest included.
+func (m *Manifests) References(image string) []string {
+	return m.collect(func(s source) []string { return s.deployed.References(image) })
+}
+
 // Files are all the local files that were read.
 func (m *Manifests) Files() []string {
 	files := m.collect(func(s source) []string { return append(s.Files(), s.files...) })

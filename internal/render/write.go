@@ -25,6 +25,9 @@ func (m *Manifests) CheckWrite(images []string, renamed bool) error {
 	}
 	for _, source := range m.sources {
 		for _, image := range images {
+			if !slices.Contains(m.built, image) {
+				continue
+			}
 			if source.Edited(image) {
 				return fmt.Errorf("--write cannot store the tag of %s for %s: kustomize matches no image that has a variable\n"+
 					"  name the image without one in the manifests, or leave out --write", image, source.name)
@@ -42,6 +45,8 @@ func (m *Manifests) CheckWrite(images []string, renamed bool) error {
 
 // Write stores refs in the sources' own files. It goes on after a source that it cannot write to.
 func (m *Manifests) Write(refs map[string]string) error {
+	refs = maps.Clone(refs)
+	maps.DeleteFunc(refs, func(name, _ string) bool { return !slices.Contains(m.built, name) })
 	var errs []error
 	for _, source := range m.sources {
 		used := maps.Clone(refs)
@@ -131,4 +136,7 @@ func folderOf(path string) string {
 	return filepath.Dir(path)
 }
 
-func imageNames(c *config.Config) []string { return slices.Sorted(maps.Keys(c.Images)) }
+// imageNames lists the built images. The tag of a pulled one is the user's to write, and an edit of it is a change.
+func imageNames(c *config.Config) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(c.Images)), func(name string) bool { return c.Images[name].Pull })
+}

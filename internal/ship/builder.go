@@ -3,11 +3,13 @@ package ship
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 
+	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/shipit-k8s/shipit/build"
@@ -39,7 +41,7 @@ type Builder struct {
 
 	connection memo[struct{}, *build.Builder]
 	hashed     memo[imageKey, *Inputs]
-	built      memo[imageKey, ocispec.Descriptor]
+	built      memo[imageKey, made]
 	compared   memo[imageKey, project.Provenance]
 
 	comparing sync.Once
@@ -48,6 +50,13 @@ type Builder struct {
 	failed    atomic.Bool
 	repairing sync.Mutex
 	repairs   atomic.Int64 // counts the base images that were found incomplete
+}
+
+// made is an image in the local store, and what it took from registries.
+type made struct {
+	target ocispec.Descriptor
+	bases  map[string]digest.Digest
+	pulled *release.Upstream
 }
 
 // imageKey is an image for some platforms.
@@ -96,50 +105,70 @@ func (b *Builder) spec(name string, platforms []ocispec.Platform) build.Spec {
 }
 
 // Build implements Source.
-func (b *Builder) Build(ctx context.Context, name string, platforms []ocispec.Platform, onLayer func(ocispec.Descriptor)) (release.Image, error) {
-	target, err := b.buildOnce(ctx, name, platforms, onLayer)
+func (b *Builder) Build(ctx context.Context, r Request, onLayer func(ocispec.Descriptor)) (release.Image, error) {
+	var result made
+	var err error
+	if r.Pull {
+		result, err = b.pullOnce(ctx, r, onLayer)
+	} else {
+		result, err = b.buildOnce(ctx, r.Name, r.Targets.Platforms, onLayer)
+	}
 	if err != nil {
 		return release.Image{}, err
 	}
-	return describe(ctx, b.store, name, target)
+	image, err := describe(ctx, b.store, r.Name, result.target)
+	image.Bases, image.Pulled = result.bases, result.pulled
+	return image, err
 }
 
 // buildOnce builds an image after those that it is built on. onLayer may be nil.
-func (b *Builder) buildOnce(ctx context.Context, name string, platforms []ocispec.Platform, onLayer func(ocispec.Descriptor)) (ocispec.Descriptor, error) {
-	return b.built.get(ctx, keyOf(name, platforms), func() (ocispec.Descriptor, error) {
+func (b *Builder) buildOnce(ctx context.Context, name string, platforms []ocispec.Platform, onLayer func(ocispec.Descriptor)) (made, error) {
+	return b.built.get(ctx, keyOf(name, platforms), func() (made, error) {
 		in, err := b.Inputs(ctx, name, platforms)
 		if err != nil {
-			return ocispec.Descriptor{}, err
+			return made{}, err
 		}
 		b.warnOfSecrets(in)
 
 		repairs := b.repairs.Load()
-		target, err := b.buildOnBases(ctx, in, onLayer)
+		result, err := b.buildOnBases(ctx, in, onLayer)
 		if err != nil && ctx.Err() == nil && b.repairBases(ctx, name, platforms) == nil && b.repairs.Load() != repairs {
-			target, err = b.buildOnBases(ctx, in, onLayer)
+			result, err = b.buildOnBases(ctx, in, onLayer)
 		}
 		if err != nil && ctx.Err() == nil && slices.Contains(b.tree.Images, name) {
 			b.opts.Report.Image(progress.Image{Name: name, Stage: progress.BuildFailed})
 		}
-		return target, err
+		return result, err
 	})
 }
 
-func (b *Builder) buildOnBases(ctx context.Context, in *Inputs, onLayer func(ocispec.Descriptor)) (target ocispec.Descriptor, err error) {
+func (b *Builder) buildOnBases(ctx context.Context, in *Inputs, onLayer func(ocispec.Descriptor)) (result made, err error) {
+	if in.image.Command != "" {
+		result.target, err = b.runCommand(ctx, in, onLayer)
+		return result, err
+	}
+	result.bases = map[string]digest.Digest{}
 	spec := in.Spec
 	spec.Inputs, spec.Images = in.Own, map[string]ocispec.Descriptor{}
 	for alias, base := range in.bases {
-		if spec.Images[alias], err = b.buildOnce(ctx, base.Spec.Name, spec.Platforms, nil); err != nil {
-			return target, err
+		built, err := b.buildOnce(ctx, base.Spec.Name, spec.Platforms, nil)
+		if err != nil {
+			return result, err
 		}
+		spec.Images[alias] = built.target
+		maps.Copy(result.bases, built.bases)
 	}
 	if spec.Secrets, err = b.decryptSecrets(ctx, spec.Secrets); err != nil {
-		return target, fmt.Errorf("building %s: %w", spec.Name, err)
+		return result, fmt.Errorf("building %s: %w", spec.Name, err)
 	}
-	return b.solve(ctx, spec, onLayer)
+	result.target, err = b.solve(ctx, spec, onLayer, result.bases)
+	return result, err
 }
 
-func (b *Builder) solve(ctx context.Context, spec build.Spec, onLayer func(ocispec.Descriptor)) (ocispec.Descriptor, error) {
+// solve builds with BuildKit, and adds the base images that it uses to bases.
+func (b *Builder) solve(
+	ctx context.Context, spec build.Spec, onLayer func(ocispec.Descriptor), bases map[string]digest.Digest,
+) (ocispec.Descriptor, error) {
 	report := b.opts.Report
 	buildkit, err := b.connection.get(ctx, struct{}{}, func() (*build.Builder, error) {
 		buildkit, err := b.opts.BuildKit.acquire(ctx)
@@ -160,6 +189,9 @@ func (b *Builder) solve(ctx context.Context, spec build.Spec, onLayer func(ocisp
 			report.Verbose(spec.Name, event.Log)
 		} else if event.Step != "" && !strings.HasPrefix(event.Step, "[internal]") {
 			report.Verbose(spec.Name, event.Step)
+		}
+		if ref, sum, known := strings.Cut(event.Base, "@"); known {
+			bases[ref] = digest.Digest(sum)
 		}
 		if event.Blob != nil && onLayer != nil {
 			onLayer(*event.Blob)

@@ -8,9 +8,9 @@ import (
 
 // Repair implements Source.
 func (b *Builder) Repair(ctx context.Context, name string, platforms []ocispec.Platform) error {
-	if target, built := b.built.computed()[keyOf(name, platforms)]; built {
+	if image, built := b.built.computed()[keyOf(name, platforms)]; built {
 		b.built.forget(keyOf(name, platforms))
-		if _, err := b.store.Heal(ctx, target); err != nil {
+		if _, err := b.store.Heal(ctx, image.target); err != nil {
 			return err
 		}
 	}
@@ -34,14 +34,14 @@ func (b *Builder) repairBases(ctx context.Context, name string, platforms []ocis
 func (b *Builder) repairBase(ctx context.Context, key imageKey) error {
 	b.repairing.Lock() // images that share a base fail together
 	defer b.repairing.Unlock()
-	target, built := b.built.computed()[key]
+	image, built := b.built.computed()[key]
 	if !built {
 		return nil
 	}
-	if _, err := b.store.Heal(ctx, target); err != nil {
+	if _, err := b.store.Heal(ctx, image.target); err != nil {
 		return err
 	}
-	if !b.store.Holds(ctx, target) {
+	if !b.store.Holds(ctx, image.target) {
 		b.repairs.Add(1)
 		b.built.forget(key)
 	}

@@ -1,6 +1,7 @@
 package ship
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -39,7 +40,9 @@ func describe(ctx context.Context, from content.Provider, name string, target oc
 		if err := readJSON(ctx, from, parts.Config, &settings); err != nil {
 			return image, err
 		}
-		image.Variants[platformName(settings.Platform)] = release.Variant{Manifest: bare(descriptor), ID: parts.Config.Digest}
+		// A node may be given an image for an older variant of its CPU.
+		platform := cmp.Or(descriptor.Platform, &settings.Platform)
+		image.Variants[platformName(*platform)] = release.Variant{Manifest: bare(descriptor), ID: parts.Config.Digest}
 		image.Ports = append(image.Ports, tcpPorts(settings.Config)...)
 	}
 	image.Ports = slices.Compact(slices.Sorted(slices.Values(image.Ports)))

@@ -11,6 +11,7 @@ import (
 
 	"github.com/shipit-k8s/shipit/build"
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
+	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/project"
 )
 
@@ -19,6 +20,7 @@ type Inputs struct {
 	Spec build.Spec
 	Own  *build.Inputs
 
+	image   config.Image
 	options build.InputOptions
 	bases   map[string]*Inputs // by the name of the context
 }
@@ -30,19 +32,49 @@ func (b *Builder) Inputs(ctx context.Context, name string, platforms []ocispec.P
 			return nil, err
 		}
 		in := &Inputs{
-			Spec: b.spec(name, platforms), bases: map[string]*Inputs{},
+			Spec: b.spec(name, platforms), image: b.tree.Project.Config.Images[name], bases: map[string]*Inputs{},
 			options: build.InputOptions{Bases: map[string]digest.Digest{}, Replace: b.tree.WithoutTags()},
 		}
-		for alias, baseName := range b.tree.Project.Config.Images[name].ImageContexts {
+		for alias, baseName := range in.image.ImageContexts {
 			base, err := b.Inputs(ctx, baseName, platforms)
 			if err != nil {
 				return nil, err
 			}
 			in.bases[alias], in.options.Bases[alias] = base, base.Own.Hash
 		}
-		in.Own, err = b.store.Inputs(ctx, in.Spec, in.options)
+		in.Own, err = b.scan(ctx, in)
 		return in, err
 	})
+}
+
+// scan hashes an image's own inputs as they are now.
+func (b *Builder) scan(ctx context.Context, in *Inputs) (*build.Inputs, error) {
+	if in.image.HasDockerfile() {
+		return b.store.Inputs(ctx, in.Spec, in.options)
+	}
+	own, err := b.store.ListedInputs(ctx, b.listing(in), in.options)
+	if err != nil {
+		return nil, fmt.Errorf("finding the inputs of %s: %w", in.Spec.Name, err)
+	}
+	own.Certain = !in.image.AlwaysRuns()
+	return own, nil
+}
+
+// listing describes the inputs of an image that has no Dockerfile.
+func (b *Builder) listing(in *Inputs) build.Listing {
+	p := b.tree.Project
+	recipe := []string{"pull", b.tree.Pulled[in.Spec.Name]}
+	if !in.image.Pull {
+		recipe = []string{"command", in.image.Command, p.Relative(in.image.Context)}
+		for _, name := range slices.Sorted(maps.Keys(in.image.Args)) {
+			recipe = append(recipe, name+"="+in.image.Args[name])
+		}
+	}
+	return build.Listing{
+		Recipe: recipe, Platforms: in.Spec.Platforms, Dir: p.Config.Dir,
+		Include: in.image.Inputs.Include, Exclude: in.image.Inputs.Exclude,
+		Omit: in.Spec.Omit, OmitUnlessNamed: in.Spec.OmitUnlessNamed,
+	}
 }
 
 // Hashed returns the inputs that have been hashed, those of base images included.
@@ -79,7 +111,8 @@ func (b *Builder) hashWithConfig(ctx context.Context, in *Inputs) (_ digest.Dige
 			return "", err
 		}
 	}
-	if !in.Own.Omits(b.tree.Project.Config.File) && maps.Equal(opts.Bases, in.options.Bases) {
+	sameBases := maps.Equal(opts.Bases, in.options.Bases)
+	if !in.image.HasDockerfile() || !in.Own.Omits(b.tree.Project.Config.File) && sameBases {
 		return in.Own.Hash, nil
 	}
 	spec := in.Spec
@@ -105,14 +138,16 @@ func (in *Inputs) certain() bool {
 }
 
 func (in *Inputs) reads(path string) bool {
-	return slices.ContainsFunc(in.withBases(), func(image *Inputs) bool { return image.Own.Reads(path) })
+	return slices.ContainsFunc(in.withBases(), func(each *Inputs) bool {
+		return each.image.AlwaysRuns() || each.Own.Reads(path)
+	})
 }
 
 // CheckUnchanged returns a project.ChangedError if an input has changed since it was hashed.
 func (b *Builder) CheckUnchanged(ctx context.Context) error {
 	built := b.built.computed()
 	return kube.Each(ctx, b.Hashed(), func(ctx context.Context, _ int, in *Inputs) error {
-		now, err := b.store.Inputs(ctx, in.Spec, in.options)
+		now, err := b.scan(ctx, in)
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
@@ -125,7 +160,7 @@ func (b *Builder) CheckUnchanged(ctx context.Context) error {
 		if _, wasBuilt := built[keyOf(in.Spec.Name, in.Spec.Platforms)]; wasBuilt && !now.Same(in.Own) {
 			return b.changed(in, now.Written(in.Own), true)
 		}
-		return nil
+		return b.checkStillClean(ctx, in)
 	})
 }
 

@@ -32,6 +32,7 @@ func (t Targets) MissingPlatforms(image release.Image) []string {
 func take(ctx context.Context, r Request, offer Offer) (Result, error) {
 	if plan.SameContent(offer.Image, r.Running) && canKeepRunning(r) { // keep the running image, so that nothing rolls
 		result := Result{Image: r.Running, content: offer.Content}
+		result.Image.Pulled = offer.Image.Pulled
 		if len(r.Running.Variants) == len(offer.Image.Variants) { // the hash covers the platforms
 			result.Image.Inputs = offer.Image.Inputs
 		}
@@ -94,7 +95,7 @@ func promotedTags(r Request, image release.Image) []string {
 // it cannot be fetched, found is false, and the image is to be built.
 func (u uploader) reuseOffered(ctx context.Context, r Request) (_ Result, found bool, _ error) {
 	s := u.shipper
-	if s.Offers == nil || s.Rebuild {
+	if s.Offers == nil || s.Rebuild || r.Pull { // another environment may have an older image under the same tag
 		return Result{}, false, nil
 	}
 	if hash, err := s.Source.Hash(ctx, r.Name, r.Targets.Platforms); err != nil || hash == "" {

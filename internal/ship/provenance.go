@@ -68,17 +68,44 @@ func (b *Builder) Provenance(ctx context.Context, name string, platforms []ocisp
 		if err != nil {
 			return project.Provenance{}, err
 		}
-		inputs := project.Inputs{Reads: in.reads}
-		for _, image := range in.withBases() {
-			inputs.Dirs = append(inputs.Dirs, realpath.Resolve(image.Spec.Context))
-			for _, dir := range image.Spec.Contexts {
-				inputs.Dirs = append(inputs.Dirs, realpath.Resolve(dir))
-			}
-			inputs.Images = append(inputs.Images, image.Spec.Name)
-			inputs.Files = append(inputs.Files, image.Own.Files()...)
+		if in.image.Pull {
+			return project.Provenance{Commit: state.Commit}, nil
 		}
-		return b.comparerFor(ctx, state).Compare(ctx, inputs)
+		return b.comparerFor(ctx, state).Compare(ctx, in.toCompare())
 	})
+}
+
+// toCompare describes the files of an image, and of those that it is built on.
+func (in *Inputs) toCompare() project.Inputs {
+	inputs := project.Inputs{Reads: in.reads}
+	for _, image := range in.withBases() {
+		inputs.Dirs = append(inputs.Dirs, realpath.Resolve(image.Spec.Context))
+		for _, dir := range image.Spec.Contexts {
+			inputs.Dirs = append(inputs.Dirs, realpath.Resolve(dir))
+		}
+		inputs.Images = append(inputs.Images, image.Spec.Name)
+		inputs.Files = append(inputs.Files, image.Own.Files()...)
+	}
+	return inputs
+}
+
+// checkStillClean stands in for hashing the inputs again where a command lists none, and so may read any file. A dirty
+// tag names the content, and stays true whatever has changed.
+func (b *Builder) checkStillClean(ctx context.Context, in *Inputs) error {
+	before, compared := b.compared.computed()[keyOf(in.Spec.Name, in.Spec.Platforms)]
+	unlisted := slices.ContainsFunc(in.withBases(), func(each *Inputs) bool { return each.image.AlwaysRuns() })
+	if !unlisted || !compared || before.Dirty() {
+		return nil
+	}
+	state, err := b.tree.State(ctx)
+	if err != nil {
+		return err
+	}
+	now, err := b.tree.NewComparer(ctx, state).Compare(ctx, in.toCompare())
+	if err == nil && (now.Dirty() || now.Commit != before.Commit) {
+		return b.changed(in, now.Uncommitted, false)
+	}
+	return err
 }
 
 // comparerFor goes by the first state that it is given, since a Builder serves one command.

@@ -18,6 +18,7 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/shipit-k8s/shipit/build"
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/git"
@@ -41,6 +42,8 @@ type Request struct {
 	Restore *release.Image
 	// Promote, if set, is shipped in place of a build, under its own tag if that is free.
 	Promote *Offer
+	// Pull says that the image is fetched, and not built.
+	Pull bool
 
 	// content has the blobs of an offered image.
 	content content.Provider
@@ -63,8 +66,8 @@ type Source interface {
 	Matches(ctx context.Context, name string, platforms []ocispec.Platform, recorded digest.Digest) (bool, error)
 	// Provenance compares the inputs with the commits of the repositories that hold them.
 	Provenance(ctx context.Context, name string, platforms []ocispec.Platform, state git.State) (project.Provenance, error)
-	// Build calls onLayer as each layer arrives in the local store.
-	Build(ctx context.Context, name string, platforms []ocispec.Platform, onLayer func(ocispec.Descriptor)) (release.Image, error)
+	// Build builds or pulls a request's image, and calls onLayer as each layer arrives in the local store.
+	Build(ctx context.Context, r Request, onLayer func(ocispec.Descriptor)) (release.Image, error)
 	// Repair drops what is corrupt of the last build, so that the next Build makes it again.
 	Repair(ctx context.Context, name string, platforms []ocispec.Platform) error
 }
@@ -72,6 +75,8 @@ type Source interface {
 // Shipper carries out requests. Only Report is needed to restore images.
 type Shipper struct {
 	Report progress.Reporter
+	// Store, if set, takes a pulled image that is to be restored, and of which only its own registry has a copy.
+	Store *build.Store
 
 	Source  Source
 	State   git.State
@@ -155,7 +160,7 @@ type uploader struct {
 // obtain finds the image's content, by building it only if it must, and uploads it.
 func (u uploader) obtain(ctx context.Context, r Request) (Result, error) {
 	if r.Restore != nil {
-		return Result{Image: *r.Restore}, restore(ctx, r)
+		return Result{Image: *r.Restore}, u.restoreOrPull(ctx, r)
 	}
 	if r.Promote != nil {
 		return promote(ctx, r)
@@ -239,17 +244,17 @@ func (u uploader) buildAndUpload(ctx context.Context, r Request) (Result, error)
 		}
 	}
 	began := time.Now()
-	report.Image(progress.Image{Name: r.Name, Stage: progress.Building})
-	image, err := source.Build(ctx, r.Name, r.Targets.Platforms, onLayer)
+	report.Image(progress.Image{Name: r.Name, Stage: progress.Building, Pull: r.Pull})
+	image, err := source.Build(ctx, r, onLayer)
 	if err != nil {
 		return Result{}, err
 	}
 	result := Result{Built: true, buildTime: time.Since(began)}
-	report.Image(progress.Image{Name: r.Name, Stage: progress.Built, Took: result.buildTime})
+	report.Image(progress.Image{Name: r.Name, Stage: progress.Built, Took: result.buildTime, Pull: r.Pull})
 	// Pushed and mirrored images go by their manifest's digest, which can differ for the same content.
 	if (r.Running.Pushed || mirrorname.Is(r.Running.Ref)) && plan.SameContent(image, r.Running) && canKeepRunning(r) {
 		result.Image = r.Running
-		result.Image.Inputs = hash
+		result.Image.Inputs, result.Image.Pulled, result.Image.Bases = hash, image.Pulled, image.Bases
 		if err := r.To.Upload(ctx, r, result.Image); !errors.Is(err, ErrUnavailable) {
 			return result, err
 		}

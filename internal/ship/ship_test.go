@@ -69,7 +69,8 @@ func (f *fake) Provenance(_ context.Context, _ string, _ []ocispec.Platform, sta
 	return project.Provenance{Commit: state.Commit}, nil
 }
 
-func (f *fake) Build(ctx context.Context, name string, _ []ocispec.Platform, onLayer func(ocispec.Descriptor)) (release.Image, error) {
+func (f *fake) Build(ctx context.Context, r Request, onLayer func(ocispec.Descriptor)) (release.Image, error) {
+	name := r.Name
 	f.note("build %s", name)
 	onLayer(ocispec.Descriptor{})
 	if f.buildErr[name] != nil {

@@ -25,7 +25,7 @@ func (s Shipper) tag(ctx context.Context, r Request, image release.Image) (relea
 			continue
 		}
 		named := r.To.Named(image, tag)
-		named.Dirty = plan.IsDirtyTag(tag)
+		named.Dirty = image.Pulled == nil && plan.IsDirtyTag(tag)
 		// Another app, which has a lock of its own, may take the tag at any moment.
 		if err := s.tryTag(ctx, r, named); !errors.Is(err, fleet.ErrTagTaken) {
 			return named, err
@@ -37,6 +37,9 @@ func (s Shipper) tag(ctx context.Context, r Request, image release.Image) (relea
 func (s Shipper) tags(ctx context.Context, r Request, image release.Image) ([]string, error) {
 	if r.Promote != nil {
 		return promotedTags(r, image), nil
+	}
+	if image.Pulled != nil {
+		return plan.Tags(image, r.Running, ""), nil
 	}
 	source, err := s.Source.Provenance(ctx, r.Name, r.Targets.Platforms, s.State)
 	image.Dirty = source.Dirty()
@@ -71,7 +74,7 @@ func tagRestored(ctx context.Context, r Request, image release.Image) error {
 }
 
 func finalReport(r Request, result Result) progress.Image {
-	report := progress.Image{Name: r.Name, Stage: progress.Reused, Tag: result.Image.Tag}
+	report := progress.Image{Name: r.Name, Stage: progress.Reused, Tag: result.Image.Tag, Pull: r.Pull}
 	switch {
 	case result.Image.Ref == r.Running.Ref:
 		report.Stage = progress.Unchanged

@@ -30,13 +30,17 @@ type Image struct {
 	Ref       string        `json:"ref"`
 	Digest    digest.Digest `json:"digest"`
 	Platforms []string      `json:"platforms"`
+	// Pulled is the reference and the digest that a pulled image had in its own registry.
+	Pulled *release.Upstream `json:"pulled,omitempty"`
 }
 
 // ImagesOf is never nil, so that JSON has a list.
 func ImagesOf(images []release.Image) []Image {
 	shown := []Image{}
 	for _, image := range images {
-		shown = append(shown, Image{image.Name, image.Tag, image.Ref, image.Target.Digest, slices.Sorted(maps.Keys(image.Variants))})
+		shown = append(shown, Image{
+			image.Name, image.Tag, image.Ref, image.Target.Digest, slices.Sorted(maps.Keys(image.Variants)), image.Pulled,
+		})
 	}
 	return shown
 }

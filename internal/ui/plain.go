@@ -23,7 +23,7 @@ func (u *UI) plainImage(r *imageRow) {
 	case r.settled():
 		u.once(sectionImages, r.said, fmt.Sprint(r.Stage, r.Tag), u.imageLine(r))
 	case r.Stage == progress.Building:
-		u.once(sectionImages, r.said, "building", u.row(r.Name, u.board.imageWidth, "building"))
+		u.once(sectionImages, r.said, "building", u.row(r.Name, u.board.imageWidth, r.verb("building", "pulling")))
 	}
 }
 

@@ -36,7 +36,7 @@ func (u *UI) imageLine(r *imageRow) string {
 	case progress.Building:
 		stage = u.colors.Dim("stopped")
 	case progress.Built:
-		stage = u.colors.Green("built") + " " + Duration(r.Took)
+		stage = u.colors.Green(r.verb("built", "pulled")) + " " + Duration(r.Took)
 	case progress.Unchanged:
 		stage = u.colors.Dim("unchanged")
 	case progress.Reused:
@@ -45,6 +45,13 @@ func (u *UI) imageLine(r *imageRow) string {
 		return u.row(r.Name, u.board.imageWidth, pad(u.colors.Red("failed"), stageWidth), u.text(r.Step))
 	}
 	return u.row(r.Name, u.board.imageWidth, pad(stage, stageWidth), u.text(r.Tag), u.sent(r))
+}
+
+func (r *imageRow) verb(ofBuild, ofPull string) string {
+	if r.Pull {
+		return ofPull
+	}
+	return ofBuild
 }
 
 // sent says what went to which node.
@@ -72,7 +79,8 @@ func deltaOf(sent, saved int64) string {
 
 func (u *UI) busyImageLine(r *imageRow, now time.Time) string {
 	if r.Stage == progress.Building {
-		return u.row(r.Name, u.board.imageWidth, "building "+fmt.Sprintf("%.0fs", now.Sub(r.began).Seconds()), u.colors.Dim(u.text(r.Step)))
+		stage := fmt.Sprintf("%s %.0fs", r.verb("building", "pulling"), now.Sub(r.began).Seconds())
+		return u.row(r.Name, u.board.imageWidth, stage, u.colors.Dim(u.text(r.Step)))
 	}
 	var sent, total int64
 	var rate float64

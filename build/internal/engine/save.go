@@ -3,35 +3,23 @@ package engine
 import (
 	"archive/tar"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"path"
 	"slices"
 	"strings"
 
-	"github.com/klauspost/compress/zstd"
 	"github.com/opencontainers/go-digest"
-	"github.com/opencontainers/image-spec/specs-go"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
-	"github.com/shipit-k8s/shipit/build/internal/blobstore"
-	"github.com/shipit-k8s/shipit/internal/files/cachedir"
+	"github.com/shipit-k8s/shipit/build/internal/archive"
 )
-
-// Destination is where Save puts an image.
-type Destination struct {
-	Blobs  *blobstore.Store
-	Notes  cachedir.Dir // remembers the blob that each layer or configuration became
-	Landed func(layer ocispec.Descriptor)
-}
 
 // Save copies an image from the engine. The engine sends every layer, uncompressed; only new ones
 // are compressed, and always alike, so an unchanged layer keeps its digest.
-func (e *Engine) Save(ctx context.Context, name string, to Destination) (ocispec.Descriptor, error) {
+func (e *Engine) Save(ctx context.Context, name string, to archive.Destination) (ocispec.Descriptor, error) {
 	var image struct {
 		ID     digest.Digest
 		RootFS struct{ Layers []digest.Digest }
@@ -44,46 +32,40 @@ func (e *Engine) Save(ctx context.Context, name string, to Destination) (ocispec
 		if err := id.Validate(); err != nil {
 			return ocispec.Descriptor{}, err
 		}
-		var blob ocispec.Descriptor
-		if data, err := os.ReadFile(to.Notes.Path(noteName(id))); err == nil && json.Unmarshal(data, &blob) == nil && to.Blobs.Has(blob) {
+		if blob, known := to.Known(id); known {
 			s.blobs[id] = blob
 		} else {
 			s.missing[id] = true
 		}
 	}
 	if len(s.missing) > 0 {
-		archive, err := e.call(ctx, http.MethodGet, "/images/"+name+"/get", nil)
+		saved, err := e.Export(ctx, name)
 		if err != nil {
 			return ocispec.Descriptor{}, err
 		}
-		defer func() { _ = archive.Close() }()
-		if err := s.read(ctx, tar.NewReader(archive)); err != nil {
+		defer func() { _ = saved.Close() }()
+		if err := s.read(ctx, tar.NewReader(saved)); err != nil {
 			return ocispec.Descriptor{}, err
 		}
 	}
-	manifest := ocispec.Manifest{
-		Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: ocispec.MediaTypeImageManifest,
-		Config: s.blobs[image.ID], Layers: []ocispec.Descriptor{},
-	}
+	var layers []ocispec.Descriptor
 	for _, id := range image.RootFS.Layers {
-		manifest.Layers = append(manifest.Layers, s.blobs[id])
+		layers = append(layers, s.blobs[id])
 	}
-	return to.Blobs.PutJSON(ctx, manifest.MediaType, manifest)
+	return to.PutManifest(ctx, s.blobs[image.ID], layers)
 }
-
-func noteName(id digest.Digest) string { return "docker-" + id.Encoded() }
 
 // saver knows the parts of an image by the digests of their uncompressed content.
 type saver struct {
-	Destination
+	archive.Destination
 	config  digest.Digest
 	blobs   map[digest.Digest]ocispec.Descriptor
 	missing map[digest.Digest]bool
 }
 
-func (s *saver) read(ctx context.Context, archive *tar.Reader) error {
+func (s *saver) read(ctx context.Context, saved *tar.Reader) error {
 	for len(s.missing) > 0 {
-		header, err := archive.Next()
+		header, err := saved.Next()
 		if errors.Is(err, io.EOF) {
 			return fmt.Errorf("the archive that Docker sent lacks %d of the image's layers and configs", len(s.missing))
 		} else if err != nil {
@@ -95,9 +77,9 @@ func (s *saver) read(ctx context.Context, archive *tar.Reader) error {
 		// From Docker 25, every file in the archive is named by its digest. Earlier, only the configuration was.
 		id := digest.NewDigestFromEncoded(digest.SHA256, strings.TrimSuffix(path.Base(header.Name), ".json"))
 		if s.missing[id] {
-			err = s.store(ctx, id, archive)
+			err = s.store(ctx, id, saved)
 		} else if path.Base(header.Name) == "layer.tar" {
-			err = s.identify(ctx, archive)
+			err = s.identify(ctx, saved)
 		}
 		if err != nil {
 			return err
@@ -119,50 +101,17 @@ func (s *saver) identify(ctx context.Context, layer io.Reader) error {
 	return s.store(ctx, aside.Digest(), aside.Reader())
 }
 
-func (s *saver) store(ctx context.Context, id digest.Digest, from io.Reader) error {
-	w, err := s.Blobs.NewWriter()
-	if err != nil {
-		return err
-	}
-	defer func() { _ = w.Close() }()
-	verifier := id.Verifier()
-	from = io.TeeReader(from, verifier)
-	blob := ocispec.Descriptor{MediaType: ocispec.MediaTypeImageLayerZstd}
+func (s *saver) store(ctx context.Context, id digest.Digest, from io.Reader) (err error) {
 	if id == s.config {
-		blob.MediaType = ocispec.MediaTypeImageConfig
-		_, err = io.Copy(w, from)
+		s.blobs[id], err = s.PutConfig(ctx, id, from)
 	} else {
-		err = compress(w, from)
+		s.blobs[id], err = s.PutLayer(ctx, id, from)
 	}
-	if err != nil {
-		return err
-	}
-	if !verifier.Verified() {
-		return fmt.Errorf("the content that Docker sent for %s does not match that digest", id)
-	}
-	blob.Digest, blob.Size = w.Digest(), w.Size()
-	if err := w.Commit(ctx, 0, ""); err != nil {
-		return err
-	}
-	s.blobs[id] = blob
 	delete(s.missing, id)
-	if id != s.config {
-		s.Landed(blob)
-	}
-	if note, err := json.Marshal(blob); err == nil {
-		_ = s.Notes.Write(noteName(id), note) // without the note, the layer is compressed again next time
-	}
-	return nil
+	return err
 }
 
-func compress(to io.Writer, from io.Reader) error {
-	encoder, err := zstd.NewWriter(to, zstd.WithEncoderLevel(zstd.SpeedFastest))
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(encoder, from)
-	if closed := encoder.Close(); err == nil {
-		err = closed
-	}
-	return err
+// Export returns an image as the archive that `docker save` writes.
+func (e *Engine) Export(ctx context.Context, name string) (io.ReadCloser, error) {
+	return e.call(ctx, http.MethodGet, "/images/"+name+"/get", nil)
 }

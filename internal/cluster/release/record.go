@@ -140,7 +140,7 @@ func (o Origin) Short() string {
 	return o.Commit[:7]
 }
 
-// Image is one built image.
+// Image is one built or pulled image.
 type Image struct {
 	Name      string             `json:"name"`
 	Tag       string             `json:"tag"`
@@ -154,6 +154,17 @@ type Image struct {
 	Ports []int `json:"ports,omitempty"`
 	// Variants has an entry for each platform, by its name.
 	Variants map[string]Variant `json:"variants"`
+	// Pulled is set for an image that was fetched from a registry, and not built.
+	Pulled *Upstream `json:"pulled,omitempty"`
+	// Bases has the digest that the tag of each base image named during the build.
+	Bases map[string]digest.Digest `json:"bases,omitempty"`
+}
+
+// Upstream is where a pulled image came from.
+type Upstream struct {
+	Ref       string        `json:"ref"`    // as the manifests have it, such as postgres:15
+	Digest    digest.Digest `json:"digest"` // what Ref named in the registry
+	PlainHTTP bool          `json:"plainHTTP,omitempty"`
 }
 
 // Variant is an image for one platform.

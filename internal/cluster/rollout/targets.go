@@ -13,6 +13,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
+	"github.com/shipit-k8s/shipit/internal/node/mirrorname"
 	"github.com/shipit-k8s/shipit/internal/plan"
 )
 
@@ -98,7 +99,11 @@ func schemaHasStatus(ctx context.Context, cluster *kube.Cluster, resource schema
 func BuiltDigests(images []release.Image) map[string][]digest.Digest {
 	built := map[string][]digest.Digest{}
 	for _, image := range images {
-		built[image.Ref] = image.Digests()
+		// A node that has also pulled the image reports the digest of any upstream index that has had it. The import
+		// has checked the content behind the name.
+		if image.Pulled == nil || image.Pushed || mirrorname.Is(image.Ref) {
+			built[image.Ref] = image.Digests()
+		}
 	}
 	return built
 }

@@ -52,6 +52,8 @@ type Image struct {
 	Step  string // the Dockerfile step that is running
 	Took  time.Duration
 	Tag   string
+	// Pull says that the image is fetched, and not built.
+	Pull bool
 }
 
 // Transfer is the state of one image on its way to one node.

@@ -1,0 +1,139 @@
+package e2e
+
+import (
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/shipit-k8s/shipit/e2e/internal/harness"
+)
+
+// thirdParty is the publisher of an image that serves a page, as a sample's api does.
+type thirdParty struct{ *harness.App }
+
+// publish gives the tag latest to a new image in the lab's registry, and returns the repository.
+func (p thirdParty) publish(page string) string {
+	p.Edit("api", page)
+	p.Write("Dockerfile", p.Read(apiDockerfile))
+	return pushImage(p.App, ".", "db")
+}
+
+// pullsAPI has a sample pull the image of its api.
+func pullsAPI(app *harness.App, repository, settings string) {
+	app.Replace(apiYAML, "{{app}}/api", repository)
+	app.Replace("deploy.yaml", "{{app}}/api:\n    dockerfile: services/api/Dockerfile", repository+": {"+settings+"}")
+}
+
+// copiesOf lists a node's names for the images of a repository. Those that are pinned say so.
+func copiesOf(t *testing.T, node, repository string) (names []string) {
+	for line := range strings.Lines(harness.Ctr(t, node, "images", "list")) {
+		if name, _, _ := strings.Cut(line, " "); strings.HasPrefix(name, repository+":") {
+			if strings.Contains(line, "io.cri-containerd.pinned=pinned") {
+				name += " pinned"
+			}
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+func TestPulledImageIsRolledBackAfterItsTagHasMoved(t *testing.T) {
+	t.Parallel()
+	app, upstream := harness.Sample(t, "api"), thirdParty{harness.Sample(t, "api")}
+	repository := upstream.publish("one")
+	app.PodSpec("api", "nodeName: node1")
+	pullsAPI(app, repository, "pull: true")
+	app.Run("up").Exits(1).Says("plainHTTP: true")
+	app.Replace("deploy.yaml", "pull: true", "pull: true, plainHTTP: true")
+	commit := app.Commit("Pull it")
+	// Something else on the node uses the same image, under its own tag.
+	harness.Ctr(t, "node1", "images", "pull", "--plain-http", repository+":latest")
+	t.Cleanup(func() { harness.Ctr(t, "node1", "images", "remove", repository+":latest") })
+
+	app.Up("--write").Says("pulled")
+	first := app.Image("api")
+	harness.Matches(t, "image", first, repository+":latest-[0-9a-f]{8}")
+	harness.Equal(t, "pull policy", pullPolicy(app, "api"), "Never")
+	harness.Equal(t, "copies", copiesOf(t, "node1", repository), []string{repository + ":latest", first + " pinned"})
+	harness.Equal(t, "what --write has changed", app.Git("status", "--short"), "")
+
+	upstream.publish("two")
+	app.Elsewhere().Up().Prints("nothing changed")
+	app.Must("diff", "--rebuild").Prints("newer " + repository + ":latest")
+	app.Up("--rebuild")
+	harness.Equal(t, "page", app.Page("api"), "two")
+	harness.Equal(t, "causes", app.Causes("api"), []string{
+		"deploy " + commit + ": Pull it", "deploy " + commit + ": newer " + repository + ":latest",
+	})
+
+	// Only the registry has the first image now, under no tag.
+	harness.Ctr(t, "node1", "images", "remove", "--sync", first)
+	app.Elsewhere().Must("rollback")
+	harness.Equal(t, "image and page", []string{app.Image("api"), app.Page("api")}, []string{first, "one"})
+	app.Up().Prints("nothing changed")
+
+	app.Must("down", "--yes")
+	harness.Equal(t, "copies after down", copiesOf(t, "node1", repository), []string{repository + ":latest"})
+}
+
+func TestPulledImageOutlivesItsRegistry(t *testing.T) {
+	t.Parallel()
+	app, upstream := harness.Sample(t, "api"), thirdParty{harness.Sample(t, "api")}
+	// The nodes cannot reach a registry on the workstation's loopback, and this one can be closed.
+	proxy := httptest.NewServer(httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: "workstation:5000"}))
+	defer proxy.Close()
+	repository := strings.Replace(upstream.publish("one"), "workstation:5000", proxy.Listener.Addr().String(), 1)
+	pullsAPI(app, repository, "pull: true")
+	views := withEnvironments(t, app, "dev", "prod: registry: http://workstation:5000/"+app.Name, "shared: mirror: true")
+	dev := views[0]
+	app.Commit("Pull it")
+	app.Up("dev")
+	first := dev.Image("api")
+	upstream.publish("two")
+	app.Up("dev", "--rebuild", "--only", "api")
+	harness.Equal(t, "page", dev.Page("api"), "two")
+
+	proxy.Close()
+	app = app.Elsewhere()
+	app.Must("doctor", "dev").Prints("pulling " + repository)
+	app.Run("up", "dev", "--rebuild").Exits(1).Says("pulling " + repository)
+	app.Must("rollback", "-e", "dev")
+	harness.Equal(t, "page after the rollback", dev.Page("api"), "one")
+	for i, environment := range []string{"prod", "shared"} {
+		app.Up(environment, "--from", "dev")
+		harness.Equal(t, "page in "+environment, views[i+1].Page("api"), "one")
+		app.Up(environment).Prints("nothing changed")
+	}
+	harness.Ctr(t, "node2", "images", "remove", first)
+	app.Must("fill", "-e", "dev")
+	harness.Equal(t, "node2 has it again", slices.Contains(copiesOf(t, "node2", repository), first+" pinned"), true)
+
+	// A promotion must not give prod another version of a third party's image than its manifests name.
+	app.Replace(apiYAML, repository, repository+":15")
+	app.Run("up", "prod", "--from", "dev").Exits(1).Says(repository+":15 is not promoted", "pulling "+repository+":15")
+}
+
+func TestPulledDatabaseStartsAheadOfTheHook(t *testing.T) {
+	t.Parallel()
+	app, upstream := harness.Sample(t, "api", "web"), thirdParty{harness.Sample(t, "api")}
+	pullsAPI(app, upstream.publish("database"), "pull: true, plainHTTP: true")
+	app.Configure(`hooks: {pre: [kubectl rollout status --timeout 1s deployment/api]}`)
+	app.Commit("Pull the database")
+	app.Up()
+	harness.Equal(t, "page", app.Page("api"), "database")
+}
+
+func TestPullTakesOneVersionOfAnImage(t *testing.T) {
+	t.Parallel()
+	app := harness.Folder(t)
+	app.Write("deploy.yaml", "name: shop\noverlay: k8s\nimages:\n  postgres: {pull: true}\n")
+	app.Write("k8s/pod.yaml", "apiVersion: v1\nkind: Pod\nmetadata: {name: db}\nspec:\n  containers:\n"+
+		"    - {name: a, image: 'postgres:15'}\n    - {name: b, image: 'docker.io/library/postgres:15'}\n")
+	app.Must("render").Prints("image: postgres:15\n")
+	app.Replace("k8s/pod.yaml", "library/postgres:15", "library/postgres:16")
+	app.Run("render").Exits(2).Says("deploy.yaml:4", "postgres:15 and postgres:16")
+}
