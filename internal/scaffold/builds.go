@@ -227,13 +227,18 @@ var (
 	localAddress = tooling.Pattern(`localhost|127\.0\.0\.1`)
 )
 
+// isStamp reports whether a build argument has the name of a stamp, and a value that only a run would give.
+func isStamp(name string, value *string) bool {
+	return stampArgument().MatchString(name) && (value == nil || strings.Contains(*value, "$"))
+}
+
 // stateBuild adopts a tool's build, without the arguments and the stage that are only for development.
 func (p *project) stateBuild(d *dockerfile, stated tooling.Build) *build {
 	b := &build{Build: stated, file: d, reason: "as in " + p.relative(stated.File)}
 	b.Args = maps.Clone(b.Args)
 	maps.DeleteFunc(b.Args, func(name string, value *string) bool {
 		forDevelopment := stated.Tool <= tooling.Tilt && value != nil && (*value == "dev" || *value == "development")
-		return forDevelopment || stampArgument().MatchString(name) && (value == nil || strings.Contains(*value, "$"))
+		return forDevelopment || isStamp(name, value)
 	})
 	for _, name := range slices.Sorted(maps.Keys(b.Args)) {
 		if value := b.Args[name]; value == nil && d.args[name] == "" {

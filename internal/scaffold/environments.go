@@ -12,6 +12,7 @@ import (
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/config"
+	"github.com/shipit-k8s/shipit/internal/scaffold/skaffold"
 	"github.com/shipit-k8s/shipit/internal/scaffold/tooling"
 )
 
@@ -20,6 +21,9 @@ type environment struct {
 	sources []*source // the environment is named after the first source
 	secrets []secret
 	doubts  []string
+	// pipeline is nil unless the environment is converted from Skaffold, which then also decides its namespace.
+	pipeline        *skaffold.Pipeline
+	statedNamespace string
 }
 
 func (e *environment) doubt(format string, args ...any) {
@@ -265,6 +269,9 @@ func (e *environment) overlays() (paths []string) {
 
 // namespace returns the namespace that the project's tools deploy to, or "" if an overlay sets its own.
 func (e *environment) namespace() (name string) {
+	if e.pipeline != nil {
+		return e.statedNamespace
+	}
 	for _, s := range e.sources {
 		if s.kind != helmChart && s.namespace != "" {
 			return ""
@@ -277,5 +284,8 @@ func (e *environment) namespace() (name string) {
 }
 
 func (e *environment) uses(i *image) bool {
+	if i.only != nil {
+		return slices.Contains(i.only, e)
+	}
 	return slices.ContainsFunc(e.sources, func(s *source) bool { return slices.ContainsFunc(s.images, i.isNamed) })
 }

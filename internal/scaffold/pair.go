@@ -12,6 +12,7 @@ import (
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/config"
+	"github.com/shipit-k8s/shipit/internal/scaffold/skaffold"
 	"github.com/shipit-k8s/shipit/internal/scaffold/tooling"
 )
 
@@ -20,7 +21,10 @@ type image struct {
 	workloads   []string // the workloads whose first container runs it
 	commands    []string // the commands of those containers, with "" for the image's own
 	neverPulled bool
-	build       *build // nil if the nodes pull the image
+	build       *build // nil if the nodes pull the image, or if its artifact has a command
+	artifact    *skaffold.Artifact
+	// only are the environments with this version of the image. It is nil unless Skaffold's profiles differ on it.
+	only []*environment
 }
 
 // isNamed reports whether a reference is to this image, in any spelling and with any tag.
@@ -37,7 +41,7 @@ func (p *project) built() []*image {
 }
 
 // unpaired returns the images that have no build so far.
-func (p *project) unpaired() []*image { return without(p.images, p.built()) }
+func (p *project) unpaired() []*image { return without(without(p.images, p.built()), p.commanded()) }
 
 func (p *project) collectImages() {
 	for _, e := range p.environments {
@@ -244,9 +248,9 @@ func (p *project) addBases() {
 // baseFor finds or adds the image that a FROM or COPY --from refers to. It is nil unless the project builds it.
 func (p *project) baseFor(i *image, ref string) *image {
 	base := &image{name: familiar(ref)}
-	if known := p.image(base.name); known != nil && known.build != nil {
-		return known
-	} else if known != nil || strings.Contains(ref, "@") || !validImage(base.name) {
+	if known := filter(without(p.images, p.unpaired()), func(i *image) bool { return i.isNamed(ref) }); len(known) > 0 {
+		return known[0]
+	} else if p.image(base.name) != nil || strings.Contains(ref, "@") || !validImage(base.name) {
 		return nil
 	}
 	builds := filter(p.candidates(base), func(b *build) bool {
@@ -261,14 +265,14 @@ func (p *project) baseFor(i *image, ref string) *image {
 }
 
 func (p *project) buildsOn(i, base *image) bool {
-	return i == base || slices.ContainsFunc(slices.Collect(maps.Values(i.build.bases)), func(name string) bool {
+	return i.name == base.name || i.build != nil && slices.ContainsFunc(slices.Collect(maps.Values(i.build.bases)), func(name string) bool {
 		return p.buildsOn(p.image(name), base)
 	})
 }
 
 func (p *project) reportUnpaired() {
 	unused := without(p.dockerfiles, mapped(p.built(), func(i *image) *dockerfile { return i.build.file }))
-	nothingBuilt := len(p.built()) == 0 &&
+	nothingBuilt := len(p.unpaired()) == len(p.images) &&
 		slices.ContainsFunc(unused, func(d *dockerfile) bool { return !d.variant }) &&
 		!slices.ContainsFunc(p.images, p.looksOwn)
 	var pulled []string
@@ -281,6 +285,10 @@ func (p *project) reportUnpaired() {
 		case !validImage(i.name):
 			p.warn("the manifests have %s in place of an image's name, and shipit fills in no placeholder\n"+
 				"  write a name there, such as %s, and add it under images", i.name, p.folderName())
+		case i.only != nil:
+			p.warn("Skaffold builds %s with some profiles, but not for %s, where the nodes will pull that name\n"+
+				"  to build it there too, move its entry to the top-level images", i.name,
+				strings.Join(mapped(i.only, func(e *environment) string { return e.name }), ", "))
 		case p.looksOwn(i) || nothingBuilt && buildable(i.name):
 			p.warn("%s looks like this project's own image, but no Dockerfile is paired with it\n"+
 				"  add it under images, or the nodes will pull that name and run it in place of your code", i.name)

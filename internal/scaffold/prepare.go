@@ -12,6 +12,7 @@ import (
 
 	"github.com/shipit-k8s/shipit/internal/files/realpath"
 	"github.com/shipit-k8s/shipit/internal/git"
+	"github.com/shipit-k8s/shipit/internal/scaffold/skaffold"
 	"github.com/shipit-k8s/shipit/internal/scaffold/tooling"
 )
 
@@ -25,6 +26,11 @@ type prepareHook struct {
 // Ignored files from an earlier compile need a hook too, or a deploy would run old code.
 func (p *project) proposePrepare(ctx context.Context, repo *git.Repo) {
 	for _, i := range p.built() {
+		if slices.ContainsFunc(p.environments, func(e *environment) bool {
+			return e.uses(i) && len(e.convertedHooks(skaffold.Prepare)) > 0
+		}) {
+			continue // the project has said itself what precedes a build
+		}
 		b := i.build
 		sources, unmade := b.inputs().specific(), b.missing
 		ignored := ignoredSources(ctx, repo, b.Context, sources)
@@ -118,17 +124,34 @@ func (p *project) prepareHooks(e *environment) (hooks []prepareHook) {
 	return hooks
 }
 
-func (w *writer) hooks(hooks []prepareHook) {
-	if len(hooks) == 0 {
+// hookCommands returns the commands of all of an environment's hooks, by their stage.
+func (p *project) hookCommands(e *environment) map[skaffold.Stage][]string {
+	commands := map[skaffold.Stage][]string{}
+	for _, hook := range p.prepareHooks(e) {
+		commands[skaffold.Prepare] = append(commands[skaffold.Prepare], hook.run)
+	}
+	for _, stage := range hookStages {
+		if converted := e.convertedHooks(stage); len(converted) > 0 {
+			commands[stage] = append(commands[stage], converted...)
+		}
+	}
+	return commands
+}
+
+var hookStages = []skaffold.Stage{skaffold.Prepare, skaffold.Pre, skaffold.Post}
+
+func (w *writer) hooks(e *environment) {
+	commands := w.hookCommands(e)
+	if len(commands) == 0 {
 		return
 	}
 	w.under("hooks", func() {
-		w.under("prepare", func() {
-			for _, hook := range hooks {
-				w.check("", fmt.Sprintf("a command from %s will run on this machine before each build, to make %s",
-					w.relative(hook.from), w.list(hook.makes)))
-				w.encode([]map[string]string{{"run": hook.run}})
-			}
-		})
+		for _, hook := range w.prepareHooks(e) {
+			w.check("", fmt.Sprintf("a command from %s will run on this machine before each build, to make %s",
+				w.relative(hook.from), w.list(hook.makes)))
+		}
+		for _, stage := range filter(hookStages, func(stage skaffold.Stage) bool { return len(commands[stage]) > 0 }) {
+			w.set(string(stage), mapped(commands[stage], func(run string) any { return map[string]string{"run": run} }))
+		}
 	})
 }

@@ -54,8 +54,6 @@ func (p *project) render(ctx context.Context, sources []*source) (rendered []*so
 
 // load renders a source as a deploy would, without asking the cluster.
 func (p *project) load(ctx context.Context, s *source) (*render.Manifests, error) {
-	ctx, cancel := context.WithTimeout(ctx, renderTimeout)
-	defer cancel()
 	c := &config.Config{Dir: p.dir, Overlays: []string{s.path}}
 	if s.kind == helmChart {
 		chart := config.Chart{Path: s.path, Values: s.stated.Values}
@@ -64,8 +62,18 @@ func (p *project) load(ctx context.Context, s *source) (*render.Manifests, error
 			typed := typedValue().MatchString(value)
 			chart.Set = append(chart.Set, config.ChartValue{Path: path, Value: value, Typed: typed})
 		}
-		c.Overlays, c.Namespace, c.Charts = nil, s.stated.Namespace, map[string]config.Chart{s.stated.Release: chart}
+		if r := s.release; r != nil && r.Remote != "" {
+			chart.Path, chart.Remote, chart.Repo, chart.Version = "", r.Remote, r.Repo, withDefaults(r.Version)
+		}
+		c.Overlays, c.Charts = nil, map[string]config.Chart{s.stated.Release: chart}
+		c.Namespace = config.Label(withDefaults(s.stated.Namespace))
 	}
+	return p.loadConfig(ctx, c)
+}
+
+func (p *project) loadConfig(ctx context.Context, c *config.Config) (*render.Manifests, error) {
+	ctx, cancel := context.WithTimeout(ctx, renderTimeout)
+	defer cancel()
 	withoutKeys := secrets.Reader{}.Preview().WithoutPrompts() // placeholders, so that init asks for no passphrase
 	return render.Load(ctx, c, render.Options{Top: p.top, CacheDir: p.cacheDir, Secrets: withoutKeys, Quick: true})
 }

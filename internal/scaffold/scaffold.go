@@ -13,6 +13,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/files/realpath"
 	"github.com/shipit-k8s/shipit/internal/git"
+	"github.com/shipit-k8s/shipit/internal/scaffold/skaffold"
 	"github.com/shipit-k8s/shipit/internal/scaffold/tooling"
 )
 
@@ -42,6 +43,8 @@ type project struct {
 	top           string // the top of the git repository, or else dir
 	found         files
 	stated        tooling.Facts
+	skaffold      *skaffold.Project // nil unless dir has a skaffold.yaml
+	converted     []*source         // what Skaffold deploys, with any profile
 	dockerfiles   []*dockerfile
 	environments  []*environment // the default environment comes first
 	images        []*image       // the images of the manifests, and then their base images
@@ -75,13 +78,19 @@ func Propose(ctx context.Context, dir, cacheDir string) (Proposal, error) {
 		p.checkReadable(path)
 	}
 	p.readDockerfiles()
-	p.chooseEnvironments(p.readSources(ctx), p.render(ctx, p.encryptedManifests()))
+	p.readSkaffold()
+	if !p.convertEnvironments(ctx) {
+		p.chooseEnvironments(p.readSources(ctx), p.render(ctx, p.encryptedManifests()))
+		p.adoptPipeline()
+	}
 	if err := ctx.Err(); err != nil {
 		return Proposal{}, err
 	}
 	if len(p.environments) > 0 {
 		p.collectImages()
-		p.pair()
+		if !p.convertImages() {
+			p.pair()
+		}
 	} else if err := p.proposeManifests(); err != nil {
 		return Proposal{}, err
 	}
@@ -136,6 +145,10 @@ func (p *project) folderName() string { return cmp.Or(config.Label(filepath.Base
 // name chooses the app's name. Apps often share a namespace, so it takes the namespace's name only if
 // the images use that name too.
 func (p *project) name() string {
+	if p.skaffold != nil && config.Label(p.skaffold.Name) != "" {
+		p.guess("the app is called %s, as in skaffold.yaml", config.Label(p.skaffold.Name))
+		return config.Label(p.skaffold.Name)
+	}
 	for _, s := range p.environments[0].sources {
 		if config.Label(s.namespace) == s.namespace && slices.ContainsFunc(p.built(), func(i *image) bool {
 			return path.Base(path.Dir(i.name)) == s.namespace

@@ -12,6 +12,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/files/realpath"
+	"github.com/shipit-k8s/shipit/internal/scaffold/skaffold"
 	"github.com/shipit-k8s/shipit/internal/scaffold/tooling"
 )
 
@@ -44,7 +45,8 @@ type source struct {
 	included, spare bool
 
 	evidence evidence
-	stated   tooling.Deploy // for a chart, its release and values are filled in even if no tool states them
+	stated   tooling.Deploy    // for a chart, its release and values are filled in even if no tool states them
+	release  *skaffold.Release // for a chart that is converted from Skaffold
 
 	objects       []*manifest.Object
 	images, files []string

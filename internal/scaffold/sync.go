@@ -20,6 +20,9 @@ var (
 func (p *project) proposeSync() {
 	for _, i := range p.built() {
 		b := i.build
+		if i.artifact != nil {
+			continue // Skaffold has said which images are synced
+		}
 		if b.Sync {
 			p.guess("`shipit dev` syncs the files of %s, as %s does", i.name, p.relative(b.File))
 		} else if len(i.commands) > 0 && !slices.ContainsFunc(i.commands, func(command string) bool {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -83,22 +84,25 @@ func (p *project) yaml(name string) (content []byte, doubts []string) {
 	if !several {
 		w.sources(first)
 	}
-	w.comment("kubeContext: home  # deploy only there, whatever the current context is")
+	sameSettings := sameInAll(p.environments, (*environment).settings)
+	if sameSettings {
+		w.settings(first.settings())
+	}
+	if !sameSettings || first.settings().KubeContext == "" {
+		w.comment("kubeContext: home  # deploy only there, whatever the current context is")
+	}
 
 	w.section("What to build, by the name in the manifests. Paths are relative to this file.")
-	built := p.built()
+	built := without(p.images, p.unpaired())
 	if len(built) == 0 {
 		w.comment("images:\n  shop/api: services/api")
 	}
-	w.images(filter(built, func(i *image) bool { return !p.isRenamed(i) }))
+	w.images(filter(built, func(i *image) bool { return !p.isForSome(i) }))
 
-	hooks := p.prepareHooks(first)
-	sameHooks := !slices.ContainsFunc(p.environments, func(e *environment) bool {
-		return !slices.EqualFunc(p.prepareHooks(e), hooks, func(a, b prepareHook) bool { return a.run == b.run })
-	})
-	if sameHooks && len(hooks) > 0 {
-		w.section("Commands that make what the Dockerfiles copy.")
-		w.hooks(hooks)
+	sameHooks := sameInAll(p.environments, p.hookCommands)
+	if sameHooks && len(p.hookCommands(first)) > 0 {
+		w.section("Commands around a deploy.")
+		w.hooks(first)
 	}
 
 	sameSecrets := !slices.ContainsFunc(p.environments, func(e *environment) bool {
@@ -120,9 +124,12 @@ func (p *project) yaml(name string) (content []byte, doubts []string) {
 			for _, e := range p.environments {
 				w.under(e.name, func() {
 					w.sources(e)
-					w.images(filter(built, func(i *image) bool { return p.isRenamed(i) && e.uses(i) }))
+					if !sameSettings {
+						w.settings(e.settings())
+					}
+					w.images(filter(built, func(i *image) bool { return p.isForSome(i) && e.uses(i) }))
 					if !sameHooks {
-						w.hooks(p.prepareHooks(e))
+						w.hooks(e)
 					}
 					if !sameSecrets {
 						w.secrets(e.secrets)
@@ -131,7 +138,20 @@ func (p *project) yaml(name string) (content []byte, doubts []string) {
 			}
 		})
 	}
+	w.gaps()
 	return []byte(w.out.String()), w.doubts
+}
+
+// sameInAll reports whether all environments have the same value for something, which then goes at the top level.
+func sameInAll[T any](environments []*environment, of func(*environment) T) bool {
+	return len(filter(environments, func(e *environment) bool {
+		return reflect.DeepEqual(of(e), of(environments[0]))
+	})) == len(environments)
+}
+
+// isForSome reports whether an image is written under the environments that use it, and not at the top level.
+func (p *project) isForSome(i *image) bool {
+	return i.only != nil || i.artifact == nil && p.isRenamed(i)
 }
 
 // isRenamed reports whether an image is the same build as an image of the default environment, under another name.
@@ -144,6 +164,8 @@ func (p *project) isRenamed(i *image) bool {
 
 type chartEntry struct {
 	Chart     string
+	Repo      string         `yaml:",omitempty"`
+	Version   string         `yaml:",omitempty"`
 	Namespace string         `yaml:",omitempty"`
 	Values    []string       `yaml:",omitempty"`
 	Set       map[string]any `yaml:",omitempty"`
@@ -170,6 +192,9 @@ func (w *writer) sources(e *environment) {
 }
 
 func (w *writer) chart(e *environment, s *source) chartEntry {
+	if s.release != nil {
+		return w.release(e, s.release)
+	}
 	entry := chartEntry{Chart: w.path(s.path), Values: mapped(s.stated.Values, w.path), Set: map[string]any{}}
 	if s.stated.Namespace != cmp.Or(e.namespace(), "default") {
 		entry.Namespace = literal(s.stated.Namespace)
@@ -187,8 +212,10 @@ func (w *writer) images(images []*image) {
 	if len(images) > 0 {
 		w.under("images", func() {
 			for _, i := range images {
-				w.check(i.name, i.build.doubts...)
-				w.set(i.name, w.image(i.build))
+				if i.build != nil {
+					w.check(i.name, i.build.doubts...)
+				}
+				w.set(i.name, w.image(i))
 			}
 		})
 	}
@@ -196,20 +223,34 @@ func (w *writer) images(images []*image) {
 
 type imageEntry struct {
 	Context    string
-	Dockerfile string            `yaml:",omitempty"`
-	Target     string            `yaml:",omitempty"`
-	Args       map[string]any    `yaml:",omitempty"`
-	Contexts   map[string]string `yaml:",omitempty"`
-	Sync       bool              `yaml:",omitempty"`
+	Dockerfile string                 `yaml:",omitempty"`
+	Target     string                 `yaml:",omitempty"`
+	Args       map[string]any         `yaml:",omitempty"`
+	Contexts   map[string]string      `yaml:",omitempty"`
+	Secrets    map[string]secretEntry `yaml:",omitempty"`
+	SSH        []string               `yaml:",omitempty"`
+	Command    string                 `yaml:",omitempty"`
+	Inputs     []string               `yaml:",omitempty,flow"`
+	Sync       any                    `yaml:",omitempty"` // true, or its settings
 }
 
 // image returns an imageEntry, or only the context if there is nothing else to say.
-func (w *writer) image(b *build) any {
+func (w *writer) image(i *image) any {
+	b := i.build
+	if b == nil {
+		b = &build{Build: tooling.Build{Context: i.artifact.Context, Args: i.artifact.Args}}
+	}
 	entry := imageEntry{
-		Context: w.path(b.Context), Target: literal(b.Target), Sync: b.Sync,
+		Context: w.path(b.Context), Target: literal(b.Target),
 		Args: map[string]any{}, Contexts: map[string]string{},
 	}
-	if b.Dockerfile != filepath.Join(b.Context, "Dockerfile") {
+	if b.Sync {
+		entry.Sync = true
+	}
+	if i.artifact != nil {
+		w.artifact(&entry, i.artifact)
+	}
+	if b.file != nil && b.Dockerfile != filepath.Join(b.Context, "Dockerfile") {
 		entry.Dockerfile = w.path(b.Dockerfile)
 	}
 	for name, value := range b.Args {
@@ -221,7 +262,8 @@ func (w *writer) image(b *build) any {
 	for from, base := range b.bases {
 		entry.Contexts[from] = "image:" + base
 	}
-	if entry.Dockerfile+entry.Target == "" && len(b.Args)+len(b.bases) == 0 && !b.Sync {
+	if entry.Dockerfile+entry.Target+entry.Command == "" && !b.Sync &&
+		len(b.Args)+len(b.bases)+len(entry.Secrets)+len(entry.SSH) == 0 {
 		return entry.Context
 	}
 	return entry
