@@ -10,8 +10,14 @@ boot() {
 }
 
 cmd__boot() {
+  local name_servers
+  name_servers=$(</etc/resolv.conf)
   become_host "$1"
-  if [[ $1 == workstation ]]; then start_workstation; else start_node; fi
+  case $1 in
+    workstation) start_workstation ;;
+    builder) start_builder "$name_servers" ;;
+    *) start_node ;;
+  esac
   # shellcheck disable=SC2016
   exec busybox sh -c 'while :; do sleep 3600 & wait; done'
 }

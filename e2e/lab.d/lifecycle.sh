@@ -43,6 +43,7 @@ add_first_nodes() {
 cmd_down() {
   # Only a folder that this script made is removed.
   [[ -f $LAB_STATE/cgroups ]] && ! grep -qv /shipit-lab- "$LAB_STATE/cgroups" || return 0
+  halt builder
   halt workstation
   await 30 "the lab's cgroups to empty" remove_cgroups
   rm -rf --one-file-system "$LAB_STATE"
