@@ -45,6 +45,8 @@ func measureUp(t *testing.T, app *harness.App) (c cost) {
 func TestSoakLargeImageStreams(t *testing.T) {
 	labtest.Soak(t)
 	app := harness.Sample(t, "api")
+	// BuildKit would keep several copies, and later tests need the disk.
+	t.Cleanup(func() { app.Exec("buildctl", "prune") })
 	file, err := os.Create(app.Path("services/api/src/blob"))
 	harness.Check(t, err)
 	_, err = io.CopyN(file, rand.Reader, 2e9)
