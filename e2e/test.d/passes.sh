@@ -76,7 +76,10 @@ take_soak_tests() {
   local item
   for item; do
     mkdir "$WORK/taken-${item//\//-}" 2>/dev/null || continue
+    # A test cannot start this builder itself, since it needs the machine's network.
+    [[ $item != *StandIns* ]] || e2e/lab bases on
     LOG_SUFFIX=-${item#*:} SHIPIT_SOAK=1 in_lab soak "${item%:*}" "${item#*:}" -test.parallel 1
+    [[ $item != *StandIns* ]] || e2e/lab bases off
   done
 }
 
