@@ -31,7 +31,7 @@ const (
 )
 
 // kubectlManagers write only the fields that a file contains. "kubectl" is `apply --server-side` and `rollout undo`.
-var kubectlManagers = []string{"kubectl-client-side-apply", "kubectl", "before-first-apply", EarlyManager}
+var kubectlManagers = []string{"kubectl-client-side-apply", "kubectl", "before-first-apply", EarlyManager, StopManager}
 
 // managerNames is searched in order, in lower case. A final * matches any ending.
 var managerNames = []struct {
