@@ -63,7 +63,7 @@ func (c *cli) addCompletions(root *cobra.Command) {
 		}
 		cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 			switch {
-			case len(args) == 0 || cmd.Name() == "logs":
+			case len(args) == 0 || strings.HasSuffix(cmd.Use, "[WORKLOAD...]"):
 				return c.complete(choose)(cmd, args, typed)
 			case cmd.Name() == "run":
 				return nil, cobra.ShellCompDirectiveDefault

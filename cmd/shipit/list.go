@@ -101,6 +101,8 @@ func healthOf(a inspect.Listed) string {
 		return string(r.Status) + ", not applied"
 	case r.Status != release.Healthy:
 		return string(r.Status)
+	case stoppedState(a.Problems, a.Stopped) != "":
+		return stoppedState(a.Problems, a.Stopped)
 	case len(a.Problems) > 0:
 		return ui.Plural(len(a.Problems), "problem")
 	case !a.Healthy:

@@ -88,6 +88,7 @@ func writeStatus(p *page, s *inspect.Status, opts target.Options) {
 		p.line("  %s", p.Cyan(ui.Text(address)))
 	}
 	p.line("")
+	writeStopped(p, s.Problems, opts)
 	writeDrift(p, s, opts)
 	if len(s.Certificates) > 0 {
 		writeCertificate(p, s.Certificates[0], opts)
@@ -104,6 +105,9 @@ func writeStatus(p *page, s *inspect.Status, opts target.Options) {
 func headline(p *page, s *inspect.Status) string {
 	if s.Release.Status != release.Healthy || s.Healthy {
 		return ui.Text(string(s.Release.Status))
+	}
+	if state := stoppedState(s.Problems, s.Stopped); state != "" {
+		return p.Yellow(state)
 	}
 	if len(s.Problems) == 0 {
 		return p.Yellow("deployed, and not fully checked")
@@ -166,7 +170,7 @@ func writeDrift(p *page, s *inspect.Status, opts target.Options) {
 		p.line("  `%s` restores the release", opts.Command(fmt.Sprint("rollback ", s.Release.Number)))
 	} else if differs {
 		p.line("  `%s` restores the release; `%s` deploys the working tree", opts.Command(fmt.Sprint("rollback ", s.Release.Number)), opts.Command("up"))
-	} else if len(s.Missing)+len(s.Unknown) == 0 {
+	} else if len(s.Missing)+len(s.Unknown) == 0 && !slices.ContainsFunc(s.Problems, isStopped) {
 		p.line("the cluster is as release %d left it", s.Release.Number)
 	}
 }

@@ -24,6 +24,7 @@ type Config struct {
 	Environment string // "" for none
 	IsDefault   bool   // Environment is the file's defaultEnvironment
 	Name        string
+	Formerly    string // the app's earlier name, or ""
 	Overlays    []string
 	Charts      map[string]Chart // by release name
 	Vars        map[string]Var
@@ -126,6 +127,8 @@ type Hook struct {
 	// WhenImages and WhenPaths are what the hook depends on. With neither, it runs in every release.
 	WhenImages []string
 	WhenPaths  []string // relative to deploy.yaml's folder
+	// Stop names the workloads that are stopped while it runs, as in api or deployment/api.
+	Stop []string
 }
 
 // Error is a mistake in deploy.yaml, or in a file that it names.

@@ -14,6 +14,9 @@ func (r *resolver) hooks(s hooksSpec, images map[string]imageSpec) Hooks {
 		if len(h.When) > 0 {
 			r.fail(h.When[0].Line, "a prepare hook makes the build's inputs, so it always runs\n  remove when, or move the hook to pre")
 		}
+		if len(h.Stop) > 0 {
+			r.fail(h.Stop[0].Line, "a prepare hook also runs for diff and build, so it cannot stop a workload\n  remove stop, or move the hook to pre")
+		}
 	}
 	for _, h := range s.Failed {
 		if h.From.Value != "" {
@@ -21,6 +24,9 @@ func (r *resolver) hooks(s hooksSpec, images map[string]imageSpec) Hooks {
 		}
 		if len(h.When) > 0 {
 			r.fail(h.When[0].Line, "a failed hook runs after every failed deploy\n  remove when")
+		}
+		if len(h.Stop) > 0 {
+			r.fail(h.Stop[0].Line, "a failed hook runs after the deploy has ended, so it cannot stop a workload\n  remove stop")
 		}
 	}
 	return Hooks{
@@ -43,6 +49,12 @@ func (r *resolver) hookList(specs []hookSpec, images map[string]imageSpec) []Hoo
 			Timeout:   r.duration(s.Timeout, DefaultHookTimeout),
 		}
 		h.WhenImages, h.WhenPaths = r.when(s.When, images)
+		for _, name := range s.Stop {
+			if !name.given() {
+				r.fail(name.Line, "stop has an empty entry\n  list workloads, as in stop: [deployment/api]")
+			}
+			h.Stop = append(h.Stop, r.word("stop", name))
+		}
 		switch {
 		case s.Run.given() == s.From.given():
 			r.fail(s.Line, "a hook needs either run or from\n  run is a command on this machine; from names a workload to make a pod from")

@@ -30,6 +30,8 @@ func (f *File) ResolvePartly(env string, lookup func(name string) (string, bool)
 	var s settings
 	d := decoder{expander: &expander{lookup: lookup}}
 	d.decode(root, reflect.ValueOf(&s).Elem(), nil, false)
+	var past history
+	d.decode(f.root, reflect.ValueOf(&past).Elem(), nil, false)
 	for _, u := range d.unknown {
 		u.Err.File = f.path
 	}
@@ -44,6 +46,7 @@ func (f *File) ResolvePartly(env string, lookup func(name string) (string, bool)
 		Environment: env,
 		IsDefault:   env != "" && env == f.DefaultEnvironment(),
 		Name:        r.label("name", s.Name),
+		Formerly:    r.label("former name", past.Formerly),
 		Overlays:    r.overlays(s.Overlay),
 		Charts:      r.charts(s.Charts),
 		Vars:        r.vars(s.Vars, s.VarsFile),
@@ -70,6 +73,12 @@ func (f *File) ResolvePartly(env string, lookup func(name string) (string, bool)
 		Ports:       r.ports(s.Ports),
 	}
 	c.KubeContext = r.kubeContext(s, c.SSH)
+	if c.Formerly != "" && c.Formerly == c.Name {
+		if f.root.get("environments").get(env).get("name") == nil {
+			r.fail(past.Formerly.Line, "formerly and name are both %s\n  give the new name under name, and the earlier one under formerly", c.Name)
+		}
+		c.Formerly = "" // This environment keeps the earlier name.
+	}
 	c.Registry, c.RegistryInsecure = r.registry(s.Registry)
 	if c.Mirror && c.Registry != "" {
 		r.fail(s.Mirror.Line, "mirror and registry cannot both be set: with a registry, no image is sent to the nodes\n  remove one of them; an environment removes a key by setting it to null")

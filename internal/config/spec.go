@@ -40,8 +40,14 @@ type position struct{ Line int }
 type fileSpec struct {
 	Version integer `key:"version" doc:"The format of this file. 1 is the only one; a higher one asks for a newer shipit."`
 	settings
+	history
 	DefaultEnvironment text                `key:"defaultEnvironment" raw:"" doc:"The environment of a command that names none."`
 	Environments       map[string]settings `key:"environments" doc:"Variants, chosen as in 'shipit up dev'. Their maps are merged over the top-level keys, other values replace them, and null removes them."`
+}
+
+// history is the keys that are expanded as settings are, and that hold for every environment.
+type history struct {
+	Formerly text `key:"formerly" doc:"The app's earlier name. The next 'up' takes over its objects, volumes and history."`
 }
 
 // settings is the keys that an environment can override.
@@ -171,6 +177,7 @@ type hookSpec struct {
 	Command   []text    `key:"command" raw:"" doc:"With from: replaces the entrypoint and its arguments."`
 	Env       variables `key:"env" doc:"More environment variables."`
 	When      paths     `key:"when" doc:"Images or paths. The hook runs only if one has changed since it last succeeded."`
+	Stop      paths     `key:"stop" doc:"Workloads, such as deployment/api, that are stopped while the hook runs."`
 	OnFailure text      `key:"onFailure" enum:"abort,retry,ignore" doc:"What a failure does. Default: abort."`
 	Timeout   duration  `key:"timeout" doc:"Bounds the hook with its retries. Default: 10m."`
 }

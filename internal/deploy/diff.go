@@ -93,7 +93,11 @@ func previewOf(ctx context.Context, rendered rendered, opts UpOptions, mode mode
 	err = run.builder.Store().Keep(ctx, run.app.LastBuild(), ship.Descriptors(facts.Images))
 	postpone(run.app.Console, "trimming the local store", err)
 	origin := run.explained(staged.found.origin, facts)
-	return previewer{run.app, run.session, run.nodes, run.draft}.preview(ctx, p, origin, plan.DeployCause(origin), 0)
+	preview, err := previewer{run.app, run.session, run.nodes, run.draft}.preview(ctx, p, origin, plan.DeployCause(origin), 0)
+	if err == nil && mode == previewing {
+		preview.addSideEffects(ctx, run.session, p)
+	}
+	return preview, err
 }
 
 // previewer describes the plan of a deploy or a rollback.

@@ -55,6 +55,7 @@ func Down(ctx context.Context, opts target.Options, down DownOptions, confirm fu
 		}
 		return listed, err
 	}
+	warnOfOtherReaders(ctx, s, plan.ConfigRemovals(listed.Decisions.With(plan.Delete).Objects()), nil, "goes with the app")
 	shown, err := confirm(listed)
 	if err != nil {
 		return nil, err

@@ -29,6 +29,8 @@ type outcome struct {
 	history   release.History
 	objects   []*manifest.Object
 	workloads []rollout.Result
+	// stopped has the workloads that were stopped for a hook at some time.
+	stopped []manifest.Ref
 }
 
 // errOutcomeUnknown means that the API server went away before a release's outcome was recorded.
@@ -92,6 +94,9 @@ func confirmed(record release.Record, p plan.Plan, opts applyOptions) release.Re
 	record.Protected = p.Protected()
 	if failed := p.Facts.History.Unresolved(); failed != nil {
 		record.Resolves = failed.Number
+	}
+	if p.Facts.Formerly != "" { // The hash of a Job that has run covers the app's name, and must outlast that key.
+		record.Objects = p.Record().Objects
 	}
 	if opts.rollbackOf == 0 {
 		record.Encrypted = opts.encrypted // a file may have been encrypted again with the same values

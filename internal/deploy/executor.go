@@ -34,6 +34,7 @@ type executor struct {
 	records  recordWriter
 	rollouts rolloutWaiter
 	hooks    hookRunner
+	pauser   pauser
 	pruner   pruner
 	storage  storage
 
@@ -67,6 +68,8 @@ type recordWriter interface {
 type rolloutWaiter interface {
 	// Wait waits for the workloads among the live objects, changed or not.
 	Wait(ctx context.Context, objects []*manifest.Object) ([]rollout.Result, error)
+	// WaitAsTheyAre waits for workloads that have new pods from their live templates, whatever the manifests say.
+	WaitAsTheyAre(ctx context.Context, workloads []*manifest.Object) ([]rollout.Result, error)
 }
 
 // hookRunner is the part of hook.Runner that the executor uses.

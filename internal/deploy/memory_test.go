@@ -57,9 +57,10 @@ type fault struct {
 
 // connection is one deploy's access to the cluster. It is all of an executor's dependencies.
 type connection struct {
-	// The model has no custom resources, so the executor never calls what it needs only for those.
+	// The model has no custom resources and stops nothing, so the executor never calls what it needs only for those.
 	objectWriter
 	pruner
+	rolloutWaiter
 
 	t       *rapid.T
 	cluster *memoryCluster

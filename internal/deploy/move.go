@@ -1,6 +1,7 @@
 package deploy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,49 +21,112 @@ import (
 	"github.com/shipit-k8s/shipit/internal/ui"
 )
 
-// move assigns an app that was deployed with no environment to one. Every step can be repeated, and the old records go
-// last, so a move that was interrupted can be finished.
+// move hands an app over to another owner: to its new name, or from no environment to the default one. Every step can
+// be repeated, and the old records go last, so a move that was interrupted can be finished.
 type move struct {
 	from, to *target.Session
-	// begun says that an earlier command has copied records already.
+	// begun says that an earlier command has handed something over already.
 	begun bool
+	// volumesOnly says that `down` has removed the old records. declared then has the objects of the manifests.
+	volumesOnly bool
+	declared    []manifest.Ref
 }
 
-// findMove returns nil unless the app has to move to its default environment. It leaves alone an app with no
-// environment that is not the same app, and says so.
+func (m move) String() string { return release.Move{From: m.from.Owner, To: m.to.Owner}.String() }
+
+func (m move) renames() bool { return m.from.Owner.App != m.to.Owner.App }
+
+// findMove returns nil unless the app has to take over from its former name, or to move to its default environment. It
+// leaves alone a deployed app that is not the same one, and says so.
 func findMove(ctx context.Context, s *target.Session, draft []*manifest.Object) (*move, error) {
-	if !s.App.Config.IsDefault {
+	earlier := s.Owner.Earlier(s.App.Config.Formerly, s.App.Config.IsDefault)
+	if len(earlier) == 0 {
 		return nil, nil
 	}
 	found, err := s.Records.Overview(ctx)
-	if err != nil || len(found.Unnamed) == 0 {
+	if err != nil {
 		return nil, err
 	}
-	m := &move{from: s.InEnvironment(""), to: s, begun: found.MovingTo != ""}
-	if m.begun {
-		return m, nil
+	if found.Move != nil && found.Move.To == s.Owner {
+		return &move{from: s.As(found.Move.From), to: s, begun: true}, nil
+	}
+	if s.App.Config.Formerly == "" && len(found.Unnamed) == 0 {
+		return nil, nil
 	}
 	if draft, err = s.Objects.Normalize(ctx, draft); err != nil {
 		return nil, err
 	}
+	for _, owner := range earlier {
+		m, err := moveOfRecords(ctx, move{from: s.As(owner), to: s}, found.History, draft)
+		if m != nil || err != nil {
+			return m, err
+		}
+	}
+	for _, owner := range earlier {
+		if owner.App == s.Owner.App || len(found.History) > 0 {
+			break
+		}
+		m, err := moveOfVolumes(ctx, move{from: s.As(owner), to: s, volumesOnly: true, declared: manifest.RefsOf(draft)})
+		if m != nil || err != nil {
+			return m, err
+		}
+	}
+	return nil, nil
+}
+
+// moveOfRecords returns the move if the earlier owner is deployed, and is this app. own has the new owner's releases.
+func moveOfRecords(ctx context.Context, m move, own release.History, draft []*manifest.Object) (*move, error) {
+	from, to := m.from.Owner, m.to.Owner
+	old, err := m.from.Records.Overview(ctx)
+	if err != nil || len(old.History) == 0 {
+		return nil, err
+	}
+	if old.Move != nil && old.Move.To != to && m.renames() {
+		return nil, fmt.Errorf("%s was interrupted\n  finish it first: shipit fill --app %s -n %s", old.Move, from.App, from.Namespace)
+	}
+	m.begun = slices.ContainsFunc(old.History, own.Has)
 	wanted := manifest.SetOf(draft)
 	inCommon := func(ref manifest.Ref) bool { return !ref.Shared() && wanted[ref.Key] != nil }
-	if len(found.History) == 0 && slices.ContainsFunc(found.Unnamed.Last().Inventory(), inCommon) {
-		return m, nil
+	isSame := from.Environment == to.Environment || slices.ContainsFunc(old.History.Last().Inventory(), inCommon)
+	switch {
+	case m.begun || len(own) == 0 && isSame:
+		return &m, nil
+	case from.Environment == to.Environment:
+		m.to.App.Console.Warn(fmt.Sprintf("%s is not taken over, and stays: %s has a history of its own\n"+
+			"  if they are two apps, remove `formerly` from deploy.yaml", from, to.App))
+	default:
+		m.to.App.Console.Warn(fmt.Sprintf("%s is also deployed in namespace %s with no environment, and stays: it has other objects or its own history\n"+
+			"  to remove it, run this in a folder with no deploy.yaml: shipit down --app %[1]s -n %[2]s", from.App, from.Namespace))
 	}
-	s.App.Console.Warn(fmt.Sprintf("%s is also deployed in namespace %s with no environment, and stays: it has other objects or its own history\n"+
-		"  to remove it, run this in a folder with no deploy.yaml: shipit down --app %[1]s -n %[2]s", s.Owner.App, s.Owner.Namespace))
 	return nil, nil
+}
+
+// moveOfVolumes returns the move if `down` has left volumes or generated values under the former name.
+func moveOfVolumes(ctx context.Context, m move) (*move, error) {
+	// An app that is still deployed has been left alone for a reason.
+	if history, err := m.from.Records.History(ctx); err != nil || len(history) > 0 {
+		return nil, err
+	}
+	hasVolumes, err := m.from.Objects.HasVolumes(ctx, m.declared)
+	if err != nil {
+		return nil, err
+	}
+	hasSecrets, err := m.from.Records.HasSecrets(ctx)
+	if err != nil || !hasVolumes && !hasSecrets {
+		return nil, err
+	}
+	m.begun, err = m.to.Objects.HasVolumes(ctx, m.declared)
+	return &m, err
 }
 
 // finishMove is for a command that changes an app and goes by its records. It finishes a move that was interrupted,
 // since until then neither name has all of the app's objects. It returns the app and its history as they are afterwards.
 func finishMove(ctx context.Context, s *target.Session, command string) (*target.Session, release.History, error) {
 	found, err := s.Records.Overview(ctx)
-	if err != nil || found.MovingTo == "" {
+	if err != nil || found.Move == nil {
 		return s, found.History, err
 	}
-	m := move{from: s.InEnvironment(""), to: s.InEnvironment(found.MovingTo)}
+	m := move{from: s.As(found.Move.From), to: s.As(found.Move.To)}
 	if err := m.run(ctx, command); err != nil {
 		return s, nil, err
 	}
@@ -91,12 +155,15 @@ func moveIfDue(ctx context.Context, r rendered, opts UpOptions) (rendered, error
 // preview is `diff` for an app that has yet to move.
 func (m move) preview(ctx context.Context, r rendered, opts UpOptions) (*Preview, error) {
 	a, owner := m.to.App, m.to.Owner
-	if m.begun {
-		return nil, fmt.Errorf("the move of %s to the environment %s was interrupted\n  `%s` finishes it",
-			owner.App, owner.Environment, a.Options.Command("up"))
+	switch {
+	case m.begun:
+		return nil, fmt.Errorf("%s was interrupted\n  `%s` finishes it", m, a.Options.Command("up"))
+	case m.renames():
+		a.Console.Note(fmt.Sprintf("`up` will rename %s to %s, with its pods, volumes and history", m.from.Owner.App, owner.App))
+	default:
+		a.Console.Note(fmt.Sprintf("%s was deployed with no environment; `up` will assign it to the environment %s",
+			owner.App, owner.Environment))
 	}
-	a.Console.Note(fmt.Sprintf("%s was deployed with no environment; `up` will assign it to the environment %s",
-		owner.App, owner.Environment))
 	return m.dryRun(ctx, r, opts, previewing)
 }
 
@@ -123,19 +190,26 @@ func (r rendered) under(ctx context.Context, s *target.Session, opts UpOptions) 
 func (m move) run(ctx context.Context, command string) error {
 	holder := lock.Self(command)
 	err := hold(ctx, m.to, holder, func(ctx context.Context) error { return hold(ctx, m.from, holder, m.handOver) })
+	if errors.Is(err, lock.ErrNoNamespace) { // a PersistentVolume outlives the namespace, in which no deploy can be running
+		err = m.handOver(ctx)
+	}
 	if err != nil {
-		return fmt.Errorf("moving %s to the environment %s: %w", m.to.Owner.App, m.to.Owner.Environment, err)
+		return fmt.Errorf("%s: %w", m, err)
 	}
 	return nil
 }
 
 func (m move) handOver(ctx context.Context) error {
 	// Another command may have moved the app, or deployed the environment, before this one had the locks.
-	found, err := m.to.Records.Overview(ctx)
-	if err != nil || len(found.Unnamed) == 0 {
+	old, err := m.from.Records.History(ctx)
+	if err != nil || len(old) == 0 && !m.volumesOnly {
 		return err
 	}
-	if len(found.History) > 0 && found.MovingTo == "" {
+	own, err := m.to.Records.History(ctx)
+	if err != nil {
+		return err
+	}
+	if len(own) > 0 && !slices.ContainsFunc(old, own.Has) {
 		return errBaseReplaced
 	}
 	if err := m.from.Records.CopyTo(ctx, m.to.Records); err != nil {
@@ -146,7 +220,11 @@ func (m move) handOver(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := m.to.Objects.TakeOverFrom(ctx, m.from.Owner, history.Last().Inventory()); err != nil {
+	refs := m.declared
+	if last := history.Last(); last != nil {
+		refs = last.Inventory()
+	}
+	if err := m.to.Objects.TakeOverFrom(ctx, m.from.Owner, refs); err != nil {
 		return err
 	}
 	m.moveImages(ctx, history)
@@ -156,8 +234,14 @@ func (m move) handOver(ctx context.Context) error {
 	if err := m.from.Records.DeleteAll(ctx); err != nil {
 		return err
 	}
-	to := m.to.Owner
-	m.to.App.Console.Note(fmt.Sprintf("%s was deployed with no environment, and has moved to %s with its history", to.App, to.Environment))
+	switch from, to, note := m.from.Owner, m.to.Owner, m.to.App.Console.Note; {
+	case len(history) == 0:
+		note(fmt.Sprintf("%s has taken over the data that %s had left", to.App, from.App))
+	case m.renames():
+		note(fmt.Sprintf("%s is now %s, with its pods, volumes and history", from.App, to.App))
+	default:
+		note(fmt.Sprintf("%s was deployed with no environment, and has moved to %s with its history", to.App, to.Environment))
+	}
 	return nil
 }
 
@@ -232,9 +316,13 @@ func (r *upRun) warnOfOtherCopies(ctx context.Context) {
 	if s.App.Options.Namespace != "" { // a copy in a namespace of its own is what -n is for
 		return
 	}
-	owners, err := release.Owners(ctx, s.Cluster.Core, "", s.Owner.App)
-	if apierrors.IsForbidden(err) {
-		owners, _ = release.Owners(ctx, s.Cluster.Core, s.Cluster.Namespace, s.Owner.App)
+	var owners []manifest.Owner
+	for _, name := range slices.Compact([]string{s.Owner.App, cmp.Or(s.App.Config.Formerly, s.Owner.App)}) {
+		found, err := release.Owners(ctx, s.Cluster.Core, "", name)
+		if apierrors.IsForbidden(err) {
+			found, _ = release.Owners(ctx, s.Cluster.Core, s.Cluster.Namespace, name)
+		}
+		owners = append(owners, found...)
 	}
 	for _, other := range owners {
 		if other.Namespace == s.Owner.Namespace || other.Environment != s.Owner.Environment && (other.Environment != "" || !s.App.Config.IsDefault) {
@@ -243,6 +331,6 @@ func (r *upRun) warnOfOtherCopies(ctx context.Context) {
 		down := s.App.Options
 		down.Namespace = other.Namespace
 		s.App.Console.Warn(fmt.Sprintf("%s is deployed in namespace %s too, and keeps running there: this deploy makes a second copy in %s, with new volumes and no history\n"+
-			"  to remove the old one: %s", s.Owner.App, other.Namespace, s.Owner.Namespace, down.Command("down")))
+			"  to remove the old one: %s", other.App, other.Namespace, s.Owner.Namespace, down.Command("down")))
 	}
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/shipit-k8s/shipit/build"
 	"github.com/shipit-k8s/shipit/internal/cluster/hook"
+	"github.com/shipit-k8s/shipit/internal/cluster/pause"
 	"github.com/shipit-k8s/shipit/internal/cluster/prune"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/node/fleet"
@@ -35,6 +36,7 @@ func (r releaser) release(ctx context.Context, p plan.Plan, opts applyOptions) (
 	pods := &hook.Pods{Client: s.Objects, Vars: shell.Vars, Wanted: p.Wanted()}
 	done, err := executor{
 		opts: opts, objects: s.Objects, records: s.Records, pruner: prune.Pruner{Objects: s.Objects}, storage: r,
+		pauser:   pause.Client{Objects: s.Objects, App: refsOfChanges(p.Changes)},
 		rollouts: newClusterRollouts(s, r.nodes, p, opts),
 		hooks:    hook.Runner{Shell: shell, Pods: pods, Report: console, Timeout: opts.timeout},
 		console:  console, command: s.App.Options.Command, clock: r.clock,

@@ -136,6 +136,7 @@ func (r rollbackRun) apply(ctx context.Context, facts plan.Facts, wanted *releas
 		if err != nil {
 			return err
 		}
+		warnOfSideEffects(ctx, s, p)
 		opts, values := r.applyOptions(ctx, facts.History, wanted), secretsOf(facts)
 		if r.undoes != nil { // the values are again those of the ciphertext that was deployed before
 			values.History = r.undoes.History

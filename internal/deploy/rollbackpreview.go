@@ -22,8 +22,8 @@ func PreviewRollback(ctx context.Context, opts target.Options, rollback Rollback
 	if err != nil {
 		return nil, err
 	}
-	if found.MovingTo != "" {
-		return nil, fmt.Errorf("the move of %s to %s was interrupted\n  `%s` finishes it", s.Owner.App, found.MovingTo, opts.Command("fill"))
+	if found.Move != nil {
+		return nil, fmt.Errorf("the move of %s to %s was interrupted\n  `%s` finishes it", found.Move, opts.Command("fill"))
 	}
 	wanted, err := findTarget(s, found.History, rollback.Number)
 	if err != nil {
@@ -46,6 +46,7 @@ func PreviewRollback(ctx context.Context, opts target.Options, rollback Rollback
 		}
 		apply := run.applyOptions(ctx, facts.History, wanted)
 		preview, err = previewer{s.App, s, with.nodes, facts.Manifests}.preview(ctx, p, apply.origin, apply.cause, wanted.Number)
+		preview.addSideEffects(ctx, s, p)
 		preview.NotUndone = notUndone(facts.History, wanted, facts)
 		return err
 	})

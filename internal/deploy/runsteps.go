@@ -33,6 +33,8 @@ type stepRun struct {
 	passed []plan.HelmHook
 	// undo removes the keys that were added for the pre hooks.
 	undo []func(context.Context) error
+	// stopped has the workloads that have been stopped for a hook, also those that have been started since.
+	stopped []manifest.Ref
 	// postHooksRan is set while the time of the post hooks has yet to be added to the clock.
 	postHooksRan bool
 }
@@ -52,7 +54,8 @@ func (e executor) runSteps(ctx context.Context, p plan.Plan, history release.His
 	for _, undo := range r.undo {
 		err = errors.Join(err, undo(undoing))
 	}
-	return outcome{record: r.record, changed: true, history: history, objects: plan.Objects(p.Changes, r.written), workloads: r.workloads}, err
+	err = r.startAfterFailure(ctx, err)
+	return outcome{record: r.record, changed: true, stopped: r.stopped, history: history, objects: plan.Objects(p.Changes, r.written), workloads: r.workloads}, err
 }
 
 func (r *stepRun) Note(text string) { r.console.Note(text) }
@@ -121,6 +124,10 @@ func (r *stepRun) Stalls(ctx context.Context, changes []plan.Change) bool {
 
 func (r *stepRun) AwaitApp(ctx context.Context) error {
 	r.clock.lap("apply")
+	// Applying a workload has started it, but has not resumed its ScaledObject.
+	if _, err := r.start(ctx, r.stopped); err != nil {
+		return err
+	}
 	err := r.Await(ctx, r.plan.Changes)
 	if err == nil {
 		err = r.noteFirstData(ctx)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strconv"
 
+	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/target"
 )
 
@@ -21,6 +22,8 @@ type Stopped struct {
 	Undone string
 	// HookPod is the pod of a hook that is still running, if there is one.
 	HookPod string
+	// StoppedForHook has the workloads that were stopped for a hook, and LeftStopped those that still are.
+	StoppedForHook, LeftStopped []manifest.Ref
 
 	opts target.Options
 }
@@ -28,6 +31,7 @@ type Stopped struct {
 func newStopped(err error, done outcome, hookPod string, opts target.Options) *Stopped {
 	r := done.record
 	stopped := &Stopped{Err: err, Release: r.Number, RollbackOf: r.RollbackOf, Applied: r.Applied, HookPod: hookPod, opts: opts}
+	stopped.StoppedForHook, stopped.LeftStopped = done.stopped, leftStopped(done.objects)
 	if previous := done.history.HealthyBefore(r.Number); previous != nil {
 		stopped.Healthy = previous.Number
 	}
@@ -45,6 +49,12 @@ func (e *Stopped) rollback(number int) string {
 
 // State says how things stand, and how to go on or back.
 func (e *Stopped) State(interrupted bool) string {
+	if len(e.LeftStopped) > 0 && e.Undone == "" {
+		return e.stateWhileStopped(interrupted)
+	}
+	if len(e.StoppedForHook) > 0 && !e.Applied && !interrupted {
+		return fmt.Sprintf("release %d failed, and changed nothing that was running but to stop and start %s", e.Release, listRefs(e.StoppedForHook))
+	}
 	up, back, pod := e.opts.Command("up"), "", ""
 	if e.Healthy > 0 {
 		back = fmt.Sprintf("; `%s` goes back to the last healthy release", e.rollback(e.Healthy))

@@ -3,6 +3,7 @@ package deploy
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 
@@ -93,14 +94,17 @@ func (r *upRun) checkDraft(ctx context.Context, found survey, made []*manifest.O
 	for _, warning := range p.Warnings {
 		r.app.Console.Warn(warning)
 	}
-	if err == nil && noNamespace {
-		err = r.session.Objects.CheckWithoutNamespace(ctx, p.WithHookChanges())
-	}
 	if err != nil {
-		return err
+		return errors.New(r.session.Cluster.Addressed(err.Error()))
+	}
+	if noNamespace {
+		if err := r.session.Objects.CheckWithoutNamespace(ctx, p.WithHookChanges()); err != nil {
+			return err
+		}
 	}
 	pods, hooks := hook.Pods{Client: r.session.Objects, Wanted: p.Wanted()}, r.app.Config.Hooks
-	if err := pods.Check(slices.DeleteFunc(slices.Concat(hooks.Pre, hooks.Post), func(h config.Hook) bool { return leavesOut(facts, h) })); err != nil {
+	mayRun := slices.DeleteFunc(slices.Concat(hooks.Pre, hooks.Post), func(h config.Hook) bool { return leavesOut(facts, h) })
+	if err := cmp.Or(pods.Check(mayRun), p.CheckStops(mayRun)); err != nil {
 		return target.Usage(err)
 	}
 	if err := cmp.Or(plan.CheckMessage(found.origin.Message), r.selected.checkShared(facts)); err != nil {

@@ -132,6 +132,7 @@ func (r *upRun) release(ctx context.Context, staged staged) (*Result, error) {
 		return nil, err
 	}
 	r.noteManifestSecrets(p)
+	warnOfSideEffects(ctx, r.session, p)
 	result, history, err := r.releaser().release(ctx, p, apply)
 	if result != nil {
 		result.Selected = r.selected.images()

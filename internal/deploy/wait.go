@@ -43,6 +43,17 @@ func configStamp(workload *manifest.Object) string {
 	return manifest.TemplateAnnotation(workload, manifest.ConfigAnnotation)
 }
 
+func (w clusterRollouts) WaitAsTheyAre(ctx context.Context, workloads []*manifest.Object) ([]rollout.Result, error) {
+	live := manifest.SetOf(workloads)
+	others := slices.DeleteFunc(slices.Clone(w.facts.Manifests), func(o *manifest.Object) bool { return live[manifest.KeyOf(o)] != nil })
+	w.facts.Manifests = slices.Concat(others, workloads)
+	w.newPods, w.pending, w.checked = map[manifest.Key]bool{}, nil, map[manifest.Key]checkedVersion{}
+	for key := range live {
+		w.newPods[key] = true
+	}
+	return w.Wait(ctx, workloads)
+}
+
 func (w clusterRollouts) Wait(ctx context.Context, objects []*manifest.Object) ([]rollout.Result, error) {
 	s := w.session
 	versions, changed := map[manifest.Key]checkedVersion{}, map[manifest.Key]bool{}

@@ -14,7 +14,9 @@ import (
 // Health is how a release's objects are doing now.
 type Health struct {
 	// Healthy is true if every object could be checked, and none has a problem.
-	Healthy         bool                     `json:"healthy"`
+	Healthy bool `json:"healthy"`
+	// Stopped is true if shipit has stopped all the workloads that can be stopped.
+	Stopped         bool                     `json:"stopped,omitempty"`
 	Workloads       []WorkloadStatus         `json:"workloads"`
 	CustomResources []rollout.ResourceResult `json:"customResources"`
 	Claims          []ClaimStatus            `json:"claims"`
@@ -35,10 +37,12 @@ type WorkloadStatus struct {
 type Problem struct {
 	manifest.Key
 	Detail string `json:"detail"`
+	// Stopped says that shipit has stopped the object.
+	Stopped bool `json:"stopped,omitempty"`
 }
 
 func terminating(namespace string) Problem {
-	return Problem{manifest.Key{Kind: manifest.Namespace.Kind, Name: namespace}, "it is being deleted"}
+	return Problem{Key: manifest.Key{Kind: manifest.Namespace.Kind, Name: namespace}, Detail: "it is being deleted"}
 }
 
 // newHealth starts with empty lists, so that the JSON has [] and not null.
@@ -66,6 +70,7 @@ func readHealth(ctx context.Context, s *target.Session, facts plan.Facts) (Healt
 	results, h.CustomResources = rollout.Split(s.App.MaskResults(results))
 	workloads := slices.DeleteFunc(slices.Clone(live), func(o *manifest.Object) bool { return !manifest.KeyOf(o).RunsPods() })
 	for i, result := range results {
+		result = withoutPods(result, workloads[i], facts)
 		key, workload := manifest.KeyOf(workloads[i]), WorkloadStatus{Result: result}
 		for _, container := range targets[i].Template.Spec.Containers {
 			workload.Images = append(workload.Images, container.Image)
@@ -95,13 +100,14 @@ func readHealth(ctx context.Context, s *target.Session, facts plan.Facts) (Healt
 		h.note(m.Key, false, m.Detail())
 	}
 	h.unchecked = slices.Concat(h.unchecked, unreadClaims, unreadConfig)
+	h.markStopped(live)
 	h.Healthy = len(h.Problems)+len(h.unchecked) == 0
 	return h, nil
 }
 
 func (h *Health) note(key manifest.Key, healthy bool, detail string) {
 	if !healthy && !slices.ContainsFunc(h.Problems, func(p Problem) bool { return p.Key == key }) {
-		h.Problems = append(h.Problems, Problem{key, detail})
+		h.Problems = append(h.Problems, Problem{Key: key, Detail: detail})
 	}
 }
 

@@ -22,6 +22,8 @@ type Listed struct {
 	LastFailure *Release `json:"lastFailure,omitempty"`
 	// Healthy is true if the release was applied, it has no problem now, and its objects could all be checked.
 	Healthy bool `json:"healthy"`
+	// Stopped is true if shipit has stopped all the workloads that can be stopped.
+	Stopped bool `json:"stopped,omitempty"`
 	// Terminating says that the app's namespace is being deleted. Nothing else is checked then.
 	Terminating bool           `json:"terminating"`
 	Problems    []Problem      `json:"problems"`
@@ -85,6 +87,7 @@ func (l lister) read(ctx context.Context, s *target.Session) Listed {
 	}
 	if health, err := readHealth(ctx, s, facts); !failed("health", err) {
 		listed.Healthy, listed.Problems, listed.Unknown = health.Healthy, health.Problems, append(listed.Unknown, health.unchecked...)
+		listed.Stopped = health.Stopped
 	}
 	nodes, err := l.nodes()
 	if len(ship.Imported(facts.Images)) == 0 || err == nil {

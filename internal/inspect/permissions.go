@@ -80,7 +80,8 @@ func (d *doctor) rights(ctx context.Context) rights {
 	if len(d.app.Config.Secrets) > 0 {
 		r.need(home, "secrets", "patch")
 	}
-	podHooks := slices.ContainsFunc(slices.Concat(d.app.Config.Hooks.Pre, d.app.Config.Hooks.Post), func(h config.Hook) bool { return h.From != "" })
+	hooks := slices.Concat(d.app.Config.Hooks.Pre, d.app.Config.Hooks.Post)
+	podHooks := slices.ContainsFunc(hooks, func(h config.Hook) bool { return h.From != "" })
 	for _, object := range d.draft {
 		kind, err := d.session.Cluster.Kind(ctx, object.GroupVersionKind())
 		if err != nil {
@@ -111,6 +112,9 @@ func (d *doctor) rights(ctx context.Context) rights {
 		if plan.IsCustomResource(key) && kind.HasStatus && !manifest.SkipsWait(object) {
 			r.want(namespace, resource, "list watch", "watching custom resources instead of polling them")
 			r.want(cmp.Or(namespace, metav1.NamespaceDefault), "events", "list", "showing logs and explaining a failed rollout")
+		}
+		if plan.MakesClaims(object) && slices.ContainsFunc(hooks, func(h config.Hook) bool { return h.From != "" && plan.StopsSource(h, key) }) {
+			r.need(namespace, "persistentvolumeclaims", "get create")
 		}
 		if key.Awaited() && podHooks {
 			r.need(namespace, "pods", "get create delete")

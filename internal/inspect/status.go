@@ -78,9 +78,8 @@ func ReadStatus(ctx context.Context, s *target.Session) (*Status, error) {
 	if holder, held, _ := lock.Peek(ctx, s.Cluster.Leases, s.Owner); held { // a reader may not be allowed to see it
 		status.Deploying = holder.String()
 	}
-	if stored.MovingTo != "" && status.Deploying == "" {
-		s.App.Console.Warn(fmt.Sprintf("the move of %s to the environment %s was interrupted\n"+
-			"  the next `up`, `rollback`, `fill` or `down` finishes it", s.Owner.App, stored.MovingTo))
+	if stored.Move != nil && status.Deploying == "" {
+		s.App.Console.Warn(fmt.Sprintf("%s was interrupted\n  the next `up`, `rollback`, `fill` or `down` finishes it", stored.Move))
 	}
 	history := stored.History
 	status.LastFailure = lastFailure(releases, history)
@@ -136,6 +135,9 @@ func drift(ctx context.Context, s *target.Session, current *release.Record, fact
 		return found, err
 	}
 	for _, c := range changes {
+		if c = apartFromStop(c); c.Action == plan.Keep {
+			continue
+		}
 		found = append(found, Drift{Key: c.Key, Missing: c.Live == nil, Template: c.Rolls, AddedBy: manifest.Editors(c.Live, c.After)})
 	}
 	_, gone := secrets.FromLive(s.Owner.Namespace, current.Secrets, facts.Live)

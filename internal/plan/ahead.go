@@ -148,12 +148,12 @@ func (a ahead) runsBuiltImage(c Change) bool {
 func (a ahead) isNew(c Change) bool { return c.Action == Create || a.unfinished[c.Key] == Create }
 
 // isDown reports whether a change is to a live workload with no ready pod. Unless a hook reaches it, one that is
-// scaled to zero was stopped on purpose, and a hook's own workload may be down for want of that hook.
+// scaled to zero by hand is meant to be so, and a hook's own workload may be down for want of that hook.
 func (a ahead) isDown(c Change) bool {
 	if !serves(c.Key) || c.Live == nil || hasReadyPod(c.Live) || c.Action == Keep && a.unfinished[c.Key] == "" {
 		return false
 	}
-	replicas, stated := manifest.Replicas(c.Live)
+	replicas, stated := manifest.Replicas(manifest.Started(c.Live))
 	return has(a.reached, c.Key) || !a.isSource(c) && (replicas > 0 || !stated)
 }
 
@@ -194,6 +194,8 @@ func (a ahead) reasonToHold(c Change) string {
 func (a ahead) awaitsHooks(c Change) string {
 	g, built, helm := a.graph(), a.runsBuiltImage(c), len(a.hooks.Helm) > 0
 	switch {
+	case a.hooks.Own.stops(c.Key) && !has(a.reached, c.Key):
+		return "a hook stops it"
 	case !built && !helm:
 		return ""
 	case built && !has(a.reached, c.Key):

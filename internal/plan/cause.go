@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -63,9 +64,19 @@ func RollbackCause(origin release.Origin, number int) string {
 	if number == 0 {
 		return "rollback to " + origin.Message
 	}
-	commit := origin.Short()
-	if origin.Promoted != nil { // The promoted release's own cause names the images' commit too.
-		commit = origin.Promoted.Short()
+	return fmt.Sprintf("rollback to %s (release %d): %s", imagesCommit(origin), number, origin.Message)
+}
+
+// RestartCause is the change-cause of a restart. With no message it has the release's own.
+func RestartCause(record *release.Record, message string) string {
+	number := fmt.Sprint("release ", record.Number)
+	return fmt.Sprintf("restart %s%s: %s", imagesCommit(record.Origin), remarks(record.Dirty, number), cmp.Or(message, record.Message))
+}
+
+// imagesCommit is the commit that the release's own cause names first.
+func imagesCommit(origin release.Origin) string {
+	if origin.Promoted != nil {
+		return origin.Promoted.Short()
 	}
-	return fmt.Sprintf("rollback to %s (release %d): %s", commit, number, origin.Message)
+	return origin.Short()
 }

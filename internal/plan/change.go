@@ -53,6 +53,9 @@ type Change struct {
 	Again bool
 	// Prerequisite marks a namespace or CRD that was created for the dry run. After is the real object.
 	Prerequisite bool
+
+	// formerly is Facts.Formerly.
+	formerly string
 }
 
 // Request is the object to apply. The change-cause is used only if the change makes a revision.
@@ -75,8 +78,10 @@ func (c Change) Request(cause string) *manifest.Object {
 	}
 	if c.LeavesReplicas() {
 		unstructured.RemoveNestedField(request.Object, "spec", "replicas")
-		// If shipit owns the field, leaving it out would reset it to 1.
-		if count, ok := manifest.Replicas(c.Live); ok && manifest.Manages(c.Live, "spec", "replicas") {
+		// If shipit owns the field, leaving it out would reset it to 1. A stopped workload gets its earlier count in
+		// this same write, which also ends the stop: with none, whenScaled: Delete would delete its claims.
+		count, ok := manifest.Replicas(manifest.Started(c.Live))
+		if ok && (manifest.IsStopped(c.Live) || manifest.Manages(c.Live, "spec", "replicas")) {
 			_ = unstructured.SetNestedField(request.Object, count, "spec", "replicas") // A malformed spec fails the dry run.
 		}
 	}

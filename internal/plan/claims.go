@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -43,7 +44,7 @@ func losesClaims(wanted, live *manifest.Object) (from, to int64, loses bool) {
 	if live == nil || !manifest.KeyOf(wanted).Is(manifest.StatefulSet) {
 		return 0, 0, false
 	}
-	from, _ = manifest.Replicas(live)
+	from, _ = manifest.Replicas(manifest.Started(live))
 	to, stated := manifest.Replicas(wanted)
 	set, err := manifest.As[appsv1.StatefulSet](wanted)
 	policy := set.Spec.PersistentVolumeClaimRetentionPolicy
@@ -55,9 +56,27 @@ func losesClaims(wanted, live *manifest.Object) (from, to int64, loses bool) {
 func (p Plan) CheckScaleDown() error {
 	for _, c := range p.Changes {
 		if from, to, loses := losesClaims(c.Wanted, c.Live); loses && !c.Autoscaled {
+			first := "scale it first"
+			if manifest.IsStopped(c.Live) {
+				first = "run `shipit start`, and then scale it"
+			}
 			return fmt.Errorf("%[1]s would go from %[2]d replicas to %[3]d, and with whenScaled: Delete that deletes their volumes\n"+
-				"  if that is what you want, scale it first: kubectl -n %[4]s scale %[1]s --replicas %[3]d", c.Key, from, to, c.Namespace)
+				"  if that is what you want, %[5]s: kubectl -n %[4]s scale %[1]s --replicas %[3]d", c.Key, from, to, c.Namespace, first)
 		}
 	}
 	return nil
+}
+
+// LeavesBehind says what becomes of a claim of a StatefulSet that leaves the manifests. It is "" if a workload mounts it.
+func (p Plan) LeavesBehind(set, claim manifest.Key) string {
+	if slices.ContainsFunc(p.Changes, func(c Change) bool { return slices.Contains(podRefs(c.Wanted), claim) }) {
+		return ""
+	}
+	reason := fmt.Sprintf("%s leaves the manifests, and leaves this claim behind with its data", set)
+	successors := p.where(func(c Change) bool { return c.Live == nil && c.Namespace == set.Namespace && MakesClaims(c.Wanted) })
+	if len(successors) == 0 {
+		return reason
+	}
+	return fmt.Sprintf("%s; %s gets claims of its own. To go on with this data, keep the name %s, "+
+		"or mount the claim by its name in place of the volumeClaimTemplate", reason, join(keysOf(successors)), set.Name)
 }

@@ -36,7 +36,7 @@ func (p Plan) Steps() (steps []Step) {
 	}
 	steps = slices.Concat(steps, p.unblockSteps(early, now.Changes, nil), rest.laterSteps(later), []Step{last})
 	for _, hooks := range p.hookSteps(p.PostHooks(), Post) {
-		steps = append(steps, hooks)
+		steps = append(steps, p.withStops(hooks)...)
 	}
 	if p.Prunes() && len(p.leftovers()) > 0 {
 		steps = append(steps, PruneLeftovers{})
@@ -61,7 +61,7 @@ func (p Plan) preHookSteps(hooks RunHooks) (steps []Step, rest Plan) {
 	}
 	advice := "the pre hooks did not run, because they may need this object\n  if they do not, annotate it with " +
 		withWorkloads.annotation() + describeHeld(held, "it")
-	return append(appendAwait(steps, first, advice), hooks), rest
+	return append(appendAwait(steps, first, advice), rest.withStops(hooks)...), rest
 }
 
 // HasPreHooks reports whether any hook runs before the apply.

@@ -16,6 +16,7 @@ import (
 // Facts are all that a plan is made from.
 type Facts struct {
 	Owner     manifest.Owner
+	Formerly  string             // It is the app's earlier name, or "".
 	Manifests []*manifest.Object // Their image tags and namespaces are filled in.
 	Secrets   []*manifest.Object // These come from `secrets:` in deploy.yaml.
 	Images    []release.Image
@@ -79,12 +80,12 @@ func New(facts Facts) (Plan, error) {
 	wanted := manifest.SetOf(objects)
 	scaled := autoscaled(facts, wanted)
 	for _, object := range objects {
-		c := Change{Ref: manifest.RefOf(object), Wanted: object.DeepCopy()}
+		c := Change{Ref: manifest.RefOf(object), Wanted: object.DeepCopy(), formerly: facts.Formerly}
 		c.Live, c.Autoscaled = facts.Live[c.Key], scaled[c.Key]
 		if wanted[c.Key] != object {
 			return Plan{}, fmt.Errorf("%s is declared twice\n  keep one: a Secret is either in the manifests or under `secrets:`", c.Key)
 		}
-		if err := cmp.Or(checkTiming(c), manifest.CheckWait(object)); err != nil {
+		if err := cmp.Or(checkTiming(c), manifest.CheckWait(object), manifest.CheckStop(c.Live)); err != nil {
 			return Plan{}, err
 		}
 		if !c.Shared() {
@@ -113,7 +114,7 @@ func checkOwner(owner manifest.Owner, c Change) error {
 		return nil
 	}
 	if other, owned := manifest.OwnerOf(c.Live.GetLabels()); owned && other != owner {
-		return fmt.Errorf("%s belongs to %s\n  %s", c.Key, other, ownerAdvice(owner, other))
+		return fmt.Errorf("%s belongs to %s\n  %s", c.Key, other, ownerAdvice(c.Key, owner, other))
 	}
 	if c.Live.GetDeletionTimestamp() != nil {
 		return fmt.Errorf("%s is being deleted\n  try again once it is gone", c.Key)
@@ -121,11 +122,11 @@ func checkOwner(owner manifest.Owner, c Change) error {
 	return nil
 }
 
-func ownerAdvice(owner, other manifest.Owner) string {
+func ownerAdvice(key manifest.Key, owner, other manifest.Owner) string {
 	const twoApps = "`shipit up` and `shipit up %[1]s` count as two apps, and both have this object\n  if they are one, "
 	switch {
 	case other.App != owner.App:
-		return "give the object another name or namespace, or remove it from that app first"
+		return otherAppAdvice(key, owner, other)
 	case other.Namespace != owner.Namespace:
 		return fmt.Sprintf("this deploy keeps its records in namespace %s, so it counts as another app\n  if it is the same one, set `namespace: %s` in deploy.yaml", owner.Namespace, other.Namespace)
 	case other.Environment == "":
@@ -135,6 +136,21 @@ func ownerAdvice(owner, other manifest.Owner) string {
 		return fmt.Sprintf(twoApps+"run `shipit up %[1]s`, or set `defaultEnvironment: %[1]s` in deploy.yaml", other.Environment)
 	}
 	return fmt.Sprintf("the environments %s and %s both have this object\n  give each its own namespace, in its overlay or in deploy.yaml", owner.Environment, other.Environment)
+}
+
+// otherAppAdvice has no step that stops a pod or deletes a volume.
+func otherAppAdvice(key manifest.Key, owner, other manifest.Owner) string {
+	kubectl := "kubectl "
+	if key.Namespace != "" {
+		kubectl += "-n " + key.Namespace + " "
+	}
+	advice := fmt.Sprintf("if they are two apps, give the object another name; to move it here, run `%slabel %s %s-`, "+
+		"and remove it from the manifests of %s", kubectl, key, manifest.AppLabel, other.App)
+	if other.Namespace != owner.Namespace || other.Environment != owner.Environment && other.Environment != "" {
+		return advice
+	}
+	return fmt.Sprintf("if %s is this app's earlier name, add `formerly: %[1]s` to deploy.yaml: "+
+		"the next `up` takes over its pods, volumes and history\n  %s", other.App, advice)
 }
 
 // WithChanges returns the plan with these changes in place of its own.
@@ -175,16 +191,21 @@ func (p Plan) hasRun(c Change) bool {
 	if c.Live != nil || entry.Sum == "" || current == nil || current.Status != release.Healthy {
 		return false
 	}
-	c.Wanted = withoutEnvironment(c.Wanted)
-	return slices.Contains(current.Objects, entry) || slices.Contains(current.Objects, entryOf(c))
+	return slices.ContainsFunc(c.underEachOwner(), func(object *manifest.Object) bool {
+		return slices.Contains(current.Objects, entryOf(Change{Ref: c.Ref, Wanted: object}))
+	})
 }
 
-// withoutEnvironment is an object as it was deployed before its app moved to the default environment.
-func withoutEnvironment(object *manifest.Object) *manifest.Object {
-	owner, _ := manifest.OwnerOf(object.GetLabels())
-	owner.Environment, object = "", object.DeepCopy()
-	owner.Mark(object)
-	return object
+// underEachOwner returns the wanted object, also as it was deployed before its app was renamed, or moved to the default
+// environment.
+func (c Change) underEachOwner() (objects []*manifest.Object) {
+	owner, _ := manifest.OwnerOf(c.Wanted.GetLabels())
+	for _, earlier := range append(owner.Earlier(c.formerly, true), owner) {
+		object := c.Wanted.DeepCopy()
+		earlier.Mark(object)
+		objects = append(objects, object)
+	}
+	return objects
 }
 
 // entryOf is what a record says of an object. A Job that deletes itself gets a hash, by which hasRun knows it later.
@@ -207,9 +228,8 @@ func autoscaled(facts Facts, wanted manifest.Set) map[manifest.Key]bool {
 	targets := map[manifest.Key]bool{}
 	for _, scaler := range scalers {
 		// KEDA's ScaledObject has this field too. It copies the app's labels to its HorizontalPodAutoscaler, which the loop above then skips.
-		target, _, _ := unstructured.NestedStringMap(scaler.Object, "spec", "scaleTargetRef")
 		for key := range wanted {
-			if key.Kind == cmp.Or(target["kind"], manifest.Deployment.Kind) && key.Name == target["name"] && key.Namespace == scaler.GetNamespace() {
+			if manifest.ScalesWorkload(scaler, key) {
 				targets[key] = true
 			}
 		}

@@ -22,8 +22,9 @@ func (c Change) rollsPods() bool {
 // that has none gets one only when its pods are replaced anyway, so that taking it over changes nothing.
 func (c Change) templateStamp() string {
 	live := manifest.TemplateAnnotation(c.Live, manifest.TemplateStampAnnotation)
+	hasStamp := func(object *manifest.Object) bool { return stampOf(object.Object) == live }
 	switch {
-	case c.Is(manifest.Pod) && live != "" && live == stampOf(withoutEnvironment(c.Wanted).Object):
+	case c.Is(manifest.Pod) && live != "" && slices.ContainsFunc(c.underEachOwner(), hasStamp):
 		return live
 	case c.Is(manifest.Pod) && (c.Live == nil || live != ""):
 		return stampOf(c.Wanted.Object)
@@ -81,7 +82,7 @@ func (p Plan) WithNewPods() map[manifest.Key]bool {
 		return keys
 	}
 	for _, c := range p.Changes {
-		keys[c.Key] = c.RunsPods() && c.startsPods()
+		keys[c.Key] = c.RunsPods() && c.startsPods() || p.Facts.Hooks.stops(c.Key)
 	}
 	for _, record := range slices.Backward(p.Facts.History) {
 		if record.Status == release.Healthy {

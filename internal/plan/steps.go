@@ -45,6 +45,10 @@ type Executor interface {
 	RestartBlocked(ctx context.Context, changes []Change) error
 	// RunHooks runs one phase of hooks, without those that an Unblock step has run successfully.
 	RunHooks(ctx context.Context, hooks RunHooks) error
+	// Stop stops workloads for a hook, and waits until their pods are gone. A failure of the deploy starts them again.
+	Stop(ctx context.Context, changes []Change) error
+	// Start undoes Stop.
+	Start(ctx context.Context, changes []Change) error
 	// MarkApplied records that the pre hooks have passed, and the configuration that each workload is to get.
 	MarkApplied(ctx context.Context, configs map[string]release.Config) error
 	// Prune removes what has left the manifests. What it cannot remove is left for the next deploy.
@@ -131,6 +135,8 @@ type RunHooks struct {
 	Phase string
 	Own   HookSchedule
 	Helm  []HelmHook
+	// Before and After count the phase's hooks that other steps run, if workloads are stopped in between.
+	Before, After int
 	// Attempt is the same for an interrupted deploy and those that resume it. It marks the objects that Helm hooks create.
 	Attempt string
 	// Pending marks the objects that are not yet as wanted. A hook's pod reads copies of those that are configuration.
@@ -138,7 +144,12 @@ type RunHooks struct {
 	Held    []Held
 }
 
-func (s RunHooks) String() string { return "run the " + s.Phase + " hooks" }
+func (s RunHooks) String() string {
+	if s.Before+s.After > 0 {
+		return fmt.Sprintf("run the %s hook %d", s.Phase, s.Before+1)
+	}
+	return "run the " + s.Phase + " hooks"
+}
 
 // Run implements Step.
 func (s RunHooks) Run(ctx context.Context, x Executor) error {

@@ -91,6 +91,7 @@ func (a *App) visibleOwners(ctx context.Context) ([]manifest.Owner, error) {
 func (a *App) as(owner manifest.Owner) *App {
 	b := a.clone()
 	b.Config.Name, b.Config.Environment, b.Config.Namespace = owner.App, owner.Environment, owner.Namespace
+	b.Config.Formerly = ""
 	b.Options.File, b.Options.App, b.Options.Environment, b.Options.Namespace = "", owner.App, owner.Environment, owner.Namespace
 	b.Options.Context = a.Options.contextFor(a.Config)
 	return b

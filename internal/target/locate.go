@@ -15,25 +15,43 @@ import (
 	"github.com/shipit-k8s/shipit/internal/render"
 )
 
-// InEnvironment is the app in the same namespace and with the same settings, under another environment's name.
-func (s *Session) InEnvironment(name string) *Session {
+// As is the app in the same namespace and with the same settings, under another name or environment.
+func (s *Session) As(owner manifest.Owner) *Session {
+	if owner == s.Owner {
+		return s
+	}
 	other := s.App.clone()
-	other.Config.Environment, other.Config.IsDefault = name, false
-	return other.newSession(s.Cluster, manifest.Owner{App: s.Owner.App, Environment: name, Namespace: s.Owner.Namespace})
+	other.Config.Name, other.Config.Environment, other.Config.Formerly, other.Config.IsDefault = owner.App, owner.Environment, "", false
+	return other.newSession(s.Cluster, owner)
 }
 
-// Locate finds the app's records. Those of the default environment have no environment in their name until `up` has
-// moved them.
+// Locate finds the app's records. Until `up` has moved them, those of a renamed app have its former name, and those of
+// the default environment have no environment.
 func (a *App) Locate(ctx context.Context) (*Session, error) {
 	s, err := a.locateNamed(ctx)
-	if err != nil || !a.Config.IsDefault || a.Options.Environment != "" {
-		return s, err
+	if err != nil {
+		return nil, err
 	}
-	if found, err := s.Records.Overview(ctx); err != nil || len(found.History) > 0 || len(found.Unnamed) == 0 {
+	earlier := s.Owner.Earlier(a.Config.Formerly, a.Config.IsDefault && a.Options.Environment == "")
+	if len(earlier) == 0 {
+		return s, nil
+	}
+	if history, err := s.Records.History(ctx); err != nil || len(history) > 0 {
 		return s, nil //nolint:nilerr // the command's own read reports it
 	}
-	a.Console.Note(fmt.Sprintf("%s is not deployed as %s yet, so this is the one with no environment", s.Owner.App, s.Owner.Environment))
-	return s.InEnvironment(""), nil
+	for _, owner := range earlier {
+		other := s.As(owner)
+		if history, _ := other.Records.History(ctx); len(history) == 0 {
+			continue
+		}
+		if owner.App == s.Owner.App {
+			a.Console.Note(fmt.Sprintf("%s is not deployed as %s yet, so this is the one with no environment", s.Owner.App, s.Owner.Environment))
+		} else {
+			a.Console.Note(fmt.Sprintf("%s is still deployed as %s, until `up` renames it", s.Owner.App, owner.App))
+		}
+		return other, nil
+	}
+	return s, nil
 }
 
 // locateNamed opens a session from the records if it must, and so works with manifests that do not render.

@@ -70,6 +70,7 @@ func openByName(ctx context.Context, opts Options) (*App, error) {
 	p, _, err := clusterSettings(ctx, opts)
 	if err == nil && server.IsRemote(opts.contextFor(p.Config)) {
 		p.Config.Name, p.Config.Environment, p.Config.Namespace = opts.App, opts.Environment, ""
+		p.Config.Formerly = ""
 	} else if p, err = project.WithoutFile(ctx, opts.App, opts.Environment); err != nil {
 		return nil, err
 	}

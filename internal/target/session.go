@@ -82,7 +82,7 @@ func (s *Session) ReadLive(ctx context.Context, history release.History, objects
 // FactsOf gathers the facts for a plan that gives a recorded release again, with today's `secrets:`.
 // It has the console mask the release's secret values.
 func (s *Session) FactsOf(ctx context.Context, history release.History, record *release.Record) (facts plan.Facts, err error) {
-	facts = plan.Facts{Owner: s.Owner, History: history, Images: record.Images}
+	facts = plan.Facts{Owner: s.Owner, Formerly: s.App.Config.Formerly, History: history, Images: record.Images}
 	if facts.Manifests, err = s.Records.Manifests(ctx, record); err != nil {
 		return facts, err
 	}

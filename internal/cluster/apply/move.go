@@ -37,6 +37,12 @@ func (c Client) TakeOverFrom(ctx context.Context, from manifest.Owner, refs []ma
 	})
 }
 
+// HasVolumes reports whether a claim or PersistentVolume has the owner's labels, as those do that `down` has kept.
+func (c Client) HasVolumes(ctx context.Context, refs []manifest.Ref) (bool, error) {
+	volumes, err := c.volumesOf(ctx, c.Owner, refs)
+	return len(volumes) > 0, err
+}
+
 // volumesOf finds an owner's volumes by their labels, since volumes outlive the release records. Volumes that the user
 // may not list keep their old owner.
 func (c Client) volumesOf(ctx context.Context, owner manifest.Owner, refs []manifest.Ref) ([]*manifest.Object, error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -54,6 +55,20 @@ func (c Client) DescribeRevision(ctx context.Context, namespace, name, cause str
 		return err
 	}
 	return c.merge(ctx, ref, sideManager, map[string]metadataPatch{"metadata": {Annotations: map[string]string{manifest.CauseAnnotation: cause}}})
+}
+
+// Restart gives a workload a new revision with the same pod spec, as `kubectl rollout restart` does, and its cause in
+// the same write. The time has nanoseconds, so that two restarts in one second are two revisions.
+func (c Client) Restart(ctx context.Context, workload manifest.Ref, cause string) (*manifest.Object, error) {
+	patch := &manifest.Object{}
+	patch.SetGroupVersionKind(workload.GroupVersionKind())
+	manifest.SetAnnotation(patch, manifest.CauseAnnotation, cause)
+	manifest.SetTemplateAnnotation(patch, manifest.RestartedAnnotation, time.Now().UTC().Format(time.RFC3339Nano))
+	restarted, err := c.patch(ctx, workload, patch, metav1.PatchOptions{FieldManager: sideManager})
+	if err != nil {
+		return nil, fmt.Errorf("restarting %s: %w", workload.Key, err)
+	}
+	return restarted, nil
 }
 
 // Adopt puts the app's labels on an object that a controller made for it, such as a StatefulSet's claim.

@@ -37,12 +37,12 @@ func (r Runner) RunStep(ctx context.Context, step plan.RunHooks, observer Observ
 	if err := r.runHelm(ctx, step.Helm, step.Attempt); err != nil {
 		return err
 	}
-	return r.runOwn(ctx, step.Phase, step.Own.Hooks(), func(i int) { succeeded(step.Own[i]) })
+	return r.runOwn(ctx, step.Phase, step.Own.Hooks(), step.Before, step.After, func(i int) { succeeded(step.Own[i]) })
 }
 
 // Run runs hooks of deploy.yaml that belong to no plan, and stops at the first that aborts.
 func (r Runner) Run(ctx context.Context, phase string, hooks []config.Hook) error {
-	return r.runOwn(ctx, phase, hooks, func(int) {})
+	return r.runOwn(ctx, phase, hooks, 0, 0, func(int) {})
 }
 
 // CleanUp deletes the pods and copies that hooks have left.
@@ -54,11 +54,12 @@ func (r Runner) CleanUp(ctx context.Context, namespaces []string) error {
 	return r.Pods.Client.Delete(ctx, found)
 }
 
-func (r Runner) runOwn(ctx context.Context, phase string, hooks []config.Hook, succeeded func(index int)) error {
+// runOwn numbers the hooks within their phase, which has others before and after these.
+func (r Runner) runOwn(ctx context.Context, phase string, hooks []config.Hook, before, after int, succeeded func(index int)) error {
 	for i, hook := range hooks {
 		name := phase
-		if len(hooks) > 1 {
-			name = fmt.Sprintf("%s %d", phase, i+1)
+		if before+len(hooks)+after > 1 {
+			name = fmt.Sprintf("%s %d", phase, before+i+1)
 		}
 		r.Report.Note(fmt.Sprintf("running the %s hook %s", phase, Describe(hook)))
 		err := r.observed(ctx, phase, Describe(hook), func(r Runner) error { return r.runWithRetries(ctx, name, hook) })

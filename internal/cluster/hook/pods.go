@@ -82,6 +82,9 @@ func (p *Pods) run(ctx context.Context, name string, hook config.Hook, report pr
 			return err
 		}
 	}
+	if err := p.createClaims(ctx, hook); err != nil {
+		return err
+	}
 	if pod, err = p.start(ctx, pod, copies); err != nil {
 		return err
 	}
@@ -96,8 +99,20 @@ func (p *Pods) run(ctx context.Context, name string, hook config.Hook, report pr
 		deleting, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 		defer cancel()
 		_ = p.Client.Cluster.Core.Pods(pod.Namespace).Delete(deleting, pod.Name, metav1.DeleteOptions{}) // CleanUp tries again
+		// The stopped pods must not come back beside a hook that has timed out, and is still terminating.
+		if len(hook.Stop) > 0 {
+			err = errors.Join(err, p.awaitGone(context.WithoutCancel(ctx), pod))
+		}
 	}
 	return err
+}
+
+func (p *Pods) awaitGone(ctx context.Context, pod *corev1.Pod) error {
+	live, err := p.Client.Get(ctx, podRef(pod))
+	if err != nil || live == nil {
+		return err
+	}
+	return p.Client.AwaitGone(ctx, []*manifest.Object{live}, goneTimeout)
 }
 
 // passedEarlier reports whether a live pod of an interrupted deploy has succeeded with the same spec and configuration.

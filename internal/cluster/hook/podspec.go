@@ -51,6 +51,7 @@ func (p *Pods) podFor(name string, hook config.Hook) (*corev1.Pod, []*manifest.O
 	if err != nil {
 		return nil, nil, fmt.Errorf("deploy.yaml has `container: %s`, but %s %w", hook.Container, hook.From, err)
 	}
+	mountClaims(template, replicaClaims(workload, hook))
 	pod := oneOffPod(template, container.Name)
 	pod.Namespace, pod.Labels = workload.GetNamespace(), p.Client.Owner.RoleLabels(role)
 	setCommand(&pod.Spec.Containers[0], hook, p.Vars)

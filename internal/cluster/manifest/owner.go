@@ -22,6 +22,7 @@ const (
 	ConfigAnnotation = prefix + "configuration"
 	HolderAnnotation = prefix + "holder"
 	ApplyAnnotation  = prefix + "apply" // written by users
+	RenameAnnotation = prefix + "rename"
 	HookAnnotation   = prefix + "hook"
 
 	CauseAnnotation       = "kubernetes.io/change-cause"
@@ -67,6 +68,21 @@ func (o Owner) Mark(object *Object) { object.SetLabels(labels.Merge(object.GetLa
 func (o Owner) Owns(object *Object) bool {
 	found, _ := OwnerOf(object.GetLabels())
 	return found == o
+}
+
+// Earlier lists the owners whose objects become this one's: the app under its former name, if it has one, and for the
+// default environment either name with no environment.
+func (o Owner) Earlier(formerly string, isDefault bool) (owners []Owner) {
+	if formerly != "" {
+		owners = append(owners, Owner{formerly, o.Environment, o.Namespace})
+	}
+	if !isDefault || o.Environment == "" {
+		return owners
+	}
+	if formerly != "" {
+		owners = append(owners, Owner{formerly, "", o.Namespace})
+	}
+	return append(owners, Owner{o.App, "", o.Namespace})
 }
 
 // Name is the suffix of the names of the owner's records and lock. Neither an app's nor an environment's name can

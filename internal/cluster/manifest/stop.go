@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -35,7 +36,8 @@ const (
 )
 
 var (
-	stopSelectorPath = []string{"spec", "template", "spec", "nodeSelector", StoppedAnnotation}
+	nodeSelectorPath = []string{"spec", "template", "spec", "nodeSelector"}
+	stopSelectorPath = slices.Concat(nodeSelectorPath, []string{StoppedAnnotation})
 	whenScaledPath   = []string{"spec", "persistentVolumeClaimRetentionPolicy", "whenScaled"}
 )
 
@@ -48,6 +50,8 @@ type Stop struct {
 	Suspended bool `json:"suspended,omitempty"`
 	// DeletesClaims is set for a StatefulSet with whenScaled: Delete. It has Retain while it is stopped.
 	DeletesClaims bool `json:"deletesClaims,omitempty"`
+	// Cause is a DaemonSet's change-cause. Stopping one makes a revision, which has a cause of its own.
+	Cause string `json:"cause,omitempty"`
 }
 
 // Scales reports whether the kind has a replica count.
@@ -105,6 +109,8 @@ func Stopped(live *Object, reason StopReason) *Object {
 	o, stop := Started(live).DeepCopy(), Stop{Version: stopVersion, Reason: reason}
 	switch key := KeyOf(o); {
 	case key.Is(DaemonSet):
+		stop.Cause = o.GetAnnotations()[CauseAnnotation]
+		SetAnnotation(o, CauseAnnotation, "stop: this revision runs on no node")
 		set(o.Object, "true", stopSelectorPath...)
 	case key.Is(CronJob):
 		stop.Suspended = isHalted(o)
@@ -137,7 +143,12 @@ func Started(live *Object) *Object {
 	switch key := KeyOf(o); {
 	case !isHalted(o) || stop.Suspended:
 	case key.Is(DaemonSet):
+		unstructured.RemoveNestedField(o.Object, "metadata", "annotations", CauseAnnotation)
+		SetAnnotation(o, CauseAnnotation, stop.Cause)
 		unstructured.RemoveNestedField(o.Object, stopSelectorPath...)
+		if selector, _, _ := unstructured.NestedMap(o.Object, nodeSelectorPath...); len(selector) == 0 {
+			unstructured.RemoveNestedField(o.Object, nodeSelectorPath...)
+		}
 	case key.Is(CronJob):
 		set(o.Object, false, "spec", "suspend")
 	case key.Is(ScaledObject):
@@ -153,7 +164,10 @@ func Started(live *Object) *Object {
 
 // ScalesWorkload reports whether an object is an autoscaler, Kubernetes' own or KEDA's, that targets the workload.
 func ScalesWorkload(scaler *Object, workload Key) bool {
-	target, _, _ := unstructured.NestedStringMap(scaler.Object, "spec", "scaleTargetRef")
-	return workload.Kind == cmp.Or(target["kind"], Deployment.Kind) && workload.Name == target["name"] &&
-		workload.Namespace == scaler.GetNamespace()
+	name, _, _ := unstructured.NestedString(scaler.Object, "spec", "scaleTargetRef", "name")
+	if name == "" || name != workload.Name {
+		return false
+	}
+	kind, _, _ := unstructured.NestedString(scaler.Object, "spec", "scaleTargetRef", "kind")
+	return workload.Kind == cmp.Or(kind, Deployment.Kind) && workload.Namespace == scaler.GetNamespace()
 }

@@ -57,6 +57,16 @@ func (c Client) Start(ctx context.Context, workloads []manifest.Ref, reasons ...
 	return started, cmp.Or(err, c.editScalers(ctx, workloads, start))
 }
 
+// Scale sets a workload's replica count, and returns the workload. That is nil if there was nothing to write.
+func (c Client) Scale(ctx context.Context, workload manifest.Ref, count int64) (*manifest.Object, error) {
+	written, err := c.editAll(ctx, []manifest.Ref{workload}, func(live *manifest.Object) *manifest.Object {
+		scaled := live.DeepCopy()
+		_ = unstructured.SetNestedField(scaled.Object, count, "spec", "replicas") // A live workload has a spec.
+		return scaled
+	})
+	return cmp.Or(written...), err
+}
+
 func stoppable(refs []manifest.Ref) []manifest.Ref {
 	return slices.DeleteFunc(slices.Clone(refs), func(ref manifest.Ref) bool { return !ref.CanStop() })
 }

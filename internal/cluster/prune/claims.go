@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -27,7 +28,7 @@ func replicaClaims(objects, claims []*manifest.Object, owner manifest.Owner) (fo
 			continue
 		}
 		for _, template := range set.Spec.VolumeClaimTemplates {
-			name := regexp.MustCompile("^" + regexp.QuoteMeta(template.Name+"-"+set.Name) + `-\d+$`)
+			name := claimNames(set, template.Name)
 			for _, claim := range claims {
 				if _, marked := manifest.OwnerOf(claim.GetLabels()); !marked && claim.GetNamespace() == set.Namespace && name.MatchString(claim.GetName()) {
 					found = append(found, claim)
@@ -36,6 +37,28 @@ func replicaClaims(objects, claims []*manifest.Object, owner manifest.Owner) (fo
 		}
 	}
 	return found
+}
+
+// claimNames matches the names of the claims that a StatefulSet makes from one template.
+func claimNames(set *appsv1.StatefulSet, template string) *regexp.Regexp {
+	return regexp.MustCompile("^" + regexp.QuoteMeta(template+"-"+set.Name) + `-\d+$`)
+}
+
+// ClaimsOf lists the claims that a StatefulSet has made. Any other object has none.
+func (p Pruner) ClaimsOf(ctx context.Context, object *manifest.Object) ([]*manifest.Object, error) {
+	if !plan.MakesClaims(object) {
+		return nil, nil
+	}
+	set, err := manifest.As[appsv1.StatefulSet](object)
+	if err != nil {
+		return nil, err
+	}
+	claims, err := p.Objects.List(ctx, manifest.Claim.WithVersion("v1"), set.Namespace, "")
+	return slices.DeleteFunc(claims, func(claim *manifest.Object) bool {
+		return !slices.ContainsFunc(set.Spec.VolumeClaimTemplates, func(template corev1.PersistentVolumeClaim) bool {
+			return claimNames(set, template.Name).MatchString(claim.GetName())
+		})
+	}), err
 }
 
 // mayLabelClaims asks with a dry run. Rights are checked before the claim is looked up, so it need not exist.

@@ -173,7 +173,10 @@ func TestOverviewSeesAMoveFromBothEnds(t *testing.T) {
 	check := func(when string, err error, want map[string]string) {
 		for name, store := range stores {
 			o, readErr := store.Overview(ctx)
-			got := fmt.Sprint(len(o.History), len(o.Unnamed), o.MovingTo)
+			got := fmt.Sprint(len(o.History), len(o.Unnamed))
+			if o.Move != nil {
+				got += o.Move.To.Environment
+			}
 			if err := errors.Join(err, readErr); err != nil || got != want[name] {
 				t.Errorf("%s, the environment %q has %q, not %q: %v", when, name, got, want[name], err)
 			}
@@ -182,4 +185,22 @@ func TestOverviewSeesAMoveFromBothEnds(t *testing.T) {
 	check("before the move", err, map[string]string{"": "1 1", "home": "0 1", "dev": "1 1"})
 	check("after the copy", stores[""].CopyTo(ctx, stores["home"]), map[string]string{"": "1 1home", "home": "1 1home", "dev": "1 1"})
 	check("after the move", stores[""].DeleteAll(ctx), map[string]string{"": "0 0", "home": "1 0", "dev": "1 0"})
+}
+
+func TestOverviewSeesARenameFromBothEnds(t *testing.T) {
+	ctx, server := t.Context(), shelf{items: map[string]*corev1.Secret{}}
+	former := manifest.Owner{App: "store", Namespace: "shop"}
+	from, to := NewStore(server, former), NewStore(server, shop)
+	expect := func(when string, err error, want *Move) {
+		for _, store := range []*Store{from, to} {
+			o, readErr := store.Overview(ctx)
+			if err := errors.Join(err, readErr); err != nil || !reflect.DeepEqual(o.Move, want) {
+				t.Errorf("%s, %s sees the move %v: %v", when, store.owner, o.Move, err)
+			}
+		}
+	}
+	expect("before", from.Create(ctx, &Record{Number: 1, Started: time.Unix(1, 0)}, nil), nil)
+	expect("after the copy", from.CopyTo(ctx, to), &Move{former, shop})
+	expect("afterwards", from.DeleteAll(ctx), nil)
+	expect("with a new app of the former name", from.Create(ctx, &Record{Number: 1, Started: time.Unix(2, 0)}, nil), nil)
 }
