@@ -23,7 +23,7 @@ func PreviewRollback(ctx context.Context, opts target.Options, rollback Rollback
 		return nil, err
 	}
 	if found.Move != nil {
-		return nil, fmt.Errorf("the move of %s to %s was interrupted\n  `%s` finishes it", found.Move, opts.Command("fill"))
+		return nil, fmt.Errorf("%s was interrupted\n  `%s` finishes it", found.Move, opts.Command("fill"))
 	}
 	wanted, err := findTarget(s, found.History, rollback.Number)
 	if err != nil {
