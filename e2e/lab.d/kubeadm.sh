@@ -21,6 +21,8 @@ boot_kubeadm_node() {
 booted_or_ended() { [[ -f $LAB_STATE/$1/ready ]] || ended "$(<"$LAB_STATE/$1.pid")"; }
 
 start_kubeadm_node() {
+  # Whoever deploys on the control plane logs in to the workers.
+  install -o deploy -m 600 "$LAB_STATE"/ssh/{id_ed25519,known_hosts} /run/deploy/.ssh
   PAUSE=$(kubeadm_image pause)
   configure_containerd "${HOST#node}"
   shield_containers
