@@ -86,6 +86,7 @@ func TestJobThatCannotFinishHoldsNothingUp(t *testing.T) {
 	t.Parallel()
 	app := harness.Empty(t)
 	app.Write("deploy.yaml", "name: {{app}}\nnamespace: {{app}}\noverlay: k8s\n")
+	app.Configure("hooks: {pre: ['true']}") // it may create the ConfigMap, so the Job is applied
 	app.Write("k8s/job.yaml", `{apiVersion: batch/v1, kind: Job, metadata: {name: once}, spec: {backoffLimit: 0, template: {spec: {restartPolicy: Never,
   containers: [{name: app, image: "lab.local/pause:1", command: [/busybox, sh, -c, 'test "$OK" = yes'], envFrom: [{configMapRef: {name: absent}}]}]}}}}`)
 	app.Run("up", "--timeout", "2s").Exits(1)

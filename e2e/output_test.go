@@ -64,6 +64,7 @@ func TestFailuresExplainThemselves(t *testing.T) {
 			t.Parallel()
 			app := harness.Sample(t, "api")
 			app.Container("api", c.field)
+			app.Configure("hooks: {pre: ['true']}") // it may add the key, so the deploy is not refused ahead of the build
 			app.Run("up", "--timeout", "1h").Exits(1).Says("deployment/api", "release 1 failed").Says(c.says...)
 		})
 	}

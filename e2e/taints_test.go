@@ -26,7 +26,8 @@ func TestDisruptRolloutWaitsForATemporaryTaint(t *testing.T) {
 	deploy.Wait().Exits(0)
 	harness.Equal(t, "page", app.Page("api"), "two")
 
-	// No check ahead of the rollout covers an image that shipit does not build.
+	// A pre hook may remove the taint, so for an image that shipit does not build, only the rollout can tell.
+	app.Configure("hooks: {pre: ['true']}")
 	app.Kubectl("taint", "node", "node2", "dedicated=gpu:NoSchedule")
 	app.AddManifest("bare", `{apiVersion: v1, kind: Pod, metadata: {name: bare}, spec: {nodeSelector: {kubernetes.io/hostname: node2},
   containers: [{name: app, image: "`+pauseImage+`"}]}}`)

@@ -59,10 +59,13 @@ func writeStatus(p *page, s *inspect.Status, opts target.Options) {
 	}
 	if s.Release == nil && opts.App != "" { // `up` would deploy the app of this folder
 		p.line("not deployed: `shipit up` in the folder of its deploy.yaml does that")
-		return
+	} else if s.Release == nil {
+		p.line("not deployed: `%s` does that", opts.Command("up"))
+	}
+	for _, place := range s.Elsewhere {
+		p.line("%s", ui.Text(place.String()))
 	}
 	if s.Release == nil {
-		p.line("not deployed: `%s` does that", opts.Command("up"))
 		return
 	}
 	p.line("release %d, %s   %s\n", s.Release.Number, headline(p, s), brief(s.Release.Cause, 100))

@@ -86,6 +86,11 @@ func timeoutFlag(cmd *cobra.Command, timeout *time.Duration) {
 
 // printResult reports an `up` or a rollback. A script gets its JSON after a failed rollout too.
 func (c *cli) printResult(result *deploy.Result, failure error) error {
+	return c.printDeploy(result, failure, true)
+}
+
+// printDeploy points to `forward` if that is wanted, and the app has no address.
+func (c *cli) printDeploy(result *deploy.Result, failure error, suggestForward bool) error {
 	c.summarize(result, failure)
 	if result == nil {
 		return failure
@@ -102,6 +107,9 @@ func (c *cli) printResult(result *deploy.Result, failure error) error {
 		}
 		for _, address := range result.Addresses {
 			p.line("  %s", p.Cyan(ui.Text(address)))
+		}
+		if len(result.Addresses) == 0 && suggestForward && result.CanForward() {
+			p.line("  to reach it from this machine: %s", ui.Text(c.opts.Command("forward")))
 		}
 	})
 	if c.verbose {

@@ -49,7 +49,7 @@ func (c *cli) reportRound(result *deploy.Result, failure error) {
 	c.console().Close()
 	var err error
 	if c.output != "json" {
-		err = c.printResult(result, failure)
+		err = c.printDeploy(result, failure, false)
 	} else if err = failure; result != nil {
 		err = errors.Join(failure, c.printJSONLine(result))
 	}

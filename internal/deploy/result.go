@@ -1,7 +1,10 @@
 package deploy
 
 import (
+	"slices"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
@@ -51,6 +54,18 @@ type Result struct {
 
 // Took is how long the command ran.
 func (r *Result) Took() time.Duration { return time.Duration(r.Seconds * float64(time.Second)) }
+
+// CanForward reports whether `shipit forward` has a port to listen on.
+func (r *Result) CanForward() bool {
+	return len(r.Session.App.Config.Ports) > 0 || slices.ContainsFunc(r.Objects, func(o *manifest.Object) bool {
+		if !manifest.KeyOf(o).Is(manifest.Service) {
+			return false
+		}
+		service, err := manifest.As[corev1.Service](o)
+		isTCP := func(port corev1.ServicePort) bool { return port.Protocol == corev1.ProtocolTCP }
+		return err == nil && len(service.Spec.Selector) > 0 && slices.ContainsFunc(service.Spec.Ports, isTCP)
+	})
+}
 
 func (r releaser) result(p plan.Plan, done outcome) *Result {
 	record := done.record

@@ -48,7 +48,7 @@ func (r *upRun) survey(ctx context.Context, noNamespace bool) (found survey, err
 		return err
 	})
 	if err := group.Wait(); err != nil {
-		return found, err
+		return found, r.withOtherBlockers(ctx, err)
 	}
 	if err := r.selected.checkBase(found.history); err != nil {
 		return found, err
@@ -61,6 +61,7 @@ func (r *upRun) survey(ctx context.Context, noNamespace bool) (found survey, err
 	})
 	r.clock.lap("survey")
 	made, kept, err := r.selected.secrets(ctx, secrets.Deployed{History: found.history, Live: found.live}, r.taken)
+	err = r.checkBlockers(ctx, found, made, err)
 	if err == nil {
 		err = r.checkDraft(ctx, found, made, kept, noNamespace)
 	}

@@ -120,7 +120,7 @@ func newUpRun(ctx context.Context, from rendered, opts UpOptions, clock *clock, 
 			timeout = 0
 		}
 		if run.nodeList, imports, err = run.session.Nodes().PlaceImports(ctx, run.nodeList, placed, refs, timeout); err != nil {
-			return nil, err
+			return nil, run.withOtherBlockers(ctx, err)
 		}
 		run.targets = imports
 	}

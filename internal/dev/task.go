@@ -56,8 +56,8 @@ func runPodTask(ctx context.Context, a *target.App, task config.Task, opts TaskO
 	}
 	current := history.Current()
 	if current == nil {
-		return 0, fmt.Errorf("the task runs from %s, and %s is not deployed\n  deploy it with `%s`",
-			task.From, s.Owner.App, a.Options.Command("up"))
+		return 0, fmt.Errorf("the task runs from %s, and %s is not deployed%s\n  deploy it with `%s`",
+			task.From, s.Owner.App, s.ElsewhereHint(ctx), a.Options.Command("up"))
 	}
 	facts, err := s.FactsOf(ctx, history, current)
 	if err != nil {

@@ -17,7 +17,8 @@ func Deployed(ctx context.Context, s *target.Session) (refs []manifest.Ref, err 
 		return nil, err
 	}
 	if len(history) == 0 {
-		return nil, fmt.Errorf("%s is not deployed in namespace %s\n  `%s` does that", s.Owner.App, s.Owner.Namespace, s.App.Options.Command("up"))
+		return nil, fmt.Errorf("%s is not deployed in namespace %s%s\n  `%s` deploys it",
+			s.Owner.App, s.Owner.Namespace, s.ElsewhereHint(ctx), s.App.Options.Command("up"))
 	}
 	for _, record := range history.Recent() {
 		for _, entry := range record.Objects {

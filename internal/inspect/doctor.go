@@ -79,7 +79,7 @@ func Doctor(ctx context.Context, opts target.Options, found func(Finding)) (*Che
 		return nil, err
 	}
 	for _, check := range []func(context.Context){
-		d.checkOverlay, d.checkImages, d.checkCluster, d.checkPermissions, d.checkSecrets, d.checkReferences, d.checkHealth,
+		d.checkOverlay, d.checkImages, d.checkCluster, d.checkPermissions, d.checkSecrets, d.checkBlockers, d.checkHealth,
 		d.checkBuilder, d.checkRegistry, d.checkNodes,
 	} {
 		check(ctx)

@@ -103,8 +103,10 @@ func (d *doctor) neededNodes(ctx context.Context, nodes ship.NodeList) map[strin
 		}
 	}
 	for _, err := range placed.Unschedulable {
-		if d.app.Config.Registry == "" && len(nodes.Items) > 0 {
-			d.add(ctx, failed("nodes", err, ""))
+		f := failed("nodes", err, "")
+		reported := slices.ContainsFunc(d.checkup.Findings, func(other Finding) bool { return other.Detail == f.Detail })
+		if d.app.Config.Registry == "" && len(nodes.Items) > 0 && !reported {
+			d.add(ctx, f)
 		}
 	}
 	return needed

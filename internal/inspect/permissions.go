@@ -44,9 +44,6 @@ func (d *doctor) checkPermissions(ctx context.Context) {
 		d.add(ctx, Finding{Check: "permissions", Status: Skipped, Detail: "needs the cluster"})
 		return
 	}
-	if _, err := d.session.Objects.Normalize(ctx, d.draft); err != nil {
-		d.add(ctx, failed("overlay", err, "correct that manifest"))
-	}
 	all := d.rights(ctx)
 	denied, err := d.denied(ctx, slices.Collect(maps.Keys(all)))
 	if err != nil {

@@ -2,14 +2,11 @@ package inspect
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
-	"github.com/shipit-k8s/shipit/internal/plan"
-	"github.com/shipit-k8s/shipit/internal/secrets"
 	"github.com/shipit-k8s/shipit/internal/target"
 )
 
@@ -69,54 +66,4 @@ func findMissingConfig(ctx context.Context, s *target.Session, workloads []*mani
 		}
 	}
 	return missing, unchecked
-}
-
-// checkReferences finds the Secrets and ConfigMaps that pods need, and that neither the working tree nor the cluster
-// has.
-func (d *doctor) checkReferences(ctx context.Context) {
-	if d.session == nil || d.tree == nil {
-		return
-	}
-	objects, err := d.session.Objects.Normalize(ctx, d.draft)
-	if err != nil {
-		return // checkPermissions has reported it
-	}
-	home := d.session.Owner.Namespace
-	live, _ := d.session.ReadLive(ctx, nil, nil, d.app.Secrets.Names()) // checkSecrets has reported the errors of both
-	made, _, secretsErr := d.app.Secrets.Make(ctx, home, secrets.Deployed{Live: live}, false)
-	// An object that is declared empty is left for a controller to fill in.
-	declared := manifest.SetOf(slices.Concat(objects, made))
-	known := maps.Clone(declared)
-	maps.DeleteFunc(known, func(_ manifest.Key, o *manifest.Object) bool { return len(manifest.Data(o)) == 0 })
-	workloads := slices.DeleteFunc(slices.Clone(plan.Ordinary(objects)), func(o *manifest.Object) bool { return manifest.Template(o) == nil })
-	missing, unchecked := findMissingConfig(ctx, d.session, workloads, known)
-	missing = slices.DeleteFunc(missing, func(m MissingConfig) bool {
-		reported := secretsErr != nil && m.Is(manifest.Secret) && m.Namespace == home && slices.Contains(d.app.Secrets.Names(), m.Name)
-		return reported || len(m.Keys) == 0 && (declared[m.Key] != nil || plan.HasMaker(m.Key, objects))
-	})
-	mayBeMade := len(d.app.Config.Hooks.Pre) > 0 || slices.ContainsFunc(objects, func(o *manifest.Object) bool {
-		key := manifest.KeyOf(o)
-		return plan.MayMakeConfig(key) || key.Is(manifest.Job, manifest.Ingress)
-	})
-	for _, m := range missing {
-		f := Finding{Check: "references", Status: Failed, Detail: fmt.Sprintf("%s %s", m.Key, m.Detail()),
-			Fix: "add it to the manifests or to `secrets:` in deploy.yaml, or mark the reference optional"}
-		stopsUp := slices.ContainsFunc(workloads, func(o *manifest.Object) bool {
-			key := manifest.KeyOf(o)
-			return key.Awaited() && !manifest.SkipsWait(o) && slices.Contains(m.NeededBy, key.String())
-		})
-		if mayBeMade {
-			f.Fix = "unless a hook, a Job or an operator makes it, " + f.Fix
-		}
-		if mayBeMade || !stopsUp {
-			f.Status = Warned
-		}
-		d.add(ctx, d.unprepared(f))
-	}
-	for _, what := range unchecked {
-		d.add(ctx, Finding{Check: "references", Status: Skipped, Detail: what})
-	}
-	if len(missing)+len(unchecked) == 0 && len(workloads) > 0 {
-		d.add(ctx, passed("references", "each Secret and ConfigMap that the pods need is provided"))
-	}
 }

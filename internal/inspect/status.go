@@ -19,6 +19,8 @@ type Status struct {
 	target.Where
 	// Release is the one that was applied last; nil if there is none.
 	Release *Release `json:"release"`
+	// Elsewhere has the app's other environments in this cluster, if there is no Release.
+	Elsewhere []target.Elsewhere `json:"deployedElsewhere,omitempty"`
 	// Unapplied is a later release whose pre hooks have not passed.
 	Unapplied *Release `json:"unapplied,omitempty"`
 	// LastFailure is the last deploy, if that did not succeed.
@@ -88,6 +90,7 @@ func ReadStatus(ctx context.Context, s *target.Session) (*Status, error) {
 		status.Unapplied = &releases[len(releases)-1]
 	}
 	if current == nil {
+		status.Elsewhere = s.DeployedElsewhere(ctx)
 		return status, nil
 	}
 	status.Release = &releases[slices.Index(history, current)]

@@ -185,7 +185,7 @@ func (l *loader) fetchSchema(ctx context.Context, kind schema.GroupVersionKind, 
 	var document struct {
 		Components struct{ Schemas map[string]*openAPISchema }
 	}
-	err := l.OpenAPI(ctx, kind.GroupVersion(), &document)
+	err := l.OpenAPI(ctx, kind, &document)
 	known[kind] = nil
 	for _, candidate := range document.Components.Schemas {
 		if slices.Contains(candidate.Kinds, kind) {

@@ -41,8 +41,8 @@ type Options struct {
 
 	// With no Cluster, each chart is rendered as for an install, with new generated values.
 	Cluster chart.Cluster
-	// OpenAPI decodes the cluster's OpenAPI v3 document of an API version, if it has one. It may be nil.
-	OpenAPI func(ctx context.Context, version schema.GroupVersion, into any) error
+	// OpenAPI decodes the cluster's OpenAPI v3 document that has a kind, if it has one. It may be nil.
+	OpenAPI func(ctx context.Context, kind schema.GroupVersionKind, into any) error
 	// Earlier is asked only if there are charts and a Cluster. It is given the app's namespace.
 	Earlier func(ctx context.Context, namespace string) (Earlier, error)
 	// Pending returns a Secret of `secrets:` as this deploy will write it, or nil. It may be nil itself.

@@ -26,7 +26,7 @@ type Placeholder struct {
 
 var (
 	placeholder = regexp.MustCompile(
-		`\$\{[A-Za-z_][^{}]*\}|\$[A-Z_][A-Z0-9_]+\b|(\?P?)?<[A-Za-z_][^<>]*>|__[A-Z][A-Z0-9_]*__`)
+		`\$\{[A-Za-z_][^{}]*\}|\$[A-Z_][A-Z0-9_]+\b|(\?P?)?<[A-Za-z_][^<>]*>|__[A-Z][A-Z0-9_]*__|\{\{ *[A-Z][A-Z0-9_]* *\}\}`)
 	// certainField matches names, hosts, route rules, images, paths on a node, addresses, ports and sizes.
 	certainField = regexp.MustCompile(`^metadata\.name(space)?$|\.(` +
 		`hosts?|hostnames?|dnsNames|domains?|commonName|externalName|fqdn|nodeName|` +
@@ -51,7 +51,7 @@ func Placeholders(objects []*manifest.Object, built []string) (found []Placehold
 			continue
 		}
 		manifest.EachString(object.Object, func(path, text string) {
-			if !strings.ContainsAny(text, "$<_") || strings.Contains(strings.TrimSpace(text), "\n") {
+			if !strings.ContainsAny(text, "$<_{") || strings.Contains(strings.TrimSpace(text), "\n") {
 				return
 			}
 			field := path[1:]

@@ -58,15 +58,16 @@ func wantYAML(t *testing.T, m *Manifests, err error, refs map[string]string, par
 func TestOnlyDeclaredNamesAreReplaced(t *testing.T) {
 	v := variables{values: map[string]string{"A": "x", "A_B": "$A", "EMPTY": "", "node-ip": "10.0.0.1"}}
 	for text, want := range map[string]string{
-		"${A}.$A/<A>":                           "x.x/x",
-		"$A_B ${A}_B $AB $A-b":                  "$A x_B $AB x-b",
-		"$(A) $B ${B} $$ $$B $1 $":              "$(A) $B ${B} $$ $$B $1 $",
-		"$$A $${A}":                             "$A ${A}",
-		"${A:-y} ${EMPTY:=y} ${B:-y} ${EMPTY}.": "x y ${B:-y} .",
-		"${B:-${A}} ${A%.*}":                    "${B:-x} ${A%.*}",
-		"<A>link</A>":                           "<A>link</A>",
-		"(?P<A>.*)":                             "(?P<A>.*)",
-		"<node-ip>:80":                          "10.0.0.1:80",
+		"${A}.$A/<A>":                             "x.x/x",
+		"$A_B ${A}_B $AB $A-b":                    "$A x_B $AB x-b",
+		"$(A) $B ${B} $$ $$B $1 $":                "$(A) $B ${B} $$ $$B $1 $",
+		"$$A $${A}":                               "$A ${A}",
+		"${A:-y} ${EMPTY:=y} ${B:-y} ${EMPTY}.":   "x y ${B:-y} .",
+		"${B:-${A}} ${A%.*}":                      "${B:-x} ${A%.*}",
+		"<A>link</A>":                             "<A>link</A>",
+		"(?P<A>.*)":                               "(?P<A>.*)",
+		"$A/start?rd=$scheme://$host$request_uri": "x/start?rd=$scheme://$host$request_uri",
+		"<node-ip>:80":                            "10.0.0.1:80",
 	} {
 		if got := v.expand(text); got != want {
 			t.Errorf("%s gives %s, not %s", text, got, want)
@@ -188,6 +189,8 @@ func TestWhichPlaceholdersAreRefused(t *testing.T) {
 		`{routes: [{match: "Host(<DOMAIN>)"}]}`:                   true,
 		`{tls: [{hosts: [app.$DOMAIN]}]}`:                         true,
 		`{volumes: [{hostPath: {path: "${DATA:-/srv}/db"}}]}`:     true,
+		`{rules: [{host: "{{DOMAIN}}"}]}`:                         true,
+		`{destination: {server: "{{server}}"}}`:                   false,
 		`{nfs: {server: <your NAS>}}`:                             true,
 		`{subsets: [{addresses: [{ip: __NODE_IP__}]}]}`:           true,
 		`{containers: [{image: "postgres:${TAG}"}]}`:              true,

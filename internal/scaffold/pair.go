@@ -283,8 +283,8 @@ func (p *project) reportUnpaired() {
 			p.warn("the manifests have %s, but an image's name cannot have capitals\n"+
 				"  write %s there, and add it under images", i.name, strings.ToLower(i.name))
 		case !validImage(i.name):
-			p.warn("the manifests have %s in place of an image's name, and shipit fills in no placeholder\n"+
-				"  write a name there, such as %s, and add it under images", i.name, p.folderName())
+			p.warn("the manifests have %s in place of an image's name\n"+
+				"  give it a name there or under vars, such as %s, and add that under images", i.name, p.folderName())
 		case i.only != nil:
 			p.warn("Skaffold builds %s with some profiles, but not for %s, where the nodes will pull that name\n"+
 				"  to build it there too, move its entry to the top-level images", i.name,

@@ -54,6 +54,8 @@ type project struct {
 	manifests     []File
 	guesses       []string
 	warnings      []string
+
+	imageVariables []imageVariable
 }
 
 // Propose reads the files in and below dir. It writes only to cacheDir, where it keeps fetched charts and bases.
@@ -87,10 +89,12 @@ func Propose(ctx context.Context, dir, cacheDir string) (Proposal, error) {
 		return Proposal{}, err
 	}
 	if len(p.environments) > 0 {
+		p.nameImages()
 		p.collectImages()
 		if !p.convertImages() {
 			p.pair()
 		}
+		p.unnameImages()
 	} else if err := p.proposeManifests(); err != nil {
 		return Proposal{}, err
 	}

@@ -189,6 +189,7 @@ func (w *writer) sources(e *environment) {
 	if namespace := e.namespace(); namespace != "" {
 		w.set("namespace", namespace)
 	}
+	w.vars(e)
 }
 
 func (w *writer) chart(e *environment, s *source) chartEntry {

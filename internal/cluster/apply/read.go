@@ -31,6 +31,18 @@ func (c Client) resource(ctx context.Context, ref manifest.Ref) (dynamic.Resourc
 	return c.Cluster.Resource(ctx, ref.GroupVersionKind(), ref.Namespace)
 }
 
+// UnknownKindError is an object of a kind that the cluster does not serve.
+type UnknownKindError struct {
+	manifest.Ref
+	cause error
+}
+
+func (e *UnknownKindError) Error() string {
+	return fmt.Sprintf("%s: %v\n  check its kind and apiVersion, or install its CRD", e.Key, e.cause)
+}
+
+func (e *UnknownKindError) Unwrap() error { return e.cause }
+
 // Normalize returns copies of the objects with the namespace that each will have: the owner's if it
 // names none, and none if its kind has none. A Secret's stringData is moved into its data.
 func (c Client) Normalize(ctx context.Context, objects []*manifest.Object) ([]*manifest.Object, error) {
@@ -41,7 +53,7 @@ func (c Client) Normalize(ctx context.Context, objects []*manifest.Object) ([]*m
 		if !isDefined {
 			kind, err := c.Cluster.Kind(ctx, object.GroupVersionKind())
 			if errors.Is(err, kube.ErrUnknownKind) {
-				return fmt.Errorf("%s: %w\n  check its kind and apiVersion, or install its CRD", key, err)
+				return &UnknownKindError{manifest.RefOf(object), err}
 			}
 			if err != nil {
 				return err

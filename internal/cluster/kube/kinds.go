@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -8,10 +9,12 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/dynamic"
 )
 
@@ -98,9 +101,24 @@ func (c *Cluster) AnyVersion(ctx context.Context, gk schema.GroupKind) (schema.G
 	return schema.GroupVersionKind{}, fmt.Errorf("%s: %w", gk, ErrUnknownKind)
 }
 
-// OpenAPI decodes the OpenAPI v3 document of a version of an API group, if there is one. Every user may read it.
-func (c *Cluster) OpenAPI(ctx context.Context, version schema.GroupVersion, into any) error {
-	return c.getJSON(ctx, "/openapi/v3/apis/"+version.String(), into)
+// OpenAPI decodes the OpenAPI v3 document that has a kind, if there is one. Every user may read it. The server adds
+// the kind of a new CRD only a second or two after it begins to serve it.
+func (c *Cluster) OpenAPI(ctx context.Context, gvk schema.GroupVersionKind, into any) error {
+	if _, err := c.Kind(ctx, gvk); errors.Is(err, ErrUnknownKind) {
+		return nil
+	}
+	var document json.RawMessage
+	err := wait.PollUntilContextTimeout(ctx, 250*time.Millisecond, 10*time.Second, true, func(context.Context) (bool, error) {
+		err := c.getJSON(ctx, "/openapi/v3/apis/"+gvk.GroupVersion().String(), &document)
+		return bytes.Contains(document, fmt.Appendf(nil, `"kind":%q`, gvk.Kind)), err
+	})
+	switch {
+	case err == nil:
+		return json.Unmarshal(document, into)
+	case wait.Interrupted(err):
+		return ctx.Err()
+	}
+	return err
 }
 
 // getJSON leaves into empty when the path does not exist.

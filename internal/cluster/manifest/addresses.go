@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"fmt"
 	"net"
+	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
@@ -30,19 +32,50 @@ func Addresses(objects []*Object, nodes []*corev1.Node) []string {
 }
 
 func ingressAddresses(ingress *networkingv1.Ingress) (found []string) {
-	for _, rule := range ingress.Spec.Rules {
+	rules := ingress.Spec.Rules
+	if len(rules) == 0 && ingress.Spec.DefaultBackend != nil {
+		rules = []networkingv1.IngressRule{{}}
+	}
+	for _, rule := range rules {
 		host, scheme := rule.Host, "http"
 		if balancers := ingress.Status.LoadBalancer.Ingress; host == "" && len(balancers) > 0 {
 			host = cmp.Or(balancers[0].Hostname, balancers[0].IP)
 		}
-		if slices.ContainsFunc(ingress.Spec.TLS, func(tls networkingv1.IngressTLS) bool { return slices.Contains(tls.Hosts, host) }) {
+		_, parent, _ := strings.Cut(host, ".")
+		if slices.ContainsFunc(ingress.Spec.TLS, func(tls networkingv1.IngressTLS) bool {
+			return slices.Contains(tls.Hosts, host) || slices.Contains(tls.Hosts, "*."+parent)
+		}) {
 			scheme = "https"
 		}
-		if host != "" {
-			found = append(found, scheme+"://"+host)
+		for _, path := range pathsOf(rule) {
+			address := scheme + "://" + host + path
+			if host == "" {
+				address = fmt.Sprintf("%s at the ingress controller's address (ingress/%s)", cmp.Or(path, "/"), ingress.Name)
+			}
+			if !slices.Contains(found, address) {
+				found = append(found, address)
+			}
 		}
 	}
 	return found
+}
+
+// pattern matches the end of a path from where it is a regular expression, as in /api(/|$)(.*).
+var pattern = regexp.MustCompile(`(\.?[*+]|[(\[{?$|\\]).*`)
+
+// pathsOf gives "" for the root.
+func pathsOf(rule networkingv1.IngressRule) (paths []string) {
+	if rule.HTTP == nil {
+		return []string{""}
+	}
+	for _, entry := range rule.HTTP.Paths {
+		path := pattern.ReplaceAllString(entry.Path, "")
+		if path == "/" {
+			path = ""
+		}
+		paths = append(paths, path)
+	}
+	return paths
 }
 
 func serviceAddresses(service *corev1.Service, nodes []*corev1.Node) (found []string) {

@@ -21,6 +21,9 @@ func TestAddresses(t *testing.T) {
 		service + "spec: {ports: [{port: 80, nodePort: 30080}]}" + balanced:                {"192.0.2.9:80 (service/web)"},
 		ingress + "spec: {rules: [{host: a.lan}, {host: b.lan}], tls: [{hosts: [b.lan]}]}": {"http://a.lan", "https://b.lan"},
 		ingress + "spec: {rules: [{}]}" + balanced:                                         {"http://192.0.2.9"},
+		ingress + "spec: {rules: [{http: {paths: [{path: /a}]}}]}":                         {"/a at the ingress controller's address (ingress/web)"},
+		ingress + `spec: {tls: [{hosts: ["*.lan"]}], rules: [{host: a.lan,
+  http: {paths: [{path: /}, {path: /v1.2/}, {path: "/api(/|$)(.*)"}, {path: /.*}]}}]}`: {"https://a.lan", "https://a.lan/v1.2/", "https://a.lan/api"},
 	} {
 		object := &Object{}
 		if err := yaml.Unmarshal([]byte(text), object); err != nil {
