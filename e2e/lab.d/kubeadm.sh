@@ -36,7 +36,8 @@ start_kubeadm_node() {
   import_kubeadm_images pause kube-proxy coredns
   if [[ $HOST == node1 ]]; then init_control_plane; else sh "$LAB_STATE/$HOST/join"; fi
   await 180 "$HOST to be ready" untainted_by_conditions
-  await 180 "kube-proxy on $HOST" curl -fsS --connect-timeout 0.3 --cacert /etc/kubernetes/pki/ca.crt "https://$API_SERVICE/livez"
+  await 180 "kube-proxy on $HOST" \
+    curl -fsS --connect-timeout 0.3 --cacert /etc/kubernetes/pki/ca.crt "https://$API_SERVICE/livez"
   kubectl -n kube-system rollout status deployment/coredns --timeout 180s
   touch "$LAB_STATE/$HOST/ready"
 }
@@ -76,7 +77,8 @@ init_control_plane() {
   kubeadm init --config /etc/kubeadm.yaml
   cp /etc/kubernetes/admin.conf "$KUBECONFIG"
   # This CoreDNS does not know `disable`, and there is no name server to forward to.
-  kubectl -n kube-system get configmap coredns -o yaml | sed '/^ *disable /d; /^ *forward /,/^ *}/d' | kubectl replace -f -
+  kubectl -n kube-system get configmap coredns -o yaml |
+    sed '/^ *disable /d; /^ *forward /,/^ *}/d' | kubectl replace -f -
   kubectl -n kube-system delete pods --selector k8s-app=kube-dns --wait=false
 }
 
