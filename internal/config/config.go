@@ -87,6 +87,29 @@ type Image struct {
 	Inputs Patterns
 	// Pull says that the image is fetched from its registry, which has no TLS if PlainHTTP is set.
 	Pull, PlainHTTP bool
+	Prepare         Prepare
+}
+
+// Prepare is a command that writes some of an image's inputs. Run is empty if there is none.
+type Prepare struct {
+	Run    string
+	Inputs Patterns
+}
+
+// AlwaysRuns reports whether there is a command, and it is unknown what that reads.
+func (p Prepare) AlwaysRuns() bool { return p.Run != "" && len(p.Inputs.Include) == 0 }
+
+// ReadsAnyFile reports whether one of the image's commands lists no inputs.
+func (i Image) ReadsAnyFile() bool { return i.AlwaysRuns() || i.Prepare.AlwaysRuns() }
+
+// HasPrepare reports whether a hook or an image's own command writes files ahead of a build.
+func (c *Config) HasPrepare() bool {
+	for _, image := range c.Images {
+		if image.Prepare.Run != "" {
+			return true
+		}
+	}
+	return len(c.Hooks.Prepare) > 0
 }
 
 // HasDockerfile reports whether BuildKit builds the image.

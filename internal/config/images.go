@@ -53,8 +53,12 @@ func (r *resolver) image(s imageSpec, keys map[string]string) Image {
 		Inputs:        r.patterns(s.Inputs),
 		Pull:          r.boolean("pull", s.Pull),
 		PlainHTTP:     r.boolean("plainHTTP", s.PlainHTTP),
+		Prepare:       Prepare{Run: s.Prepare.Run.Value, Inputs: r.patterns(s.Prepare.Inputs)},
 	}
 	r.checkMethod(s, image)
+	if (s.Prepare.Run.Set || len(s.Prepare.Inputs) > 0) && strings.TrimSpace(image.Prepare.Run) == "" {
+		r.fail(s.Prepare.Line, "prepare has no command\n  write it as in prepare: {run: ./compile, inputs: [src]}")
+	}
 	image.Dockerfile = filepath.Join(image.Context, "Dockerfile")
 	if s.Dockerfile.Value != "" {
 		image.Dockerfile = r.namedFile(s.Dockerfile)
@@ -102,7 +106,7 @@ func (r *resolver) checkMethod(s imageSpec, image Image) {
 	case image.Pull:
 		forBuild := map[string]bool{
 			"context": s.Context.given(), "args": len(s.Args) > 0, "command": s.Command.Set, "inputs": len(s.Inputs) > 0,
-			"sync": image.Sync.Enabled,
+			"sync": image.Sync.Enabled, "prepare": s.Prepare.Run.Set,
 		}
 		maps.Copy(forBuild, forDockerfile)
 		r.refuseKeys(s.Line, forBuild, "an image that is pulled")

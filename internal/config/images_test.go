@@ -35,6 +35,8 @@ func TestKeysOfAnotherKindOfImageAreRefused(t *testing.T) {
 		"api: {command: ko, inputs: ['a[']}":  "not a valid pattern",
 		"api: {command: ko, inputs: [a, '']}": "inputs has an empty item",
 		"api: {pull: true, context: a}":       "context does not apply to an image that is pulled",
+		"api: {prepare: {inputs: a}}":         "prepare has no command",
+		"api: {pull: true, prepare: make}":    "prepare does not apply",
 		"api: {pull: always}":                 "true or false",
 		"api: {plainHTTP: true}":              "plainHTTP goes with pull",
 		"api:15: {pull: true}":                "belongs in the manifests",

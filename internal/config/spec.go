@@ -105,7 +105,14 @@ type imageSpec struct {
 	Inputs     paths                      `key:"inputs" doc:"With command: the files, folders and patterns that it reads, relative to deploy.yaml. One that starts with ! is left out. Default: the command always runs."`
 	Pull       boolean                    `key:"pull" doc:"Build nothing: fetch the tag that the manifests name, and import and pin it like a built image."`
 	PlainHTTP  boolean                    `key:"plainHTTP" doc:"With pull: reach the image's registry without TLS."`
+	Prepare    prepareSpec                `key:"prepare" doc:"A shell command that writes files for this image, ahead of its build."`
 	Sync       syncSpec                   `key:"sync" doc:"In 'shipit dev', copy changed files into the running containers: true, or settings."`
+}
+
+type prepareSpec struct {
+	position
+	Run    text  `key:"run" short:"" raw:"" doc:"A shell command to run on this machine, in the folder of deploy.yaml."`
+	Inputs paths `key:"inputs" doc:"What it reads, written as for an image's command. It runs only when that has changed. Default: it always runs."`
 }
 
 type syncSpec struct {

@@ -37,6 +37,9 @@ func buildOnce(ctx context.Context, a *target.App, rebuild bool) (*Built, error)
 		return nil, err
 	}
 	a.MaskProject(ctx)
+	if err := PrepareImages(ctx, a, tree, tree.Images, UpOptions{Rebuild: rebuild}.PrepareMode()); err != nil {
+		return nil, err
+	}
 	builder, err := a.NewBuilder(tree, rebuild)
 	if err != nil {
 		return nil, err

@@ -211,7 +211,7 @@ func differingKeys(a, b config.Image) (keys []string) {
 	for key, same := range map[string]bool{
 		"context": a.Context == b.Context, "dockerfile": a.Dockerfile == b.Dockerfile, "target": a.Target == b.Target,
 		"args": maps.Equal(a.Args, b.Args), "secrets": maps.Equal(a.Secrets, b.Secrets), "ssh": slices.Equal(a.SSH, b.SSH),
-		"command": a.Command == b.Command, "pull": a.Pull == b.Pull,
+		"command": a.Command == b.Command, "pull": a.Pull == b.Pull, "prepare": a.Prepare.Run == b.Prepare.Run,
 		"contexts": maps.Equal(a.Contexts, b.Contexts) && maps.Equal(a.ImageContexts, b.ImageContexts),
 	} {
 		if !same {

@@ -29,6 +29,8 @@ type UpOptions struct {
 	SkipHooks bool
 	// Force overrides protect.
 	Force bool
+	// ImagesPrepared says that the caller has just run the images' `prepare` commands.
+	ImagesPrepared bool
 	// OnRollout, if set, is called with each change in the state of a workload that is being waited for.
 	OnRollout func(progress.Workload)
 }

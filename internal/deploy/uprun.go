@@ -124,6 +124,11 @@ func newUpRun(ctx context.Context, from rendered, opts UpOptions, clock *clock, 
 		}
 		run.targets = imports
 	}
+	if run.promotion == nil {
+		if err := PrepareImages(ctx, a, run.tree, run.selected.images(), opts.PrepareMode()); err != nil {
+			return nil, err
+		}
+	}
 	if run.builder, err = a.NewBuilder(run.selected.buildTree(), opts.Rebuild); err != nil {
 		return nil, err
 	}

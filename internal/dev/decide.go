@@ -32,8 +32,8 @@ type decision struct {
 	sync   []string
 }
 
-// decide says what a change needs. With prepare hooks it is called twice: for the save, and then for what the
-// hooks have made of it.
+// decide says what a change needs. If a `prepare` is due it is called twice: for the save, and then for what that
+// command has made of it.
 func decide(s situation, changed []watch.Key) decision {
 	if len(s.images) == 0 {
 		return decision{deploy: true}
@@ -44,7 +44,7 @@ func decide(s situation, changed []watch.Key) decision {
 	var names []string
 	for _, key := range changed {
 		switch {
-		case key.Kind == watch.File && !s.deployReads[key.Name]:
+		case key.Kind == watch.File && !s.deployReads[key.Name], key.Kind == watch.Prepare:
 		case key.Kind == watch.Image && s.images[key.Name].filesChanged:
 			names = append(names, key.Name)
 		default:

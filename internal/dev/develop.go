@@ -7,12 +7,14 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/shipit-k8s/shipit/build"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/synced"
 	"github.com/shipit-k8s/shipit/internal/deploy"
 	"github.com/shipit-k8s/shipit/internal/dev/filesync"
 	"github.com/shipit-k8s/shipit/internal/dev/forward"
 	"github.com/shipit-k8s/shipit/internal/dev/watch"
+	"github.com/shipit-k8s/shipit/internal/ship"
 	"github.com/shipit-k8s/shipit/internal/target"
 )
 
@@ -45,12 +47,13 @@ func Develop(ctx context.Context, opts target.Options, up deploy.UpOptions, even
 	d := &development{watcher: w, events: events}
 	defer d.ports.Close()
 	w.scanner.notifier.OnPath(func(path string) {
-		if syncer := d.syncer.Load(); syncer != nil && d.hinting.Load() {
+		if syncer := d.syncer.Load(); syncer != nil && d.hinting.Load() && !d.paused.Load() {
 			syncer.Hint(path)
 		}
 	})
 	err = w.run(ctx, up, events.Events, d)
 	d.stop()
+	d.closeSyncer()
 	if !d.leavesSyncedPods(ctx) {
 		return nil, err
 	}
@@ -71,8 +74,12 @@ type development struct {
 	// suspended says why there is no syncer.
 	suspended error
 	// hinting says that an event may start a sync. It is false with prepare hooks, which must run first.
-	hinting    atomic.Bool
-	stopHealth func()
+	hinting atomic.Bool
+	// paused is true during a deploy. The syncer lives on, in case that fails at an image and so changes nothing.
+	paused atomic.Bool
+	// beforePause has the inputs that each syncable image's containers had when the deploy began.
+	beforePause map[string]*build.Inputs
+	stopHealth  func()
 	// synced is true from the first write to a pod until a deploy succeeds.
 	synced bool
 
@@ -101,6 +108,11 @@ func (d *development) start(ctx context.Context, result *deploy.Result, failure 
 	if d.session != nil {
 		d.stopHealth = followHealth(ctx, d.session, d.objects, d.events.Health)
 	}
+	if failed, ofImage := errors.AsType[*ship.ImageError](failure); ofImage && d.syncer.Load() != nil {
+		d.resume(ctx, failed.Name)
+		return
+	}
+	d.closeSyncer()
 	d.synced = d.synced && failure != nil
 	switch {
 	case failure != nil:
@@ -113,6 +125,20 @@ func (d *development) start(ctx context.Context, result *deploy.Result, failure 
 			d.session.App.Console.Warn("files are not synced: " + d.suspended.Error())
 		}
 	}
+}
+
+// resume goes on syncing after a deploy that has failed at one image, and syncs what was saved along with its edit. An
+// image that has failed, or that needs a deploy itself, is not synced again until a deploy succeeds.
+func (d *development) resume(ctx context.Context, failed string) {
+	d.paused.Store(false)
+	d.syncable = slices.DeleteFunc(d.syncable, func(name string) bool {
+		if name == failed {
+			return true
+		}
+		saved := watchedImage{inputs: d.watcher.scanner.images[name].deployed, deployed: d.beforePause[name]}
+		change := filesync.Change{Paths: saved.changedPaths(), Inputs: saved.inputs}
+		return len(change.Paths) > 0 && d.syncer.Load().Sync(ctx, map[string]filesync.Change{name: change}) != nil
+	})
 }
 
 func (d *development) forward(ctx context.Context) {
@@ -161,7 +187,12 @@ func (d *development) startSync(ctx context.Context, result *deploy.Result) erro
 	syncer, err := filesync.Start(ctx, session, filesync.Options{
 		Images:  images,
 		Objects: slices.DeleteFunc(slices.Clone(d.objects), leftOut),
-		Allowed: func(ctx context.Context) error { return checkMaySync(ctx, session, history) },
+		Allowed: func(ctx context.Context) error {
+			if d.paused.Load() {
+				return filesync.ErrReleaseReplaced // or it is about to be
+			}
+			return checkMaySync(ctx, session, history)
+		},
 		Report: func(report filesync.Report) {
 			for i, path := range report.Paths {
 				report.Paths[i] = a.Project.Relative(path)
@@ -177,9 +208,16 @@ func (d *development) sync(ctx context.Context, changed []watch.Key, edited bool
 	scanner := d.watcher.scanner
 	need := decide(d.situation(), changed)
 	if !need.deploy && len(scanner.config.Hooks.Prepare) > 0 {
-		changed, err := d.watcher.prepareSync(ctx, edited)
-		if err != nil {
+		var err error
+		if changed, err = d.watcher.prepareSync(ctx, edited); err != nil {
 			return false, nil //nolint:nilerr // the deploy reports the error
+		}
+		need = decide(d.situation(), changed)
+	}
+	if !need.deploy {
+		changed, err := d.watcher.prepareChanged(ctx, changed)
+		if err != nil {
+			return false, err
 		}
 		need = decide(d.situation(), changed)
 	}
@@ -212,9 +250,18 @@ func (d *development) situation() situation {
 	return s
 }
 
-func (d *development) stop() {
+func (d *development) closeSyncer() {
 	if syncer := d.syncer.Swap(nil); syncer != nil {
 		d.synced = syncer.Close() || d.synced
+	}
+	d.paused.Store(false)
+}
+
+func (d *development) stop() {
+	d.paused.Store(true)
+	d.beforePause = map[string]*build.Inputs{}
+	for _, name := range d.syncable {
+		d.beforePause[name] = d.watcher.scanner.images[name].deployed
 	}
 	if d.stopHealth != nil {
 		d.stopHealth()

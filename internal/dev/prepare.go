@@ -2,12 +2,19 @@ package dev
 
 import (
 	"context"
+	"errors"
+	"maps"
 	"slices"
 
+	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/deploy"
 	"github.com/shipit-k8s/shipit/internal/dev/watch"
+	"github.com/shipit-k8s/shipit/internal/ship"
 	"github.com/shipit-k8s/shipit/internal/target"
 )
+
+// maxPrepareRounds bounds how often an image's `prepare` runs for one sync.
+const maxPrepareRounds = 3
 
 // hookRun is a run of the prepare hooks that no deploy has followed yet.
 type hookRun struct {
@@ -50,4 +57,59 @@ func (w *watcher) prepareSync(ctx context.Context, edited bool) ([]watch.Key, er
 	}
 	w.hooksRan = w.runHooks(ctx, a, edited)
 	return w.hooksRan.after.Changed(w.deployed), w.hooksRan.err
+}
+
+// prepareImages runs the images' own commands ahead of a deploy, so that what they write is part of its view too. Until
+// a deploy has said which images --only selects, that is left to the deploy.
+func (w *watcher) prepareImages(ctx context.Context, a *target.App, up *deploy.UpOptions) error {
+	tree, names := w.scanner.tree, w.selected
+	up.ImagesPrepared = false
+	if up.From != "" || w.scanner.err != nil || up.Only != nil && names == nil {
+		return nil
+	}
+	if up.Only == nil {
+		names = tree.Images
+	}
+	if !slices.ContainsFunc(slices.Collect(maps.Values(a.Config.Images)), hasPrepare) {
+		return nil
+	}
+	err := deploy.PrepareImages(ctx, a, tree, names, up.PrepareMode())
+	up.ImagesPrepared = true
+	w.scanner.scan(ctx)
+	w.deployed = w.scanner.acceptLast()
+	return err
+}
+
+func hasPrepare(image config.Image) bool { return image.Prepare.Run != "" }
+
+// prepareChanged runs, ahead of a sync, the `prepare` of each image whose command's inputs are among the changes. It
+// returns all that has changed once they have run. A failure is only reported, so that it holds up no other image.
+func (w *watcher) prepareChanged(ctx context.Context, changed []watch.Key) ([]watch.Key, error) {
+	due := ofPrepare(changed)
+	if len(due) == 0 {
+		return changed, nil
+	}
+	a, err := target.Open(ctx, w.opts)
+	if err != nil {
+		return nil, err
+	}
+	// A save during a run makes the command due again. One that keeps writing to its own inputs is left to the deploy.
+	for range maxPrepareRounds {
+		before := w.scanner.last
+		for _, key := range due {
+			err := deploy.PrepareImages(ctx, a, w.scanner.tree, []string{key.Name}, ship.PrepareIfStale)
+			if err != nil && ctx.Err() == nil {
+				a.Console.Warn(err.Error() + "\n  the pods keep what they have of " + key.Name + " until the next save")
+			}
+		}
+		after := w.scanner.scan(ctx)
+		if due = ofPrepare(after.Changed(before)); len(due) == 0 {
+			return watch.Union(changed, after.Changed(w.deployed)), nil
+		}
+	}
+	return nil, errors.New("the inputs of prepare keep changing")
+}
+
+func ofPrepare(keys []watch.Key) []watch.Key {
+	return slices.DeleteFunc(slices.Clone(keys), func(key watch.Key) bool { return key.Kind != watch.Prepare })
 }

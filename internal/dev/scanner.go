@@ -187,7 +187,7 @@ func (s *scanner) scanImages(ctx context.Context) (view watch.View, dirs []strin
 	}
 	s.unlistedInputs = false
 	for _, in := range builder.Hashed() {
-		s.unlistedInputs = s.unlistedInputs || s.tree.Project.Config.Images[in.Spec.Name].AlwaysRuns()
+		s.unlistedInputs = s.unlistedInputs || s.tree.Project.Config.Images[in.Spec.Name].ReadsAnyFile()
 		image := s.images[in.Spec.Name]
 		if image.inputs != nil && !image.inputs.Same(in.Own) {
 			image.writes++
@@ -196,6 +196,10 @@ func (s *scanner) scanImages(ctx context.Context) (view watch.View, dirs []strin
 		key := watch.Key{Kind: watch.Image, Name: in.Spec.Name}
 		view[key] = watch.Fact{Sum: in.Own.Hash.String(), Stamp: strconv.Itoa(image.writes)}
 		dirs = append(dirs, in.Own.Dirs()...)
+		if in.Prepare != nil {
+			view[watch.Key{Kind: watch.Prepare, Name: in.Spec.Name}] = watch.Fact{Sum: in.Prepare.Hash.String()}
+			dirs = append(dirs, in.Prepare.Dirs()...)
+		}
 	}
 	return view, dirs, complete
 }
@@ -220,6 +224,8 @@ func (s *scanner) describe(changed []watch.Key) []string {
 		case watch.Image:
 			paths = append(paths, s.images[key.Name].changedPaths()...)
 			images = append(images, "the source of "+key.Name)
+		case watch.Prepare:
+			images = append(images, "the source of "+key.Name)
 		case watch.When:
 			entries = append(entries, key.Name)
 		case watch.Failure:
@@ -227,7 +233,7 @@ func (s *scanner) describe(changed []watch.Key) []string {
 	}
 	// An image also changes with its base image or its arguments. If any file has changed, that file is the cause.
 	if len(paths) == 0 {
-		return append(entries, images...)
+		return append(entries, sortedSet(images)...)
 	}
 	for _, path := range sortedSet(paths) {
 		if path = s.project.Relative(path); !slices.Contains(entries, path) {

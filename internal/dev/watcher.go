@@ -54,6 +54,8 @@ type watcher struct {
 	// duringHooks is what changed during its prepare hooks, and may not have been written by them.
 	duringHooks []watch.Key
 	hooksRan    hookRun
+	// selected has the images of the last deploy that got as far as a release.
+	selected []string
 }
 
 // betweenDeploys is what happens from the end of one deploy to the start of the next.
@@ -110,7 +112,7 @@ func (w *watcher) run(ctx context.Context, up deploy.UpOptions, events Events, b
 		}
 		events.Deployed(result, err)
 		if result != nil {
-			up.Rebuild = false
+			up.Rebuild, w.selected = false, result.Selected
 			w.ignoreUnselected(ctx, result)
 			pods.follow(ctx, result.Session, result.Objects, began)
 		}
@@ -126,7 +128,7 @@ func (w *watcher) run(ctx context.Context, up deploy.UpOptions, events Events, b
 			changed = watch.Union(changed, w.scanner.last.Changed(w.deployed))
 			synced, notSynced = between.sync(ctx, changed, edited)
 			if synced {
-				w.deployed, w.hooksRan = w.scanner.acceptLast(), hookRun{}
+				w.deployed, w.hooksRan, w.duringDeploy = w.scanner.acceptLast(), hookRun{}, nil
 			}
 		}
 		between.stop()
@@ -151,7 +153,7 @@ func (w *watcher) ignoreUnselected(ctx context.Context, result *deploy.Result) {
 	view := w.scanner.scan(ctx)
 	ignored := func(key watch.Key) bool {
 		_, watched := view[key]
-		return key.Kind == watch.Image && !watched && slices.Contains(unselected, key.Name)
+		return (key.Kind == watch.Image || key.Kind == watch.Prepare) && !watched && slices.Contains(unselected, key.Name)
 	}
 	w.deployed, w.duringDeploy = maps.Clone(w.deployed), slices.DeleteFunc(w.duringDeploy, ignored)
 	maps.DeleteFunc(w.deployed, func(key watch.Key, _ watch.Fact) bool { return ignored(key) })
@@ -172,6 +174,9 @@ func (w *watcher) deploy(ctx context.Context, up deploy.UpOptions, edited bool) 
 			if err := w.prepareDeploy(ctx, a, edited); err != nil {
 				return nil, err
 			}
+		}
+		if err := w.prepareImages(ctx, a, &up); err != nil {
+			return nil, err
 		}
 		var awaited rollouts
 		up.OnRollout = awaited.update

@@ -132,7 +132,7 @@ func (d *doctor) checkFile(ctx context.Context, opts target.Options) (err error)
 
 // unprepared turns a failure into a warning if the prepare hooks may fix it, since doctor does not run them.
 func (d *doctor) unprepared(f Finding) Finding {
-	if len(d.app.Config.Hooks.Prepare) > 0 {
+	if d.app.Config.HasPrepare() {
 		f.Status, f.Fix = Warned, f.Fix+"\nthe prepare hooks were not run, and may fix this: `shipit build` runs them"
 	}
 	return f

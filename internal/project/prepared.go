@@ -166,7 +166,7 @@ func (p *Project) ExplainIgnored(ignored []string) (reason, advice string) {
 	})
 	reason = "an image is dirty, since it reads files that git ignores: " + p.List(ignored)
 	advice = p.HowToLeaveOut("them") + "; if the image needs them, "
-	if len(p.Config.Hooks.Prepare) == 0 {
+	if !p.Config.HasPrepare() {
 		return reason, advice + "make them in the Dockerfile or a prepare hook, or commit them"
 	}
 	return reason, advice + "a prepare hook must write them from committed files: remove old output once"
@@ -175,9 +175,14 @@ func (p *Project) ExplainIgnored(ignored []string) (reason, advice string) {
 // HowToLeaveOut is the advice for keeping some files out of the images' inputs.
 func (p *Project) HowToLeaveOut(files string) string {
 	for _, image := range p.Config.Images {
-		if len(image.Inputs.Include) > 0 {
+		if len(image.Inputs.Include)+len(image.Prepare.Inputs.Include) > 0 {
 			return "list " + files + ` in .dockerignore, or for a command under its inputs as "!PATH"`
 		}
 	}
 	return "list " + files + " in .dockerignore"
+}
+
+// WrittenSince reports whether a file was written, or may have been, after a moment.
+func WrittenSince(path string, moment time.Time) bool {
+	return writtenAt(path) >= moment.Add(-fileClockLag).UnixNano()
 }

@@ -34,5 +34,5 @@ func (p *Project) committedImages(ctx context.Context, state git.State) map[stri
 func sameRecipe(a, b config.Image) bool {
 	return a.Context == b.Context && a.Dockerfile == b.Dockerfile && a.Target == b.Target &&
 		maps.Equal(a.Args, b.Args) && maps.Equal(a.Contexts, b.Contexts) && maps.Equal(a.ImageContexts, b.ImageContexts) &&
-		a.Command == b.Command && a.Pull == b.Pull
+		a.Command == b.Command && a.Pull == b.Pull && a.Prepare.Run == b.Prepare.Run
 }

@@ -1,6 +1,7 @@
 package ship
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -19,10 +20,14 @@ import (
 type Inputs struct {
 	Spec build.Spec
 	Own  *build.Inputs
+	// Prepare is what the image's `prepare` reads. It is nil if there is no such command.
+	Prepare *build.Inputs
 
-	image   config.Image
-	options build.InputOptions
-	bases   map[string]*Inputs // by the name of the context
+	image config.Image
+	// prepared is the last run of that command, if it has succeeded.
+	prepared prepareRun
+	options  build.InputOptions
+	bases    map[string]*Inputs // by the name of the context
 }
 
 // Inputs hashes an image's inputs, once.
@@ -41,6 +46,12 @@ func (b *Builder) Inputs(ctx context.Context, name string, platforms []ocispec.P
 				return nil, err
 			}
 			in.bases[alias], in.options.Bases[alias] = base, base.Own.Hash
+		}
+		if in.image.Prepare.Run != "" {
+			in.prepared = b.lastPrepareRun(name)
+			if in.Prepare, err = b.scanPrepare(ctx, name); err != nil {
+				return nil, err
+			}
 		}
 		in.Own, err = b.scan(ctx, in)
 		return in, err
@@ -134,12 +145,14 @@ func (in *Inputs) withBases() []*Inputs {
 }
 
 func (in *Inputs) certain() bool {
-	return !slices.ContainsFunc(in.withBases(), func(image *Inputs) bool { return !image.Own.Certain })
+	return !slices.ContainsFunc(in.withBases(), func(image *Inputs) bool {
+		return !image.Own.Certain || image.Prepare != nil && image.Prepare.Hash != image.prepared.Inputs
+	})
 }
 
 func (in *Inputs) reads(path string) bool {
 	return slices.ContainsFunc(in.withBases(), func(each *Inputs) bool {
-		return each.image.AlwaysRuns() || each.Own.Reads(path)
+		return each.image.ReadsAnyFile() || each.Own.Reads(path) || each.Prepare != nil && each.Prepare.Reads(path)
 	})
 }
 
@@ -160,7 +173,7 @@ func (b *Builder) CheckUnchanged(ctx context.Context) error {
 		if _, wasBuilt := built[keyOf(in.Spec.Name, in.Spec.Platforms)]; wasBuilt && !now.Same(in.Own) {
 			return b.changed(in, now.Written(in.Own), true)
 		}
-		return b.checkStillClean(ctx, in)
+		return cmp.Or(b.checkStillPrepared(ctx, in), b.checkStillClean(ctx, in))
 	})
 }
 

@@ -84,7 +84,11 @@ func (in *Inputs) toCompare() project.Inputs {
 			inputs.Dirs = append(inputs.Dirs, realpath.Resolve(dir))
 		}
 		inputs.Images = append(inputs.Images, image.Spec.Name)
-		inputs.Files = append(inputs.Files, image.Own.Files()...)
+		// What `prepare` has written comes from a commit if what it reads does.
+		inputs.Files = append(inputs.Files, slices.DeleteFunc(image.Own.Files(), image.isPrepareOutput)...)
+		if image.Prepare != nil {
+			inputs.Files = append(inputs.Files, slices.DeleteFunc(image.Prepare.Files(), image.isPrepareOutput)...)
+		}
 	}
 	return inputs
 }
@@ -93,7 +97,7 @@ func (in *Inputs) toCompare() project.Inputs {
 // tag names the content, and stays true whatever has changed.
 func (b *Builder) checkStillClean(ctx context.Context, in *Inputs) error {
 	before, compared := b.compared.computed()[keyOf(in.Spec.Name, in.Spec.Platforms)]
-	unlisted := slices.ContainsFunc(in.withBases(), func(each *Inputs) bool { return each.image.AlwaysRuns() })
+	unlisted := slices.ContainsFunc(in.withBases(), func(each *Inputs) bool { return each.image.ReadsAnyFile() })
 	if !unlisted || !compared || before.Dirty() {
 		return nil
 	}

@@ -247,7 +247,7 @@ func (u uploader) buildAndUpload(ctx context.Context, r Request) (Result, error)
 	report.Image(progress.Image{Name: r.Name, Stage: progress.Building, Pull: r.Pull})
 	image, err := source.Build(ctx, r, onLayer)
 	if err != nil {
-		return Result{}, err
+		return Result{}, &ImageError{r.Name, err}
 	}
 	result := Result{Built: true, buildTime: time.Since(began)}
 	report.Image(progress.Image{Name: r.Name, Stage: progress.Built, Took: result.buildTime, Pull: r.Pull})
@@ -263,6 +263,15 @@ func (u uploader) buildAndUpload(ctx context.Context, r Request) (Result, error)
 	result.Image.Inputs = hash
 	return result, r.To.Upload(ctx, r, result.Image)
 }
+
+// ImageError means that one image could not be prepared, built or pulled.
+type ImageError struct {
+	Name string
+	Err  error // it names the image too
+}
+
+func (e *ImageError) Error() string { return e.Err.Error() }
+func (e *ImageError) Unwrap() error { return e.Err }
 
 // UnavailableError is an image of a release whose content is gone.
 type UnavailableError struct{ Ref string }

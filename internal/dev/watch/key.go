@@ -14,6 +14,8 @@ const (
 	File Kind = iota
 	// Image is all the inputs of an image, named as in deploy.yaml.
 	Image
+	// Prepare is what an image's `prepare` reads, named as the image is.
+	Prepare
 	// When is the files that a hook lists under `when`, named by that entry.
 	When
 	// Failure is the error that keeps deploy.yaml or the manifests from being read. It has no name.
