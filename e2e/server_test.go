@@ -119,6 +119,7 @@ tasks: {offline: echo done, pods: kubectl get deployments -o name}`)
 	app.Must("render").Prints("kind: Deployment")
 	app.Must("run", "offline").Prints("done")
 	app.Run("up").Exits(1).Says("cannot read "+k3sKubeconfig, "NOPASSWD")
+	app.Run("run", "pods").Exits(1).Says("cannot read " + k3sKubeconfig)
 	answered(app, "up").Prints("release 1 is live")
 	answered(app, "run", "pods").Prints("deployment.apps/api")
 

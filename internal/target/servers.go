@@ -48,14 +48,12 @@ func (o Options) connect(contextName string) (*kube.Cluster, error) {
 		return cluster, nil
 	}
 	opts := server.Options{Kubeconfig: o.Kubeconfig, Lent: os.Getenv(givenKubeconfig), Passwords: o.Passwords}
-	if o.Console != nil {
-		opts.Pause, opts.Note = o.Console.Pause, o.Console.Note
-	}
+	opts.Pause, opts.Note = o.Console.Pause, o.Console.Note
 	node, err := server.New(name, opts)
 	if err != nil {
 		return nil, Usage(err)
 	}
-	cluster, err := kube.ConnectNode(name, node)
+	cluster, err := kube.ConnectNode(name, node, o.Console.Warn)
 	if err != nil {
 		return nil, err
 	}

@@ -51,7 +51,7 @@ environments: {far: {server: "me@far.invalid:2222"}, local: {server: null, kubeC
 		t.Errorf("the scopes are %s, %s, and on another server %s", first.Scope(), second.Scope(), other.Scope())
 	}
 
-	enterHook(t, Options{Environment: "far"})
+	enterHook(t, Options{Environment: "far", Console: ui.New(t.Output(), ui.Options{})})
 	for environment, want := range map[string]string{"": "ssh://me@far.invalid:2222", "local": "spare"} {
 		opts, kubeconfig, err := Options{Environment: environment}.Inherit()
 		buildtest.Must(t, err)

@@ -24,6 +24,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/streaming/pkg/httpstream"
 )
 
 // gatewayUser marks a kubeconfig as a gateway's. The name of its cluster is then the cluster's ID.
@@ -34,14 +35,18 @@ const gatewayUser = "shipit-gateway"
 // users of this machine get nothing from the port, and the node's credentials are never written to a file.
 type gateway struct {
 	*nodeTransport
-	token string
-	stop  func()
+	token  string
+	stop   func()
+	warn   func(string)
+	warned sync.Map // has each message that warn was given
 }
 
 // ConnectNode returns a cluster that is reached with a node's own kubeconfig. It does not read that yet.
-// The caller closes the cluster.
-func ConnectNode(contextName string, node Node) (*Cluster, error) {
-	g := &gateway{nodeTransport: &nodeTransport{node: node, turn: make(chan struct{}, 1)}, token: rand.Text()}
+// warn is told why a script's request could not be passed on, since kubectl drops the reason. The caller closes the
+// cluster.
+func ConnectNode(contextName string, node Node, warn func(string)) (*Cluster, error) {
+	g := &gateway{token: rand.Text(), warn: warn}
+	g.nodeTransport = &nodeTransport{node: node, turn: make(chan struct{}, 1)}
 	address, err := g.start()
 	if err != nil {
 		return nil, fmt.Errorf("opening a local port for the API server of %s: %w", node, err)
@@ -130,15 +135,22 @@ func (g *gateway) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		Transport:     g.nodeTransport,
 		FlushInterval: -1,
 		ErrorLog:      silent,
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
-			code := http.StatusBadGateway
-			if _, unread := errors.AsType[*credentialError](err); unread {
-				code = http.StatusInternalServerError // a shipit in a script would retry the other
-			}
-			writeStatus(w, code, g.explain(err))
-		},
+		ErrorHandler:  g.fail,
 	}
 	proxy.ServeHTTP(w, req)
+}
+
+func (g *gateway) fail(w http.ResponseWriter, req *http.Request, err error) {
+	code, message := http.StatusBadGateway, g.explain(err)
+	if _, unread := errors.AsType[*credentialError](err); unread {
+		code = http.StatusInternalServerError // a shipit in a script would retry the other
+	}
+	if req.Context().Err() == nil && !httpstream.IsUpgradeRequest(req) { // exec and port-forward show the message
+		if _, repeated := g.warned.LoadOrStore(message, true); !repeated {
+			g.warn(message)
+		}
+	}
+	writeStatus(w, code, message)
 }
 
 // writeStatus answers as the API server does, so that clients show the message.

@@ -19,9 +19,10 @@ import (
 )
 
 type fakeNode struct {
-	config *rest.Config
-	err    error
-	logins atomic.Int32
+	config   *rest.Config
+	err      error
+	logins   atomic.Int32
+	warnings atomic.Int32
 }
 
 func (n *fakeNode) String() string              { return "pi@home" }
@@ -40,7 +41,7 @@ func configFor(api *clientcmdapi.Cluster, token string) *rest.Config {
 }
 
 func through(t *testing.T, node *fakeNode) *Cluster {
-	c, err := ConnectNode("ssh://pi@home", node)
+	c, err := ConnectNode("ssh://pi@home", node, func(string) { node.warnings.Add(1) })
 	must(t, err)
 	t.Cleanup(c.Close)
 	return c
@@ -92,11 +93,13 @@ func TestAFailedLoginIsTriedOnceAndShownToScripts(t *testing.T) {
 	}
 	wg.Wait()
 	script, _ := asScript(t, c)
-	if err := ask(t, script); !apierrors.IsInternalError(err) || !strings.Contains(err.Error(), "no way in") {
-		t.Errorf("a script gets %v", err)
+	for range 2 {
+		if err := ask(t, script); !apierrors.IsInternalError(err) || !strings.Contains(err.Error(), "no way in") {
+			t.Errorf("a script gets %v", err)
+		}
 	}
-	if logins := node.logins.Load(); logins != 1 {
-		t.Errorf("%d logins", logins)
+	if logins, warnings := node.logins.Load(), node.warnings.Load(); logins != 1 || warnings != 1 {
+		t.Errorf("%d logins, and %d warnings", logins, warnings)
 	}
 }
 

@@ -208,7 +208,9 @@ func (w *loginWait) timedOut(err error) error {
 // printed leaves out ssh's own remarks about a login that goes well.
 func (w *loginWait) printed() []string {
 	return slices.DeleteFunc(w.stderr.lines(), func(line string) bool {
-		return strings.HasPrefix(line, "** ") || strings.HasPrefix(line, "Warning: Permanently added")
+		// The last two come when the shared connection has sshd's MaxSessions, and ssh makes another.
+		return strings.HasPrefix(line, "** ") || strings.HasPrefix(line, "Warning: Permanently added") ||
+			strings.HasPrefix(line, "mux_client_request_session") || strings.HasPrefix(line, "ControlSocket ")
 	})
 }
 
