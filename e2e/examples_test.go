@@ -66,6 +66,7 @@ func notesExample(t *testing.T) *harness.App {
 	app.Append("k8s/overlays/dev/kustomization.yaml", "images: [{name: postgres, newName: workstation:5000/postgres}]")
 	app.Commit("First version")
 	app.Name = "notes"
+	app, _ = withDataFolder(t, app)
 	return app.With("NOTES_BASE=workstation:5000/flask:12", "NOTES_TOKEN=first-token", "POSTGRES_PASSWORD=db-password")
 }
 
@@ -129,6 +130,26 @@ func TestSoakNotesExample(t *testing.T) {
 	app.Must("rollback", "-e", "dev")
 	harness.Equal(t, "image after the rollback", app.Image("notes"), healthy)
 	serves("Dirty", "Buy bread", "Buy cheese")
+
+	t.Log("a migration that destroys a column")
+	query := func(sql string) string {
+		return app.Kubectl("exec", "db-0", "--", "psql", "-U", "postgres", "-Atc", sql)
+	}
+	const digest = "SELECT count(*), md5(string_agg(notes::text, ',' ORDER BY id)) FROM notes"
+	query("INSERT INTO notes (text) SELECT 'Note ' || md5(n::text) FROM generate_series(1, 10000) n")
+	rows := query(digest)
+	harness.Matches(t, "the rows", rows, `10002\|\w{32}`)
+	app.Git("checkout", "app.py")
+	app.Replace("migrate.py", "\n]\n", "\n    \"ALTER TABLE notes DROP text; CREATE TABLE tags (note int REFERENCES notes)\",\n]\n")
+	app.Up("dev").Says("backed up db", "migration 4")
+	harness.Equal(t, "the column", query("SELECT * FROM information_schema.columns WHERE column_name = 'text'"), "")
+	app.Must("rollback", "-e", "dev", "--restore", "--yes")
+	harness.Equal(t, "the rows after rollback --restore", query(digest), rows)
+	harness.Equal(t, "the later table", query("SELECT to_regclass('tags')"), "")
+	harness.Equal(t, "image after rollback --restore", app.Image("notes"), healthy)
+	query("DELETE FROM notes WHERE text LIKE 'Note %'")
+	serves("Dirty", "Buy bread", "Buy cheese")
+	app.Git("checkout", "migrate.py")
 	harness.Equal(t, "the database's pod", app.PodIDs("db"), database)
 
 	app.Must("down", "dev", "--yes")
@@ -136,7 +157,6 @@ func TestSoakNotesExample(t *testing.T) {
 	for _, node := range harness.Nodes {
 		harness.Equal(t, "images on "+node+" after down", app.NodeImages(node), nil)
 	}
-	app.Git("checkout", "app.py")
 	app.Up("dev").Omits("migration 1")
 	serves("Committed", "Buy bread", "Buy cheese")
 

@@ -56,7 +56,7 @@ func (c *cli) addCompletions(root *cobra.Command) {
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	for _, cmd := range root.Commands() {
 		choose := map[string]chooser{
-			"ENV": environments, "TASK": tasks, "WORKLOAD": workloads, "N": releaseNumbers(cmd.Name() == "rollback"),
+			"ENV": environments, "TASK": tasks, "NAME": backupNames, "WORKLOAD": workloads, "N": releaseNumbers(cmd.Name() == "rollback"),
 		}[argumentName(cmd)]
 		if choose == nil {
 			continue

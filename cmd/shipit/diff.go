@@ -56,7 +56,11 @@ func (c *cli) printPreview(command string, preview *deploy.Preview) error {
 	}
 	return c.print(preview, func(p *page) {
 		if effects := preview.NotUndone; effects != nil && !effects.None() {
-			defer p.line("%s%s", p.Yellow("it would not undo:"), deploy.DescribeEffects(*effects))
+			title := "it would not undo:"
+			if len(preview.Restored) > 0 {
+				title = "it would restore the data, and undo no other effect of these:"
+			}
+			defer p.line("%s%s", p.Yellow(title), deploy.DescribeEffects(*effects))
 		}
 		writeKept(p, preview.Kept)
 		if !preview.Changed {

@@ -35,13 +35,18 @@ func (c *cli) rollback() *cobra.Command {
 			return c.printPreview("rollback", preview)
 		}
 		result, err := deploy.Rollback(ctx, c.opts, opts)
-		if result != nil && !result.NotUndone.None() {
+		switch {
+		case result == nil || result.NotUndone.None():
+		case len(result.Restored) > 0:
+			c.console().Note("the data is restored; any other effect of these stays:" + deploy.DescribeEffects(*result.NotUndone))
+		default:
 			c.console().Warn("the rollback does not undo:" + deploy.DescribeEffects(*result.NotUndone))
 		}
 		return c.printResult(result, err)
 	})
 	cmd.Flags().StringVarP(&opts.Message, "message", "m", "", "what the revision says (default: $CAUSE, else what the release said)")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "show what would change, and what would not be undone")
+	c.restoreFlags(cmd, &opts)
 	timeoutFlag(cmd, &opts.Timeout)
 	c.appFlag(cmd)
 	return cmd

@@ -65,7 +65,7 @@ func (c *cli) root() *cobra.Command {
 	flags.BoolVarP(&c.verbose, "verbose", "v", false, "show build logs and the time of each phase")
 	cobra.EnableCommandSorting = false
 	addGroup(root, "Deploy:", c.up(), c.diff(), c.rollback(), c.fill(), c.run(), c.down())
-	addGroup(root, "Operate:", c.restart(), c.stop(), c.start())
+	addGroup(root, "Operate:", c.restart(), c.stop(), c.start(), c.backup(), c.restore())
 	addGroup(root, "Develop:", c.dev(), c.forward(), c.exec())
 	addGroup(root, "Look:", c.list(), c.status(), c.logs(), c.history(), c.show(), c.render(), c.build())
 	addGroup(root, "Set up:", c.init(), c.doctor(), c.completion(), c.version())

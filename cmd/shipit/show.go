@@ -126,6 +126,7 @@ func writeRelease(p *page, r inspect.Shown, opts target.Options) {
 	p.table("  ", nil, rows)
 	writeDiagnosis(p, r.Release)
 	writeEffects(p, r.Release)
+	writeBackups(p, r.Backups)
 	if len(r.Images) > 0 {
 		p.line("\nimages")
 		p.table("  ", nil, imageRows(r.Images))

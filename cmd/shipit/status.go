@@ -52,6 +52,9 @@ func writeStatus(p *page, s *inspect.Status, opts target.Options) {
 	}
 	if r := s.Unapplied; r != nil {
 		state := cmp.Or(map[release.Status]string{release.Failed: "pre hook failed", release.Deploying: "running its pre hooks"}[r.Status], "interrupted during its pre hooks")
+		if r.HasBackups {
+			state = strings.NewReplacer("pre hooks", "backups or pre hooks", "pre hook", "backup or pre hook").Replace(state)
+		}
 		p.line("%s   %s", p.Yellow(fmt.Sprintf("release %d, not applied: %s", r.Number, state)), brief(r.Cause, 100))
 	}
 	if s.LastFailure != nil {

@@ -1,6 +1,7 @@
 """Bring the database up to date.
 
-This runs while the previous release is still serving, and a rollback does not undo it. So a migration only adds.
+This runs while the previous release is still serving, so a migration should only add. A rollback does not undo it,
+but `shipit rollback --restore` loads the backup that was taken before it.
 """
 
 import db

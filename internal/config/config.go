@@ -57,6 +57,9 @@ type Config struct {
 	Hooks   Hooks
 	Tasks   map[string]Task
 	Ports   []Port // nil means the ports of the app's Services
+
+	Backups   []Backup
+	BackupDir string // "" for the default
 }
 
 // Task is a local command (Run) or a one-off pod (From), never both.

@@ -71,6 +71,8 @@ func (f *File) ResolvePartly(env string, lookup func(name string) (string, bool)
 		Hooks:       r.hooks(s.Hooks, s.Images),
 		Tasks:       r.tasks(s.Tasks),
 		Ports:       r.ports(s.Ports),
+		Backups:     r.backups(s.Backups),
+		BackupDir:   r.backupDir(s.BackupDir),
 	}
 	c.KubeContext = r.kubeContext(s, c.SSH)
 	if c.Formerly != "" && c.Formerly == c.Name {

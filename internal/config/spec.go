@@ -77,6 +77,8 @@ type settings struct {
 	Mirror      boolean               `key:"mirror" doc:"The nodes share images through Spegel, so each is sent to only two of them."`
 	Secrets     map[string]secretSpec `key:"secrets" doc:"Kubernetes Secrets made from a dotenv file, the environment, files and commands, by name."`
 	Hooks       hooksSpec             `key:"hooks" doc:"Commands around a deploy."`
+	Backups     map[string]backupSpec `key:"backups" doc:"How the app's data is dumped and restored, by name. Each is taken before a pre hook runs, or its workload's image changes."`
+	BackupDir   text                  `key:"backupDir" doc:"The folder for the backups. Default: shipit/backups in the user's data folder."`
 	Tasks       map[string]taskSpec   `key:"tasks" raw:"" doc:"Commands for 'shipit run NAME'."`
 	Ports       map[string]paths      `key:"ports" doc:"What 'dev' and 'forward' listen on, by Service or workload: a local port, LOCAL:REMOTE, or a list of them. Default: the app's Services."`
 }

@@ -24,7 +24,7 @@ func (r *upRun) undo(ctx context.Context, result Result, stopped Stopped, failed
 	}
 	run := rollbackRun{
 		session: r.session, holder: r.holder, fleet: r.fleet, clock: r.clock,
-		opts: RollbackOptions{Timeout: r.opts.Timeout}, onRollout: r.opts.OnRollout, undoes: &failed,
+		opts: RollbackOptions{Timeout: r.opts.Timeout}, onRollout: r.opts.OnRollout, undoes: &failed, data: atomicData(r.app),
 	}
 	var restored *Result
 	var err error

@@ -24,6 +24,9 @@ func checkedPlan(ctx context.Context, s *target.Session, facts plan.Facts, clock
 		return p, err
 	}
 	p, err = dryRun(ctx, s, p.WithPrerequisites(created))
+	if err == nil && p.BacksUp() && !p.Idle() && !facts.Backups.Optional {
+		err = s.CheckBackupFolder(facts.Backups.Dir)
+	}
 	if err != nil || s.App.Config.SettleGiven {
 		return p, err
 	}

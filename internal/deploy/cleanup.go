@@ -50,6 +50,9 @@ func (e executor) cleanUp(ctx context.Context, p plan.Plan, before release.Histo
 		work.Go(func() { postpone(e.console, "removing the hooks' pods", e.hooks.CleanUp(ctx, namespacesOf(p))) })
 	}
 	work.Wait()
+	if len(history.Backups()) > 0 {
+		postpone(e.console, "removing old backups", e.data.Trim(ctx, history, kept))
+	}
 	// Retire the records last. If this deploy is killed before then, the next one still knows which nodes to clean up.
 	postpone(e.console, "removing old records", e.retire(ctx, history, kept, retired))
 	return history

@@ -32,6 +32,8 @@ type Preview struct {
 	Hooks []PreviewHook `json:"hooks"`
 	// Steps say what the release would do, in order.
 	Steps []string `json:"steps"`
+	// Restored are the backups that `rollback --restore` would load.
+	Restored []release.Backup `json:"restored,omitempty"`
 	// NotUndone is set for a rollback.
 	NotUndone *release.Effects `json:"notUndone,omitempty"`
 }

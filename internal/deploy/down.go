@@ -27,6 +27,8 @@ type Removal struct {
 	Hooks []plan.ListedHook `json:"hooks,omitempty"`
 	// SkippedHooks are those that do not, each with its reason.
 	SkippedHooks []plan.ListedHook `json:"skippedHooks,omitempty"`
+	// Backups were taken before the volumes were deleted.
+	Backups []release.Backup `json:"backups,omitempty"`
 
 	Decisions plan.Decisions `json:"-"`
 	// history has the releases to remove: none if part of the app stays.
@@ -79,6 +81,12 @@ func remove(ctx context.Context, s *target.Session, down DownOptions, listed *Re
 		return nil, err
 	}
 	added := plan.Unlisted(removal.Decisions, listed.Decisions, removal.history, listed.history)
+	var backups []release.Backup
+	if down.Volumes && (!shown || added == "") {
+		if backups, err = backUpBeforeDown(ctx, s, history); err != nil {
+			return nil, err
+		}
+	}
 	if hooks := removal.hooks; len(hooks.Pre.Helm) > 0 && (!shown || added == "") {
 		if err := runDeleteHooks(ctx, s, history, hooks.Pre, "nothing was removed"); err != nil {
 			return nil, err
@@ -91,6 +99,7 @@ func remove(ctx context.Context, s *target.Session, down DownOptions, listed *Re
 	if shown && added != "" {
 		return nil, fmt.Errorf("nothing was removed, because the app changed after it was listed. Not on the list: %s\n  run the command again to see the new list", added)
 	}
+	removal.Backups = backups
 	if err := preserveGenerated(ctx, s, removal.Decisions, down.Volumes); err != nil {
 		return nil, err
 	}

@@ -98,6 +98,10 @@ func confirmed(record release.Record, p plan.Plan, opts applyOptions) release.Re
 	if p.Facts.Formerly != "" { // The hash of a Job that has run covers the app's name, and must outlast that key.
 		record.Objects = p.Record().Objects
 	}
+	record.Sources, record.BackupDir = p.Facts.Backups.Sources, p.Facts.Backups.Dir
+	if record.Restoring != nil && !record.Restoring.Loading { // It was given up before it overwrote anything.
+		record.Restoring = nil
+	}
 	if opts.rollbackOf == 0 {
 		record.Encrypted = opts.encrypted // a file may have been encrypted again with the same values
 	}
@@ -138,11 +142,14 @@ func (e executor) begin(ctx context.Context, p plan.Plan) (release.History, erro
 		}
 	}
 	e.noteIdleHooks(p)
+	for _, holder := range p.NewHolders() {
+		e.console.Note(fmt.Sprintf("no backup of %s was taken: %s is new", holder.Name, holder.Workload))
+	}
 	r := p.Record()
 	e.describe(r, p)
 	r.Encrypted = e.opts.encrypted
 	r.Holder, r.Started, r.Origin, r.Cause, r.RollbackOf = e.opts.holder, time.Now().UTC(), e.opts.origin, e.opts.cause, e.opts.rollbackOf
-	r.Nodes, r.Keep, r.Applied = e.storage.Nodes(), e.opts.keep, !p.HasPreHooks()
+	r.Nodes, r.Keep, r.Applied = e.storage.Nodes(), e.opts.keep, !p.HasPreHooks() && !p.BacksUp()
 	var keeping sync.WaitGroup
 	keeping.Go(func() {
 		// A rollback's snapshot may be on another machine.

@@ -37,6 +37,7 @@ type executor struct {
 	pauser   pauser
 	pruner   pruner
 	storage  storage
+	data     dataKeeper
 
 	console target.Console
 	command func(words string) string

@@ -34,7 +34,7 @@ func (r *upRun) factsWith(ctx context.Context, found survey, shipped []ship.Resu
 	facts := plan.Facts{
 		Owner: r.session.Owner, History: found.history, Live: found.live, Images: ship.Images(shipped), Releases: r.tree.Manifests.Releases(),
 		Upgrades: r.tree.Manifests.Charts.Upgrades, RetryFailedJobs: true, RunHelmHooks: true, SkipHelmHooks: r.opts.SkipHooks, Protected: &found.protected,
-		Atomic: r.opts.Atomic, Formerly: r.app.Config.Formerly,
+		Atomic: r.opts.Atomic, Formerly: r.app.Config.Formerly, Backups: r.app.DeclaredBackups(),
 	}
 	slices.SortFunc(facts.Images, func(a, b release.Image) int { return cmp.Compare(a.Name, b.Name) })
 	rendered, err := r.selected.render(ctx, ship.Refs(facts.Images))

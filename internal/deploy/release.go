@@ -37,6 +37,7 @@ func (r releaser) release(ctx context.Context, p plan.Plan, opts applyOptions) (
 	done, err := executor{
 		opts: opts, objects: s.Objects, records: s.Records, pruner: prune.Pruner{Objects: s.Objects}, storage: r,
 		pauser:   pause.Client{Objects: s.Objects, App: refsOfChanges(p.Changes)},
+		data:     keeper{s, p.Facts.Backups.Dir, opts.timeout},
 		rollouts: newClusterRollouts(s, r.nodes, p, opts),
 		hooks:    hook.Runner{Shell: shell, Pods: pods, Report: console, Timeout: opts.timeout},
 		console:  console, command: s.App.Options.Command, clock: r.clock,
@@ -45,7 +46,9 @@ func (r releaser) release(ctx context.Context, p plan.Plan, opts applyOptions) (
 		return nil, nil, err
 	}
 	if err != nil && done.changed && !errors.Is(err, errOutcomeUnknown) {
-		err = newStopped(err, done, pods.Abandoned, s.App.Options)
+		stopped := newStopped(err, done, pods.Abandoned, s.App.Options)
+		stopped.Restores = len(p.Facts.Backups.Loads) > 0
+		err = stopped
 	}
 	return r.result(p, done), done.history, err
 }

@@ -39,6 +39,9 @@ type Result struct {
 	// Only is the argument of --only, and HooksSkipped says that a hook was due and did not run.
 	Only         []string `json:"only,omitempty"`
 	HooksSkipped bool     `json:"hooksSkipped,omitempty"`
+	// Backups were taken ahead of the release, and Restored were loaded by it.
+	Backups  []release.Backup `json:"backups,omitempty"`
+	Restored []release.Backup `json:"restored,omitempty"`
 
 	// Selected are the images that come from the working tree: with --only, not all of them.
 	Selected []string `json:"-"`
@@ -80,6 +83,10 @@ func (r releaser) result(p plan.Plan, done outcome) *Result {
 	if done.changed {
 		result.Changes = append(result.Changes, record.Changes...)
 		result.secretKeys = record.SecretKeys
+		result.Backups = record.Backups
+	}
+	if record.Applied && record.Restoring == nil {
+		result.Restored = backupsOf(plan.Restore{Loads: p.Facts.Backups.Loads})
 	}
 	return result
 }

@@ -26,6 +26,9 @@ type RollbackOptions struct {
 	Number  int // zero: the last healthy release before the current one
 	Message string
 	Timeout time.Duration
+	// Restore also loads the data as it was when that release was replaced. Confirm and Force are as for a restore.
+	Restore, Force bool
+	Confirm        func(*Restoration) error
 }
 
 // Rollback makes an earlier release live again, as a new one. It needs no builder and no source.
@@ -43,10 +46,15 @@ func Rollback(ctx context.Context, opts target.Options, rollback RollbackOptions
 	}
 	clock := newClock(time.Now())
 	// Checked before the lock as well, which cannot be taken in a missing namespace.
-	if _, err := findTarget(s, history, rollback.Number); err != nil {
+	wanted, err := findTarget(s, history, rollback.Number)
+	if err != nil {
 		return nil, err
 	}
-	run := rollbackRun{session: s, holder: lock.Self("rollback"), fleet: s.NewFleet(), clock: clock, opts: rollback}
+	data, err := newRollbackData(ctx, s, history, wanted, rollback)
+	if err != nil {
+		return nil, err
+	}
+	run := rollbackRun{session: s, holder: lock.Self("rollback"), fleet: s.NewFleet(), clock: clock, opts: rollback, data: data}
 	defer run.fleet.Close()
 	return withLock(ctx, s, run.holder, func(ctx context.Context) (*Result, error) {
 		clock.lap("lock")
@@ -55,7 +63,7 @@ func Rollback(ctx context.Context, opts target.Options, rollback RollbackOptions
 			return nil, err
 		}
 		wanted, err := findTarget(s, history, rollback.Number)
-		if err != nil {
+		if err = cmp.Or(err, data.checkStillValid(history)); err != nil {
 			return nil, err
 		}
 		result, err := run.restore(ctx, history, wanted)
@@ -108,6 +116,7 @@ type rollbackRun struct {
 	fleet     *fleet.Fleet
 	clock     *clock
 	opts      RollbackOptions
+	data      rollbackData
 	onRollout func(progress.Workload)
 	dryRun    bool
 	// undoes is set for --atomic: what the failed deploy was planned from.
@@ -154,6 +163,7 @@ func (r rollbackRun) apply(ctx context.Context, facts plan.Facts, wanted *releas
 // withImages calls do once the release's images are in place, with the facts as a rollback needs them.
 func (r rollbackRun) withImages(ctx context.Context, facts plan.Facts, wanted *release.Record, do func(releaser, plan.Facts) error) error {
 	s, a := r.session, r.session.App
+	facts.Backups = r.data.Backups
 	facts.RetryFailedJobs = true
 	facts.Restores = wanted.Configs
 	var unscaled []manifest.Key

@@ -33,7 +33,12 @@ func PreviewRollback(ctx context.Context, opts target.Options, rollback Rollback
 	if err != nil {
 		return nil, err
 	}
-	run := rollbackRun{session: s, fleet: s.NewFleet(), clock: newClock(time.Now()), opts: rollback, dryRun: true}
+	rollback.Confirm = func(*Restoration) error { return nil }
+	data, err := newRollbackData(ctx, s, found.History, wanted, rollback)
+	if err != nil {
+		return nil, err
+	}
+	run := rollbackRun{session: s, fleet: s.NewFleet(), clock: newClock(time.Now()), opts: rollback, data: data, dryRun: true}
 	defer run.fleet.Close()
 	var preview *Preview
 	err = run.withImages(ctx, facts, wanted, func(with releaser, facts plan.Facts) error {
@@ -47,6 +52,7 @@ func PreviewRollback(ctx context.Context, opts target.Options, rollback Rollback
 		apply := run.applyOptions(ctx, facts.History, wanted)
 		preview, err = previewer{s.App, s, with.nodes, facts.Manifests}.preview(ctx, p, apply.origin, apply.cause, wanted.Number)
 		preview.addSideEffects(ctx, s, p)
+		preview.Restored = backupsOf(plan.Restore{Loads: data.Loads})
 		preview.NotUndone = notUndone(facts.History, wanted, facts)
 		return err
 	})

@@ -24,6 +24,8 @@ type Stopped struct {
 	HookPod string
 	// StoppedForHook has the workloads that were stopped for a hook, and LeftStopped those that still are.
 	StoppedForHook, LeftStopped []manifest.Ref
+	// Restores says that it is a rollback that also restores the data.
+	Restores bool
 
 	opts target.Options
 }
@@ -44,6 +46,9 @@ func (e *Stopped) Unwrap() error { return e.Err }
 
 // rollback is the command that goes back to a release. It gives the number, which stays right whatever is deployed next.
 func (e *Stopped) rollback(number int) string {
+	if e.Restores && number == e.RollbackOf {
+		return e.opts.Command(fmt.Sprintf("rollback %d --restore", number))
+	}
 	return e.opts.Command("rollback " + strconv.Itoa(number))
 }
 
@@ -71,7 +76,7 @@ func (e *Stopped) State(interrupted bool) string {
 		return fmt.Sprintf("release %d was interrupted; the cluster goes on rolling out what has been applied%s\n  `%s` finishes it%s", e.Release, pod, up, back)
 	case interrupted:
 		return fmt.Sprintf("release %d was interrupted before it changed anything that was running%s\n  `%s` continues it", e.Release, pod, up)
-	case e.RollbackOf > 0:
+	case e.RollbackOf > 0 && e.Applied:
 		return fmt.Sprintf("release %d, the rollback to release %d, failed and stays applied\n  `shipit history` lists the others to go back to", e.Release, e.RollbackOf)
 	case e.Applied:
 		return fmt.Sprintf("release %d failed, and stays applied\n  fix it and run `%s`%s", e.Release, up, back)

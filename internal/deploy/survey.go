@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/shipit-k8s/shipit/internal/backup"
 	"github.com/shipit-k8s/shipit/internal/cluster/hook"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
@@ -107,6 +108,11 @@ func (r *upRun) checkDraft(ctx context.Context, found survey, made []*manifest.O
 	mayRun := slices.DeleteFunc(slices.Concat(hooks.Pre, hooks.Post), func(h config.Hook) bool { return leavesOut(facts, h) })
 	if err := cmp.Or(pods.Check(mayRun), p.CheckStops(mayRun)); err != nil {
 		return target.Usage(err)
+	}
+	if r.taken == nil { // --only may leave out a new database
+		if err := backup.CheckSources(r.app.DeclaredBackups().Sources, found.draft); err != nil {
+			return target.Usage(err)
+		}
 	}
 	if err := cmp.Or(plan.CheckMessage(found.origin.Message), r.selected.checkShared(facts)); err != nil {
 		return err

@@ -80,7 +80,7 @@ func Doctor(ctx context.Context, opts target.Options, found func(Finding)) (*Che
 	}
 	for _, check := range []func(context.Context){
 		d.checkOverlay, d.checkImages, d.checkCluster, d.checkPermissions, d.checkSecrets, d.checkBlockers, d.checkHealth,
-		d.checkBuilder, d.checkRegistry, d.checkNodes,
+		d.checkBackups, d.checkBuilder, d.checkRegistry, d.checkNodes,
 	} {
 		check(ctx)
 		if ctx.Err() != nil {

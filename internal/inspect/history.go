@@ -40,6 +40,10 @@ type Release struct {
 	Only         []string `json:"only,omitempty"`
 	Base         int      `json:"base,omitempty"`
 	HooksSkipped bool     `json:"hooksSkipped,omitempty"`
+	// Backups were taken ahead of the release, or while it was the newest.
+	Backups []release.Backup `json:"backups,omitempty"`
+	// HasBackups says that its deploy.yaml had `backups`.
+	HasBackups bool `json:"-"`
 
 	// Automatic marks the rollback of --atomic, and UndoneBy is its number in the release that failed.
 	Automatic bool   `json:"automatic,omitempty"`
@@ -75,6 +79,7 @@ func readHistory(ctx context.Context, s *target.Session) (releases []Release, st
 			Cause: r.Cause, RollbackOf: r.RollbackOf, Status: r.Status, Error: r.Error, Snapshot: r.Snapshot,
 			Current: r == stored.History.Current(), Kept: r.Parts > 0 && r.Applied,
 			Promoted: r.Promoted, Only: r.Only, Base: r.Base, HooksSkipped: r.HooksSkipped,
+			Backups: r.Backups, HasBackups: len(r.Sources) > 0,
 			Images: target.ImagesOf(r.Images), Changes: append([]release.Change{}, r.Changes...),
 			Automatic: stored.History.Automatic(r), CIRun: r.CIRun, Hooks: r.HooksRun, SecretKeys: r.SecretKeys,
 			Events: r.Events, Log: r.Log,

@@ -113,6 +113,9 @@ func (d *doctor) rights(ctx context.Context) rights {
 		if plan.MakesClaims(object) && slices.ContainsFunc(hooks, func(h config.Hook) bool { return h.From != "" && plan.StopsSource(h, key) }) {
 			r.need(namespace, "persistentvolumeclaims", "get create")
 		}
+		if slices.ContainsFunc(d.app.Config.Backups, func(b config.Backup) bool { return manifest.LongName(b.In) == key.String() }) {
+			r.needExec(namespace)
+		}
 		if key.Awaited() && podHooks {
 			r.need(namespace, "pods", "get create delete")
 		}

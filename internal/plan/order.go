@@ -15,17 +15,18 @@ import (
 
 // Steps is all that a deploy does once it is recorded. Most deploys only apply their changes and await the app.
 func (p Plan) Steps() (steps []Step) {
-	rest := p
+	restoring, restored, rest := p.restoreSteps()
+	steps = append(p.backupSteps(false), restoring...)
 	for _, hooks := range p.hookSteps(p.PreHooks(), Pre) {
 		var more []Step
-		more, rest = rest.preHookSteps(hooks)
+		more, rest = rest.preHookSteps(hooks, p.backupSteps(true))
 		steps = append(steps, more...)
 	}
-	if p.HasPreHooks() {
-		steps = append(steps, MarkApplied{rest.Configs})
+	if p.HasPreHooks() || p.BacksUp() && restoring == nil {
+		steps = append(steps, MarkApplied{rest.Configs, !p.HasPreHooks()})
 	}
 	now, later := rest.split()
-	steps = append(steps, rest.applySteps(now)...)
+	steps = slices.Concat(steps, rest.applySteps(now), restored)
 	early, last := p.PostHooks(), AwaitApp{}
 	if p.Facts.Atomic { // A migration for pods that then fail would leave the restored release with a newer schema.
 		early = p.due(PostInstall)
@@ -45,7 +46,7 @@ func (p Plan) Steps() (steps []Step) {
 }
 
 // preHookSteps applies and awaits what precedes the hooks, and runs them. It also returns what is then left of the plan.
-func (p Plan) preHookSteps(hooks RunHooks) (steps []Step, rest Plan) {
+func (p Plan) preHookSteps(hooks RunHooks, backups []Step) (steps []Step, rest Plan) {
 	first, held := p.aheadOf(hooks)
 	rest = p.after(first)
 	hooks.Held, hooks.Pending = held, map[manifest.Key]bool{}
@@ -61,7 +62,7 @@ func (p Plan) preHookSteps(hooks RunHooks) (steps []Step, rest Plan) {
 	}
 	advice := "the pre hooks did not run, because they may need this object\n  if they do not, annotate it with " +
 		withWorkloads.annotation() + describeHeld(held, "it")
-	return append(appendAwait(steps, first, advice), rest.withStops(hooks)...), rest
+	return slices.Concat(appendAwait(steps, first, advice), backups, rest.withStops(hooks)), rest
 }
 
 // HasPreHooks reports whether any hook runs before the apply.

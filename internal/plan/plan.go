@@ -44,6 +44,7 @@ type Facts struct {
 	Releases manifest.HelmReleases
 	// Upgrades says, for each chart that shipit has rendered, whether that was as an upgrade or as an install.
 	Upgrades map[string]bool
+	Backups  Backups
 }
 
 // LiveManifests returns the live object of each manifest that has one.
@@ -253,6 +254,9 @@ func (p Plan) Idle() bool {
 	if current == nil || current.Status != release.Healthy || p.Supersedes || p.hooksChanged(current) || p.hooksOverdue() {
 		return false
 	}
+	if p.dataNeedsRelease() {
+		return false
+	}
 	released := map[manifest.Key]bool{}
 	for _, entry := range current.Objects {
 		released[entry.Key] = true
@@ -314,6 +318,7 @@ func (p Plan) Record() *release.Record {
 		HookSums:     p.Facts.Hooks.sums(p.Facts.History),
 		HooksSkipped: p.skipsHooks(),
 		Protected:    p.Protected(),
+		Data:         p.data(),
 	}
 	for _, h := range p.hooks {
 		record.Hooks = append(record.Hooks, p.entryOfHook(h))

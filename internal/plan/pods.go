@@ -82,7 +82,8 @@ func (p Plan) WithNewPods() map[manifest.Key]bool {
 		return keys
 	}
 	for _, c := range p.Changes {
-		keys[c.Key] = c.RunsPods() && c.startsPods() || p.Facts.Hooks.stops(c.Key)
+		stopped := p.Facts.Hooks.stops(c.Key) || c.CanStop() && len(p.Facts.Backups.Loads) > 0
+		keys[c.Key] = c.RunsPods() && c.startsPods() || stopped
 	}
 	for _, record := range slices.Backward(p.Facts.History) {
 		if record.Status == release.Healthy {

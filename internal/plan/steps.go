@@ -51,6 +51,12 @@ type Executor interface {
 	Start(ctx context.Context, changes []Change) error
 	// MarkApplied records that the pre hooks have passed, and the configuration that each workload is to get.
 	MarkApplied(ctx context.Context, configs map[string]release.Config) error
+	// BackUp takes the step's backups, and records them.
+	BackUp(ctx context.Context, step BackUp) error
+	// BeginRestore, LoadBackups and EndRestore are the steps of those names.
+	BeginRestore(ctx context.Context, restore Restore) error
+	LoadBackups(ctx context.Context, restore Restore) error
+	EndRestore(ctx context.Context, restore Restore) error
 	// Prune removes what has left the manifests. What it cannot remove is left for the next deploy.
 	Prune(ctx context.Context)
 }
@@ -203,10 +209,19 @@ func (s Unblock) Run(ctx context.Context, x Executor) error {
 	return nil
 }
 
-// MarkApplied follows the pre hooks. From here on, the release may change what is running.
-type MarkApplied struct{ Configs map[string]release.Config }
+// MarkApplied follows the backups and the pre hooks. From here on, the release may change what is running.
+type MarkApplied struct {
+	Configs map[string]release.Config
+	// NoHooks says that only backups precede it.
+	NoHooks bool
+}
 
-func (MarkApplied) String() string { return "record that the pre hooks have passed" }
+func (s MarkApplied) String() string {
+	if s.NoHooks {
+		return "record that the backups are whole"
+	}
+	return "record that the pre hooks have passed"
+}
 
 // Run implements Step.
 func (s MarkApplied) Run(ctx context.Context, x Executor) error { return x.MarkApplied(ctx, s.Configs) }
@@ -222,9 +237,12 @@ func (PruneLeftovers) Run(ctx context.Context, x Executor) error {
 	return nil
 }
 
-// Describe lists the steps for `diff`. It leaves out those that write only unchanged objects.
+// Describe lists the steps for `diff`. It leaves out those that write only unchanged objects, and repeated ones.
 func Describe(steps []Step) (lines []string) {
 	for _, step := range steps {
+		if backUp, ok := step.(BackUp); ok && backUp.Again {
+			continue
+		}
 		if apply, ok := step.(Apply); !ok || len(apply.changed()) > 0 {
 			lines = append(lines, step.String())
 		}

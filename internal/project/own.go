@@ -7,12 +7,17 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/files/realpath"
 )
 
-// ownPaths lists what shipit itself writes to while it runs: its cache, and the files that its
-// output is redirected to. dir is the project's folder.
-func ownPaths(cacheDir, dir string) (paths []string) {
+// ownPaths lists what shipit itself writes to while it runs: its cache, its backups, and the files that its
+// output is redirected to.
+func ownPaths(cacheDir string, c *config.Config) (paths []string) {
+	dir := c.Dir
+	if c.BackupDir != "" {
+		paths = append(paths, c.BackupDir)
+	}
 	// A cache folder that contains the project is not shipit's alone.
 	if cache, err := realpath.Of(cacheDir); cacheDir != "" && err == nil && !realpath.Within(cache, dir) {
 		paths = append(paths, cache)

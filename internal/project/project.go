@@ -106,9 +106,14 @@ func open(ctx context.Context, opts Options) (*Project, config.Partial, error) {
 		return nil, partial, partial.Fault
 	}
 	return &Project{
-		File: file, Config: partial.Config, Repo: repo, Own: ownPaths(opts.CacheDir, partial.Config.Dir),
+		File: file, Config: partial.Config, Repo: repo, Own: ownPaths(opts.CacheDir, partial.Config),
 		cacheDir: opts.CacheDir, unknown: partial.Unknown, expanded: vars.state,
 	}, partial, vars.err
+}
+
+// Require returns an error if one of these top-level keys needs a variable that is not set.
+func (p *Project) Require(keys ...string) error {
+	return config.Partial{Unknown: p.unknown}.Require(keys...)
 }
 
 // CheckImageKnown returns an error if an image's settings need a variable that is not set.

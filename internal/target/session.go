@@ -44,11 +44,13 @@ func (a *App) sessionOf(owner manifest.Owner) (*Session, error) {
 func (a *App) newSession(cluster *kube.Cluster, owner manifest.Owner) *Session {
 	records := release.NewStore(cluster.Core, owner)
 	records.Kubectl = cluster.KubectlPrefix
-	return &Session{
+	s := &Session{
 		App: a, Cluster: cluster, Owner: owner,
 		Objects: apply.Client{Cluster: cluster, Owner: owner, Warn: a.Console.Warn},
 		Records: records,
 	}
+	records.OnRead = s.restoreWarning()
+	return s
 }
 
 // Scope tells this owner's snapshots and cached images from those of the same app on other clusters.

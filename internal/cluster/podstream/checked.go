@@ -61,7 +61,9 @@ func (c Checked) Upload(ctx context.Context, command string, from io.Reader) (Tr
 	return data.total(), err
 }
 
-func (c Checked) transfer(ctx context.Context, direction, command string, from io.Reader, to io.Writer, data *meter) (report, error) {
+func (c Checked) transfer(
+	ctx context.Context, direction, command string, from io.Reader, to io.Writer, data *meter,
+) (report, error) {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	input, feed := io.Pipe()

@@ -71,7 +71,8 @@ func TestCheckedDataArrivesWhole(t *testing.T) {
 		for _, size := range []int{1, 33, 1 << 20} {
 			data := noise(size)
 			want := Transfer{int64(size), digest.FromBytes(data)}
-			if got, err := c.Upload(t.Context(), "echo loading; cat >file", bytes.NewReader(data)); got != want || err != nil {
+			if got, err := c.Upload(t.Context(), "echo loading; cat >file", bytes.NewReader(data)); got != want ||
+				err != nil {
 				t.Fatalf("uploading %d bytes: %v, %v", size, got, err)
 			}
 			var back bytes.Buffer
@@ -193,7 +194,8 @@ func TestTheMarkerMayBeSplitBetweenWrites(t *testing.T) {
 	var data bytes.Buffer
 	w := &reportWriter{data: &data, marker: []byte("MARK"), endInput: func() error { return nil }}
 	_, _ = io.Copy(w, iotest.OneByteReader(strings.NewReader("MAR data MMARKexit 0\nabc  -\nend\n")))
-	if got, want := w.close(), (report{exited: true, ended: true, checksum: "abc"}); got != want || data.String() != "MAR data M" {
+	if got, want := w.close(), (report{exited: true, ended: true, checksum: "abc"}); got != want ||
+		data.String() != "MAR data M" {
 		t.Errorf("got %+v after %q", got, data.String())
 	}
 }

@@ -145,6 +145,7 @@ func (s *Store) Overview(ctx context.Context) (o Overview, err error) {
 	if o.History, err = s.decodeHistory(byEnvironment[s.owner.Environment]); err != nil {
 		return o, err
 	}
+	s.OnRead(o.History)
 	if last := o.History.Last(); last != nil {
 		if o.Move, err = s.findRename(ctx, all, last); err != nil || o.Move != nil {
 			return o, err

@@ -80,6 +80,8 @@ type Record struct {
 	// Encrypted lets a machine without the key keep the live values, and mask them.
 	Encrypted Encrypted `json:"encrypted,omitzero"`
 
+	Data
+
 	// Parts counts the Secrets that hold the manifests: none once the release is no longer kept.
 	Parts int `json:"parts"`
 }

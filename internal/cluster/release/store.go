@@ -31,11 +31,13 @@ type Store struct {
 	owner   manifest.Owner
 	// Kubectl returns the program and flags that select the records' cluster, for advice.
 	Kubectl func() string
+	// OnRead is called with each history of this owner that is read.
+	OnRead func(History)
 }
 
 // NewStore opens an owner's records.
 func NewStore(core corev1client.SecretsGetter, owner manifest.Owner) *Store {
-	return &Store{secrets: core.Secrets(owner.Namespace), owner: owner, Kubectl: func() string { return "kubectl" }}
+	return &Store{secrets: core.Secrets(owner.Namespace), owner: owner, Kubectl: func() string { return "kubectl" }, OnRead: func(History) {}}
 }
 
 // Owners lists the owners that have records. An empty namespace or app means any.
@@ -63,7 +65,9 @@ func (s *Store) History(ctx context.Context) (History, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.decodeHistory(secrets)
+	history, err := s.decodeHistory(secrets)
+	s.OnRead(history)
+	return history, err
 }
 
 func (s *Store) list(ctx context.Context, selector string) ([]corev1.Secret, error) {
