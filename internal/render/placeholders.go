@@ -26,7 +26,7 @@ type Placeholder struct {
 
 var (
 	placeholder = regexp.MustCompile(
-		`\$\{[A-Za-z_][^{}]*\}|\$[A-Z_][A-Z0-9_]+\b|(\?P?)?<[A-Za-z_][^<>]*>|__[A-Z][A-Z0-9_]*__|\{\{ *[A-Z][A-Z0-9_]* *\}\}`)
+		`\$\{[A-Za-z_][^{}]*\}|\$[A-Z_][A-Z0-9_]+\b|(\?P?)?<[A-Za-z_][^<>]*>|\b__[A-Z][A-Z0-9_]*__\b|\{\{ *[A-Z][A-Z0-9_]* *\}\}`)
 	// certainField matches names, hosts, route rules, images, paths on a node, addresses, ports and sizes.
 	certainField = regexp.MustCompile(`^metadata\.name(space)?$|\.(` +
 		`hosts?|hostnames?|dnsNames|domains?|commonName|externalName|fqdn|nodeName|` +
@@ -63,7 +63,7 @@ func Placeholders(objects []*manifest.Object, built []string) (found []Placehold
 				p := Placeholder{Object: key, Field: field, Text: written}
 				p.Certain = certainField.MatchString(field) && !freeForm.MatchString(field)
 				if match := variable.FindStringSubmatch(written); match != nil && match[0] == written {
-					p.Name = match[1] + match[4] + match[5]
+					p.Name = nameIn(match)
 				}
 				if written[0] != '?' && !slices.Contains(found, p) { // (?P<name> is a group of a regular expression
 					found = append(found, p)

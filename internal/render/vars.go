@@ -26,16 +26,20 @@ type variables struct {
 	literals map[manifest.Key][]literal
 }
 
-// variable matches ${NAME}, ${NAME:-default}, $NAME and <NAME>, and the first three after a second dollar.
-var variable = regexp.MustCompile(`\$?\$(?:\{([\w-]+?)(?:(:[-=])([^{}]*))?\}|(\w+))|<([\w-]+)>`)
+// variable matches ${NAME}, ${NAME:-default}, $NAME, <NAME> and __NAME__, and the first three after a second dollar.
+// __NAME__ must be a whole word, since .NET names its settings as in Shop__DB__Host.
+var variable = regexp.MustCompile(`\$?\$(?:\{([\w-]+?)(?:(:[-=])([^{}]*))?\}|(\w+))|<([\w-]+)>|\b__([A-Z]\w*)__\b`)
+
+// nameIn returns the name in a match of variable.
+func nameIn(match []string) string { return match[1] + match[4] + match[5] + match[6] }
 
 func (v *variables) expand(text string) string {
-	if !strings.ContainsAny(text, "$<") {
+	if !strings.ContainsAny(text, "$<_") {
 		return text
 	}
 	return variable.ReplaceAllStringFunc(text, func(written string) string {
 		match := variable.FindStringSubmatch(written)
-		name, fallback := match[1]+match[4]+match[5], match[3]
+		name, fallback := nameIn(match), match[3]
 		value, declared := v.values[name]
 		switch {
 		case !declared:

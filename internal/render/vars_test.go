@@ -67,6 +67,7 @@ func TestOnlyDeclaredNamesAreReplaced(t *testing.T) {
 		"<A>link</A>":                             "<A>link</A>",
 		"(?P<A>.*)":                               "(?P<A>.*)",
 		"$A/start?rd=$scheme://$host$request_uri": "x/start?rd=$scheme://$host$request_uri",
+		"__A__.lan/__A_B__ __B__ Shop__A__Host":   "x.lan/$A __B__ Shop__A__Host",
 		"<node-ip>:80":                            "10.0.0.1:80",
 	} {
 		if got := v.expand(text); got != want {

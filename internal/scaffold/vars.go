@@ -19,7 +19,7 @@ type imageVariable struct {
 	workloads         []string
 }
 
-var variableInImage = tooling.Pattern(`^(?:\$\{(\w+)\}|\$(\w+)|<([\w-]+)>)(/[\w./-]+)?$`)
+var variableInImage = tooling.Pattern(`^(?:\$\{(\w+)\}|\$(\w+)|<([\w-]+)>|__([A-Z]\w*)__)(/[\w./-]+)?$`)
 
 // nameImages gives a value to each such variable, so that its image can be paired with a Dockerfile.
 func (p *project) nameImages() {
@@ -44,12 +44,12 @@ func (p *project) nameImage(written, workload string) {
 		p.imageVariables[at].workloads = appendNew(p.imageVariables[at].workloads, workload)
 		return
 	}
-	v := imageVariable{name: match[1] + match[2] + match[3], value: p.folderName(), written: written}
+	v := imageVariable{name: match[1] + match[2] + match[3] + match[4], value: p.folderName(), written: written}
 	v.workloads = []string{workload}
-	if match[4] == "" {
+	if match[5] == "" {
 		v.value += "/" + config.Label(workload)
 	}
-	v.resolved = v.value + match[4]
+	v.resolved = v.value + match[5]
 	p.imageVariables = append(p.imageVariables, v)
 }
 

@@ -38,3 +38,15 @@ func TestPlaceholdersBecomeVars(t *testing.T) {
 	same(t, "vars with envsubst", vars(r), want)
 	r.wantText("doubts", r.Doubts, "give DOMAIN, LEVEL, NODE_IP a value")
 }
+
+func TestPlaceholdersForSedBecomeVars(t *testing.T) {
+	r := propose(t, tree{
+		"Dockerfile": "FROM scratch",
+		"k8s/app.yaml": deployment("web", "__IMAGE__") +
+			"---\n{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {externalName: www.__DOMAIN__}}",
+	})
+	same(t, "DOMAIN", r.config("").Vars["DOMAIN"].Text, "${DOMAIN}")
+	same(t, "IMAGE", r.config("").Vars["IMAGE"].Text, "my-shop/web")
+	same(t, "images", r.images(""), map[string]string{"my-shop/web": ". Dockerfile"})
+	same(t, "warnings", r.Warnings, nil)
+}
