@@ -56,3 +56,15 @@ func TestWhichWorkloadsRun(t *testing.T) {
 		}
 	}
 }
+
+func TestMalformedWorkloadIsNotPassedOver(t *testing.T) {
+	for command, want := range map[string]int{"[echo, 'a: b']": 0, "[echo, a: b]": 1} {
+		spec := "spec: {template: {spec: {containers: [{command: " + command + "}]}}}"
+		objects := []*manifest.Object{object(t, "apiVersion: apps/v1, kind: Deployment, "+spec)}
+		c := checker{App: App{Thorough: true}, objects: objects}
+		c.findWorkloads()
+		if len(c.found) != want {
+			t.Errorf("%s gives %v", command, c.found)
+		}
+	}
+}

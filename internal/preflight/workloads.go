@@ -31,6 +31,12 @@ type workload struct {
 func (c *checker) findWorkloads() {
 	for _, object := range plan.Ordinary(c.objects) {
 		key, template := manifest.KeyOf(object), manifest.Template(object)
+		if template == nil && key.Traits().Template != nil && c.Thorough { // a deploy has the dry run, which says more
+			c.found = append(c.found, Blocker{
+				Check: "overlay", Detail: key.String() + " has no valid pod template",
+				Fix: "correct that manifest: `shipit up` names the field, and changes nothing",
+			})
+		}
 		if template == nil || c.Taken != nil && !c.Taken[key] {
 			continue
 		}
