@@ -112,6 +112,9 @@ become_host() {
     mkdir -p "$LAB_STATE/$HOST$dir"
     mount --bind "$LAB_STATE/$HOST$dir" "$dir"
   done
+  # /tmp is the machine's. Through a shared ssh connection, `server: deploy@node1` would reach another lab's node1.
+  install -d -m 700 /tmp/shipit-ssh-0
+  mount -t tmpfs -o mode=700 none /tmp/shipit-ssh-0
   write_identity
   printf '%s=%q\n' HOST "$HOST" LAB_STATE "$LAB_STATE" LAB_TOOLS "$LAB_TOOLS" >/run/shipit-lab.env
 }
