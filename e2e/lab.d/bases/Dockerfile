@@ -38,6 +38,9 @@ CMD ["python3"]
 
 FROM debian AS nginx
 RUN apk add nginx-light && mkdir -p /var/cache/nginx && useradd --system --uid 101 --non-unique nginx
+# Dockerfiles that drop root give their user /var/cache/nginx, where the public image has its temporary files.
+RUN rm -r /var/lib/nginx && ln -s /var/cache/nginx /var/lib/nginx \
+ && ln -sf /dev/stdout /var/log/nginx/access.log && ln -sf /dev/stderr /var/log/nginx/error.log
 COPY <<'END' /etc/nginx/nginx.conf
 user nginx;
 pid /tmp/nginx.pid;
@@ -61,7 +64,7 @@ CMD ["nginx", "-g", "daemon off;"]
 
 FROM nginx AS nginx-unprivileged
 RUN sed -i '/^user /d' /etc/nginx/nginx.conf && sed -i 's/listen 80/listen 8080/' /etc/nginx/conf.d/default.conf \
- && chown -R nginx /var/lib/nginx /var/log/nginx
+ && chown nginx /var/cache/nginx
 USER 101
 EXPOSE 8080
 
