@@ -30,10 +30,11 @@ import (
 // Event reports a build's progress: a step has begun, it has printed a line, a base image is known, or a layer is ready.
 // Step and Log hold whatever the Dockerfile and its commands wrote, control characters included.
 type Event struct {
-	Step string              // such as "[2/4] RUN make"
-	Log  string              // one line of that step's output, without its end
-	Blob *ocispec.Descriptor // a layer that has just been written to the store
-	Base string              // an image from a registry that the build uses, such as "docker.io/library/alpine:3@sha256:..."
+	Step  string              // such as "[2/4] RUN make"
+	Log   string              // one line of that step's output, without its end
+	Blob  *ocispec.Descriptor // a layer that has just been written to the store
+	Base  string              // an image from a registry that the build uses, such as "docker.io/library/alpine:3@sha256:..."
+	Cache *AddedCache         // a cache that a step was given
 }
 
 // exportAttrs has new layers compressed with zstd's fastest setting; docs/builders.md has the
@@ -251,7 +252,8 @@ func (r *run) solve(ctx context.Context, opt client.SolveOpt) (map[string]string
 				r.log.update(s)
 			}
 		}()
-		response, err = r.conn.client.Build(ctx, opt, "shipit", frontend{log: r.log, files: r.job.definition()}.build, status)
+		f := frontend{log: r.log, files: r.job.definition(), rules: newCacheRules(r.job.Caches, r.inputs.Files())}
+		response, err = r.conn.client.Build(ctx, opt, "shipit", f.build, status)
 		<-drained
 	}()
 	select {

@@ -27,6 +27,7 @@ func everyBuilder(t *testing.T, builder *Builder) {
 		"named contexts":                   testContexts,
 		"several platforms":                testPlatforms,
 		"a syntax line":                    testSyntax,
+		"compiler caches":                  testCaches,
 		"a failed step":                    testFailedStep,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -169,6 +170,7 @@ ENTRYPOINT ["/program", "frontend"]`, nil)
 	buildtest.Write(b, spec.Context, files{"Dockerfile": "# syntax=" + ref + "\nFROM scratch\nCOPY absent /\n"})
 	_, err = b.try(spec)
 	wantError(b, err, "COPY absent", "not found")
+	wantKeptCache(b, "# syntax="+ref+"\n", "")
 }
 
 // foreign is a platform whose programs no test machine runs.

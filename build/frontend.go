@@ -19,6 +19,7 @@ type frontend struct {
 	gateway.Client
 	log   *buildLog
 	files memoryFS
+	rules cacheRules
 }
 
 func (f frontend) build(ctx context.Context, c gateway.Client) (*gateway.Result, error) {
@@ -28,6 +29,9 @@ func (f frontend) build(ctx context.Context, c gateway.Client) (*gateway.Result,
 	f.files[name] = completePlatforms(f.files[name], opts)
 	result, err := dockerfile.Build(ctx, f)
 	if err != nil {
+		return nil, err
+	}
+	if err := f.addCaches(ctx, result); err != nil {
 		return nil, err
 	}
 	f.log.useBases(ctx, result)

@@ -36,6 +36,7 @@ type Spec struct {
 	Images     map[string]ocispec.Descriptor // named contexts that are images in the store
 	Platforms  []ocispec.Platform            // none: the builder's own
 	Refresh    bool                          // look for newer base images
+	Caches     Caches                        // it is no part of the hash of the inputs
 
 	// Omit has absolute paths of files and folders that count as absent from every context, such as
 	// the caller's log file. The store's own folder always does.

@@ -91,6 +91,8 @@ type Image struct {
 	// Pull says that the image is fetched from its registry, which has no TLS if PlainHTTP is set.
 	Pull, PlainHTTP bool
 	Prepare         Prepare
+	// NoBuildCache keeps compiler caches out of the RUN steps.
+	NoBuildCache bool
 }
 
 // Prepare is a command that writes some of an image's inputs. Run is empty if there is none.

@@ -53,6 +53,7 @@ func (r *resolver) image(s imageSpec, keys map[string]string) Image {
 		Inputs:        r.patterns(s.Inputs),
 		Pull:          r.boolean("pull", s.Pull),
 		PlainHTTP:     r.boolean("plainHTTP", s.PlainHTTP),
+		NoBuildCache:  !r.boolean("buildCache", s.BuildCache) && s.BuildCache.Value != "",
 		Prepare:       Prepare{Run: s.Prepare.Run.Value, Inputs: r.patterns(s.Prepare.Inputs)},
 	}
 	r.checkMethod(s, image)
@@ -100,7 +101,7 @@ func (r *resolver) image(s imageSpec, keys map[string]string) Image {
 func (r *resolver) checkMethod(s imageSpec, image Image) {
 	forDockerfile := map[string]bool{
 		"dockerfile": s.Dockerfile.given(), "target": s.Target.given(), "secrets": len(s.Secrets) > 0,
-		"ssh": len(s.SSH) > 0, "contexts": len(s.Contexts) > 0,
+		"ssh": len(s.SSH) > 0, "contexts": len(s.Contexts) > 0, "buildCache": s.BuildCache.Value != "",
 	}
 	switch {
 	case image.Pull:

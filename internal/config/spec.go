@@ -107,6 +107,7 @@ type imageSpec struct {
 	Inputs     paths                      `key:"inputs" doc:"With command: the files, folders and patterns that it reads, relative to deploy.yaml. One that starts with ! is left out. Default: the command always runs."`
 	Pull       boolean                    `key:"pull" doc:"Build nothing: fetch the tag that the manifests name, and import and pin it like a built image."`
 	PlainHTTP  boolean                    `key:"plainHTTP" doc:"With pull: reach the image's registry without TLS."`
+	BuildCache boolean                    `key:"buildCache" doc:"Keep the caches of Go, npm, pnpm, Yarn and pip between builds, where that cannot change the image. Default: true."`
 	Prepare    prepareSpec                `key:"prepare" doc:"A shell command that writes files for this image, ahead of its build."`
 	Sync       syncSpec                   `key:"sync" doc:"In 'shipit dev', copy changed files into the running containers: true, or settings."`
 }

@@ -161,6 +161,10 @@ func (p *promotion) offer(
 		if !found {
 			return nil, fmt.Errorf("%s has no image %s, which the manifests use\n  deploy it to %s first, or leave out --from to build it", p, r.Name, p.source.name())
 		}
+		if image.DevCaches {
+			return nil, fmt.Errorf("%s has %s as `shipit dev` built it, with caches that may have changed its files\n"+
+				"  run `%s` first, and promote that release", p, r.Name, p.source.session.App.Options.Command("up"))
+		}
 		if missing := r.Targets.MissingPlatforms(image); len(missing) > 0 {
 			return nil, fmt.Errorf("%s has %s only for %s, and a node here needs %s\n  leave out --from to build it, or keep its workloads off that node with a nodeSelector",
 				p, r.Name, strings.Join(slices.Sorted(maps.Keys(image.Variants)), ", "), strings.Join(missing, ", "))

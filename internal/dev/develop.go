@@ -36,6 +36,7 @@ type DevEvents struct {
 // Develop is Watch with forwarded ports and file sync. When ctx ends after a sync, it deploys the
 // working tree, and returns the outcome of that.
 func Develop(ctx context.Context, opts target.Options, up deploy.UpOptions, events DevEvents) (*deploy.Result, error) {
+	opts.Dev = true
 	w, err := newWatcher(ctx, opts, up)
 	if err != nil {
 		return nil, err
@@ -58,7 +59,7 @@ func Develop(ctx context.Context, opts target.Options, up deploy.UpOptions, even
 		return nil, err
 	}
 	events.Finishing()
-	up.Rebuild = false
+	up.Rebuild, w.opts.Dev = false, false
 	return deploy.Up(context.WithoutCancel(ctx), w.opts, up)
 }
 

@@ -28,6 +28,8 @@ type BuilderOptions struct {
 	CacheDir string
 	// Refresh looks for newer base images.
 	Refresh bool
+	// Dev allows compiler caches in the stages that are part of an image, and reuses images that were built so.
+	Dev bool
 	// BuildKit is contacted only if there is something to build.
 	BuildKit BuildKit
 	Report   progress.Reporter
@@ -54,9 +56,10 @@ type Builder struct {
 
 // made is an image in the local store, and what it took from registries.
 type made struct {
-	target ocispec.Descriptor
-	bases  map[string]digest.Digest
-	pulled *release.Upstream
+	target    ocispec.Descriptor
+	bases     map[string]digest.Digest
+	pulled    *release.Upstream
+	devCaches bool
 }
 
 // imageKey is an image for some platforms.
@@ -117,7 +120,7 @@ func (b *Builder) Build(ctx context.Context, r Request, onLayer func(ocispec.Des
 		return release.Image{}, err
 	}
 	image, err := describe(ctx, b.store, r.Name, result.target)
-	image.Bases, image.Pulled = result.bases, result.pulled
+	image.Bases, image.Pulled, image.DevCaches = result.bases, result.pulled, result.devCaches
 	return image, err
 }
 
@@ -149,7 +152,7 @@ func (b *Builder) buildOnBases(ctx context.Context, in *Inputs, onLayer func(oci
 	}
 	result.bases = map[string]digest.Digest{}
 	spec := in.Spec
-	spec.Inputs, spec.Images = in.Own, map[string]ocispec.Descriptor{}
+	spec.Inputs, spec.Images, spec.Caches = in.Own, map[string]ocispec.Descriptor{}, b.caches(in)
 	for alias, base := range in.bases {
 		built, err := b.buildOnce(ctx, base.Spec.Name, spec.Platforms, nil)
 		if err != nil {
@@ -161,13 +164,13 @@ func (b *Builder) buildOnBases(ctx context.Context, in *Inputs, onLayer func(oci
 	if spec.Secrets, err = b.decryptSecrets(ctx, spec.Secrets); err != nil {
 		return result, fmt.Errorf("building %s: %w", spec.Name, err)
 	}
-	result.target, err = b.solve(ctx, spec, onLayer, result.bases)
+	result.target, err = b.solve(ctx, spec, onLayer, &result)
 	return result, err
 }
 
-// solve builds with BuildKit, and adds the base images that it uses to bases.
+// solve builds with BuildKit, and notes in result the base images and the caches that it uses.
 func (b *Builder) solve(
-	ctx context.Context, spec build.Spec, onLayer func(ocispec.Descriptor), bases map[string]digest.Digest,
+	ctx context.Context, spec build.Spec, onLayer func(ocispec.Descriptor), result *made,
 ) (ocispec.Descriptor, error) {
 	report := b.opts.Report
 	buildkit, err := b.connection.get(ctx, struct{}{}, func() (*build.Builder, error) {
@@ -191,7 +194,11 @@ func (b *Builder) solve(
 			report.Verbose(spec.Name, event.Step)
 		}
 		if ref, sum, known := strings.Cut(event.Base, "@"); known {
-			bases[ref] = digest.Digest(sum)
+			result.bases[ref] = digest.Digest(sum)
+		}
+		if cache := event.Cache; cache != nil {
+			result.devCaches = result.devCaches || cache.InImage
+			report.Verbose(spec.Name, fmt.Sprintf("added a cache for %s to %s", cache.Tool, cache.Step))
 		}
 		if event.Blob != nil && onLayer != nil {
 			onLayer(*event.Blob)

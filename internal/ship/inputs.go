@@ -106,7 +106,7 @@ func (b *Builder) Matches(ctx context.Context, name string, platforms []ocispec.
 	if err != nil || recorded == "" || !in.certain() {
 		return false, err
 	}
-	if in.Own.Hash == recorded {
+	if recorded == in.Own.Hash || recorded == recordedHash(in.Own.Hash, b.caches(in) == build.CachesInAllStages) {
 		return true, nil
 	}
 	withConfig, err := b.hashWithConfig(ctx, in)

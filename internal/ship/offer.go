@@ -32,7 +32,7 @@ func (t Targets) MissingPlatforms(image release.Image) []string {
 func take(ctx context.Context, r Request, offer Offer) (Result, error) {
 	if plan.SameContent(offer.Image, r.Running) && canKeepRunning(r) { // keep the running image, so that nothing rolls
 		result := Result{Image: r.Running, content: offer.Content}
-		result.Image.Pulled = offer.Image.Pulled
+		result.Image.Pulled, result.Image.DevCaches = offer.Image.Pulled, offer.Image.DevCaches
 		if len(r.Running.Variants) == len(offer.Image.Variants) { // the hash covers the platforms
 			result.Image.Inputs = offer.Image.Inputs
 		}

@@ -200,9 +200,11 @@ func (u uploader) keepRunning(ctx context.Context, r Request) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	if image.Inputs, err = u.shipper.Source.Hash(ctx, r.Name, wanted); err != nil {
+	hash, err := u.shipper.Source.Hash(ctx, r.Name, wanted)
+	if err != nil {
 		return Result{}, err
 	}
+	image.Inputs = recordedHash(hash, image.DevCaches)
 	return Result{Image: image}, r.To.Upload(ctx, r, image)
 }
 
@@ -249,12 +251,14 @@ func (u uploader) buildAndUpload(ctx context.Context, r Request) (Result, error)
 	if err != nil {
 		return Result{}, &ImageError{r.Name, err}
 	}
+	hash = recordedHash(hash, image.DevCaches)
 	result := Result{Built: true, buildTime: time.Since(began)}
 	report.Image(progress.Image{Name: r.Name, Stage: progress.Built, Took: result.buildTime, Pull: r.Pull})
 	// Pushed and mirrored images go by their manifest's digest, which can differ for the same content.
 	if (r.Running.Pushed || mirrorname.Is(r.Running.Ref)) && plan.SameContent(image, r.Running) && canKeepRunning(r) {
 		result.Image = r.Running
 		result.Image.Inputs, result.Image.Pulled, result.Image.Bases = hash, image.Pulled, image.Bases
+		result.Image.DevCaches = image.DevCaches
 		if err := r.To.Upload(ctx, r, result.Image); !errors.Is(err, ErrUnavailable) {
 			return result, err
 		}

@@ -38,6 +38,8 @@ type Options struct {
 	Connections *Connections
 	// Servers, if set, lets all of the command's apps share the login on a server.
 	Servers *Servers
+	// Dev says that `dev` deploys, whose images may lack the compiler caches that `up` would leave in them.
+	Dev bool
 }
 
 // Command spells out a command for advice, with the flags that chose this app. Without them,

@@ -10,7 +10,7 @@ import (
 // NewBuilder hashes and builds a tree's images. It connects to BuildKit only for a build.
 func (a *App) NewBuilder(tree *project.Tree, refresh bool) (*ship.Builder, error) {
 	return ship.NewBuilder(tree, ship.BuilderOptions{
-		CacheDir: a.Options.CacheDir, Refresh: refresh, BuildKit: a.BuildKit(),
+		CacheDir: a.Options.CacheDir, Refresh: refresh, Dev: a.Options.Dev, BuildKit: a.BuildKit(),
 		Report: a.Console, Secrets: a.Secrets.Reader, Masked: a.Console.Masked,
 	})
 }

@@ -160,6 +160,8 @@ type Image struct {
 	Pulled *Upstream `json:"pulled,omitempty"`
 	// Bases has the digest that the tag of each base image named during the build.
 	Bases map[string]digest.Digest `json:"bases,omitempty"`
+	// DevCaches says that `dev` built it with caches in its final stages, so that `up` may build other files.
+	DevCaches bool `json:"devCaches,omitempty"`
 }
 
 // Upstream is where a pulled image came from.
