@@ -66,6 +66,9 @@ func TestWhatTheDeployProvidesIsNoBlocker(t *testing.T) {
 	const live = "the environment dev is live in namespace {{app}}"
 	app.Must("status").Prints("not deployed", live)
 	app.Run("logs", "-e", "prod").Exits(1).Says("not deployed", live)
+	app.Must("history").Prints("no releases yet\n  " + live)
+	app.Run("show").Exits(1).Says(live)
+	app.Run("rollback").Exits(1).Says(live)
 }
 
 func TestUserWhoMayNotListVolumesIsNotRefused(t *testing.T) {

@@ -74,6 +74,29 @@ func TestCommandWithNoInputsGetsNoCleanTagForAnEdit(t *testing.T) {
 	app.Must("build").Says("services/api/src/index.html", "starting over").Prints("api:" + commit + "-dirty-")
 }
 
+func TestDevRunsACommandBesideAPulledImage(t *testing.T) {
+	t.Parallel()
+	app, upstream := harness.Sample(t, "api", "web"), thirdParty{harness.Sample(t, "api")}
+	byCommand(app, buildctlTo(`type=oci,dest="$SHIPIT_OUTPUT"`), "    inputs: [make-image, runtime, services/api]\n")
+	repository := upstream.publish("pulled")
+	app.Replace("k8s/base/web.yaml", "{{app}}/web", repository)
+	app.Replace("deploy.yaml", "{{app}}/web:\n    dockerfile: services/web/Dockerfile",
+		repository+": {pull: true, plainHTTP: true}")
+	app.Commit("Build one by a command, and pull the other")
+	dev := startDev(t, app)
+	pulled := app.PodIDs("web")
+
+	dev.after(func() { app.Edit("api", "two") })
+	harness.Equal(t, "pages", []string{app.Page("api"), app.Page("web")}, []string{"two", "pulled"})
+	harness.Equal(t, "the pulled image's pods", app.PodIDs("web"), pulled)
+	dev.Interrupt()
+	dev.Wait()
+
+	app.Append(apiDockerfile, `ENTRYPOINT ["/bin/busybox", "false"]`)
+	app.Run("up", "--atomic").Exits(1).Says("is live again")
+	harness.Equal(t, "page after --atomic", app.Page("api"), "two")
+}
+
 func throughDockerCommand(t *testing.T, kind string) {
 	harness.Docker(t, kind)
 	app := harness.Sample(t, "api")

@@ -1,6 +1,9 @@
 package e2e
 
 import (
+	"encoding/base64"
+	"fmt"
+	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
@@ -115,6 +118,36 @@ func TestPulledImageOutlivesItsRegistry(t *testing.T) {
 	// A promotion must not give prod another version of a third party's image than its manifests name.
 	app.Replace(apiYAML, repository, repository+":15")
 	app.Run("up", "prod", "--from", "dev").Exits(1).Says(repository+":15 is not promoted", "pulling "+repository+":15")
+}
+
+func TestPrivateImageIsPulledWithTheUsersLoginAndUndoneByAtomic(t *testing.T) {
+	t.Parallel()
+	app, upstream := harness.Sample(t, "api"), thirdParty{harness.Sample(t, "api")}
+	registry := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: "workstation:5000"})
+	private := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if user, password, _ := r.BasicAuth(); user != "cook" || password != "salt" {
+			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
+			w.WriteHeader(http.StatusUnauthorized)
+			return
+		}
+		registry.ServeHTTP(w, r)
+	}))
+	defer private.Close()
+	host, docker := private.Listener.Addr().String(), harness.Folder(t)
+	app = app.With("DOCKER_CONFIG=" + docker.Dir)
+	pullsAPI(app, strings.Replace(upstream.publish("one"), "workstation:5000", host, 1), "pull: true")
+	app.Commit("Pull it")
+	app.Run("up").Exits(1).Says("docker login " + host)
+	login := base64.StdEncoding.EncodeToString([]byte("cook:salt"))
+	docker.Write("config.json", fmt.Sprintf(`{"auths": {%q: {"auth": %q}}}`, host, login))
+	app.Up()
+	first := app.Image("api")
+
+	upstream.Append(apiDockerfile, `ENTRYPOINT ["/bin/busybox", "false"]`)
+	upstream.publish("broken")
+	app.Run("up", "--rebuild", "--atomic").Exits(1).Says("release 1 is live again")
+	harness.Equal(t, "image and page", []string{app.Image("api"), app.Page("api")}, []string{first, "one"})
+	app.Up().Prints("nothing changed")
 }
 
 func TestPulledDatabaseStartsAheadOfTheHook(t *testing.T) {

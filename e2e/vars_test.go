@@ -44,6 +44,32 @@ func TestVarsFromAnEncryptedFile(t *testing.T) {
 	stranger.Must("down", "--yes")
 }
 
+func TestVarsWithDevOnlyAndAtomic(t *testing.T) {
+	t.Parallel()
+	app := harness.Sample(t, "api", "web")
+	app.Container("api", `env: [{name: SITE, value: "${SITE}"}]`)
+	app.Container("web", `env: [{name: SITE, value: "${SITE}"}]`)
+	app.Configure("varsFile: site.env\nvars: [SITE]")
+	app.Write("site.env", "SITE=one")
+	app.Commit("Variables")
+	sites := func() []string {
+		const value = "{..env[*].value}"
+		return []string{liveField(app, "deployment/api", value), liveField(app, "deployment/web", value)}
+	}
+	dev := startDev(t, app)
+	dev.after(func() { app.Write("site.env", "SITE=two") })
+	harness.Equal(t, "values after a save", sites(), []string{"two", "two"})
+	dev.Interrupt()
+	dev.Wait()
+
+	app.With("SITE=three").Up("--only", "api")
+	harness.Equal(t, "values after --only", sites(), []string{"three", "two"})
+
+	app.Append(apiDockerfile, `ENTRYPOINT ["/bin/busybox", "false"]`)
+	app.With("SITE=four").Run("up", "--atomic").Exits(1).Says("is live again")
+	harness.Equal(t, "values after --atomic", sites(), []string{"three", "two"})
+}
+
 func TestVarsInACustomResourceAndExclude(t *testing.T) {
 	t.Parallel()
 	app := harness.Sample(t, "api")

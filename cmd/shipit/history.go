@@ -36,7 +36,13 @@ func (c *cli) history() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return c.print(releases, func(p *page) { writeHistory(p, releases, widthOf(c.stdout)) })
+			return c.print(releases, func(p *page) {
+				if len(releases) == 0 {
+					p.line("no releases yet%s", ui.Lines(session.ElsewhereHint(ctx)))
+					return
+				}
+				writeHistory(p, releases, widthOf(c.stdout))
+			})
 		}),
 	}
 	c.appFlag(cmd)
@@ -46,10 +52,6 @@ func (c *cli) history() *cobra.Command {
 // writeHistory gives each release a line. Where that is too long for the terminal, the cause gets lines of its own. A
 // width of 0 means no limit.
 func writeHistory(p *page, releases []inspect.Release, width int) {
-	if len(releases) == 0 {
-		p.line("no releases yet")
-		return
-	}
 	rows := [][]string{{"RELEASE", "TIME", "AUTHOR", "STATUS", "KEPT", "DIRTY", "CHANGED", "CAUSE"}}
 	for _, r := range releases {
 		number, kept := strconv.Itoa(r.Number), "-"

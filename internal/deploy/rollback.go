@@ -46,7 +46,7 @@ func Rollback(ctx context.Context, opts target.Options, rollback RollbackOptions
 	}
 	clock := newClock(time.Now())
 	// Checked before the lock as well, which cannot be taken in a missing namespace.
-	wanted, err := findTarget(s, history, rollback.Number)
+	wanted, err := findTarget(ctx, s, history, rollback.Number)
 	if err != nil {
 		return nil, err
 	}
@@ -62,7 +62,7 @@ func Rollback(ctx context.Context, opts target.Options, rollback RollbackOptions
 		if err != nil {
 			return nil, err
 		}
-		wanted, err := findTarget(s, history, rollback.Number)
+		wanted, err := findTarget(ctx, s, history, rollback.Number)
 		if err = cmp.Or(err, data.checkStillValid(history)); err != nil {
 			return nil, err
 		}
@@ -74,10 +74,10 @@ func Rollback(ctx context.Context, opts target.Options, rollback RollbackOptions
 	})
 }
 
-func findTarget(s *target.Session, history release.History, number int) (*release.Record, error) {
+func findTarget(ctx context.Context, s *target.Session, history release.History, number int) (*release.Record, error) {
 	current := history.Current()
 	if current == nil {
-		return nil, fmt.Errorf("%s has no release to go back to", s.Owner)
+		return nil, fmt.Errorf("%s has no release to go back to%s", s.Owner, s.ElsewhereHint(ctx))
 	}
 	wanted := history.Find(number)
 	if number == 0 {

@@ -47,7 +47,7 @@ func Show(ctx context.Context, s *target.Session, number, against int) (Shown, e
 	}
 	history := stored.History
 	if number == 0 && len(history) == 0 {
-		return Shown{}, fmt.Errorf("%s has no release yet", s.Owner)
+		return Shown{}, fmt.Errorf("%s has no release yet%s", s.Owner, s.ElsewhereHint(ctx))
 	}
 	if number == 0 {
 		number = cmp.Or(history.Current(), history.Last()).Number
