@@ -109,18 +109,23 @@ func embedded(values []string, objects []*manifest.Object) (found []string) {
 	if len(values) == 0 {
 		return nil
 	}
-	var texts strings.Builder
+	var inSecrets, elsewhere strings.Builder
 	whole := map[string]bool{}
 	for _, object := range objects {
+		texts := &elsewhere
+		if manifest.MayBeSecret(object) {
+			texts = &inSecrets
+		}
 		texts.WriteString(strings.Join(textsOf(object), "\n") + "\n")
 		for _, value := range manifest.SecretValues(object) {
 			whole[value] = true
 		}
 	}
 	for _, value := range values {
-		trimmed, all := strings.TrimSpace(value), texts.String()
-		present := strings.Contains(all, trimmed) || strings.Contains(all, base64.StdEncoding.EncodeToString([]byte(value)))
-		if present && !whole[value] && len(trimmed) >= shortestSecret {
+		trimmed, encoded := strings.TrimSpace(value), base64.StdEncoding.EncodeToString([]byte(value))
+		isIn := func(all string) bool { return strings.Contains(all, trimmed) || strings.Contains(all, encoded) }
+		present := isIn(elsewhere.String()) || isIn(inSecrets.String()) && !whole[value]
+		if present && len(trimmed) >= shortestSecret {
 			found = append(found, strings.ToValidUTF8(value, "\uFFFD")) // as JSON stores it
 		}
 	}

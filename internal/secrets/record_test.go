@@ -128,6 +128,19 @@ func TestOnlyValuesThatTheManifestsHoldAreRecorded(t *testing.T) {
 	equal(t, c.masked, recorded.Values)
 }
 
+func TestAValueInASecretAndInAConfigMapIsHiddenWithoutItsFile(t *testing.T) {
+	app, _ := appWith(config.Secret{})
+	app.Remember([]string{"in-both"})
+	settings := &manifest.Object{Object: map[string]any{"kind": "ConfigMap", "data": map[string]any{"url": "db://in-both"}}}
+	objects := []*manifest.Object{settings, NewSecret("ns", "made", "", map[string]string{"key": "in-both"})}
+	recorded := app.Record(Release{Manifests: objects})
+
+	elsewhere := NewReader(&console{}).For(&config.Config{})
+	elsewhere.MaskDeployed(objects, Deployed{History: release.History{{Encrypted: recorded}}})
+	_, shown := elsewhere.HideDecrypted(objects, nil, settings)
+	equal(t, manifest.Data(shown)["url"], "db://***")
+}
+
 func TestNamesAndSpelledOutSettingsAreNotMasked(t *testing.T) {
 	t.Setenv("FROM_VARIABLE", "variable-value")
 	file := write(t, t.TempDir()+"/deploy.yaml", "HOST: db.example\nTOKEN: spelled-token\n")
