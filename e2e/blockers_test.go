@@ -24,14 +24,16 @@ func TestAllBlockersComeAtOnceAheadOfTheBuild(t *testing.T) {
 	app.AddManifest("db", `{apiVersion: v1, kind: Pod, metadata: {name: db}, spec: {serviceAccountName: robot, nodeSelector: {disk: {{app}}},
   containers: [{name: db, image: "{{app}}/db:1", imagePullPolicy: Never}, {name: there, image: "`+pauseImage+`", imagePullPolicy: Never}]}}`)
 	app.PodSpec("api", "volumes: [{name: a, persistentVolumeClaim: {claimName: data}}, {name: b, secret: {secretName: token}},",
-		"  {name: c, secret: {secretName: sealed}}, {name: d, secret: {secretName: spare, optional: true}}]")
+		"  {name: c, secret: {secretName: sealed}}, {name: d, secret: {secretName: spare, optional: true}},",
+		"  {name: e, secret: {secretName: unmounted}}]")
+	app.Container("api", "volumeMounts: [{name: b, mountPath: /b}, {name: c, mountPath: /c}, {name: d, mountPath: /d}]")
 	app.PodSpec("web", "nodeSelector: {gpu: {{app}}}")
 	all := []string{
 		"exclude: [sealedsecret/sealed]", "change its apiVersion to batch/v1", "namespace/{{app}}-far does not exist",
 		"secret/token does not exist (needed by deployment/api)", "serviceaccount/robot", "StorageClass {{app}} does not exist",
 		"label gpu={{app}}", "label disk={{app}}", "the image {{app}}/db:1", "mail.env",
 	}
-	none := []string{" secret/sealed", "secret/spare", pauseImage}
+	none := []string{" secret/sealed", "secret/spare", "secret/unmounted", pauseImage}
 	app.Run("up").Exits(1).Says(all...).Omits(append(none, "no-such-file")...)
 	app.Run("doctor").Exits(1).Prints(all...).Omits(none...)
 	expectExisting(t, app, false, "namespace/"+app.Namespace)

@@ -1,6 +1,7 @@
 package preflight
 
 import (
+	"slices"
 	"testing"
 
 	"sigs.k8s.io/yaml"
@@ -66,5 +67,17 @@ func TestMalformedWorkloadIsNotPassedOver(t *testing.T) {
 		if len(c.found) != want {
 			t.Errorf("%s gives %v", command, c.found)
 		}
+	}
+}
+
+func TestOnlyMountedVolumesAreNeeded(t *testing.T) {
+	pod := object(t, `apiVersion: v1, kind: Pod, spec: {
+  initContainers: [{name: first, volumeMounts: [{name: early, mountPath: /a}]}],
+  containers: [{name: main, volumeMounts: [{name: late, mountPath: /a}]}],
+  volumes: [{name: early, configMap: {name: seed}}, {name: spare, secret: {secretName: tls}},
+    {name: late, secret: {secretName: token}}]}`)
+	want := []need{{object: keyOf(manifest.ConfigMap, "shop", "seed")}, {object: keyOf(manifest.Secret, "shop", "token")}}
+	if got := needsOf("shop", &manifest.Template(pod).Spec); !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
 	}
 }
