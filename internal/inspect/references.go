@@ -31,7 +31,7 @@ func (m MissingConfig) Detail() string {
 func findMissingConfig(ctx context.Context, s *target.Session, workloads []*manifest.Object, known manifest.Set) (missing []MissingConfig, unchecked []string) {
 	uses := map[manifest.Key]map[string][]string{} // the keys that each workload needs of each object
 	for _, o := range workloads {
-		for _, use := range manifest.ConfigUses(&manifest.Template(o).Spec) {
+		for _, use := range manifest.ConfigUses(manifest.WithoutUnmounted(&manifest.Template(o).Spec)) {
 			key, user := use.Key(o.GetNamespace()), manifest.KeyOf(o).String()
 			if use.Optional || key.Name == "kube-root-ca.crt" { // Kubernetes creates that ConfigMap in every namespace
 				continue

@@ -18,7 +18,7 @@ type need struct {
 }
 
 func needsOf(namespace string, spec *corev1.PodSpec) (needs []need) {
-	for _, use := range manifest.ConfigUses(withoutUnmounted(spec)) {
+	for _, use := range manifest.ConfigUses(manifest.WithoutUnmounted(spec)) {
 		if use.Optional || *use.Name == "kube-root-ca.crt" { // Kubernetes creates that ConfigMap in every namespace
 			continue
 		}
@@ -35,19 +35,6 @@ func needsOf(namespace string, spec *corev1.PodSpec) (needs []need) {
 	}
 	needs = append(needs, need{object: keyOf(manifest.PriorityClass, "", spec.PriorityClassName)})
 	return slices.DeleteFunc(needs, func(n need) bool { return n.object.Name == "" })
-}
-
-// withoutUnmounted drops the volumes that no container mounts. The kubelet skips those, so their sources may be missing.
-func withoutUnmounted(spec *corev1.PodSpec) *corev1.PodSpec {
-	mounted := map[string]bool{}
-	for _, container := range slices.Concat(spec.InitContainers, spec.Containers) {
-		for _, mount := range container.VolumeMounts {
-			mounted[mount.Name] = true
-		}
-	}
-	rest := *spec
-	rest.Volumes = slices.DeleteFunc(slices.Clone(spec.Volumes), func(v corev1.Volume) bool { return !mounted[v.Name] })
-	return &rest
 }
 
 // checkReferences looks for the Secrets, ConfigMaps, ServiceAccounts and classes that pods name.

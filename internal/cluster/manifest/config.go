@@ -75,6 +75,20 @@ func ConfigUses(spec *corev1.PodSpec) []ConfigUse {
 	return uses
 }
 
+// WithoutUnmounted drops the volumes that no container mounts. The kubelet skips those, so their Secrets and ConfigMaps
+// may be missing.
+func WithoutUnmounted(spec *corev1.PodSpec) *corev1.PodSpec {
+	mounted := map[string]bool{}
+	for _, container := range slices.Concat(spec.InitContainers, spec.Containers) {
+		for _, mount := range container.VolumeMounts {
+			mounted[mount.Name] = true
+		}
+	}
+	rest := *spec
+	rest.Volumes = slices.DeleteFunc(slices.Clone(spec.Volumes), func(v corev1.Volume) bool { return !mounted[v.Name] })
+	return &rest
+}
+
 func itemKeys(items []corev1.KeyToPath) (keys []string) {
 	for _, item := range items {
 		keys = append(keys, item.Key)
