@@ -127,7 +127,7 @@ func TestHooksRunOnlyWhenDue(t *testing.T) {
 
 	app.Edit("api", "two")
 	app.Write("migrations/1.pyc", "ignored")
-	app.Up().Says("is not needed")
+	app.Up().Omits("echo migrate")
 	ran("an edit of the image", "image always")
 
 	app.Write("migrations/2.sql", "two\n")

@@ -162,6 +162,9 @@ func (c Client) container(ctx context.Context, holder plan.Holder) (container, e
 				(podstream.Ready(pod) || otherIsUnready)}, nil
 		}
 	}
+	if manifest.IsStopped(workload) {
+		return container{}, &DownError{fmt.Sprintf("%s is stopped", holder.Workload)}
+	}
 	return container{}, &DownError{fmt.Sprintf("%s has no running pod", holder.Workload)}
 }
 

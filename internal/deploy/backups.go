@@ -70,12 +70,18 @@ func (k keeper) take(
 // takeDue takes a step's backups, except those that fail and may be left out. It tells the user of those.
 func (k keeper) takeDue(
 	ctx context.Context, history release.History, step plan.BackUp, reason release.Reason, ahead int,
-) (taken []release.Backup, _ error) {
+) (taken []release.Backup, failure error) {
 	last := history.Last()
-	for _, holder := range step.Holders {
-		if step.Again && slices.ContainsFunc(last.Backups, func(b release.Backup) bool { return b.Name == holder.Name }) {
-			continue
-		}
+	due := slices.DeleteFunc(slices.Clone(step.Holders), func(holder plan.Holder) bool {
+		isTaken := func(b release.Backup) bool { return b.Name == holder.Name }
+		return step.Again && slices.ContainsFunc(last.Backups, isTaken)
+	})
+	started, err := k.startStopped(ctx, history, due)
+	defer func() { failure = errors.Join(failure, k.stopAgain(ctx, history, started)) }()
+	if err != nil {
+		return nil, err
+	}
+	for _, holder := range due {
 		b, err := k.take(ctx, history, holder, reason, ahead)
 		_, down := errors.AsType[*backup.DownError](err)
 		// What an interrupted restore has left may not be fit for a dump, and must not block the restore that repairs it.

@@ -45,6 +45,9 @@ func newPlan(ctx context.Context, s *target.Session, facts plan.Facts) (plan.Pla
 	if err := p.CheckScaleDown(); err != nil {
 		return p, errors.New(s.Cluster.Addressed(err.Error()))
 	}
+	if p.Facts.Backups.Inheriting, err = inheritingHolders(ctx, s, p); err != nil {
+		return p, err
+	}
 	nearby, err := s.Objects.Nearby(ctx, p.NearbyQuery())
 	return p.WithNearby(nearby), err
 }

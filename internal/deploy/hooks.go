@@ -33,15 +33,11 @@ func leavesOut(facts plan.Facts, h config.Hook) bool {
 	return facts.Taken != nil && h.From != "" && !slices.ContainsFunc(plan.HookSources(h.From, manifest.SetOf(facts.Manifests)), taken)
 }
 
-// noteIdleHooks says why a hook does not run in this release.
+// noteIdleHooks names the hooks that are due, and that do not run in this release.
 func (e executor) noteIdleHooks(p plan.Plan) {
 	for _, h := range p.Facts.Hooks {
-		switch h.State {
-		case plan.HookUpToDate:
-			e.console.Note(fmt.Sprintf("the %s hook %s is not needed: nothing under its `when` has changed", h.Phase, hook.Describe(h.Hook)))
-		case plan.HookSkipped:
+		if h.State == plan.HookSkipped {
 			e.console.Note(fmt.Sprintf("the %s hook %s is skipped, and stays due", h.Phase, hook.Describe(h.Hook)))
-		case plan.HookRuns:
 		}
 	}
 	for _, key := range p.SkippedHelmHooks() {

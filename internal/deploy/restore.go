@@ -256,10 +256,5 @@ func (r restorer) startAndAwait(ctx context.Context, history release.History, st
 	if err != nil || len(started) == 0 {
 		return err
 	}
-	facts, err := s.FactsOf(ctx, history, cmp.Or(history.Current(), history.Last()))
-	if err != nil {
-		return err
-	}
-	return operation{session: s, opts: OperateOptions{Timeout: r.timeout}, facts: facts,
-		result: &Operated{}}.await(ctx, started)
+	return r.await(ctx, history, started)
 }

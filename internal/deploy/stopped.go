@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strconv"
 
+	"github.com/shipit-k8s/shipit/internal/backup"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/target"
 )
@@ -26,6 +27,8 @@ type Stopped struct {
 	StoppedForHook, LeftStopped []manifest.Ref
 	// Restores says that it is a rollback that also restores the data.
 	Restores bool
+	// Restorable says that a hook has run, and that a backup was taken ahead of it.
+	Restorable bool
 
 	opts target.Options
 }
@@ -34,6 +37,7 @@ func newStopped(err error, done outcome, hookPod string, opts target.Options) *S
 	r := done.record
 	stopped := &Stopped{Err: err, Release: r.Number, RollbackOf: r.RollbackOf, Applied: r.Applied, HookPod: hookPod, opts: opts}
 	stopped.StoppedForHook, stopped.LeftStopped = done.stopped, leftStopped(done.objects)
+	stopped.Restorable = len(r.HooksRun) > 0 && len(backup.AheadOf(r)) > 0
 	if previous := done.history.HealthyBefore(r.Number); previous != nil {
 		stopped.Healthy = previous.Number
 	}
@@ -54,6 +58,15 @@ func (e *Stopped) rollback(number int) string {
 
 // State says how things stand, and how to go on or back.
 func (e *Stopped) State(interrupted bool) string {
+	state := e.stateOfWorkloads(interrupted)
+	if interrupted || !e.Restorable || e.Healthy == 0 {
+		return state
+	}
+	return fmt.Sprintf("%s\n  if a hook has changed the data, `%s` loads the backup, without what was written since",
+		state, e.opts.Command(fmt.Sprintf("rollback %d --restore", e.Healthy)))
+}
+
+func (e *Stopped) stateOfWorkloads(interrupted bool) string {
 	if len(e.LeftStopped) > 0 && e.Undone == "" {
 		return e.stateWhileStopped(interrupted)
 	}

@@ -19,6 +19,8 @@ type Backups struct {
 	Loads []Load
 	// Optional says that a backup which fails does not stop the release. Skip says that none is taken.
 	Optional, Skip bool
+	// Inheriting are the new workloads that get a claim which exists already, as after `down`.
+	Inheriting []manifest.Key
 }
 
 // Holder is a source of backups, with the workload that it names.
@@ -171,16 +173,31 @@ func (p Plan) refs() (refs []manifest.Ref) {
 	return refs
 }
 
-// NewHolders are the sources whose workloads this deploy creates, and so have nothing to back up.
+// NewHolders are the sources whose workloads this deploy creates, and does not back up.
 func (p Plan) NewHolders() []Holder {
-	return p.holders(func(_ Holder, c Change) bool { return c.Live == nil })
+	return p.holders(func(_ Holder, c Change) bool { return c.Live == nil && !p.hooksMeetOldData(c) })
+}
+
+// hooksMeetOldData reports whether a pre hook runs although a new workload's volume may have data already.
+func (p Plan) hooksMeetOldData(c Change) bool {
+	return p.HasPreHooks() && slices.Contains(p.Facts.Backups.Inheriting, c.Key)
+}
+
+// MountsLiveClaim reports whether a workload names one of the app's claims that exists.
+func (p Plan) MountsLiveClaim(workload *manifest.Object) bool {
+	return slices.ContainsFunc(podRefs(workload), func(key manifest.Key) bool {
+		return key.Is(manifest.Claim) && p.Facts.Live[key] != nil
+	})
 }
 
 // dueBackups are all of them if a pre hook runs, and otherwise those whose workload gets another image.
 func (p Plan) dueBackups() []Holder {
 	return p.holders(func(holder Holder, c Change) bool {
-		if c.Live == nil || slices.ContainsFunc(p.Facts.Backups.Loads, func(l Load) bool { return l.Into.Name == holder.Name }) {
+		if slices.ContainsFunc(p.Facts.Backups.Loads, func(l Load) bool { return l.Into.Name == holder.Name }) {
 			return false
+		}
+		if c.Live == nil {
+			return p.hooksMeetOldData(c)
 		}
 		after := c.After // An admission webhook may have rewritten the live image.
 		if after == nil {
@@ -196,7 +213,9 @@ func (p Plan) BacksUp() bool { return len(p.dueBackups())+len(p.Facts.Backups.Lo
 
 // backupSteps returns the first step of a release that needs backups, or with again the one ahead of its hooks.
 func (p Plan) backupSteps(again bool) []Step {
-	due := p.dueBackups()
+	due := slices.DeleteFunc(p.dueBackups(), func(holder Holder) bool { // A new workload has no pod at first.
+		return !again && slices.Contains(p.Facts.Backups.Inheriting, holder.Workload.Key)
+	})
 	if len(due) == 0 {
 		return nil
 	}

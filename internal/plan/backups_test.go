@@ -27,6 +27,16 @@ func TestWhenABackupIsAStep(t *testing.T) {
 			api: "2", db: "1", hook: true,
 			want: backUp + "run the pre hooks; record that the pre hooks have passed; apply deployment/api",
 		},
+		"a hook on a first deploy": {
+			api: "1", db: "1", first: true, hook: true,
+			want: "apply deployment/api, deployment/db; await deployment/api, deployment/db; " +
+				"run the pre hooks; record that the pre hooks have passed",
+		},
+		"a hook on the volume that down kept": {
+			api: "1", db: "1", first: true, hook: true, backups: Backups{Inheriting: []manifest.Key{load.Into.Workload.Key}},
+			want: "apply deployment/api, deployment/db; await deployment/api, deployment/db; " + backUp +
+				"run the pre hooks; record that the pre hooks have passed",
+		},
 		"a restore": {
 			api: "2", db: "2", backups: Backups{Loads: []Load{load}},
 			want: "stop the other workloads, and " + backUp + whole +

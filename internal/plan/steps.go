@@ -239,9 +239,14 @@ func (PruneLeftovers) Run(ctx context.Context, x Executor) error {
 
 // Describe lists the steps for `diff`. It leaves out those that write only unchanged objects, and repeated ones.
 func Describe(steps []Step) (lines []string) {
+	var backedUp []Holder
 	for _, step := range steps {
-		if backUp, ok := step.(BackUp); ok && backUp.Again {
-			continue
+		if backUp, ok := step.(BackUp); ok {
+			isListed := func(holder Holder) bool { return slices.Contains(backedUp, holder) }
+			if backUp.Holders = slices.DeleteFunc(slices.Clone(backUp.Holders), isListed); len(backUp.Holders) == 0 {
+				continue
+			}
+			step, backedUp = backUp, append(backedUp, backUp.Holders...)
 		}
 		if apply, ok := step.(Apply); !ok || len(apply.changed()) > 0 {
 			lines = append(lines, step.String())

@@ -21,8 +21,9 @@ type state struct {
 	ready, wanted      int32
 	minReadySeconds    int32
 
-	waiting string   // what is still to happen; empty when the workload is ready
-	note    string   // what does not roll, by the workload's own settings
+	waiting string // what is still to happen; empty when the workload is ready
+	note    string // what does not roll, by the workload's own settings
+	paused  bool
 	problem *problem // of the workload itself, not of one pod
 
 	pods      []*corev1.Pod // the new revision's pods that are neither terminating nor ended

@@ -25,7 +25,7 @@ func assessDeployment(t Target, d *appsv1.Deployment, s *snapshot) state {
 	if current {
 		st.revision, st.creator = revisionOf(sets[0]), sets[0].UID
 	}
-	if d.Spec.Paused {
+	if st.paused = d.Spec.Paused; st.paused {
 		st.ready, st.note = d.Status.ReadyReplicas, "paused: it does not roll until spec.paused is false"
 		for _, set := range sets {
 			for _, pod := range s.pods[set.UID] {

@@ -61,9 +61,10 @@ func (r *reporter) update(assessments []*assessment, now time.Time, lost error) 
 	for i, v := range assessments {
 		l := &r.lines[i]
 		detail := v.detail()
+		isStill := v.target.Skip || v.target.Kind == kindCronJob || v.paused && v.ready >= v.wanted
 		switch c := v.target.Custom; {
-		case v.target.Untouched && (v.target.Skip || v.target.Kind == kindCronJob) && v.healthy():
-			continue // its line has no pods to count, and would be the same at every deploy
+		case v.target.Untouched && isStill && v.healthy():
+			continue // it does not roll, and its line would be the same at every deploy
 		case c == nil || v.target.Skip && !c.Background:
 		case c.Background, !c.Pending && v.readiness() == Unreported:
 			continue

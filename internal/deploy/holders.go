@@ -1,0 +1,88 @@
+package deploy
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/shipit-k8s/shipit/internal/cluster/kube"
+	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
+	"github.com/shipit-k8s/shipit/internal/cluster/prune"
+	"github.com/shipit-k8s/shipit/internal/cluster/release"
+	"github.com/shipit-k8s/shipit/internal/plan"
+	"github.com/shipit-k8s/shipit/internal/target"
+)
+
+// inheritingHolders finds the new workloads with backups that get a claim which exists already.
+func inheritingHolders(ctx context.Context, s *target.Session, p plan.Plan) (found []manifest.Key, _ error) {
+	for _, holder := range p.NewHolders() {
+		workload := p.Wanted()[holder.Workload.Key]
+		claims, err := prune.Pruner{Objects: s.Objects}.ClaimsOf(ctx, workload)
+		if err != nil && !apierrors.IsForbidden(err) {
+			return nil, err
+		}
+		if len(claims) > 0 || p.MountsLiveClaim(workload) {
+			found = append(found, holder.Workload.Key)
+		}
+	}
+	return found, nil
+}
+
+// startStopped starts the holders that the user has stopped, since their data needs its backup all the same. It returns
+// those that it has started, with an error too. One that does not become ready counts as down, and is no error.
+func (k keeper) startStopped(
+	ctx context.Context, history release.History, holders []plan.Holder,
+) ([]manifest.Ref, error) {
+	var refs []manifest.Ref
+	for _, holder := range holders {
+		if !slices.Contains(refs, holder.Workload) {
+			refs = append(refs, holder.Workload)
+		}
+	}
+	if len(refs) == 0 {
+		return nil, nil
+	}
+	workloads, err := k.pauser(history).Start(ctx, refs, manifest.StoppedByUser)
+	started := manifest.RefsOf(workloads)
+	if err != nil || len(started) == 0 {
+		return started, err
+	}
+	console := k.session.App.Console
+	console.Note("starting " + listRefs(started) + " for the backup")
+	if err := k.await(ctx, history, workloads); err != nil && ctx.Err() == nil {
+		cause, _, _ := strings.Cut(err.Error(), "\n") // Its advice is for a failed deploy.
+		console.Warn(cause)
+	}
+	return started, ctx.Err()
+}
+
+// stopAgain undoes startStopped, so that the steps that follow find the workloads as they were planned for.
+func (k keeper) stopAgain(ctx context.Context, history release.History, started []manifest.Ref) error {
+	if len(started) == 0 {
+		return nil
+	}
+	undoing, cancel := kube.Afterwards(ctx)
+	defer cancel()
+	_, err := k.pauser(history).Stop(undoing, started, manifest.StoppedByUser)
+	if err == nil && ctx.Err() == nil {
+		err = k.pauser(history).AwaitStopped(ctx, started, k.timeout)
+	}
+	if err != nil {
+		return fmt.Errorf("stopping %s again: %w", listRefs(started), err)
+	}
+	return nil
+}
+
+// await waits for workloads that have just been started.
+func (k keeper) await(ctx context.Context, history release.History, started []*manifest.Object) error {
+	facts, err := k.session.FactsOf(ctx, history, cmp.Or(history.Current(), history.Last()))
+	if err != nil {
+		return err
+	}
+	waiting := operation{session: k.session, opts: OperateOptions{Timeout: k.timeout}, facts: facts, result: &Operated{}}
+	return waiting.await(ctx, started)
+}
