@@ -107,7 +107,8 @@ func TestTheMorningAfterAFailedDeploy(t *testing.T) {
 	ci := app.With("GITHUB_ACTIONS=true", "GITHUB_SERVER_URL=https://git.example", "GITHUB_REPOSITORY=me/shop", "GITHUB_RUN_ID=42",
 		"GITHUB_RUN_ATTEMPT=1", "GITHUB_STEP_SUMMARY=")
 	ci.Run("up", "--atomic").Exits(1).Omits(old, rotated, "was changed in release").Says("release 1 is live again, as release 3",
-		"put back as before: ADDED in secret/keys, PASSWORD in secret/keys", "`echo migrated` ran in release 2", "the failed hook `false` failed")
+		"put back as before: ADDED in secret/keys, PASSWORD in secret/keys", "`echo migrated` ran in release 2", "the failed hook `false` failed",
+		"`shipit show 2` keeps the end of the log")
 	harness.Equal(t, "the Secret", secretData(app, "keys"), map[string]string{"PASSWORD": old})
 	harness.Equal(t, "what the pod has", app.Get("api", "/env"), old)
 	harness.Matches(t, "the notification", box.words("told"), `\[2\] the post hook .* exit status 4 .* release 1 is live again.*`)

@@ -166,6 +166,8 @@ func TestHelmMigrationCannotHurtWhatRuns(t *testing.T) {
 	harness.Equal(t, "pods", pod(), before)
 	harness.Equal(t, "the ConfigMap", c.ConfigMap("settings").Data["COLOUR"], "red")
 	expectExisting(t, c.App, false, "job/migrate", "configmap/shipit-hook.settings")
+	c.Must("show", "3").Prints("last lines of the pre-upgrade hook job/migrate\n  sees blue two")
+	c.Must("rollback", "2", "--dry-run").Prints("the pre-upgrade hook job/migrate ran in release 3, and failed")
 }
 
 func TestHelmCreateChartRunsNoTest(t *testing.T) {

@@ -38,7 +38,7 @@ func (c *cli) show() *cobra.Command {
 			return err
 		}
 		if patch && other > 0 {
-			return target.Usage(errors.New("--patch compares a release with its commit, and --against with another release: give one of them"))
+			return target.Usage(errors.New("--patch compares with a commit, and --against with a release: give one"))
 		}
 		session, err := target.OpenRecords(ctx, c.opts)
 		if err != nil {
@@ -158,11 +158,15 @@ func writeEffects(p *page, r inspect.Release) {
 func writeImageChanges(p *page, r inspect.Shown) {
 	var rows [][]string
 	for _, c := range r.ImageChanges {
-		rows = append(rows, []string{c.String(), c.Container, cmp.Or(c.Before, "(none)") + " → " + cmp.Or(c.After, "(none)")})
+		change := cmp.Or(c.Before, "(none)") + " → " + cmp.Or(c.After, "(none)")
+		if r.ComparedWith == 0 { // what ran before the first release is not recorded
+			change = c.After
+		}
+		rows = append(rows, []string{c.String(), c.Container, change})
 	}
-	title := "changed images"
+	title := "the containers' images"
 	if r.ComparedWith > 0 {
-		title += fmt.Sprint(", against release ", r.ComparedWith)
+		title = fmt.Sprint("changed images, against release ", r.ComparedWith)
 	}
 	p.section(title, rows)
 }
@@ -180,7 +184,8 @@ func (c *cli) printComparison(r inspect.Shown) error {
 		p.table("  ", nil, rows)
 		writeImageChanges(p, r)
 		if !other.Effects.None() {
-			p.line("\nhooks and secrets after release %d%s", min(r.Number, other.Release.Number), deploy.DescribeEffects(other.Effects))
+			older := min(r.Number, other.Release.Number)
+			p.line("\nhooks and secrets after release %d%s", older, deploy.DescribeEffects(other.Effects))
 		}
 		p.line("")
 		for _, unknown := range other.Unknown {

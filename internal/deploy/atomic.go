@@ -18,7 +18,9 @@ import (
 
 // undo is --atomic: after a failure, the last healthy release comes back, or what ran before the first release. failed
 // is what the deploy was planned from. It returns the result and the error of that deploy, with what was done about it.
-func (r *upRun) undo(ctx context.Context, result Result, stopped Stopped, failed plan.Facts, history release.History) (*Result, error) {
+func (r *upRun) undo(
+	ctx context.Context, result Result, stopped Stopped, failed plan.Facts, history release.History,
+) (*Result, error) {
 	if !stopped.Applied {
 		return &result, &stopped
 	}
@@ -44,6 +46,9 @@ func (r *upRun) undo(ctx context.Context, result Result, stopped Stopped, failed
 	case err == nil:
 		result.UndoneBy, result.NotUndone = restored.Release, restored.NotUndone
 		stopped.Undone = fmt.Sprintf("so %s is live again, as release %d", name, restored.Release) + restored.undoneNotes()
+		if history.Last().Log != nil { // `shipit logs` now has that of the old pods
+			stopped.Undone += fmt.Sprintf("\n  `%s` keeps the end of the log", stopped.opts.Command(fmt.Sprint("show ", stopped.Release)))
+		}
 	case ctx.Err() != nil:
 		stopped.Undone = "and going back was interrupted\n  " + finish
 	default:

@@ -51,7 +51,9 @@ func (r *stepRun) recordHook(ctx context.Context, run release.HookRun) error {
 func (r *stepRun) recordSecretKeys(ctx context.Context, changes []plan.Change) error {
 	declared, known := manifest.SetOf(r.plan.Facts.Secrets), len(r.record.SecretKeys)
 	for _, c := range changes {
-		released := r.plan.Facts.History.Newest(func(earlier *release.Record) bool { return slices.Contains(earlier.Secrets, c.Name) })
+		released := r.plan.Facts.History.Newest(func(earlier *release.Record) bool {
+			return slices.Contains(earlier.Secrets, c.Name)
+		})
 		if declared[c.Key] == nil || c.Action == plan.Keep || c.Live == nil && released == nil {
 			continue
 		}

@@ -39,7 +39,8 @@ type ObjectDiff struct {
 	After  string `json:"after"`
 }
 
-// Show describes a release, or with the number 0 the current one. It compares it with the release against, unless that is 0.
+// Show describes a release, or with the number 0 the current one. It compares it with the release
+// against, unless that is 0.
 func Show(ctx context.Context, s *target.Session, number, against int) (Shown, error) {
 	releases, stored, err := readHistory(ctx, s)
 	if err != nil {
@@ -115,7 +116,8 @@ func (c *Comparison) compareManifests(ctx context.Context, s *target.Session, fr
 			continue
 		}
 		was, is := manifest.MaskedPair(s.App.Secrets.HideDecrypted(sides[1], before[key], after[key]))
-		c.Objects = append(c.Objects, ObjectDiff{key, s.App.Console.Masked(manifest.YAML(was)), s.App.Console.Masked(manifest.YAML(is))})
+		masked := s.App.Console.Masked
+		c.Objects = append(c.Objects, ObjectDiff{key, masked(manifest.YAML(was)), masked(manifest.YAML(is))})
 	}
 	return nil
 }
