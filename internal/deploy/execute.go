@@ -63,6 +63,13 @@ func (e executor) confirm(ctx context.Context, p plan.Plan) (done outcome, err e
 		_, err := e.storage.FillInUse(ctx, done.history)
 		postpone(e.console, "looking for earlier images that still run", err)
 	}
+	// This restore was given up before it overwrote anything. Its record may be of a rollback that was never applied.
+	if last := done.history.Last(); last.Restoring != nil && !last.Restoring.Loading {
+		last.Restoring = nil
+		if err := e.records.Save(ctx, last); err != nil {
+			return done, err
+		}
+	}
 	before := *done.record
 	if p.Prunes() && done.record == done.history.Last() && pruningUnfinished(done.record) {
 		*done.record = e.prune(ctx, p, before, done.history)
@@ -99,9 +106,6 @@ func confirmed(record release.Record, p plan.Plan, opts applyOptions) release.Re
 		record.Objects = p.Record().Objects
 	}
 	record.Sources, record.BackupDir = p.Facts.Backups.Sources, p.Facts.Backups.Dir
-	if record.Restoring != nil && !record.Restoring.Loading { // It was given up before it overwrote anything.
-		record.Restoring = nil
-	}
 	if opts.rollbackOf == 0 {
 		record.Encrypted = opts.encrypted // a file may have been encrypted again with the same values
 	}

@@ -105,6 +105,6 @@ func (s *Session) DescribeRestore(history release.History) string {
 		finish = fmt.Sprintf("rollback %d --restore", last.RollbackOf)
 	}
 	return fmt.Sprintf("the restore of %s that began at %s has not finished: %s\n  if it was interrupted, `%s` finishes it",
-		strings.Join(names,
-			", "), unfinished.Started.Local().Format("2006-01-02 15:04"), state, s.App.Options.Command(finish))
+		strings.Join(names, ", "), unfinished.Started.Local().Format("2006-01-02 15:04"),
+		state, s.App.Options.Command(finish))
 }

@@ -66,8 +66,12 @@ func TestTCPRelays(t *testing.T) {
 			conn, err = DialTCP(t.Context(), Local{}, listener.Addr().String())
 			must(t, err)
 			_, err = conn.Read(got)
-			if _, retried := errors.AsType[net.Error](err); !retried || !strings.Contains(err.Error(), "refused") {
-				t.Errorf("with nothing listening: %v", err)
+			if _, retried := errors.AsType[net.Error](err); !retried {
+				t.Fatalf("with nothing listening: %v", err)
+			}
+			// OpenBSD's nc gives its reason only with -v, which BusyBox's may lack.
+			if relay != "nc" && !strings.Contains(err.Error(), "refused") {
+				t.Errorf("the error lacks the reason: %v", err)
 			}
 		})
 	}
