@@ -72,6 +72,7 @@ func TestAHealthCheckBecomesAProbe(t *testing.T) {
 	for lines, want := range map[string]*corev1.Probe{
 		`HEALTHCHECK CMD wget "localhost:$PORT" || kill $$`:                             probe(30, 30, 3, "/bin/sh", "-c", `wget "localhost:$PORT" || kill $$$$`),
 		`HEALTHCHECK --interval=1m --timeout=500ms --retries=5 CMD ["/app", "--check"]`: probe(60, 1, 5, "/app", "--check"),
+		`HEALTHCHECK --interval=2m --timeout=500ms --retries=4 CMD ["/app", "--check"]`: probe(60, 1, 4, "/app", "--check"),
 		"SHELL [\"/bin/bash\", \"-c\"]\nHEALTHCHECK CMD check\nFROM one":                probe(30, 30, 3, "/bin/bash", "-c", "check"),
 		"HEALTHCHECK CMD check\nFROM one\nHEALTHCHECK NONE":                             nil,
 		"HEALTHCHECK CMD check\nFROM other":                                             nil,

@@ -143,9 +143,11 @@ func (s *stage) probe() *probe {
 	period, retries := seconds(cmp.Or(check.Interval, 30*time.Second)), cmp.Or(check.Retries, 3)
 	// A failed startup probe restarts the container, which Docker never does, so allow at least ten minutes.
 	const leastAttempts = 600
+	// The kubelet sometimes misses the readiness probe that is due at the start, and a deploy then waits for the next.
+	const longestPeriod = 60
 	return &probe{
 		Command: "[" + strings.Join(quoted, ", ") + "]",
-		Period:  period, Timeout: seconds(cmp.Or(check.Timeout, 30*time.Second)), Retries: retries,
+		Period:  min(period, longestPeriod), Timeout: seconds(cmp.Or(check.Timeout, 30*time.Second)), Retries: retries,
 		StartupAttempts: max(leastAttempts, seconds(check.StartPeriod)+period*retries),
 	}
 }
