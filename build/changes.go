@@ -57,7 +57,9 @@ func (i *Inputs) entries() map[string]inputs.Entry {
 		copy(entry.Sum[:], sum.Encoded())
 		entries[path] = entry
 	}
-	summary(i.dockerfile, i.dockerfileSum)
+	if i.dockerfile != "" { // listed inputs have none
+		summary(i.dockerfile, i.dockerfileSum)
+	}
 	for _, t := range i.trees {
 		for _, e := range t.Entries {
 			entries[filepath.Join(t.realRoot, e.Path)] = e
