@@ -183,7 +183,7 @@ func (c *cli) printComparison(r inspect.Shown) error {
 		}
 		p.table("  ", nil, rows)
 		writeImageChanges(p, r)
-		if !other.Effects.None() {
+		if !other.None() {
 			older := min(r.Number, other.Release.Number)
 			p.line("\nhooks and secrets after release %d%s", older, deploy.DescribeEffects(other.Effects))
 		}

@@ -70,7 +70,7 @@ func (r Runner) runOne(ctx context.Context, hook plan.HelmHook, mark string) (er
 		_, err = client.Apply(ctx, changes, "")
 		return err
 	}
-	return r.observed(ctx, string(hook.Event), hook.Key.String(), func(r Runner) error {
+	return r.observed(ctx, string(hook.Event), hook.String(), func(r Runner) error {
 		written, err := client.Apply(ctx, changes, "")
 		if err != nil {
 			return err

@@ -69,7 +69,7 @@ func (s *Store) checkCopy(ctx context.Context, copied *corev1.Secret, to *Store)
 		return err
 	}
 	return fmt.Errorf("secret/%s has the generated values of an earlier app of that name\n"+
-		"  if none of its volumes needs them: %s -n %s delete secret %[1]s", copied.Name, s.Kubectl, s.owner.Namespace)
+		"  if none of its volumes needs them: %s -n %s delete secret %[1]s", copied.Name, s.Kubectl(), s.owner.Namespace)
 }
 
 // HasSecrets reports whether there is anything that CopyTo would copy. `down` leaves the charts' generated values.

@@ -2,6 +2,7 @@ package transport
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
 	"strings"
@@ -55,7 +56,7 @@ func (t *tunnel) Read(b []byte) (int, error) {
 		t.established.Store(true)
 	}
 	switch {
-	case err == nil || err == io.EOF:
+	case err == nil || errors.Is(err, io.EOF):
 		return n, err
 	case t.established.Load():
 		return n, io.ErrUnexpectedEOF
