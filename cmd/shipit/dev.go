@@ -45,7 +45,7 @@ func (c *cli) develop(ctx context.Context, opts deploy.UpOptions) error {
 	defer stop()
 	screen := &devScreen{console: c.console(), colors: ui.Colors(c.stderr)}
 	watching, finishing := c.watchEvents(stop), false
-	result, err := dev.Develop(ctx, c.opts, opts, dev.DevEvents{
+	result, err := dev.Develop(ctx, c.opts, opts, dev.Controls{}, dev.DevEvents{
 		Events: dev.Events{
 			Changed: func(names []string, notSynced error) {
 				screen.update(func() { screen.idle = false })

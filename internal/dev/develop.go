@@ -29,19 +29,26 @@ type DevEvents struct {
 	// Synced and Health come at any time between Waiting and Changed. A report's paths are relative to deploy.yaml.
 	Synced func(filesync.Report)
 	Health func([]Workload)
+	// SyncFailed comes between Waiting and Changed, if an image's build or `prepare` fails ahead of a sync. No deploy follows.
+	SyncFailed func(error)
+	// Building comes between Waiting and Changed, when an image is built for a sync.
+	Building func(image string)
+	// Exited comes at any time.
+	Exited func(Exit)
 	// Finishing comes before the deploy with which `dev` ends after a sync.
 	Finishing func()
 }
 
 // Develop is Watch with forwarded ports and file sync. When ctx ends after a sync, it deploys the
 // working tree, and returns the outcome of that.
-func Develop(ctx context.Context, opts target.Options, up deploy.UpOptions, events DevEvents) (*deploy.Result, error) {
+func Develop(ctx context.Context, opts target.Options, up deploy.UpOptions, controls Controls, events DevEvents) (*deploy.Result, error) {
 	opts.Dev = true
 	w, err := newWatcher(ctx, opts, up)
 	if err != nil {
 		return nil, err
 	}
 	defer w.close()
+	w.controls = controls
 	if err := checkUnprotected(opts, w.scanner.config); err != nil {
 		return nil, err
 	}

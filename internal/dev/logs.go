@@ -12,9 +12,14 @@ import (
 	"github.com/shipit-k8s/shipit/internal/target"
 )
 
+// LogOptions says whose logs are shown. The zero value shows all of them.
+type LogOptions struct{}
+
 // podLogs has a function that ends each running stream, by cluster, workload and selector. A stream outlasts
 // deploys, so that no line is lost or repeated between two.
 type podLogs map[string]func()
+
+func newPodLogs(LogOptions) podLogs { return podLogs{} }
 
 func (running podLogs) follow(ctx context.Context, s *target.Session, objects []*manifest.Object, since time.Time) {
 	a, cluster := s.App, s.Cluster

@@ -47,6 +47,8 @@ type watcher struct {
 	opts    target.Options
 	scanner *scanner
 	authors watch.Authors
+	// controls is the zero value under `up --watch`.
+	controls Controls
 
 	deployed watch.View
 	// duringDeploy is what changed during the last deploy, even if it has been changed back since.
@@ -101,7 +103,7 @@ func (w *watcher) close() {
 }
 
 func (w *watcher) run(ctx context.Context, up deploy.UpOptions, events Events, between betweenDeploys) error {
-	pods := podLogs{}
+	pods := newPodLogs(w.controls.Logs)
 	defer pods.stop()
 	w.scanner.scan(ctx)
 	for edited := false; ; {

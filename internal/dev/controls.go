@@ -1,0 +1,31 @@
+package dev
+
+import "github.com/shipit-k8s/shipit/internal/cluster/manifest"
+
+// Request is something that the user asks of a running `dev` with a key.
+type Request int
+
+const (
+	// Redeploy deploys the working tree, although nothing has changed.
+	Redeploy Request = iota + 1
+	// Restart starts the app's programs again: in place where `sync` is `restart`, and in new pods elsewhere.
+	Restart
+)
+
+// Controls are how the user steers `dev`.
+type Controls struct {
+	// Requests are taken between two deploys. It may be nil.
+	Requests <-chan Request
+	// Logs says whose logs are shown, and where.
+	Logs LogOptions
+}
+
+// Exit says that a program with `sync: restart` has ended by itself, and waits for the next save.
+type Exit struct {
+	Workload       manifest.Key
+	Pod, Container string
+	// Status is such as "exit status 2" or "signal: killed". It is "" once the program has been started again.
+	Status string
+	// Output has the last lines that the program wrote. They are not masked.
+	Output []string
+}
