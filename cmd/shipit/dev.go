@@ -62,6 +62,13 @@ func (c *cli) develop(ctx context.Context, opts deploy.UpOptions) error {
 			},
 		},
 		Forwarding: screen.forwarding, Synced: screen.synced, Health: screen.health,
+		SyncFailed: func(err error) { c.console().Warn(errorText(err)) },
+		Building:   func(image string) { screen.setLast("building " + ui.Text(image)) },
+		Exited: func(exit dev.Exit) {
+			if exit.Status != "" {
+				c.console().Warn(exit.Pod + " ended: " + exit.Status)
+			}
+		},
 		Finishing: func() {
 			finishing = true
 			c.console().Close()
