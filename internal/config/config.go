@@ -71,7 +71,9 @@ type Task struct {
 // Sync says whether and how `dev` copies an image's files into its containers.
 type Sync struct {
 	Enabled, IgnoreRunSteps bool
-	Run                     string
+	// Restart builds the image if a save needs that, and starts the program again after each sync.
+	Restart bool
+	Run     string
 }
 
 // Image says how to build or fetch one image.

@@ -17,6 +17,7 @@ func TestSync(t *testing.T) {
 	for text, want := range map[string]Sync{
 		"true": {Enabled: true}, "false": {}, "null": {}, "{run: kill -HUP $$}": {Enabled: true, Run: "kill -HUP $$"},
 		"{ignoreRunSteps: true}": {Enabled: true, IgnoreRunSteps: true},
+		"restart":                {Enabled: true, Restart: true}, "{restart: true, ignoreRunSteps: true}": {Enabled: true, Restart: true, IgnoreRunSteps: true},
 	} {
 		content := minimal + "images: {api: {sync: " + text + "}}\nenvironments: {prod: {images: {api: {sync: false}}}}"
 		equal(t, must(resolve(t, content, "")).Images["api"].Sync, want)
@@ -36,7 +37,7 @@ func TestFaultsInPortsSyncAndTasks(t *testing.T) {
 		"ports: {web: '80:'}":                        "is not a port",
 		"ports: {web: 8080/tcp}":                     "is not a port",
 		"ports: {a: 80, b: '80:81'}":                 "both have the local port 80",
-		"images: {api: {sync: yes}}":                 "sync must be true or false",
+		"images: {api: {sync: yes}}":                 "sync must be true, false or restart",
 		"tasks: {a: {from: deployment/a}}":           "has no command",
 		"tasks: {a: {command: [x]}}":                 "go with from",
 		"tasks: {a: {run: x, from: deployment/api}}": "both run and from",

@@ -156,8 +156,20 @@ func (r *resolver) patterns(items paths) (p Patterns) {
 }
 
 func (r *resolver) sync(s syncSpec) Sync {
-	implied := s.Enabled.Value == "" && (s.Run.Value != "" || s.IgnoreRunSteps.Value != "")
-	return Sync{Enabled: r.boolean("sync", s.Enabled) || implied, IgnoreRunSteps: r.boolean("ignoreRunSteps", s.IgnoreRunSteps), Run: s.Run.Value}
+	sync := Sync{IgnoreRunSteps: r.boolean("ignoreRunSteps", s.IgnoreRunSteps), Restart: r.boolean("restart", s.Restart), Run: s.Run.Value}
+	switch strings.ToLower(s.Enabled.Value) {
+	case "":
+		sync.Enabled = s.Run.Value != "" || s.IgnoreRunSteps.Value != "" || s.Restart.Value != ""
+	case "true":
+		sync.Enabled = true
+	case "restart": // an environment may have added `restart: false` to it
+		sync.Enabled, sync.Restart = true, sync.Restart || s.Restart.Value == ""
+	case "false":
+		sync.Restart = false
+	default:
+		r.fail(s.Enabled.Line, "sync must be true, false or restart, not %q", s.Enabled.Value)
+	}
+	return sync
 }
 
 func (r *resolver) folder(t text) string {

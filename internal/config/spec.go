@@ -109,7 +109,7 @@ type imageSpec struct {
 	PlainHTTP  boolean                    `key:"plainHTTP" doc:"With pull: reach the image's registry without TLS."`
 	BuildCache boolean                    `key:"buildCache" doc:"Keep the caches of Go, npm, pnpm, Yarn and pip between builds, where that cannot change the image. Default: true."`
 	Prepare    prepareSpec                `key:"prepare" doc:"A shell command that writes files for this image, ahead of its build."`
-	Sync       syncSpec                   `key:"sync" doc:"In 'shipit dev', copy changed files into the running containers: true, or settings."`
+	Sync       syncSpec                   `key:"sync" doc:"In 'shipit dev', copy changed files into the running containers: true, restart, or settings."`
 }
 
 type prepareSpec struct {
@@ -120,6 +120,7 @@ type prepareSpec struct {
 
 type syncSpec struct {
 	Enabled        boolean `key:"enabled" short:"" doc:"Default: true if another of these keys is set."`
+	Restart        boolean `key:"restart" doc:"Build the image if a save needs that, write the files that differ, and start the program again."`
 	Run            text    `key:"run" raw:"" doc:"A shell command to run in each container afterwards, such as 'kill -HUP 1'."`
 	IgnoreRunSteps boolean `key:"ignoreRunSteps" doc:"Sync the files of a copied folder although a RUN step follows the COPY."`
 }
