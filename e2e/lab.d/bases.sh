@@ -45,8 +45,14 @@ start_builder() {
   local registry port=$((20000 + $(cksum <<<"$LAB_STATE" | cut -d' ' -f1) % 10000))
   echo "$1" >/etc/resolv.conf
   daemon bases "$LAB_TOOLS/bases-parts/registry" -images "$BASES" -http "127.0.0.1:$port"
+  # The lab's network is out of reach, so a push to workstation:5000 goes to a twin of that registry, with the same files.
+  local twin=127.0.$((port / 256)).$((port % 256))
+  mkdir -p "$LAB_STATE/workstation/var/lib/registry"
+  ln -s "$LAB_STATE/workstation/var/lib/registry" /var/lib/registry
+  sed -i "s/.* workstation$/$twin workstation/" /etc/hosts
+  start_registry "$twin"
   {
-    printf '[registry."127.0.0.1:%s"]\nhttp = true\n' $port
+    printf '[registry."%s"]\nhttp = true\n' "127.0.0.1:$port" workstation:5000
     for registry in "${PUBLIC_REGISTRIES[@]}"; do printf '[registry."%s"]\nmirrors = ["127.0.0.1:%s"]\n' "$registry" $port; done
   } >/run/buildkitd.toml
   # Without an address here, a missing stand-in would be looked for at the real registry.

@@ -15,8 +15,9 @@ import (
 type options struct {
 	runs, repeats       int
 	saves, files        int
-	quick               bool
+	quick, verbose      bool
 	cases, links, tools []string
+	apps                []string
 }
 
 // series names the runs that are averaged together.
@@ -46,15 +47,24 @@ func main() {
 	flags.IntVar(&opts.repeats, "repeat", 1, "times that each change is made and measured in a run")
 	cases := flags.String("cases", "first,edit,unchanged,binary,rollback,chart", "cases to measure, of "+strings.Join(scenarioNames(), ","))
 	links := flags.String("links", "full,100mbit", "full; a rate for each node's link, as tc reads it; or uplink: "+uplinkRate+" for all nodes together")
-	tools := flags.String("tools", strings.Join(defaultTools, ","), "shipit, and the baselines to compare it with; "+whole+" is shipit with no deltas")
+	tools := flags.String("tools", "", "shipit, and the baselines to compare it with: "+strings.Join(defaultTools, ",")+" by default; "+
+		whole+" is shipit with no deltas.\nWith -apps: "+strings.Join(tutorialTools, ","))
 	flags.BoolVar(&opts.quick, "quick", false, "one run of the one-line edit, and of the real edits and mirror over the uplink, against the registry")
 	flags.IntVar(&opts.saves, "saves", 0, "time this many saves under shipit dev and Tilt, in place of the cases")
 	flags.IntVar(&opts.files, "files", 0, "with -saves: more files in the copied folder")
+	apps := flags.String("apps", "", "with -saves: tutorial apps in place of the sample, of "+strings.Join(tutorialNames(), ","))
+	flags.BoolVar(&opts.verbose, "v", false, "with -saves: show what each tool has printed, shipit with -v")
 	checkOnly := flags.Bool("check", false, "only check the flags, and print the programs that the lab needs for them")
 	if flags.Parse(os.Args[1:]) != nil {
 		os.Exit(2)
 	}
-	opts.cases, opts.links, opts.tools = strings.Split(*cases, ","), strings.Split(*links, ","), strings.Split(*tools, ",")
+	opts.cases, opts.links, opts.tools = strings.Split(*cases, ","), strings.Split(*links, ","), defaultTools
+	if *apps != "" {
+		opts.apps, opts.tools = strings.Split(*apps, ","), tutorialTools
+	}
+	if *tools != "" {
+		opts.tools = strings.Split(*tools, ",")
+	}
 	if opts.quick {
 		opts.runs, opts.tools = 1, []string{shipit, registry}
 	}
@@ -73,6 +83,12 @@ func main() {
 func (o options) check(args []string) error {
 	if o.runs < 1 || o.repeats < 1 || len(args) > 0 {
 		return errors.New("takes only flags, and at least one run")
+	}
+	if len(o.apps) > 0 {
+		if o.saves < 1 || o.files > 0 {
+			return errors.New("-apps needs -saves, and takes no -files")
+		}
+		return errors.Join(among("app", o.apps, tutorialNames()), among("tool", o.tools, tutorialTools))
 	}
 	return errors.Join(among("case", o.cases, scenarioNames()), among("tool", o.tools, append(defaultTools, whole)))
 }
@@ -100,6 +116,10 @@ func (o options) any(match func(step) bool) bool {
 
 func (o options) programs() []string {
 	switch {
+	case len(o.apps) > 0 && slices.Contains(o.tools, tilt):
+		return []string{"bases", tilt}
+	case len(o.apps) > 0:
+		return []string{"bases"}
 	case o.saves > 0:
 		return []string{tilt}
 	case o.any(isMirror):
@@ -121,8 +141,11 @@ func bench(opts options) (err error) {
 	if labScript == "" {
 		return errors.New("runs only in the lab: use e2e/bench")
 	}
+	if len(opts.apps) > 0 {
+		return benchTutorials(opts)
+	}
 	if opts.saves > 0 {
-		return benchSaves(opts.saves, opts.files)
+		return benchSaves(opts)
 	}
 	if opts.any(func(s step) bool { return s.link == uplink }) {
 		defer func() { err = errors.Join(err, lab("registry", "off")) }()

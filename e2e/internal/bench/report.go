@@ -9,9 +9,11 @@ import (
 	"strings"
 )
 
+var preamble = fmt.Sprintf("Machine: %d cores, %s. Times are means ± their standard errors.\n", runtime.NumCPU(), runtime.GOARCH)
+
 // report is Markdown: for each link, the times against the targets, the costs, and shipit's phases.
 func report(tools []string, all results) string {
-	text := fmt.Sprintf("Machine: %d cores, %s. Times are means ± their standard errors.\n", runtime.NumCPU(), runtime.GOARCH)
+	text := preamble
 	links := map[link]bool{}
 	for key := range all {
 		links[key.link] = true
@@ -66,13 +68,7 @@ func label(tool string) string {
 func (t tables) times() string {
 	text := t.header("Time") + t.row("measurements", func(s scenario) string { return fmt.Sprint(len(t.values(s, t.tools[0], seconds))) })
 	for _, tool := range t.tools {
-		text += t.row(label(tool), func(s scenario) string {
-			values := t.values(s, tool, seconds)
-			if len(values) == 1 {
-				return fmt.Sprintf("%.2f s", values[0])
-			}
-			return fmt.Sprintf("%.2f ± %.2f s", mean(values), standardError(values))
-		})
+		text += t.row(label(tool), func(s scenario) string { return spread(t.values(s, tool, seconds), 2) })
 	}
 	for _, baseline := range t.tools {
 		if baseline == shipit || !slices.Contains(t.tools, shipit) {
@@ -195,6 +191,14 @@ func size(bytes float64) string {
 		return fmt.Sprintf("%.1f MB", bytes/1e6)
 	}
 	return fmt.Sprintf("%.0f MB", bytes/1e6)
+}
+
+// spread writes times as their mean ± its standard error.
+func spread(values []float64, decimals int) string {
+	if len(values) == 1 {
+		return fmt.Sprintf("%.*f s", decimals, values[0])
+	}
+	return fmt.Sprintf("%.*f ± %.*f s", decimals, mean(values), decimals, standardError(values))
 }
 
 func mean(values []float64) (sum float64) {

@@ -37,3 +37,21 @@ func TestReportJudgesMeansAgainstTheTargets(t *testing.T) {
 		}
 	}
 }
+
+func TestTutorialReportJudgesOnlyWhatWasMeasured(t *testing.T) {
+	text := tutorialReport([]string{"go", "node", "vite"}, map[string]saveTimes{
+		"go":   {singleUp: {2, 4}, registry: {10, 10}, dev: {2}, tilt: {20}, local: {1}},
+		"node": {dev: {3}, local: {1}},
+		"vite": {dev: {4}, tilt: {16}},
+	})
+	for _, want := range []string{
+		"| `shipit up` | 3.00 ± 1.00 s |  |  |",
+		"| 30% (target 20%: **missed**) |  |  |",
+		"| 10% (target 20%: met) |  | 25% |",
+		"| 1.00 s (target 1.5 s: met) | 2.00 s (target 1.5 s: **missed**) |  |",
+	} {
+		if !strings.Contains(text, want) {
+			t.Errorf("the report lacks %q:\n%s", want, text)
+		}
+	}
+}
