@@ -3,7 +3,7 @@
 
 NODEJS=22
 # The stages of bases/Dockerfile that are served. e2e/internal/bases knows their other names.
-STAND_INS=(debian static node golang python nginx nginx-unprivileged redis postgres)
+STAND_INS=(debian static node golang python nginx nginx-unprivileged redis postgres dockerfile)
 PUBLIC_REGISTRIES=(docker.io gcr.io ghcr.io quay.io)
 BASES=$LAB_TOOLS/bases
 BUILDER_SOCKET=$LAB_STATE/builder.sock
@@ -12,6 +12,7 @@ install_bases() {
   provide mmdebstrap unpack_debs mmdebstrap
   provide nodejs conda_create nodejs=$NODEJS
   provide bases-parts make_base_parts
+  provide frontend compile_frontend
 }
 
 make_base_parts() {
@@ -22,6 +23,10 @@ make_base_parts() {
   # The machine may reach the package registries through a proxy with an authority of its own.
   cp /etc/ssl/certs/ca-certificates.crt "$1/certificates/machine.crt"
   (cd "$ROOT" && CGO_ENABLED=0 go build -buildvcs=false -o "$1/registry" ./e2e/internal/bases)
+}
+
+compile_frontend() {
+  cd "$ROOT" && CGO_ENABLED=0 go build -buildvcs=false -o "$1/" github.com/moby/buildkit/frontend/dockerfile/cmd/dockerfile-frontend
 }
 
 # bases on|off, outside the lab. The first `on` builds the stand-ins.
@@ -66,8 +71,8 @@ build_stand_ins() {
     buildctl --addr "unix://$BUILDER_SOCKET" build --progress quiet --frontend dockerfile.v0 --opt "target=$name" \
       --local "context=$ROOT/e2e/lab.d" --local "dockerfile=$ROOT/e2e/lab.d/bases" \
       --local "root=$parts/debian" --local "certificates=$parts/certificates" --local "nodejs=$LAB_TOOLS/nodejs" \
-      --local "goroot=$(tail -n 1 "$LAB_STATE/go.env")" \
-      --opt=context:{root=local:root,certificates=local:certificates,nodejs=local:nodejs,goroot=local:goroot} \
+      --local "goroot=$(tail -n 1 "$LAB_STATE/go.env")" --local "frontend=$LAB_TOOLS/frontend" \
+      --opt=context:{root=local:root,certificates=local:certificates,nodejs=local:nodejs,goroot=local:goroot,frontend=local:frontend} \
       --output "type=oci,tar=false,name=$name:$name,dest=$1,compression-level=1"
   done
 }

@@ -83,3 +83,10 @@ ENV PATH=/usr/lib/postgresql/15/bin:$PATH PGDATA=/var/lib/postgresql/data
 EXPOSE 5432
 STOPSIGNAL SIGINT
 CMD ["start-postgres"]
+
+# What a `# syntax=docker/dockerfile` line asks for.
+FROM scratch AS dockerfile
+COPY --from=frontend dockerfile-frontend /
+LABEL moby.buildkit.frontend.network.none=true
+LABEL moby.buildkit.frontend.caps=moby.buildkit.frontend.inputs,moby.buildkit.frontend.subrequests,moby.buildkit.frontend.contexts
+ENTRYPOINT ["/dockerfile-frontend"]
