@@ -88,7 +88,7 @@ func (d *dockerfile) deployedTarget() string {
 	if overlap(words(d.stages.last().name), variants) {
 		for _, s := range slices.Backward(d.stages) {
 			name := words(s.name)
-			if s.name != "" && !overlap(name, variants) && (s.command != "" || overlap(name, productions)) {
+			if s.name != "" && !overlap(name, variants) && (s.program != program{} || overlap(name, productions)) {
 				return s.name
 			}
 		}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
@@ -18,8 +19,10 @@ import (
 
 type image struct {
 	name        string
-	workloads   []string // the workloads whose first container runs it
-	commands    []string // the commands of those containers, with "" for the image's own
+	workloads   []string   // the workloads whose first container runs it
+	programs    []program  // those of the containers that keep running it
+	runsOnce    bool       // a Job or an init container runs it
+	sync        *yaml.Node // nil for none
 	neverPulled bool
 	build       *build // nil if the nodes pull the image, or if its artifact has a command
 	artifact    *skaffold.Artifact
@@ -61,8 +64,14 @@ func (p *project) collectImages() {
 			if i := p.image(tooling.Untagged(c.Image)); i != nil {
 				i.workloads = appendNew(i.workloads, object.GetName())
 				i.neverPulled = i.neverPulled || c.ImagePullPolicy == corev1.PullNever
-				if !strings.HasSuffix(object.GetKind(), "Job") {
-					i.commands = appendNew(i.commands, strings.Join(slices.Concat(c.Command, c.Args), " "))
+			}
+			for at, c := range slices.Concat(template.Spec.Containers, template.Spec.InitContainers) {
+				switch i := p.image(tooling.Untagged(c.Image)); {
+				case i == nil:
+				case strings.HasSuffix(object.GetKind(), "Job"), at >= len(template.Spec.Containers) && c.RestartPolicy == nil:
+					i.runsOnce = true
+				default:
+					i.programs = appendNew(i.programs, program{strings.Join(c.Command, " "), strings.Join(c.Args, " ")})
 				}
 			}
 		}

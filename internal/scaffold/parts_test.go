@@ -82,16 +82,6 @@ func TestPartsOfAnApp(t *testing.T) {
 	}
 }
 
-func TestTiltSyncsOnlyWithASyncStep(t *testing.T) {
-	for steps, want := range map[string]string{"[run('make')]": "", "[]": "", "[sync('api', '/app'), run('make')]": " sync", "steps": " sync"} {
-		r := propose(t, tree{
-			"api/Dockerfile": anything, "api/a": "", "k8s/a.yaml": deployment("api", "me/api"),
-			"Tiltfile": "steps = [sync('api', '/app')]\ndocker_build('me/api', 'api', live_update=" + steps + ")\n",
-		})
-		same(t, steps, r.images("")["me/api"], "api api/Dockerfile"+want)
-	}
-}
-
 func TestTheDockerfileOfADevelopmentEnvironment(t *testing.T) {
 	files := tree{
 		"api/Dockerfile": anything, "api/Dockerfile.dev": anything, "api/a": "", "k8s/dev/a.yaml": deployment("api", "me/api"),

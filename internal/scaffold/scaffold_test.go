@@ -78,7 +78,7 @@ func (r result) config(env string) *config.Config {
 	return partial.Config
 }
 
-// images gives each as "context dockerfile target ARG=value context=image sync".
+// images gives each as "context dockerfile target ARG=value context=image sync". `sync: restart`, which most have, is not shown.
 func (r result) images(env string) map[string]string {
 	c := r.config(env)
 	relative := (&project{dir: c.Dir}).relative
@@ -90,7 +90,7 @@ func (r result) images(env string) map[string]string {
 				parts = append(parts, key+"="+values[key])
 			}
 		}
-		if image.Sync.Enabled {
+		if image.Sync.Enabled && !image.Sync.Restart {
 			parts = append(parts, "sync")
 		}
 		images[name] = strings.Join(without(parts, []string{""}), " ")
@@ -236,15 +236,6 @@ func TestLayouts(t *testing.T) {
 			files:   tree{"api/Dockerfile": anything, "api/a": "", "k8s/a.yaml": deployment("a", "me/api") + deployment("b", "else/weather-api") + deployment("c", "docker.io/me/api:2")},
 			overlay: "k8s", guess: "pull them: else/weather-api", images: map[string]string{"docker.io/me/api": "api api/Dockerfile"},
 		},
-		"servers that reload": {
-			files: tree{
-				"api/Dockerfile": "FROM python\nCMD [\"uvicorn\", \"app:app\", \"--reload\"]\n", "api/a": "",
-				"web/Dockerfile": "FROM node\nCMD npm start\n", "web/package.json": `{"scripts": {"start": "nodemon index.js"}}`,
-				"job/Dockerfile": "FROM node\nCMD npm start\n", "job/package.json": `{"scripts": {"start": "node index.js", "dev": "nodemon"}}`,
-				"k8s/a.yaml": deployment("a", "api") + deployment("w", "web") + deployment("j", "job"),
-			},
-			overlay: "k8s", images: map[string]string{"api": "api api/Dockerfile sync", "web": "web web/Dockerfile sync", "job": "job job/Dockerfile"},
-		},
 		"a suffix with no separator, and a custom resource": {
 			files: tree{
 				"front/DockerfileProd": anything, "front/main.go": "", "vendor/front/Dockerfile": anything, "list.yaml": "- a\n",
@@ -287,7 +278,7 @@ func TestWarnsOfAnOwnImageWithNoDockerfile(t *testing.T) {
 
 func TestOnlyDoubtfulGuessesAreMarked(t *testing.T) {
 	r := propose(t, tree{"Dockerfile": anything, "k8s/a.yaml": deployment("a", "else/tool")})
-	r.wantText("comments", []string{string(r.YAML)}, "# CHECK: paired with Dockerfile only because nothing else was left\n  else/tool: .")
+	r.wantText("comments", []string{string(r.YAML)}, "# CHECK: paired with Dockerfile only because nothing else was left\n  else/tool:\n")
 	r = propose(t, tree{"Dockerfile": anything, "k8s/a.yaml": deployment("a", "me/my-shop")})
 	same(t, "doubts and warnings", len(r.Doubts)+len(r.Warnings), 0)
 }

@@ -21,17 +21,23 @@ type stage struct {
 	images, sources []string
 
 	base        string // the image from a registry that the chain of FROM lines ends in
-	command     string
+	program     program
 	ports       []port
 	volumes     []string
 	unresolved  []string // VOLUME paths that use a variable with no known value
 	copiedTo    []string // the destinations of COPY and ADD
 	healthCheck *instructions.HealthCheckCommand
 
-	workdir string
+	// Content is a file of the context that is no setupFile. One COPY puts it in its place, or a step builds from it.
+	copiesContent, buildsContent bool
+
+	workdir string // it is relative until the Dockerfile names an absolute one
 	shell   []string
 	env     variables
 }
+
+// program is an image's ENTRYPOINT and CMD, or a container's command and args.
+type program struct{ entrypoint, arguments string }
 
 type port struct {
 	Number   uint64
@@ -45,7 +51,7 @@ const wholeContext = "*"
 func (s *stage) specific() []string { return without(s.sources, []string{wholeContext}) }
 
 // compiles reports whether the stage only makes files for another one.
-func (s *stage) compiles() bool { return s.feeds && s.command == "" }
+func (s *stage) compiles() bool { return s.feeds && s.program == program{} }
 
 type stages []*stage
 
@@ -71,6 +77,7 @@ type evaluation struct {
 	stages  stages
 	globals variables // the ARG values above the first FROM
 	scope   variables // the ARG and ENV values of the current stage
+	hasCMD  bool      // the current stage has one of its own
 }
 
 func evaluate(commands []any, args map[string]*string, bases map[string]*stage) stages {
@@ -94,14 +101,14 @@ func evaluate(commands []any, args map[string]*string, bases map[string]*stage) 
 func (e *evaluation) begin(name, from string) {
 	s := stage{
 		base: familiar(from), images: []string{from},
-		workdir: "/", shell: []string{"/bin/sh", "-c"}, env: variables{},
+		shell: []string{"/bin/sh", "-c"}, env: variables{},
 	}
 	if parent := cmp.Or(e.stages.find(from), e.bases[strings.TrimSuffix(from, ":latest")]); parent != nil {
 		parent.feeds = true
 		s = *parent
 	}
 	s.name, s.feeds, s.env = name, false, maps.Clone(s.env)
-	e.stages, e.scope = append(e.stages, &s), maps.Clone(s.env)
+	e.stages, e.scope, e.hasCMD = append(e.stages, &s), maps.Clone(s.env), false
 }
 
 func (e *evaluation) declare(args []instructions.KeyValuePairOptional) {
@@ -122,23 +129,25 @@ func (e *evaluation) apply(s *stage, command any) {
 	case *instructions.WorkdirCommand:
 		s.workdir = s.absolute(e.scope.expand(command.Path))
 	case *instructions.CopyCommand:
-		e.read(s, command.From, command.SourcePaths...)
-		s.copiedTo = appendNew(s.copiedTo, s.absolute(e.scope.expand(command.DestPath)))
+		e.copy(s, command.From, command.SourcesAndDest)
 	case *instructions.AddCommand:
-		e.read(s, "", command.SourcePaths...)
-		s.copiedTo = appendNew(s.copiedTo, s.absolute(e.scope.expand(command.DestPath)))
+		e.copy(s, "", command.SourcesAndDest)
 	case *instructions.RunCommand:
+		s.buildsContent = s.buildsContent || s.copiesContent
 		// The library parses mounts only when it expands them. The build will report a faulty one.
 		_ = command.Expand(func(word string) (string, error) { return word, nil })
 		for _, mount := range instructions.GetMounts(command) {
 			if mount.From != "" || mount.Type == instructions.MountTypeBind {
-				e.read(s, mount.From, mount.Source)
+				s.buildsContent = e.read(s, mount.From, mount.Source) || s.buildsContent
 			}
 		}
 	case *instructions.CmdCommand:
-		s.command = strings.Join(command.CmdLine, " ")
+		s.program.arguments, e.hasCMD = strings.Join(command.CmdLine, " "), true
 	case *instructions.EntrypointCommand:
-		s.command = strings.Join(command.CmdLine, " ")
+		s.program.entrypoint = strings.Join(command.CmdLine, " ")
+		if !e.hasCMD {
+			s.program.arguments = ""
+		}
 	case *instructions.ShellCommand:
 		s.shell = command.Shell
 	case *instructions.HealthCheckCommand:
@@ -162,22 +171,38 @@ func (e *evaluation) apply(s *stage, command any) {
 	}
 }
 
+func (e *evaluation) copy(s *stage, from string, files instructions.SourcesAndDest) {
+	to := s.absolute(e.scope.expand(files.DestPath))
+	s.copiedTo = appendNew(s.copiedTo, path.Join("/", to))
+	switch content := e.read(s, from, files.SourcePaths...); {
+	case !content, setupFolder().MatchString(to):
+	case from == "" && path.IsAbs(to):
+		s.copiesContent = true
+	default: // with no absolute path, only a build tells where the files go
+		s.buildsContent = true
+	}
+}
+
 // read records that s reads from another stage or an image, or else reads paths of the context.
-func (e *evaluation) read(s *stage, from string, paths ...string) {
+// It reports whether any content is behind what is read.
+func (e *evaluation) read(s *stage, from string, paths ...string) (content bool) {
 	from = e.scope.expand(from)
 	switch other := e.stages.find(from); {
 	case other != nil:
 		other.feeds = true
 		s.images, s.sources = appendNew(s.images, other.images...), appendNew(s.sources, other.sources...)
+		return other.copiesContent || other.buildsContent
 	case from != "":
 		s.images = appendNew(s.images, from)
 	default:
 		for _, source := range mapped(paths, e.scope.expand) {
 			if !strings.ContainsAny(source, "$:") { // an unknown variable, or a URL
 				s.sources = appendNew(s.sources, cmp.Or(path.Clean("/" + source)[1:], wholeContext))
+				content = content || !setupFile().MatchString(source)
 			}
 		}
 	}
+	return content
 }
 
 func (s *stage) absolute(name string) string {

@@ -81,7 +81,7 @@ func (p *project) addWorkloads(dockerfiles []*dockerfile) (workloads []workload)
 	taken := takenNames{"kustomization"} // each workload gets a file with its name
 	for _, d := range dockerfiles {
 		name := taken.add(workloadName(d.labels[0]))
-		i := &image{name: p.folderName() + "/" + name, commands: []string{""}}
+		i := &image{name: p.folderName() + "/" + name, programs: []program{{}}}
 		if name == p.folderName() {
 			i.name = name
 		}
@@ -127,7 +127,7 @@ func (p *project) deployedDockerfiles() (chosen []*dockerfile) {
 	}
 	slices.SortStableFunc(all, func(a, b *dockerfile) int { return trueFirst(a.production, b.production) })
 	for _, d := range all {
-		isBase := d.stages.last().command == "" && slices.ContainsFunc(all, func(other *dockerfile) bool {
+		isBase := d.stages.last().program == program{} && slices.ContainsFunc(all, func(other *dockerfile) bool {
 			return other != d && slices.ContainsFunc(other.stages.last().images, func(base string) bool {
 				return buildable(base) && (&image{name: familiar(base)}).match(d.labels[0]) >= byPart
 			})

@@ -3,45 +3,107 @@ package scaffold
 import (
 	"cmp"
 	"encoding/json"
+	"path"
 	"path/filepath"
 	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
 
 	"github.com/shipit-k8s/shipit/internal/scaffold/tooling"
 )
 
+// readsAgain matches the commands of the programs that see a changed file by themselves.
+var readsAgain = tooling.Pattern(strings.Join([]string{
+	// A server counts only at the start, since a script before it may make the files that it serves.
+	`^(\S*sh -c )?(exec |npx )?(\S*/)?(busybox )?` +
+		`(nginx|httpd|apache2|apachectl|caddy|lighttpd|php-fpm|php -S|http-server|python3? -m http\.server)`,
+	`--reload\b|--watch\b|--hot\b`,
+	`\b(nodemon|ts-node-dev|tsx watch|react-scripts start|ng serve|vue-cli-service serve|webpack[ -](dev-server|serve))\b`,
+	`\b(next|nuxt|astro|vite|fastapi) dev\b|(^|[ /])(vite|next)( +-|\s*$)`,
+	`\bflask\b.*--debug\b|\bmanage\.py runserver\b|^air\b|\bdotnet watch\b`,
+}, "|"))
+
 var (
-	reloader = tooling.Pattern(`--reload\b|--watch\b|--hot\b|\bnodemon\b|\bts-node-dev\b|\btsx watch\b|` +
-		`\b(next|nuxt|astro|fastapi|vite) dev\b|\bvite( +--|\s*$)|\breact-scripts start\b|\bng serve\b|` +
-		`\bflask\b.*--debug\b|\bmanage\.py runserver\b|^air\b|\bdotnet watch\b`)
-	packageScript = tooling.Pattern(`\b(?:npm|yarn|pnpm|bun) +(?:run +)?([\w:-]+)`)
+	noReload      = tooling.Pattern(`--no-?reload\b`)
+	packageScript = tooling.Pattern(`\b(?:npm|yarn|pnpm|bun) +(?:run +)?([\w:-]+)(?: +-- )?`)
+	// setupFile and setupFolder match what prepares or configures a program, and so is not its content.
+	setupFile = tooling.Pattern(`(?i)package[^/]*\.json$|lock[^/]*$|requirements|pyproject|pipfile|gemfile|composer\.|` +
+		`go\.(mod|sum|\*)$|rc$|caddyfile|\.(conf|ini|template|sh)$`)
+	setupFolder = tooling.Pattern(`/(etc|conf|conf\.d|config|certs?|ssl|docker-entrypoint[^/]*)(/|$)`)
 )
 
-// proposeSync turns on sync where Skaffold or Tilt does it, or where every workload of an image reloads its files.
+// proposeSync gives `true` to an image whose saved files need only be copied, and `restart`, which suits any program,
+// to the others. A sync reaches no base image, Job or init container, so a save has to deploy those.
 func (p *project) proposeSync() {
-	for _, i := range p.built() {
+	var copied, restarted []string
+	for _, i := range without(p.images, p.unpaired()) {
 		b := i.build
-		if i.artifact != nil {
-			continue // Skaffold has said which images are synced
+		if i.runsOnce && len(i.programs) == 0 || !slices.ContainsFunc(p.environments, func(e *environment) bool { return e.uses(i) }) ||
+			b == nil && len(i.artifact.Inputs) == 0 {
+			continue
 		}
-		if b.Sync {
-			p.guess("`shipit dev` syncs the files of %s, as %s does", i.name, p.relative(b.File))
-		} else if len(i.commands) > 0 && !slices.ContainsFunc(i.commands, func(command string) bool {
-			return !b.reloads(cmp.Or(command, b.stage().command))
-		}) {
-			b.Sync = true
-			p.guess("`shipit dev` syncs the files of %s, since its server reloads them", i.name)
+		i.sync = &yaml.Node{Kind: yaml.ScalarNode, Value: "restart"}
+		if b != nil && b.Sync {
+			i.sync.Value = "true"
+			p.guess("`shipit dev` copies saved files into %s, as %s does", i.name, p.relative(b.File))
+			continue
 		}
+		if b != nil {
+			s := p.stageOf(b)
+			reads := len(i.programs) > 0 && !slices.ContainsFunc(i.programs, func(container program) bool {
+				command := b.throughScripts(s.runs(container))
+				return !readsAgain().MatchString(command) || noReload().MatchString(command)
+			})
+			if reads && s.buildsContent {
+				i.sync.LineComment = "a build step comes between a save and the files that the program reads"
+			} else if reads && s.copiesContent {
+				i.sync.Value, copied = "true", appendNew(copied, i.name)
+				continue
+			}
+		}
+		restarted = appendNew(restarted, i.name)
+	}
+	if len(copied) > 0 {
+		p.guess("`shipit dev` copies saved files into these, which serve or reload them: %s", strings.Join(copied, ", "))
+	}
+	if len(restarted) > 0 {
+		p.guess("`shipit dev` updates these in place, and starts them again: %s", strings.Join(restarted, ", "))
 	}
 }
 
-var noReload = tooling.Pattern(`--no-?reload\b`)
-
-func (b *build) reloads(command string) bool {
-	if match := packageScript().FindStringSubmatch(command); match != nil {
-		var file struct{ Scripts map[string]string }
-		text := tooling.ReadText(filepath.Join(b.Context, "package.json"))
-		_ = json.Unmarshal([]byte(text), &file) // a faulty file has no scripts
-		command = cmp.Or(file.Scripts[match[1]], command)
+// runs returns the command of a container. If only the base image has one, the image's name stands for it.
+func (s *stage) runs(container program) string {
+	own := s.program
+	if container.entrypoint != "" {
+		own = container
 	}
-	return reloader().MatchString(command) && !noReload().MatchString(command)
+	own.arguments = cmp.Or(container.arguments, own.arguments)
+	base := strings.Replace(path.Base(s.base), "php", "php-fpm", 1) // or Apache, since plain php would end at once
+	return cmp.Or(strings.TrimSpace(own.entrypoint+" "+own.arguments), base)
+}
+
+// throughScripts puts the scripts of the package.json that a build copies in the place of the commands that run them.
+func (b *build) throughScripts(command string) string {
+	var files []string
+	for _, source := range b.inputs().sources {
+		if source == wholeContext || strings.HasPrefix(path.Base(source), "package") {
+			source = path.Dir(source)
+		}
+		files = appendNew(files, filter([]string{filepath.Join(b.Context, source, "package.json")}, exists)...)
+	}
+	if len(files) != 1 {
+		return command
+	}
+	var file struct{ Scripts map[string]string }
+	_ = json.Unmarshal([]byte(tooling.ReadText(files[0])), &file) // a faulty file has no scripts
+	// Each script is put in once, so that a cycle ends.
+	for {
+		match := packageScript().FindStringSubmatch(command)
+		if match == nil || file.Scripts[match[1]] == "" {
+			return command
+		}
+		command = strings.Replace(command, match[0], file.Scripts[match[1]]+" ", 1)
+		delete(file.Scripts, match[1])
+	}
 }

@@ -232,7 +232,7 @@ type imageEntry struct {
 	SSH        []string               `yaml:",omitempty"`
 	Command    string                 `yaml:",omitempty"`
 	Inputs     []string               `yaml:",omitempty,flow"`
-	Sync       any                    `yaml:",omitempty"` // true, or its settings
+	Sync       any                    `yaml:",omitempty"` // a word, or its settings
 }
 
 // image returns an imageEntry, or only the context if there is nothing else to say.
@@ -245,8 +245,8 @@ func (w *writer) image(i *image) any {
 		Context: w.path(b.Context), Target: literal(b.Target),
 		Args: map[string]any{}, Contexts: map[string]string{},
 	}
-	if b.Sync {
-		entry.Sync = true
+	if i.sync != nil {
+		entry.Sync = i.sync
 	}
 	if i.artifact != nil {
 		w.artifact(&entry, i.artifact)
@@ -263,7 +263,7 @@ func (w *writer) image(i *image) any {
 	for from, base := range b.bases {
 		entry.Contexts[from] = "image:" + base
 	}
-	if entry.Dockerfile+entry.Target+entry.Command == "" && !b.Sync &&
+	if entry.Dockerfile+entry.Target+entry.Command == "" && entry.Sync == nil &&
 		len(b.Args)+len(b.bases)+len(entry.Secrets)+len(entry.SSH) == 0 {
 		return entry.Context
 	}

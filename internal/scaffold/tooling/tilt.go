@@ -13,7 +13,6 @@ import (
 type tiltfile struct {
 	reader
 	variables map[string][]string
-	syncSteps map[string]bool // the variables that hold a sync step
 }
 
 func (r reader) tiltfile(text string) error {
@@ -21,7 +20,7 @@ func (r reader) tiltfile(text string) error {
 	if err != nil {
 		return err
 	}
-	tiltfile{r, map[string][]string{}, map[string]bool{}}.read(file.Stmts)
+	tiltfile{r, map[string][]string{}}.read(file.Stmts)
 	return nil
 }
 
@@ -34,7 +33,7 @@ func (t tiltfile) read(statements []syntax.Stmt) {
 		case *syntax.AssignStmt:
 			t.calls(s.RHS)
 			if name, ok := s.LHS.(*syntax.Ident); ok && s.Op == syntax.EQ {
-				t.variables[name.Name], t.syncSteps[name.Name] = t.texts(s.RHS), t.syncs(s.RHS)
+				t.variables[name.Name] = t.texts(s.RHS)
 			}
 		case *syntax.ExprStmt:
 			t.calls(s.X)
@@ -74,19 +73,6 @@ func (t tiltfile) calls(expr syntax.Expr) {
 	})
 }
 
-// syncs reports whether a live_update copies files. A live_update with only run steps does not.
-func (t tiltfile) syncs(steps syntax.Expr) (found bool) {
-	if steps == nil {
-		return false
-	}
-	syntax.Walk(steps, func(node syntax.Node) bool {
-		name, ok := node.(*syntax.Ident)
-		found = found || ok && (name.Name == "sync" || t.syncSteps[name.Name])
-		return !found
-	})
-	return found
-}
-
 func (t tiltfile) call(call *syntax.CallExpr) {
 	function, ok := call.Fn.(*syntax.Ident)
 	if !ok {
@@ -95,7 +81,7 @@ func (t tiltfile) call(call *syntax.CallExpr) {
 	text := func(position int, name string) string { return t.text(argument(call, position, name)) }
 	switch function.Name {
 	case "docker_build", "docker_build_with_restart":
-		t.addBuild(t.dockerBuild(call, function.Name == "docker_build"))
+		t.addBuild(t.dockerBuild(call))
 	case "local":
 		t.local(text(-1, "dir"), text(0, "command"))
 	case "local_resource":
@@ -127,7 +113,7 @@ func (t tiltfile) local(dir, command string) {
 	t.onlyCompiles(func(r reader) { _ = r.newShell(under(t.dir(), dir)).run(command) })
 }
 
-func (t tiltfile) dockerBuild(call *syntax.CallExpr, mayReload bool) Build {
+func (t tiltfile) dockerBuild(call *syntax.CallExpr) Build {
 	b := t.newBuild("", t.text(argument(call, 0, "ref")))
 	b.Context, b.Target = under(t.dir(), t.text(argument(call, 1, "context"))), t.text(argument(call, -1, "target"))
 	if argument(call, -1, "dockerfile_contents") != nil {
@@ -135,7 +121,6 @@ func (t tiltfile) dockerBuild(call *syntax.CallExpr, mayReload bool) Build {
 	}
 	named := t.text(argument(call, -1, "dockerfile"))
 	b.Dockerfile = under(t.dir(), cmp.Or(named, filepath.Join(b.Context, "Dockerfile")))
-	b.Sync = mayReload && t.syncs(argument(call, -1, "live_update")) && argument(call, -1, "entrypoint") == nil
 	if args, ok := argument(call, 2, "build_args").(*syntax.DictExpr); ok {
 		for _, item := range args.List {
 			entry := item.(*syntax.DictEntry)

@@ -47,7 +47,7 @@ type Build struct {
 	Args map[string]*string
 	// Unread names the build's options that init does not carry over, such as its secrets.
 	Unread []string
-	// Sync says that the tool copies changed files into the container, and Mounted that it mounts the source there.
+	// Sync says that Skaffold copies changed files into the container, and Mounted that Compose mounts the source there.
 	Sync, Mounted bool
 }
 
