@@ -192,7 +192,7 @@ func (p *project) doubtUnlisted() {
 	folders := mapped(filter(p.converted, func(s *source) bool { return s.kind == plainFile }), (*source).dir)
 	unlisted := filter(p.found.yaml, func(path string) bool {
 		return slices.Contains(folders, filepath.Dir(path)) && !p.isRead(path) &&
-			kindField().MatchString(tooling.ReadText(path))
+			kindField().MatchString(withTopKeys(tooling.ReadText(path)))
 	})
 	if len(unlisted) > 0 {
 		p.environments[0].doubt("left out, since Skaffold does not list them: %s", p.list(unlisted))

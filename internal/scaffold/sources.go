@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
 	"sigs.k8s.io/kustomize/api/types"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
@@ -229,7 +230,7 @@ func (p *project) standsAlone(s *source, includers []string) bool {
 }
 
 var (
-	kindField = tooling.Pattern(`(?m)^[ -]*kind:`)
+	kindField = tooling.Pattern(`(?m)^([ -]*|(--- )?\{(.*, *)? *)kind:`)
 	// toolFile matches files that look like manifests and must not be applied: the settings of local tools,
 	// a chart's stray templates, and objects that would make another tool deploy the app.
 	toolFile = tooling.Pattern(`(?m)^apiVersion: *["']?(skaffold/|kind\.x-k8s\.io|k3d\.io|eksctl\.io|` +
@@ -237,6 +238,24 @@ var (
 		`deploy\.cloud\.google\.com|tekton\.dev|(kustomize|source|image)\.toolkit\.fluxcd\.io)|` +
 		`^kind: *["']?(Application|ApplicationSet|AppProject|Config)["']?\s*$|\{\{-? *\.Values\.`)
 )
+
+// withTopKeys adds a line for each key at the top of a file's documents, so that the patterns above fit any style of YAML.
+// A file with placeholders may not parse, and they then see only its text.
+func withTopKeys(text string) string {
+	lines := []string{text}
+	if !strings.Contains(text, "apiVersion") {
+		return text
+	}
+	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
+		var document map[string]yaml.Node
+		if decoder.Decode(&document) != nil {
+			return strings.Join(lines, "\n")
+		}
+		for key, value := range document {
+			lines = append(lines, key+": "+value.Value)
+		}
+	}
+}
 
 // plainFiles returns a source for each manifest file. Files in and below a kustomization's folder belong to that
 // kustomization, unless Skaffold or Tilt applies a file that it does not list.
@@ -248,7 +267,7 @@ func (p *project) plainFiles() (sources []*source) {
 	}
 	var examples []*source
 	for _, path := range without(p.found.yaml, listed) {
-		text := tooling.ReadText(path)
+		text := withTopKeys(tooling.ReadText(path))
 		if !strings.Contains(text, "apiVersion:") || !kindField().MatchString(text) ||
 			!strings.Contains(text, "metadata:") || toolFile().MatchString(text) {
 			continue

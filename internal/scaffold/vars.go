@@ -89,35 +89,61 @@ func (p *project) unnameImages() {
 	p.imageVariables = kept
 }
 
-// inPodScript matches the fields whose variables are usually the pod's own.
-var inPodScript = tooling.Pattern(`\.(command|args)$`)
+var (
+	// shellVariable matches $NAME, and ${NAME} with or without a default.
+	shellVariable = tooling.Pattern(`\$(?:\{([A-Za-z_]\w*)(?::?[-=][^{}]*)?\}|([A-Za-z_]\w*))`)
+	// unsetDefault matches ${NAME-text}, which a deploy reads as one name with a hyphen.
+	unsetDefault = tooling.Pattern(`^\$\{([A-Z_][A-Z0-9_]*)[-=]([^{}]*)\}$`)
+	// inPodScript matches the fields whose variables are usually the pod's own: its command, and the files of a ConfigMap.
+	inPodScript = tooling.Pattern(`\.(command|args)$|^\.(data|stringData)\..*\.(\w*sh|py|js|conf|template)$`)
+)
 
-// placeholders returns the values to propose for an environment's `vars`, and the names that are only perhaps meant.
-// A placeholder that a deploy would refuse is always proposed, and any other ${NAME} if a script runs envsubst.
-func (p *project) placeholders(e *environment) (values map[string]string, perhaps []string) {
-	runsEnvsubst := slices.ContainsFunc(p.found.tooling, func(path string) bool {
-		return strings.Contains(tooling.ReadText(path), "envsubst")
-	})
-	built := mapped(p.built(), func(i *image) string { return i.name })
-	values = map[string]string{}
-	for _, s := range e.sources {
-		for _, found := range render.Placeholders(s.objects, built) {
-			braced := strings.HasPrefix(found.Text, "${")
-			switch {
-			case found.Name == "" && found.Certain:
-				p.warn("%s has the placeholder %s: write it as ${NAME}, and declare that under vars", found.Object, found.Text)
-			case found.Name == "", !found.Certain && (!braced || s.kind == helmChart || inPodScript().MatchString(found.Field)):
-			case !found.Certain && !runsEnvsubst:
-				perhaps = appendNew(perhaps, found.Name)
-			case braced && strings.Contains(found.Text, ":") && values[found.Name] == "":
-				values[found.Name] = "${" + environmentName(found.Name) + ":-}" // the manifest has a default
-			default:
-				values[found.Name] = "${" + environmentName(found.Name) + "}"
-			}
+// placeholders returns the names for an environment's `vars`, each with whether it needs a value because the manifests
+// have no default, and the names that are only perhaps meant. It takes what a deploy would refuse, and what a script replaces.
+func (p *project) placeholders(e *environment, script substitution) (needed map[string]bool, perhaps []string) {
+	needed = map[string]bool{}
+	add := func(name, written string) {
+		if match := unsetDefault().FindStringSubmatch(written); match != nil {
+			p.warn("the manifests have %s, a form that shipit does not replace\n  write ${%s:-%s} there", written, match[1], match[2])
+			name, written = match[1], ":-"
+		}
+		if name == "" {
+			p.warn("the manifests have the placeholder %s\n  write it as ${NAME}, and declare that under vars", written)
+		} else {
+			needed[name] = needed[name] || !strings.Contains(written, ":")
 		}
 	}
-	return values, without(perhaps, slices.Collect(maps.Keys(values)))
+	built := mapped(without(p.images, p.unpaired()), func(i *image) string { return i.name })
+	for _, s := range e.sources {
+		for _, found := range render.Placeholders(s.objects, built) {
+			if found.Certain {
+				add(found.Name, found.Text)
+			}
+		}
+		for _, object := range filter(s.objects, func(o *manifest.Object) bool {
+			return s.kind != helmChart && !manifest.KeyOf(o).Is(manifest.CRD)
+		}) {
+			manifest.EachString(object.Object, func(field, text string) {
+				for _, match := range shellVariable().FindAllStringSubmatch(text, -1) {
+					switch name := match[1] + match[2]; {
+					case strings.HasSuffix(field, ".image"): // a deploy sets the tag of a built image, and has refused any other
+					case slices.Contains(script.names, name):
+						add(name, match[0])
+					case match[1] == "", inPodScript().MatchString(field), isScript().MatchString(text):
+					case script.all:
+						add(name, match[0])
+					default:
+						perhaps = appendNew(perhaps, name)
+					}
+				}
+			})
+		}
+	}
+	return needed, without(perhaps, slices.Collect(maps.Keys(needed)))
 }
+
+// isScript matches a text of several lines or commands.
+var isScript = tooling.Pattern(`\S\s*\n\s*\S|; | && | \| |^(echo|exec|export) `)
 
 func environmentName(name string) string {
 	if strings.Contains(name, "-") {
@@ -127,14 +153,28 @@ func environmentName(name string) string {
 }
 
 func (w *writer) vars(e *environment) {
-	values, perhaps := w.placeholders(e)
-	needed := map[string]string{}
-	for name, value := range values {
-		if !strings.HasSuffix(value, ":-}") {
-			needed[environmentName(name)] = environmentName(name)
+	script := w.substitution(e)
+	names, perhaps := w.placeholders(e, script)
+	values, needed, fromFile := map[string]string{}, map[string]string{}, map[string]string{}
+	for _, name := range slices.Sorted(maps.Keys(names)) {
+		variable := environmentName(name)
+		switch set := w.defaultOf(script, variable); {
+		case set.Value != "":
+			values[name] = "${" + variable + ":-" + literal(set.Value) + "}"
+			w.guess("%s is %s unless you set it, as in %s", variable, set.Value, w.relative(set.File))
+			if strings.Contains(tooling.ReadText(set.File), ".env") { // the script's own value may be only a fallback
+				fromFile[variable] = variable
+			}
+		case names[name]:
+			values[name], needed[variable] = "${"+variable+"}", variable
+		default:
+			values[name] = "${" + variable + ":-}"
 		}
 	}
-	if file := w.envFileFor(e, secret{keys: needed}); len(needed) > 0 && file != "" {
+	if len(needed) > 0 {
+		fromFile = needed
+	}
+	if file := w.envFileFor(e, secret{keys: fromFile}); len(fromFile) > 0 && file != "" {
 		w.set("varsFile", w.path(file))
 	} else if len(needed) > 0 {
 		names := strings.Join(slices.Sorted(maps.Keys(needed)), ", ")

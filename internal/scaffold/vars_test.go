@@ -1,7 +1,10 @@
 package scaffold
 
 import (
+	"maps"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 )
 
@@ -49,4 +52,43 @@ func TestPlaceholdersForSedBecomeVars(t *testing.T) {
 	same(t, "IMAGE", r.config("").Vars["IMAGE"].Text, "my-shop/web")
 	same(t, "images", r.images(""), map[string]string{"my-shop/web": ". Dockerfile"})
 	same(t, "warnings", r.Warnings, nil)
+}
+
+func TestVarsFollowTheDeployScript(t *testing.T) {
+	const manifest = `{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {
+		"level": "${LEVEL}", "one.sh": "rm ${FILE}", "loop": "for F in *; do rm ${F}; done", "two": "X=1\ncurl $DOMAIN/${X}"}}`
+	const apply = " <k8s/a.yaml | kubectl apply -f -\n"
+	for script, want := range map[string]string{
+		"export DOMAIN=a.lan\nX=2\nenvsubst '$DOMAIN'" + apply:                     "DOMAIN=${DOMAIN:-a.lan}",
+		"X=2\nDOMAIN=${1:-a.lan} envsubst" + apply:                                 "DOMAIN=${DOMAIN:-a.lan} LEVEL=${LEVEL}",
+		"f() { envsubst; }\nLEVEL=3\nexport LEVEL DOMAIN=$(hostname)\nf" + apply:   "DOMAIN=${DOMAIN} LEVEL=${LEVEL:-3}",
+		"set -a\nif x; then LEVEL=1; else LEVEL=2; fi\nDOMAIN=a\nenvsubst" + apply: "DOMAIN=${DOMAIN:-a} LEVEL=${LEVEL}",
+		"export DOMAIN=me:hunter2@a.lan\nenvsubst '${DOMAIN}'" + apply:             "DOMAIN=${DOMAIN}",
+		"export DOMAIN=a.lan\nenvsubst </etc/nginx/template # in docker":           "",
+	} {
+		r := propose(t, tree{"k8s/a.yaml": manifest, "k8s/b.yaml": deployment("web", "nginx"), "deploy.sh": script})
+		var got []string
+		for name, v := range r.config("").Vars {
+			got = append(got, name+"="+v.Text)
+		}
+		slices.Sort(got)
+		same(t, script, strings.Join(got, " "), want)
+	}
+}
+
+func TestADefaultWithNoColonIsNoPartOfTheName(t *testing.T) {
+	r := propose(t, tree{"k8s/a.yaml": deployment("web", "nginx") +
+		"---\n{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {externalName: '${DOMAIN-x}'}}"})
+	same(t, "vars", slices.Collect(maps.Keys(r.config("").Vars)), []string{"DOMAIN"})
+	r.wantText("warnings", r.Warnings, "write ${DOMAIN:-x} there")
+}
+
+func TestFlowStyleIsReadLikeAnyOther(t *testing.T) {
+	r := propose(t, tree{
+		"k8s/a.yaml":    `{apiVersion: v1, kind: Pod, metadata: {name: a}, spec: {containers: [{name: a, image: nginx}]}}`,
+		"k8s/b.yaml":    `{apiVersion: v1, kind: Service, metadata: {name: a}, spec: {externalName: ${UNQUOTED}}}`,
+		"k8s/argo.yaml": `{apiVersion: argoproj.io/v1alpha1, kind: Application, metadata: {name: a}}`,
+	})
+	same(t, "sources", r.sources()[""], "k8s/a.yaml k8s/b.yaml")
+	r.wantText("warnings", r.Warnings, "k8s/b.yaml does not render")
 }

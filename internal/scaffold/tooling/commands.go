@@ -166,7 +166,7 @@ const beforeCommand = "^(?:[\\s$>*@-]*|.*?(['\"`])|.*?: +)"
 var (
 	continuation    = Pattern(`\\\n`)
 	embeddedCommand = Pattern(beforeCommand +
-		`((?:cd|sudo|docker|podman|nerdctl|buildah|kubectl|kustomize|helm|microk8s|minikube) .*)`)
+		`((?:cd|cat|envsubst|sudo|docker|podman|nerdctl|buildah|kubectl|kustomize|helm|microk8s|minikube) .*)`)
 	embeddedCompile = Pattern(beforeCommand + `((?:\w+=\S* +)*(?:\./)?(?:` + compilerNames + `)\b.*)`)
 	placeholder     = Pattern(`\{\{.*?\}\}|<[\w -]+>|\$\{\w+\.[\w.]+\}`)
 )

@@ -29,6 +29,7 @@ func (r reader) makefile(text string) error {
 	top := r.newShell(r.dir())
 	for _, name := range m.exported {
 		top.set(name, m.expand("$("+name+")", nil))
+		top.note(name, true)
 	}
 	for _, recipe := range m.recipes {
 		// Under .ONESHELL, a line may be only part of a command, and then does not parse.

@@ -19,6 +19,7 @@ type shell struct {
 	start, cwd string
 	variables  variables
 	stdout     io.Writer
+	exportsAll bool
 }
 
 func (r reader) newShell(dir string) *shell {
@@ -69,6 +70,8 @@ func (sh *shell) walk(node syntax.Node) {
 		switch n := node.(type) {
 		case *syntax.Assign:
 			sh.assign(n)
+		case *syntax.DeclClause:
+			sh.declare(n)
 		case *syntax.CallExpr:
 			sh.command(n)
 		case *syntax.FuncDecl:
@@ -95,6 +98,7 @@ func (sh *shell) command(call *syntax.CallExpr) {
 		sh.assign(assignment)
 		if assignment.Name != nil {
 			settings = append(settings, assignment.Name.Value+"="+sh.variables[assignment.Name.Value].Str)
+			sh.note(assignment.Name.Value, len(args) > 0)
 		}
 	}
 	sh.call(settings, args)
@@ -125,6 +129,7 @@ func (sh *shell) assign(a *syntax.Assign) {
 		if _, has := sh.variables[a.Name.Value]; value != Unknown || !has {
 			sh.set(a.Name.Value, value)
 		}
+		sh.note(a.Name.Value, false)
 	}
 }
 
@@ -222,6 +227,7 @@ func (sh *shell) call(settings, args []string) {
 			settings = append(settings, args[0])
 			sh = sh.subshell()
 			sh.set(name, value)
+			sh.note(name, true)
 		}
 		args = args[1:]
 	}
@@ -236,6 +242,11 @@ func (sh *shell) call(settings, args []string) {
 		} else if last == "-" {
 			sh.back()
 		}
+	case "set":
+		sh.exportsAll = last == "-a" || last == "allexport" || sh.exportsAll && last != "+a"
+	case "envsubst", "sed":
+		sh.print(Unknown)
+		sh.substitution(filepath.Base(args[0]), args[1:])
 	case "popd":
 		sh.back()
 	case "pwd":

@@ -77,6 +77,9 @@ type Facts struct {
 	LostBuilds []Build
 	// Compiles are the commands that may make files for a Dockerfile to copy.
 	Compiles []Compile
+	// Variables and Substitutions say what scripts put into the manifests.
+	Variables     []Variable
+	Substitutions []Substitution
 	// RemoteCharts are the charts that Skaffold or Tilt installs from a repository.
 	RemoteCharts []RemoteChart
 	// ComposeFiles are the Compose files that were read.

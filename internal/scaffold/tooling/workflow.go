@@ -104,6 +104,7 @@ func (r reader) runStep(dir, script string, values expressions) {
 	for name, value := range values {
 		if name, ok := strings.CutPrefix(name, "env."); ok {
 			sh.set(name, value)
+			sh.note(name, true)
 		}
 	}
 	_ = sh.run(values.expand(script)) // the step may be written for another shell
