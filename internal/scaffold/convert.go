@@ -205,7 +205,7 @@ func (p *project) adoptPipeline() {
 		return
 	}
 	for _, e := range p.environments {
-		e.statedNamespace = e.namespace()
+		e.statedNamespace = cmp.Or(p.skaffold.Pipelines[0].Namespace, e.namespace())
 		e.pipeline = p.skaffold.Pipelines[0]
 	}
 }
@@ -227,8 +227,7 @@ func (w *writer) gaps() {
 			w.unreadable[path] == nil && !w.isSide(filepath.Dir(path))
 	})
 	if len(others) > 0 {
-		const reason = "init converts only the skaffold.yaml of its own folder and what that requires, " +
-			"and only if it finds manifests"
+		const reason = "init converts only the skaffold.yaml of its own folder, and what that requires"
 		reasons, keys[reason] = append(reasons, reason), mapped(others, w.relative)
 	}
 	if len(reasons) > 0 {

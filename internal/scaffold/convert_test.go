@@ -182,3 +182,57 @@ func TestArtifactsWithNoDockerfileGetCommands(t *testing.T) {
 		"A": "b", "GOFLAGS": `-buildvcs=false -tags=x "-ldflags=-s -X a.b=c"`, "KO_DOCKER_REPO": "me/api",
 	})
 }
+
+func TestATagPolicyMayNameTheImage(t *testing.T) {
+	for artifact, name := range map[string]string{"docker: {}": "{{.REGISTRY}}/me/api", "image: me/api": "{{.REGISTRY}}/{{.IMAGE_NAME}}"} {
+		r := propose(t, oneService.with(tree{
+			"c/Chart.yaml": "{apiVersion: v2, name: c, version: 1.0.0}", "c/templates/a.yaml": deployment("a", "{{.Values.name}}:{{.Values.tag}}"),
+			"skaffold.yaml": fmt.Sprintf(`
+build: {artifacts: [{context: api, %s}], tagPolicy: {envTemplate: {template: "%s:{{.VERSION}}"}}}
+deploy: {helm: {releases: [{name: a, chartPath: c, setValueTemplates: {name: "%[2]s", tag: "{{.VERSION}}"}}]}}`, artifact, name),
+		}))
+		same(t, name, r.sources()[""], "a=c+name=me/api+tag=set-by-shipit")
+		same(t, name, r.images(""), map[string]string{"me/api": "api api/Dockerfile"})
+		same(t, name, r.gaps(), []string{"build.tagPolicy"})
+	}
+}
+
+func TestArtifactsWithNoManifestsGetWorkloads(t *testing.T) {
+	r := propose(t, tree{"api/Dockerfile": "ARG BASE\nFROM $BASE", "base/Dockerfile": "FROM a\nEXPOSE 80", "skaffold.yaml": `
+build:
+  local: {}
+  artifacts:
+    - {image: me/api, context: api, requires: [{image: base, alias: BASE}]}
+    - {image: base, context: base}
+    - {image: me/tool, ko: {}}
+deploy: {kubectl: {defaultNamespace: shop}}
+`})
+	same(t, "files", mapped(r.Manifests, func(f File) string { return f.Path }), []string{"k8s/api.yaml", "k8s/tool.yaml", "k8s/kustomization.yaml"})
+	r.wantText("manifest", []string{string(r.Manifests[0].Content)}, "containerPort: 80")
+	same(t, "sources", r.sources()[""], "k8s -n shop")
+	same(t, "api", r.images("")["me/api"], "api api/Dockerfile BASE=base base=base")
+	r.wantText("command", []string{r.config("").Images["me/tool"].Command}, "ko build")
+	same(t, "gaps", r.gaps(), []string{"build.local"})
+}
+
+func TestWarnsOfAnImageInAnotherField(t *testing.T) {
+	r := propose(t, tree{
+		"Dockerfile":    anything,
+		"k8s/a.yaml":    deployment("debugger", "else/tool") + "---\n{apiVersion: a.io/v1, kind: Fn, metadata: {name: a}, spec: {package: me/fn}}",
+		"skaffold.yaml": "build: {artifacts: [{image: me/fn}]}\nresourceSelector: {allow: [{groupKind: Fn.a.io, image: [.spec.package]}]}",
+	})
+	r.wantText("warnings", r.Warnings, "Fn/a has me/fn in spec.package")
+	same(t, "images", r.images(""), map[string]string{})
+}
+
+func TestWarnsOfEmptySubmodules(t *testing.T) {
+	dir := oneService.with(tree{".gitmodules": "[submodule \"web\"]\npath = web\nurl = ./web\n"}).write(t)
+	shell := exec.Command("sh", "-ec", "git init -q; mkdir web; git update-index --add --cacheinfo 160000,"+strings.Repeat("1", 40)+",web")
+	shell.Dir = dir
+	if output, err := shell.CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, output)
+	}
+	proposal, err := Propose(t.Context(), dir, t.TempDir())
+	same(t, "error", err, nil)
+	result{t: t}.wantText("warnings", proposal.Warnings, "not checked out: web")
+}

@@ -6,13 +6,14 @@ import (
 	"path"
 	"slices"
 
+	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/scaffold/skaffold"
 	"github.com/shipit-k8s/shipit/internal/scaffold/tooling"
 )
 
 // convertImages gives the images of each environment the builds of its pipeline. It reports whether that leaves
 // nothing to guess, since every pipeline has artifacts and every artifact has its image.
-func (p *project) convertImages() (complete bool) {
+func (p *project) convertImages() bool {
 	if p.environments[0].pipeline == nil {
 		return false
 	}
@@ -35,16 +36,32 @@ func (p *project) convertImages() (complete bool) {
 		}
 	}
 	slices.SortStableFunc(p.images, func(a, b *image) int { return cmp.Compare(a.name, b.name) })
-	complete = true
+	complete, placed := true, len(used) > 0
 	for _, pipeline := range p.skaffold.Pipelines {
 		for _, a := range filter(pipeline.Artifacts, func(a *skaffold.Artifact) bool { return !used[a.Key] }) {
 			if a.Dockerfile+a.Command != "" { // any other is reported already
 				a.Key.Mark("no environment with this artifact runs its image")
 			}
-			complete = complete && p.image(a.Image) != nil
+			elsewhere := p.warnOfOtherFields(a)
+			complete, placed = complete && (elsewhere || p.image(a.Image) != nil), placed || elsewhere
 		}
 	}
-	return complete && len(used) > 0
+	return complete && placed
+}
+
+// warnOfOtherFields reports whether the manifests name an artifact in a field that a resourceSelector lists.
+func (p *project) warnOfOtherFields(a *skaffold.Artifact) (found bool) {
+	for _, o := range objectsOf(p.converted) {
+		manifest.EachString(o.Object, func(field, text string) {
+			if slices.Contains(p.skaffold.ImageFields, field) && familiar(text) == a.Image {
+				found = true
+				p.warn("%s has %s in %s, and shipit sets only fields named image, so it is not built\n"+
+					"  name it in such a field too, copy that with a kustomize replacement, and add it under images",
+					kindAndName(o), a.Image, field[1:])
+			}
+		})
+	}
+	return found
 }
 
 // imageOf finds the image that an artifact builds, or returns nil.
@@ -69,6 +86,10 @@ func artifactOf(e *environment, ref string) *skaffold.Artifact {
 	return cmp.Or(filter(e.pipeline.Artifacts, func(a *skaffold.Artifact) bool { return a.Image == familiar(ref) })...)
 }
 
+func (p *project) dockerfileOf(a *skaffold.Artifact) *dockerfile {
+	return cmp.Or(filter(p.dockerfiles, func(d *dockerfile) bool { return d.path == a.Dockerfile })...)
+}
+
 // addVersion adds an environment to the version of an image that has this artifact, unless it has another version.
 // Environments may build an image in different ways, and each way is an entry of p.images.
 func (p *project) addVersion(e *environment, i *image, a *skaffold.Artifact) (version *image) {
@@ -90,7 +111,7 @@ func (p *project) addVersion(e *environment, i *image, a *skaffold.Artifact) (ve
 
 // convertImage adds an image with its artifact's build, and the artifacts that it starts from.
 func (p *project) convertImage(e *environment, i *image, a *skaffold.Artifact, used map[*skaffold.Key]bool) {
-	file := cmp.Or(filter(p.dockerfiles, func(d *dockerfile) bool { return d.path == a.Dockerfile })...)
+	file := p.dockerfileOf(a)
 	if file == nil && a.Command == "" {
 		return // the artifact is marked, or its Dockerfile is reported as unreadable
 	}

@@ -79,6 +79,7 @@ func Propose(ctx context.Context, dir, cacheDir string) (Proposal, error) {
 	for _, path := range slices.Concat(p.found.yaml, p.found.dotenv) {
 		p.checkReadable(path)
 	}
+	p.warnOfSubmodules(ctx, repo)
 	p.readDockerfiles()
 	p.readSkaffold()
 	if !p.convertEnvironments(ctx) {

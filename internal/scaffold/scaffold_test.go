@@ -197,7 +197,7 @@ func TestLayouts(t *testing.T) {
 				"frontend/Dockerfile": "FROM nginx\nCOPY dist /www\n", "frontend/a": "", "postgres/Dockerfile": "FROM postgres\n",
 				"k8s/a.yaml": deployment("frontend", "me/ui") + deployment("postgres", "postgres") + deployment("other", "else/tool:1.2"),
 			},
-			overlay: "k8s", guess: "lacks dist", images: map[string]string{"me/ui": "frontend frontend/Dockerfile"},
+			overlay: "k8s", guess: "lacks dist", images: map[string]string{"me/ui": "frontend frontend/Dockerfile sync"},
 		},
 		"a shared base image": {
 			files:   tree{"base/Dockerfile": anything, "base/a": "", "api/Dockerfile": "FROM x/base\n", "api/a": "", "k8s/a.yaml": deployment("api", "x/api")},

@@ -2,19 +2,22 @@ package scaffold
 
 import (
 	"fmt"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/files/realpath"
+	"github.com/shipit-k8s/shipit/internal/scaffold/skaffold"
 )
 
 // proposeManifests writes a kustomization for a project that has Dockerfiles and nothing to deploy them with.
 func (p *project) proposeManifests() error {
-	dockerfiles := p.deployedDockerfiles()
+	dockerfiles, artifacts := p.deployedDockerfiles(), p.deployedArtifacts()
 	compose, kompose := p.composeFile()
 	switch {
+	case len(artifacts) > 0:
 	case len(dockerfiles) == 0 && len(p.unreadable) > 0:
 		return fmt.Errorf("found no Kubernetes manifests and no Dockerfile to use in %s, "+
 			"and could not read these files:\n  %s", p.dir, strings.Join(p.unreadableReasons(), "\n  "))
@@ -32,12 +35,27 @@ func (p *project) proposeManifests() error {
 	}
 	overlay := &source{kind: kustomization, path: filepath.Join(p.dir, dir)}
 	e := &environment{sources: []*source{overlay}}
-	workloads := p.addWorkloads(dockerfiles)
+	p.environments = []*environment{e}
+	p.adoptPipeline()
+	var workloads []workload
+	taken := takenNames{"kustomization"} // each workload gets a file with its name
+	for _, a := range artifacts {
+		p.images = append(p.images, &image{name: a.Image, programs: []program{{}}})
+		workloads = append(workloads, workload{Name: taken.add(workloadName(path.Base(a.Image))), Image: a.Image})
+	}
+	if len(artifacts) == 0 {
+		workloads = p.addWorkloads(dockerfiles, &taken)
+	}
+	overlay.images = mapped(workloads, func(w workload) string { return w.Image })
+	p.convertImages()
 	p.addBases() // a base image of the project passes on its ports, volumes and health check
 	resources := "resources:\n"
 	var claimNames takenNames
 	for _, w := range workloads {
-		c := p.stageOf(p.image(w.Image).build)
+		c := &stage{} // nothing is known of an image that a command builds
+		if b := p.image(w.Image).build; b != nil {
+			c = p.stageOf(b)
+		}
 		w.Ports, w.Probe, w.Claims = c.ports, c.probe(), c.claims(w.Name, &claimNames)
 		file := filepath.Join(dir, w.Name+".yaml")
 		p.reportWorkload(e, w, c, file)
@@ -46,7 +64,6 @@ func (p *project) proposeManifests() error {
 			return fmt.Errorf("writing %s: %w", file, err)
 		}
 		p.manifests = append(p.manifests, File{file, content})
-		overlay.images = append(overlay.images, w.Image)
 		resources += "  - " + w.Name + ".yaml\n"
 	}
 	p.manifests = append(p.manifests, File{filepath.Join(dir, "kustomization.yaml"), []byte(resources)})
@@ -54,8 +71,26 @@ func (p *project) proposeManifests() error {
 		p.warn("%s has none of the variables, volumes and other services of %s\n"+
 			"  add them, or remove %[1]s and deploy.yaml, run %[3]s, and then init again", dir, compose, kompose)
 	}
-	p.environments = []*environment{e}
 	return nil
+}
+
+// deployedArtifacts returns what Skaffold builds with no profile, but for the images that others start from.
+func (p *project) deployedArtifacts() []*skaffold.Artifact {
+	if p.skaffold == nil {
+		return nil
+	}
+	all := p.skaffold.Pipelines[0].Artifacts
+	var passedOver []string
+	for _, a := range all {
+		if file := p.dockerfileOf(a); file != nil {
+			passedOver = append(passedOver, mapped(evaluate(file.commands, a.Args, nil).target(a.Target).images, familiar)...)
+		}
+	}
+	return filter(all, func(a *skaffold.Artifact) bool {
+		taken := slices.Contains(passedOver, a.Image)
+		passedOver = append(passedOver, a.Image) // several configs may build one image
+		return !taken && (a.Command != "" || p.dockerfileOf(a) != nil)
+	})
 }
 
 // stageOf evaluates a build on top of the project's own base images.
@@ -77,8 +112,7 @@ func (p *project) composeFile() (file, kompose string) {
 }
 
 // addWorkloads names a workload and an image for each Dockerfile, and adds the images to the project.
-func (p *project) addWorkloads(dockerfiles []*dockerfile) (workloads []workload) {
-	taken := takenNames{"kustomization"} // each workload gets a file with its name
+func (p *project) addWorkloads(dockerfiles []*dockerfile, taken *takenNames) (workloads []workload) {
 	for _, d := range dockerfiles {
 		name := taken.add(workloadName(d.labels[0]))
 		i := &image{name: p.folderName() + "/" + name, programs: []program{{}}}
@@ -96,7 +130,12 @@ func (p *project) addWorkloads(dockerfiles []*dockerfile) (workloads []workload)
 
 // reportWorkload says what a workload's manifest may lack, and where it would lose data or hide files.
 func (p *project) reportWorkload(e *environment, w workload, c *stage, file string) {
-	dockerfile := p.relative(p.image(w.Image).build.Dockerfile)
+	b := p.image(w.Image).build
+	if b == nil {
+		e.doubt("%s has no Service and no volume, since no Dockerfile names them", w.Name)
+		return
+	}
+	dockerfile := p.relative(b.Dockerfile)
 	if len(w.Ports) == 0 {
 		e.doubt("%s has no Service, since %s has no EXPOSE", w.Name, dockerfile)
 	}

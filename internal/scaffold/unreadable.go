@@ -1,13 +1,17 @@
 package scaffold
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/shipit-k8s/shipit/internal/files/realpath"
+	"github.com/shipit-k8s/shipit/internal/git"
 	"github.com/shipit-k8s/shipit/internal/scaffold/tooling"
 )
 
@@ -26,6 +30,19 @@ func (p *project) checkReadable(path string) bool {
 		p.noteUnreadable(path, err)
 	}
 	return err == nil
+}
+
+// warnOfSubmodules names the submodules whose folders are empty, since all that is in them is missing from the proposal.
+func (p *project) warnOfSubmodules(ctx context.Context, repo *git.Repo) {
+	if !exists(filepath.Join(p.top, ".gitmodules")) {
+		return
+	}
+	state, _ := repo.State(ctx) // a deploy will report the error
+	paths := mapped(state.MissingSubmodules, func(s git.Submodule) string { return s.Path })
+	if paths = filter(paths, func(path string) bool { return realpath.Within(p.dir, path) }); len(paths) > 0 {
+		p.warn("init could not read these submodules, which are not checked out: %s\n"+
+			"  run `git submodule update --init --recursive`, remove deploy.yaml, and run init again", p.list(paths))
+	}
 }
 
 // unreadableReasons gives one line for each file that was passed over.

@@ -33,6 +33,7 @@ func (r *reader) deploy(config *node) {
 	manifests, deploy := config.get("manifests"), config.get("deploy")
 	kubectl, kustomize := deploy.get("kubectl"), cmp.Or(manifests.get("kustomize"), deploy.get("kustomize"))
 	namespace := kubectl.get("defaultNamespace").setting()
+	r.Namespace = cmp.Or(r.Namespace, namespace)
 	files := slices.Concat(manifests.get("rawYaml").items(), kubectl.get("manifests").items())
 	for _, n := range files {
 		if pattern := n.path(config.dir()); pattern != "" && !r.addFiles(n.key(), pattern, namespace) {

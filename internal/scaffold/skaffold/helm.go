@@ -61,7 +61,7 @@ func (r *reader) release(n *node) {
 		release.set(path, leaf, template{{text: leaf.text()}})
 	})
 	n.get("setValueTemplates").leaves("", unchanged, func(path string, leaf *node) {
-		if t, ok := r.withImages(leaf.text()); ok && !strings.Contains(path, "{{") {
+		if t, ok := r.withImages(r.withoutPolicy(path, leaf.text())); ok && !strings.Contains(path, "{{") {
 			release.set(path, leaf, t)
 		} else {
 			leaf.mark(unknownTemplate)
@@ -179,6 +179,23 @@ func imageFields(image string) map[string]string {
 		"IMAGE_REPO_NO_DOMAIN": reference.Path(named), "IMAGE_FULLY_QUALIFIED": name + ":" + Tag,
 		"IMAGE_TAG": Tag, "IMAGE_DIGEST": Digest, "DIGEST": name + ":" + Tag, "DIGEST_HEX": Tag,
 	}
+}
+
+// withoutPolicy finds where a value repeats the tag policy to name the first image, and puts the image's variables there.
+func (r *reader) withoutPolicy(path, text string) string {
+	if len(r.Artifacts) == 0 {
+		return text
+	}
+	policy := r.Artifacts[0].policy
+	switch {
+	case policy.name != "" && text == policy.name:
+		return "{{.IMAGE_REPO}}"
+	case policy.name != "" && text == policy.name+":"+policy.tag:
+		return "{{.IMAGE_FULLY_QUALIFIED}}"
+	case policy.tag != "" && text == policy.tag && strings.HasSuffix(strings.ToLower(path), "tag"):
+		return "{{.IMAGE_TAG}}"
+	}
+	return text
 }
 
 // withImages parses a template, and fills in the variables about the pipeline's images. Each has two names:

@@ -25,6 +25,8 @@ type Project struct {
 	Name string
 	// Pipelines has the one with no profile first, and then one for each profile that changes it.
 	Pipelines []*Pipeline
+	// ImageFields are the paths at which a resourceSelector has Skaffold set images, such as .spec.package.
+	ImageFields []string
 
 	root    string
 	configs map[string][]*node // by file
@@ -44,6 +46,8 @@ type Pipeline struct {
 	Ports     []Port
 	Hooks     []Hook
 
+	// Namespace is kubectl's default, for manifests that the file does not name.
+	Namespace      string
 	KubeContext    string
 	TimeoutSeconds int
 }
@@ -164,6 +168,13 @@ func (r *reader) include(config *node, wanted []string) {
 	}
 	config.get("metadata").get("name").text()
 	config, active := r.applyProfiles(config, append(wanted, r.profile))
+	if allowed := config.peek("resourceSelector").peek("allow"); allowed != nil { // it stays a Gap
+		for _, kind := range allowed.children {
+			for _, field := range cmp.Or(kind.peek("image"), &node{}).children {
+				r.project.ImageFields = append(r.project.ImageFields, strings.ReplaceAll(field.value, ".*", ""))
+			}
+		}
+	}
 	for _, required := range config.get("requires").items() {
 		r.require(required, active)
 	}
