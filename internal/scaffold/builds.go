@@ -227,9 +227,11 @@ var (
 	localAddress = tooling.Pattern(`localhost|127\.0\.0\.1`)
 )
 
-// isStamp reports whether a build argument has the name of a stamp, and a value that only a run would give.
+// isStamp reports whether a build argument has a value that only a run would give, and it or its variable has a stamp's name.
 func isStamp(name string, value *string) bool {
-	return stampArgument().MatchString(name) && (value == nil || strings.Contains(*value, "$"))
+	variable := shellVariable().FindStringSubmatch(ptr.Deref(value, "$"+name))
+	return variable != nil && stampArgument().MatchString(variable[1]) ||
+		stampArgument().MatchString(name) && (value == nil || strings.Contains(*value, "$"))
 }
 
 // stateBuild adopts a tool's build, without the arguments and the stage that are only for development.

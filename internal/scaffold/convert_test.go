@@ -97,14 +97,15 @@ requires: [{git: {repo: elsewhere}}, {path: gone}]
 build:
   hooks: {after: [{command: [./tag.sh]}, {command: [dir], os: [windows]}]}
   artifacts:
-    - {image: me/api, context: api, docker: {buildArgs: {A: "{{cmd \"id\"}}"}, target: [a]}}
+    - {image: me/api, context: api, docker: {buildArgs: {A: "{{cmd \"id\"}}", B: "{{.BUILD_ID}}"}, target: [a]}}
     - {image: me/unused, context: api}
 manifests: {rawYaml: [k8s/api.yaml, gone.yaml]}
 portForward: [{resourceType: service, resourceName: other, port: 80}]
 profiles: [{name: odd, patches: [{op: remove, path: /build/artifacts/7}]}]
 `}))
 	same(t, "gaps", r.gaps(), []string{
-		"build.artifacts[0].docker.buildArgs.A", "build.artifacts[0].docker.target", "build.artifacts[1]",
+		"build.artifacts[0].docker.buildArgs.A", "build.artifacts[0].docker.buildArgs.B",
+		"build.artifacts[0].docker.target", "build.artifacts[1]",
 		"build.hooks.after[0]", "build.hooks.after[1]", "manifests.rawYaml[1]", "portForward[0]",
 		"profiles[0]", "profiles[0].patches[0]", "requires[0]", "requires[1]",
 	})
