@@ -2,53 +2,74 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"io"
 	"slices"
-	"strings"
 	"sync"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/shipit-k8s/shipit/internal/deploy"
 	"github.com/shipit-k8s/shipit/internal/dev"
-	"github.com/shipit-k8s/shipit/internal/dev/filesync"
-	"github.com/shipit-k8s/shipit/internal/dev/forward"
+	"github.com/shipit-k8s/shipit/internal/target"
 	"github.com/shipit-k8s/shipit/internal/ui"
 )
 
 func (c *cli) dev() *cobra.Command {
 	var opts deploy.UpOptions
+	var logs []string
 	cmd := &cobra.Command{
 		Use:   "dev [ENV]",
 		Short: "Deploy or sync at each save, with logs and forwarded ports",
 		Long: "Deploys, forwards the app's ports, and shows its logs. A save is copied into the\n" +
 			"running containers if its image has `sync`, and is deployed otherwise. After a\n" +
 			"sync, Ctrl-C ends with a deploy of the working tree; a second one skips that.",
-		Example: "  shipit dev\n  shipit dev laptop --only web",
+		Example: "  shipit dev\n  shipit dev laptop --only web\n  shipit dev --logs api,worker",
 		Args:    cobra.MaximumNArgs(1),
 	}
 	cmd.RunE = c.action(func(ctx context.Context, _ []string) error {
 		opts.Message, c.ifInterrupted = message(opts.Message), untouched
-		return c.develop(ctx, opts)
+		switch none := slices.Contains(logs, "none"); {
+		case none && len(logs) == 1:
+			logs = []string{}
+		case none || logs != nil && len(logs) == 0:
+			return target.Usage(errors.New("--logs takes either workloads or none\n  as in --logs api,web or --logs none"))
+		}
+		return c.develop(ctx, opts, dev.LogOptions{Workloads: logs})
 	})
 	messageFlag(cmd, &opts.Message)
 	timeoutFlag(cmd, &opts.Timeout)
 	rebuildFlag(cmd, &opts.Rebuild)
 	c.onlyFlag(cmd, &opts.Only)
+	cmd.Flags().StringSliceVar(&logs, "logs", nil, "show only the logs of `WORKLOAD,...`, or none")
+	_ = cmd.RegisterFlagCompletionFunc("logs", c.complete(func(ctx context.Context, opts target.Options) []string {
+		return append(workloads(ctx, opts), "none")
+	})) // fails only for a flag that does not exist
 	return cmd
 }
 
-func (c *cli) develop(ctx context.Context, opts deploy.UpOptions) error {
+func (c *cli) develop(ctx context.Context, opts deploy.UpOptions, logs dev.LogOptions) error {
+	if err := logs.Check(ctx, c.opts); err != nil {
+		return err
+	}
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	screen := &devScreen{console: c.console(), colors: ui.Colors(c.stderr)}
+	screen := newDevScreen(c.console(), ui.Colors(c.stderr))
+	c.opts.Console, logs.Line = screen.commands, screen.logs.line
+	if !c.verbose {
+		logs.SkippedProbe = sync.OnceFunc(func() {
+			c.console().Note("further successful probes are hidden; -v and `shipit logs` show them")
+		})
+	}
+	stopKeys, hasKeys := c.console().ReadKeys(ctx, screen.pressed)
+	defer stopKeys()
+	screen.update(func() { screen.hasKeys, screen.allLogs = hasKeys, logs.Workloads == nil })
+
 	watching, finishing := c.watchEvents(stop), false
-	result, err := dev.Develop(ctx, c.opts, opts, dev.Controls{}, dev.DevEvents{
+	result, err := dev.Develop(ctx, c.opts, opts, dev.Controls{Requests: screen.requests, Logs: logs}, dev.DevEvents{
 		Events: dev.Events{
 			Changed: func(names []string, notSynced error) {
-				screen.update(func() { screen.idle = false })
+				screen.deploying()
 				watching.Changed(names, notSynced)
 			},
 			Deployed: func(result *deploy.Result, err error) {
@@ -62,20 +83,18 @@ func (c *cli) develop(ctx context.Context, opts deploy.UpOptions) error {
 			},
 		},
 		Forwarding: screen.forwarding, Synced: screen.synced, Health: screen.health,
-		SyncFailed: func(err error) { c.console().Warn(errorText(err)) },
-		Building:   func(image string) { screen.setLast("building " + ui.Text(image)) },
-		Exited: func(exit dev.Exit) {
-			if exit.Status != "" {
-				c.console().Warn(exit.Pod + " ended: " + exit.Status)
-			}
-		},
+		SyncFailed: screen.syncFailed, Building: screen.building, Exited: screen.exited,
 		Finishing: func() {
 			finishing = true
+			screen.deploying()
+			screen.logs.resume()
 			c.console().Close()
 			c.say("deploying the working tree, so that the images have the synced files; Ctrl-C skips this\n")
 		},
 	})
 	if !finishing {
+		screen.deploying()
+		screen.logs.resume()
 		return err
 	}
 	c.reportRound(result, err)
@@ -84,84 +103,4 @@ func (c *cli) develop(ctx context.Context, opts deploy.UpOptions) error {
 		return exitStatus(exitFailed)
 	}
 	return exitStatus(exitInterrupted)
-}
-
-// devScreen is the status at the bottom of a terminal. In a pipe, it prints what changes.
-type devScreen struct {
-	console *ui.UI
-	colors  ui.Palette
-
-	mu        sync.Mutex
-	idle      bool
-	workloads []dev.Workload
-	addresses []forward.Address
-	last      string
-}
-
-func (s *devScreen) update(change func()) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	change()
-	if !s.idle {
-		s.console.SetFooter(nil)
-		return
-	}
-	var lines []string
-	for _, w := range s.workloads {
-		state := s.colors.Green(s.state(w))
-		if w.Problem != "" {
-			state = s.colors.Red(s.state(w))
-		}
-		lines = append(lines, ui.Text(w.String())+"  "+state)
-	}
-	for _, address := range s.addresses {
-		lines = append(lines, addressLine(s.colors, address))
-	}
-	s.console.SetFooter(append(lines, s.last))
-}
-
-func (s *devScreen) state(w dev.Workload) string {
-	return strings.TrimSuffix(fmt.Sprintf("%d/%d ready: %s", w.Ready, w.Wanted, ui.Text(s.console.Masked(w.Problem))), ": ")
-}
-
-func (s *devScreen) setLast(text string) {
-	s.update(func() { s.last = s.colors.Dim(time.Now().Format(time.TimeOnly)) + " " + text })
-}
-
-func (s *devScreen) deployed(result *deploy.Result, err error) {
-	if err != nil {
-		reason, _, _ := strings.Cut(s.console.Masked(errorText(err)), "\n")
-		s.setLast(s.colors.Red("the deploy failed: " + ui.Text(reason)))
-		return
-	}
-	s.setLast(fmt.Sprintf("deployed release %d (%s)", result.Release, ui.Duration(result.Took())))
-}
-
-func (s *devScreen) synced(report filesync.Report) {
-	text := fmt.Sprintf("synced %s to %s (%d ms)", someOf(report.Paths), ui.Plural(report.Containers, "container"), report.Took.Milliseconds())
-	s.console.Note(text)
-	s.setLast(ui.Text(text))
-}
-
-func (s *devScreen) forwarding(addresses []forward.Address) {
-	s.update(func() {
-		for _, address := range addresses {
-			if !slices.Contains(s.addresses, address) {
-				s.console.Note(addressLine(ui.Colors(io.Discard), address))
-			}
-		}
-		s.addresses = addresses
-	})
-}
-
-func (s *devScreen) health(workloads []dev.Workload) {
-	s.update(func() {
-		for _, w := range workloads {
-			i := slices.IndexFunc(s.workloads, func(earlier dev.Workload) bool { return earlier.Key == w.Key })
-			if i >= 0 && (w.Problem == "") != (s.workloads[i].Problem == "") {
-				s.console.Note(w.String() + ": " + s.state(w))
-			}
-		}
-		s.workloads = workloads
-	})
 }

@@ -67,31 +67,6 @@ func (u *UI) liveLines(width, height int, now time.Time) []string {
 	return lines
 }
 
-// SetFooter keeps lines at the bottom of a terminal until the next call or Close. It reports whether the output is a
-// terminal.
-func (u *UI) SetFooter(lines []string) (shown bool) {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	if u.live {
-		u.footer = lines
-		u.draw()
-	}
-	return u.live
-}
-
-// footerLines keeps the last lines if there is no room for all.
-func (u *UI) footerLines(width, room int) []string {
-	room = min(room, tallest/2)
-	if len(u.footer) == 0 || room < 2 {
-		return nil
-	}
-	lines := []string{u.colors.Dim(strings.Repeat("─", max(1, width-1)))}
-	for _, line := range u.footer[max(0, len(u.footer)-room+1):] {
-		lines = append(lines, truncate(line, max(1, width-1)))
-	}
-	return lines
-}
-
 func (u *UI) arrange(blocks []block) []string {
 	var lines []string
 	last := u.screen.last

@@ -119,11 +119,11 @@ func (u *UI) pause(paused bool) {
 	if paused {
 		u.settle(false)
 		u.screen.draw(nil)
+		u.screen.pauses++
+	} else {
+		u.screen.pauses--
 	}
-	u.screen.paused = paused
-	if !paused {
-		u.draw()
-	}
+	u.draw()
 }
 
 // converse reads one line in raw mode. Ctrl-C is then a key, and cannot end the process while echo is off.

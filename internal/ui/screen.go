@@ -19,12 +19,11 @@ const (
 )
 
 // screen writes permanent lines and, on a terminal, redraws a live region below them. Between writes the cursor
-// is visible at the start of the line after the region, and no mode is set: whenever the process
-// dies, the terminal is in order.
+// is visible at the start of the line after the region, and no mode is set but that of ReadKeys.
 type screen struct {
 	out    io.Writer
 	size   func() (width, height int) // nil if out is no terminal
-	paused bool
+	pauses int                        // how many prompts have the terminal
 	// actions means that a GitHub Actions runner reads the output.
 	actions bool
 
@@ -65,7 +64,7 @@ func (s *screen) end() {
 
 // draw writes the waiting lines and replaces the live region, in one write, if there is any change.
 func (s *screen) draw(live []string) {
-	if s.paused || s.waiting.Len() == 0 && slices.Equal(live, s.drawn) {
+	if s.pauses > 0 || s.waiting.Len() == 0 && slices.Equal(live, s.drawn) {
 		return
 	}
 	var b bytes.Buffer

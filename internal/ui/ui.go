@@ -36,8 +36,11 @@ type UI struct {
 	live   bool
 	next   *time.Timer // the coming frame, if any
 	board  board
-	footer []string
+	footer []FooterPart
 	logs   []*heldLog
+	keys   *keyboard // nil unless ReadKeys is at work
+	// away says that the process is in the background, where it must not move the cursor.
+	away bool
 }
 
 var _ progress.Reporter = (*UI)(nil)
@@ -186,6 +189,7 @@ func (u *UI) Close() {
 
 func (u *UI) finish() {
 	u.footer = nil
+	u.keys.hold(false)
 	if u.next != nil {
 		u.next.Stop()
 		u.next = nil
@@ -221,7 +225,11 @@ func (u *UI) frame() {
 }
 
 func (u *UI) draw() {
-	if !u.live {
+	u.keys.hold(len(u.footer) > 0 && u.screen.pauses == 0 && !u.away)
+	if u.away && !inForeground() {
+		u.screen.drawn = nil // the shell has written below it
+	}
+	if !u.live || u.away {
 		u.screen.draw(nil)
 		return
 	}

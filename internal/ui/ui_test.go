@@ -178,3 +178,37 @@ func TestLiveLeavesNoTraceOnASmallTerminal(t *testing.T) {
 		})
 	}
 }
+
+func TestFooterHasRoomForEveryPart(t *testing.T) {
+	many := func(format string) (items []string) {
+		for i := range 40 {
+			items = append(items, fmt.Sprintf(format, i))
+		}
+		return items
+	}
+	parts := []FooterPart{
+		{Items: many("web%d 1/1"), Layout: Across}, {Items: many("job%d has a long problem, which does not fit")}, {},
+		{Items: many("./main.go:%d:2: undefined: someLongNameThatWraps"), Layout: Wrapped, Rows: 5}, {Items: []string{"keys"}},
+	}
+	u, d := onDisplay(t, 41, 24)
+	u.SetFooter(parts...)
+	equal(t, d.String(), strings.Repeat("─", 40)+`
+web0 1/1   web1 1/1   web2 1/1
+web3 1/1   web4 1/1   web5 1/1
+web6 1/1   web7 1/1   and 32 more
+job0 has a long problem, which does not…
+job1 has a long problem, …   and 38 more
+./main.go:0:2: undefined: someLongNameTh
+atWraps
+./main.go:1:2: undefined: someLongNameTh
+atWraps
+./main.go:2:2: undefined: someLongNameT…
+keys
+`)
+	for _, size := range [][2]int{{80, 24}, {30, 6}, {12, 3}, {2, 1}} {
+		u, d := onDisplay(t, size[0], size[1])
+		u.SetFooter(parts...)
+		u.Close()
+		equal(t, d.String(), "\n")
+	}
+}

@@ -50,6 +50,9 @@ func (s *session) follow(ctx context.Context, caches map[string]*listwatch.Cache
 				own, stop := context.WithCancel(ctx)
 				f = &follower{session: s, pod: pod, container: status.Name, notifier: listwatch.NewNotifier(), stop: stop, tail: initial}
 				f.status.Store(&status)
+				if s.opts.SkippedProbe != nil {
+					f.probes = newProbeLines(pod)
+				}
 				if followers[pod.UID] == nil {
 					followers[pod.UID] = map[string]*follower{}
 				}
@@ -84,6 +87,7 @@ type follower struct {
 	status    atomic.Pointer[corev1.ContainerStatus]
 	notifier  listwatch.Notifier
 	stop      func()
+	probes    *probeLines // nil if all lines are wanted
 
 	tail bool // it was running before Stream was called, so Tail applies
 	read position
@@ -153,7 +157,11 @@ func (f *follower) copy(ctx context.Context, previous bool) error {
 	source := prefix(f.pod, f.container)
 	filter, flush := f.read.unseen(func(e entry) {
 		f.read.advance(e.at)
-		f.emit(source, e.text)
+		if f.probes != nil && f.probes.has(e) {
+			f.opts.SkippedProbe()
+		} else {
+			f.emit(source, e.text)
+		}
 	})
 	err := f.each(ctx, request, filter)
 	if err == nil {

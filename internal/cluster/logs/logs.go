@@ -40,6 +40,8 @@ type Options struct {
 	Since time.Time
 	// Warn is told, once, of each container whose log cannot be followed for now. It may be nil.
 	Warn func(text string)
+	// SkippedProbe, if set, is called with Follow in place of each line that only repeats that a probe has succeeded.
+	SkippedProbe func()
 }
 
 // Stream calls line for each line of each container, never for two at once. source is the pod's name,
