@@ -190,9 +190,9 @@ func TestATagPolicyMayNameTheImage(t *testing.T) {
 			"c/Chart.yaml": "{apiVersion: v2, name: c, version: 1.0.0}", "c/templates/a.yaml": deployment("a", "{{.Values.name}}:{{.Values.tag}}"),
 			"skaffold.yaml": fmt.Sprintf(`
 build: {artifacts: [{context: api, %s}], tagPolicy: {envTemplate: {template: "%s:{{.VERSION}}"}}}
-deploy: {helm: {releases: [{name: a, chartPath: c, setValueTemplates: {name: "%[2]s", tag: "{{.VERSION}}"}}]}}`, artifact, name),
+deploy: {helm: {releases: [{name: a, chartPath: c, setValueTemplates: {name: "%[2]s", tag: "{{.TAG}}", both: "%[2]s:{{.TAG}}"}}]}}`, artifact, name),
 		}))
-		same(t, name, r.sources()[""], "a=c+name=me/api+tag=set-by-shipit")
+		same(t, name, r.sources()[""], "a=c+both=me/api:set-by-shipit+name=me/api+tag=set-by-shipit")
 		same(t, name, r.images(""), map[string]string{"me/api": "api api/Dockerfile"})
 		same(t, name, r.gaps(), []string{"build.tagPolicy"})
 	}

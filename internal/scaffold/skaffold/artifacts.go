@@ -13,7 +13,7 @@ type Artifact struct {
 	Key            *Key
 	Image, Context string
 	written        string // the image's name as the file spells it
-	policy         tagPolicy
+	nameTemplate   string
 
 	Dockerfile, Target string
 	// Args are build arguments, or the variables of a Command. A nil value comes from the environment.
@@ -35,41 +35,30 @@ type Secret struct{ File, Env string }
 func (r *reader) build(config *node) {
 	section := config.get("build")
 	r.buildHooks(section.get("hooks").get("before"), Prepare, nil)
-	policy := policyOf(section)
 	for _, n := range section.get("artifacts").items() {
-		r.artifact(n, policy)
+		r.artifact(n, nameTemplateOf(section))
 	}
 	r.buildHooks(section.get("hooks").get("after"), Pre, nil)
 }
 
-// tagPolicy is the two halves of an envTemplate. Early versions let it give an image's name, as well as its tag.
-type tagPolicy struct{ name, tag string }
-
-// policyOf only looks at the policy, which stays a Gap.
-func policyOf(build *node) tagPolicy {
-	n := build.peek("tagPolicy").peek("envTemplate").peek("template")
-	if n == nil {
-		return tagPolicy{}
-	}
-	at := strings.LastIndexByte(n.value, ':')
-	return tagPolicy{name: n.value[:max(at, 0)], tag: n.value[at+1:]}
+// nameTemplateOf returns what precedes the tag in an envTemplate, with which early versions name the image.
+// It only looks at the policy, which stays a Gap.
+func nameTemplateOf(build *node) string {
+	n := cmp.Or(build.peek("tagPolicy").peek("envTemplate").peek("template"), &node{})
+	return n.value[:max(strings.LastIndexByte(n.value, ':'), 0)]
 }
 
-// fixedName returns what follows the last variable of the name. What precedes it is a registry, and shipit needs none.
-func (policy tagPolicy) fixedName() string {
-	parts := strings.Split(policy.name, "}}")
-	return strings.TrimLeft(parts[len(parts)-1], "/")
-}
-
-func (r *reader) artifact(n *node, policy tagPolicy) {
-	written := cmp.Or(n.get("image", "imageName").text(), policy.fixedName())
+func (r *reader) artifact(n *node, nameTemplate string) {
+	// What precedes the end of the template's last variable is a registry, and shipit needs none.
+	parts := strings.Split(nameTemplate, "}}")
+	written := cmp.Or(n.get("image", "imageName").text(), strings.TrimLeft(parts[len(parts)-1], "/"))
 	named, err := reference.ParseNormalizedNamed(written)
 	if err != nil {
 		n.drop("the artifact has no valid image name: give it one, here and in the manifests, and run init again")
 		return
 	}
 	a := &Artifact{
-		Key: n.key(), Image: reference.FamiliarName(named), written: written, policy: policy,
+		Key: n.key(), Image: reference.FamiliarName(named), written: written, nameTemplate: nameTemplate,
 		Context: under(n.dir(), n.get("context", "workspace").text()),
 		Args:    map[string]*string{}, ArgKeys: map[string]*Key{}, Secrets: map[string]Secret{},
 	}

@@ -61,13 +61,14 @@ func (r *reader) release(n *node) {
 		release.set(path, leaf, template{{text: leaf.text()}})
 	})
 	n.get("setValueTemplates").leaves("", unchanged, func(path string, leaf *node) {
-		if t, ok := r.withImages(r.withoutPolicy(path, leaf.text())); ok && !strings.Contains(path, "{{") {
+		if t, ok := r.withImages(r.withoutPolicy(leaf.text())); ok && !strings.Contains(path, "{{") {
 			release.set(path, leaf, t)
 		} else {
 			leaf.mark(unknownTemplate)
 		}
 	})
 	release.artifactOverrides(n)
+	r.fixTags(release)
 	// A config may list a release twice: under manifests to render it, and under deploy to install it.
 	r.Releases = slices.DeleteFunc(r.Releases, func(other *Release) bool {
 		repeated := other.Name == release.Name
@@ -181,21 +182,31 @@ func imageFields(image string) map[string]string {
 	}
 }
 
-// withoutPolicy finds where a value repeats the tag policy to name the first image, and puts the image's variables there.
-func (r *reader) withoutPolicy(path, text string) string {
-	if len(r.Artifacts) == 0 {
-		return text
-	}
-	policy := r.Artifacts[0].policy
-	switch {
-	case policy.name != "" && text == policy.name:
-		return "{{.IMAGE_REPO}}"
-	case policy.name != "" && text == policy.name+":"+policy.tag:
-		return "{{.IMAGE_FULLY_QUALIFIED}}"
-	case policy.tag != "" && text == policy.tag && strings.HasSuffix(strings.ToLower(path), "tag"):
-		return "{{.IMAGE_TAG}}"
+// withoutPolicy puts the first image's name where a value repeats the tag policy's template for it.
+func (r *reader) withoutPolicy(text string) string {
+	if len(r.Artifacts) > 0 && r.Artifacts[0].nameTemplate != "" {
+		if rest, found := strings.CutPrefix(text, r.Artifacts[0].nameTemplate); found && (rest == "" || rest[0] == ':') {
+			return r.Artifacts[0].Image + rest
+		}
 	}
 	return text
+}
+
+// fixTags replaces a variable that gives a built image's tag, since a deploy sets that itself.
+func (r *reader) fixTags(release *Release) {
+	isBuilt := func(name string) bool {
+		return slices.ContainsFunc(r.Artifacts, func(a *Artifact) bool { return a.Image == name || a.written == name })
+	}
+	for path, value := range release.Set {
+		parent, isTag := strings.CutSuffix(path, "tag")
+		if name, _, found := strings.Cut(value.Text, ":${"); found && isBuilt(name) {
+			value.Text = name + ":" + Tag
+		} else if isTag && strings.Contains(value.Text, "${") &&
+			(isBuilt(release.Set[parent+"repository"].Text) || isBuilt(release.Set[parent+"name"].Text)) {
+			value.Text = Tag
+		}
+		release.Set[path] = value
+	}
 }
 
 // withImages parses a template, and fills in the variables about the pipeline's images. Each has two names:
