@@ -30,7 +30,7 @@ func (i *Inputs) Places(absPath string, isDir bool) ([]Place, error) {
 	if i.layout == nil {
 		return nil, errors.New("no Dockerfile says where it goes")
 	}
-	if slices.Contains(i.files, filepath.Clean(absPath)) {
+	if i.DescribesBuild(absPath) {
 		return nil, errors.New("it describes the build")
 	}
 	exists := func(context, rel string) bool {
@@ -56,6 +56,11 @@ func (i *Inputs) Places(absPath string, isDir bool) ([]Place, error) {
 		return nil, errors.New("no COPY names it, so it may be read through a link")
 	}
 	return places, nil
+}
+
+// DescribesBuild reports whether a file is the Dockerfile or an ignore file.
+func (i *Inputs) DescribesBuild(absPath string) bool {
+	return slices.Contains(i.files, filepath.Clean(absPath))
 }
 
 // File is a file, link or folder as it was hashed.

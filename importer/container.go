@@ -14,12 +14,16 @@ import (
 	leasesapi "github.com/containerd/containerd/api/services/leases/v1"
 	"github.com/containerd/containerd/api/types"
 	"github.com/containerd/containerd/v2/core/content"
+	"github.com/klauspost/compress/zstd"
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/shipit-k8s/shipit/internal/node/nodeimage"
 )
+
+// compressFrom is the size from which a layer for a container is compressed, as one with a compiled program is.
+const compressFrom = 256 << 10
 
 // Container is a running container whose files can be changed.
 type Container struct {
@@ -94,7 +98,15 @@ func (r *Container) withLease(ctx context.Context, do func(*client, *lease) erro
 }
 
 func (r *Container) apply(ctx context.Context, c *client, l *lease, layer []byte) error {
-	blob := ocispec.Descriptor{MediaType: ocispec.MediaTypeImageLayer, Digest: digest.FromBytes(layer), Size: int64(len(layer))}
+	mediaType := ocispec.MediaTypeImageLayer
+	if len(layer) > compressFrom {
+		encoder, err := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1))
+		if err != nil {
+			return err
+		}
+		layer, mediaType = encoder.EncodeAll(layer, nil), ocispec.MediaTypeImageLayerZstd
+	}
+	blob := ocispec.Descriptor{MediaType: mediaType, Digest: digest.FromBytes(layer), Size: int64(len(layer))}
 	whole := upload{blob: blob, from: inMemory{bytes.NewReader(layer)}, missing: true, meter: &meter{}}
 	if err := r.node.put(ctx, c, l, whole); err != nil {
 		return err

@@ -37,6 +37,11 @@ func (r *upRun) factsWith(ctx context.Context, found survey, shipped []ship.Resu
 		Atomic: r.opts.Atomic, Formerly: r.app.Config.Formerly, Backups: r.app.DeclaredBackups(),
 	}
 	slices.SortFunc(facts.Images, func(a, b release.Image) int { return cmp.Compare(a.Name, b.Name) })
+	for _, image := range facts.Images {
+		if image.Supervised && slices.Contains(r.selected.images(), image.Name) {
+			facts.Supervised = append(facts.Supervised, image.Ref)
+		}
+	}
 	rendered, err := r.selected.render(ctx, ship.Refs(facts.Images))
 	if err != nil {
 		return facts, nil, err

@@ -161,8 +161,8 @@ func (p *promotion) offer(
 		if !found {
 			return nil, fmt.Errorf("%s has no image %s, which the manifests use\n  deploy it to %s first, or leave out --from to build it", p, r.Name, p.source.name())
 		}
-		if image.DevCaches {
-			return nil, fmt.Errorf("%s has %s as `shipit dev` built it, with caches that may have changed its files\n"+
+		if image.DevCaches || image.Supervised {
+			return nil, fmt.Errorf("%s has %s as `shipit dev` built it, with other files than a deploy may give it\n"+
 				"  run `%s` first, and promote that release", p, r.Name, p.source.session.App.Options.Command("up"))
 		}
 		if missing := r.Targets.MissingPlatforms(image); len(missing) > 0 {

@@ -1,6 +1,6 @@
 package dev
 
-import "github.com/shipit-k8s/shipit/internal/cluster/manifest"
+import "github.com/shipit-k8s/shipit/internal/dev/filesync"
 
 // Request is something that the user asks of a running `dev` with a key.
 type Request int
@@ -21,11 +21,4 @@ type Controls struct {
 }
 
 // Exit says that a program with `sync: restart` has ended by itself, and waits for the next save.
-type Exit struct {
-	Workload       manifest.Key
-	Pod, Container string
-	// Status is such as "exit status 2" or "signal: killed". It is "" once the program has been started again.
-	Status string
-	// Output has the last lines that the program wrote. They are not masked.
-	Output []string
-}
+type Exit = filesync.Exit

@@ -9,6 +9,7 @@ import (
 
 	"github.com/shipit-k8s/shipit/build"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
+	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/cluster/synced"
 	"github.com/shipit-k8s/shipit/internal/deploy"
 	"github.com/shipit-k8s/shipit/internal/dev/filesync"
@@ -39,8 +40,8 @@ type DevEvents struct {
 	Finishing func()
 }
 
-// Develop is Watch with forwarded ports and file sync. When ctx ends after a sync, it deploys the
-// working tree, and returns the outcome of that.
+// Develop is Watch with forwarded ports and file sync. When ctx ends after a sync, or with a supervisor in a pod,
+// it deploys the working tree, and returns the outcome of that.
 func Develop(ctx context.Context, opts target.Options, up deploy.UpOptions, controls Controls, events DevEvents) (*deploy.Result, error) {
 	opts.Dev = true
 	w, err := newWatcher(ctx, opts, up)
@@ -62,11 +63,11 @@ func Develop(ctx context.Context, opts target.Options, up deploy.UpOptions, cont
 	err = w.run(ctx, up, events.Events, d)
 	d.stop()
 	d.closeSyncer()
-	if !d.leavesSyncedPods(ctx) {
+	if !d.leavesChanges(ctx) {
 		return nil, err
 	}
 	events.Finishing()
-	up.Rebuild, w.opts.Dev = false, false
+	up.Rebuild, w.opts.Dev, w.opts.Watching = false, false, false
 	return deploy.Up(context.WithoutCancel(ctx), w.opts, up)
 }
 
@@ -94,23 +95,42 @@ type development struct {
 	// session and objects are those of the last deploy that got as far as a release.
 	session *target.Session
 	objects []*manifest.Object
+	// refs has the references of that release's built images, by their names.
+	refs map[string]string
+
+	rebuilds rebuilds
+	// keepsBuilds says that the local store keeps images for the syncer.
+	keepsBuilds bool
 }
 
-// leavesSyncedPods reports whether a last deploy is needed. It is not if a deploy or a rollback from elsewhere
-// has replaced the synced pods, and it would then undo that.
-func (d *development) leavesSyncedPods(ctx context.Context) bool {
+// leavesChanges reports whether a last deploy is needed. It is not if a deploy or a rollback from elsewhere
+// has replaced the synced and supervised pods, and it would then undo that.
+func (d *development) leavesChanges(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastCheckTimeout)
+	defer cancel()
+	for _, object := range d.objects {
+		if supervised := manifest.SupervisedImages(object); len(supervised) > 0 {
+			live, err := d.session.Objects.Get(ctx, manifest.RefOf(object))
+			if err != nil || slices.Equal(manifest.SupervisedImages(live), supervised) {
+				return true
+			}
+		}
+	}
 	if !d.synced {
 		return false
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastCheckTimeout)
-	defer cancel()
 	pods, err := synced.List(ctx, d.session.Cluster.Core, d.objects)
 	return err != nil || len(pods) > 0
 }
 
 func (d *development) start(ctx context.Context, result *deploy.Result, failure error) {
 	if result != nil {
-		d.session, d.objects = result.Session, result.Objects
+		d.session, d.objects, d.refs = result.Session, result.Objects, map[string]string{}
+		for _, image := range result.Images {
+			if slices.Contains(result.Selected, image.Name) && !d.session.App.Config.Images[image.Name].Pull {
+				d.refs[image.Name] = image.Ref
+			}
+		}
 		d.forward(ctx)
 	}
 	if d.session != nil {
@@ -139,8 +159,9 @@ func (d *development) start(ctx context.Context, result *deploy.Result, failure 
 // image that has failed, or that needs a deploy itself, is not synced again until a deploy succeeds.
 func (d *development) resume(ctx context.Context, failed string) {
 	d.paused.Store(false)
+	d.rebuilds.outdated = nil
 	d.syncable = slices.DeleteFunc(d.syncable, func(name string) bool {
-		if name == failed {
+		if _, awaitsBuild := d.rebuilds.unsynced[name]; name == failed || awaitsBuild {
 			return true
 		}
 		saved := watchedImage{inputs: d.watcher.scanner.images[name].deployed, deployed: d.beforePause[name]}
@@ -175,13 +196,20 @@ func (d *development) startSync(ctx context.Context, result *deploy.Result) erro
 		return filesync.ErrReleaseReplaced
 	}
 	var images []filesync.Image
-	d.syncable = nil
+	d.syncable, d.rebuilds = nil, rebuilds{latest: map[string]release.Image{}, unsynced: map[string][]string{}}
 	for _, built := range current.Images {
-		settings, inputs := a.Config.Images[built.Name].Sync, d.watcher.scanner.images[built.Name].deployed
-		if settings.Enabled && inputs != nil && slices.Contains(result.Selected, built.Name) {
-			images = append(images, filesync.Image{Built: built, Inputs: inputs, Settings: settings})
-			d.syncable = append(d.syncable, built.Name)
+		declared, inputs := a.Config.Images[built.Name], d.watcher.scanner.images[built.Name].deployed
+		if !declared.Sync.Enabled || inputs == nil || !slices.Contains(result.Selected, built.Name) {
+			continue
 		}
+		if built.Supervised {
+			d.rebuilds.latest[built.Name] = built
+		} else if declared.Sync.Restart {
+			a.Console.Warn("each save to " + built.Name + " is deployed: `sync: restart` needs nodes with amd64 or arm64")
+			continue
+		}
+		images = append(images, filesync.Image{Built: built, Inputs: inputs, Settings: declared.Sync, ByCommand: declared.Command != ""})
+		d.syncable = append(d.syncable, built.Name)
 	}
 	if len(images) == 0 {
 		return nil
@@ -207,6 +235,7 @@ func (d *development) startSync(ctx context.Context, result *deploy.Result) erro
 			}
 			d.events.Synced(report)
 		},
+		Exited: d.events.Exited,
 	})
 	d.syncer.Store(syncer)
 	return err
@@ -223,7 +252,7 @@ func (d *development) sync(ctx context.Context, changed []watch.Key, edited bool
 		need = decide(d.situation(), changed)
 	}
 	if !need.deploy {
-		changed, err := d.watcher.prepareChanged(ctx, changed)
+		changed, err := d.watcher.prepareChanged(ctx, changed, d.events.SyncFailed)
 		if err != nil {
 			return false, err
 		}
@@ -232,12 +261,31 @@ func (d *development) sync(ctx context.Context, changed []watch.Key, edited bool
 	if need.deploy {
 		return false, need.reason
 	}
-	changes := map[string]filesync.Change{}
-	for _, name := range need.sync {
-		changes[name] = filesync.Change{Paths: scanner.images[name].changedPaths(), Inputs: scanner.images[name].inputs}
-	}
-	reason = d.syncer.Load().Sync(ctx, changes)
+	reason = d.syncImages(ctx, need.sync)
 	return reason == nil, reason
+}
+
+// syncImages copies what can be copied, and then builds the rest. An error says why a deploy is needed.
+func (d *development) syncImages(ctx context.Context, names []string) error {
+	syncer, copied, built := d.syncer.Load(), map[string]filesync.Change{}, map[string][]string{}
+	for _, name := range names {
+		image := d.watcher.scanner.images[name]
+		change := filesync.Change{Paths: image.changedPaths(), Inputs: image.inputs}
+		needsBuild, err := syncer.NeedsBuild(ctx, name, change)
+		switch {
+		case err != nil:
+			return err
+		case needsBuild:
+			built[name] = change.Paths
+		default:
+			copied[name] = change
+		}
+	}
+	if err := syncer.Sync(ctx, copied); err != nil {
+		return err
+	}
+	d.watcher.acceptSync()
+	return d.rebuild(ctx, built)
 }
 
 // situation gathers what decide needs from the last scan.
@@ -261,6 +309,9 @@ func (d *development) situation() situation {
 func (d *development) closeSyncer() {
 	if syncer := d.syncer.Swap(nil); syncer != nil {
 		d.synced = syncer.Close() || d.synced
+	}
+	if d.keepsBuilds {
+		d.keepBuilds(context.Background(), nil)
 	}
 	d.paused.Store(false)
 }

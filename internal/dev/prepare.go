@@ -3,6 +3,7 @@ package dev
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -84,7 +85,7 @@ func hasPrepare(image config.Image) bool { return image.Prepare.Run != "" }
 
 // prepareChanged runs, ahead of a sync, the `prepare` of each image whose command's inputs are among the changes. It
 // returns all that has changed once they have run. A failure is only reported, so that it holds up no other image.
-func (w *watcher) prepareChanged(ctx context.Context, changed []watch.Key) ([]watch.Key, error) {
+func (w *watcher) prepareChanged(ctx context.Context, changed []watch.Key, report func(error)) ([]watch.Key, error) {
 	due := ofPrepare(changed)
 	if len(due) == 0 {
 		return changed, nil
@@ -99,7 +100,7 @@ func (w *watcher) prepareChanged(ctx context.Context, changed []watch.Key) ([]wa
 		for _, key := range due {
 			err := deploy.PrepareImages(ctx, a, w.scanner.tree, []string{key.Name}, ship.PrepareIfStale)
 			if err != nil && ctx.Err() == nil {
-				a.Console.Warn(err.Error() + "\n  the pods keep what they have of " + key.Name + " until the next save")
+				report(&ship.ImageError{Name: key.Name, Err: fmt.Errorf("%w\n  the pods keep what they have of %s until the next save", err, key.Name)})
 			}
 		}
 		after := w.scanner.scan(ctx)

@@ -36,6 +36,8 @@ type Events struct {
 	// Changed comes before each deploy but the first, with the paths that caused it, and with the
 	// reason if they could not be synced.
 	Changed func(names []string, notSynced error)
+	// Requested comes in place of Changed, before a deploy that the user has asked for.
+	Requested func()
 	// Deployed comes after each deploy, with what deploy.Up would have returned.
 	Deployed func(*deploy.Result, error)
 	// Waiting says that there is nothing more to deploy.
@@ -63,8 +65,10 @@ type watcher struct {
 // betweenDeploys is what happens from the end of one deploy to the start of the next.
 type betweenDeploys interface {
 	start(ctx context.Context, result *deploy.Result, failure error)
-	// sync tries to deal with a change without a deploy. edited says that a person has saved a file.
+	// sync tries to deal with a change without a deploy. edited says that a person has saved a file. If it
+	// succeeds, it has called acceptSync.
 	sync(ctx context.Context, changed []watch.Key, edited bool) (done bool, reason error)
+	restart(ctx context.Context)
 	stop()
 }
 
@@ -72,6 +76,7 @@ type onlyWatch struct{}
 
 func (onlyWatch) start(context.Context, *deploy.Result, error)          {}
 func (onlyWatch) sync(context.Context, []watch.Key, bool) (bool, error) { return false, nil }
+func (onlyWatch) restart(context.Context)                               {}
 func (onlyWatch) stop()                                                 {}
 
 // Watch deploys, and again after each change, until ctx ends. It shows the pods' logs meanwhile.
@@ -93,7 +98,7 @@ func newWatcher(ctx context.Context, opts target.Options, up deploy.UpOptions) (
 		return nil, err
 	}
 	opts.File = a.Config.File // a search could find another deploy.yaml while an editor has this one renamed
-	opts.Connections = &target.Connections{}
+	opts.Connections, opts.Watching = &target.Connections{}, true
 	return &watcher{opts: opts, scanner: newScanner(opts, a.Project)}, nil
 }
 
@@ -119,26 +124,53 @@ func (w *watcher) run(ctx context.Context, up deploy.UpOptions, events Events, b
 			pods.follow(ctx, result.Session, result.Objects, began)
 		}
 		between.start(ctx, result, err)
-		var changed []watch.Key
-		var notSynced error
-		waiting := sync.OnceFunc(events.Waiting)
-		for synced := true; synced; {
-			changed, edited = w.next(ctx, err != nil, waiting)
-			if ctx.Err() != nil {
-				return ctx.Err()
-			}
-			changed = watch.Union(changed, w.scanner.last.Changed(w.deployed))
-			synced, notSynced = between.sync(ctx, changed, edited)
-			if synced {
-				w.deployed, w.hooksRan, w.duringDeploy = w.scanner.acceptLast(), hookRun{}, nil
-			}
-		}
+		cause := w.idle(ctx, between, events, err != nil)
 		between.stop()
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		events.Changed(w.scanner.describe(changed), notSynced)
+		if edited = cause.edited; cause.request == Redeploy {
+			events.Requested()
+		} else {
+			events.Changed(w.scanner.describe(cause.changed), cause.notSynced)
+		}
 	}
+}
+
+// trigger is a change or a request.
+type trigger struct {
+	changed []watch.Key
+	// edited says that a person's save is among the changes, and not only a hook's write.
+	edited    bool
+	request   Request
+	notSynced error
+}
+
+// idle handles all that needs no deploy, and returns the first thing that does. failed is about the last deploy.
+func (w *watcher) idle(ctx context.Context, between betweenDeploys, events Events, failed bool) trigger {
+	waiting := sync.OnceFunc(events.Waiting)
+	for {
+		next := w.next(ctx, failed, waiting)
+		if ctx.Err() != nil || next.request == Redeploy {
+			w.scanner.scan(ctx)
+			return next
+		}
+		if next.request == Restart {
+			between.restart(ctx)
+			waiting = sync.OnceFunc(events.Waiting)
+			continue
+		}
+		next.changed = watch.Union(next.changed, w.scanner.last.Changed(w.deployed))
+		var done bool
+		if done, next.notSynced = between.sync(ctx, next.changed, next.edited); !done {
+			return next
+		}
+	}
+}
+
+// acceptSync records that the containers have the last scan, or are about to get it from a build.
+func (w *watcher) acceptSync() {
+	w.deployed, w.hooksRan, w.duringDeploy = w.scanner.acceptLast(), hookRun{}, nil
 }
 
 // ignoreUnselected stops watching the images that --only has left out, unless another is built on them.
@@ -188,14 +220,17 @@ func (w *watcher) deploy(ctx context.Context, up deploy.UpOptions, edited bool) 
 		w.duringHooks, w.hooksRan = nil, hookRun{}
 	}
 	// Files that change during the build are no error here: the next deploy takes them.
+	if _, changed := errors.AsType[*project.ChangedError](err); changed {
+		w.duringDeploy = watch.Union(w.duringDeploy, w.scanner.scan(ctx).Written(w.deployed))
+	}
 	if _, changed := errors.AsType[*project.ChangedError](err); changed && len(w.duringDeploy) > 0 {
 		err = ErrSuperseded
 	}
 	return result, err
 }
 
-// supervise runs a deploy, and notes what changes meanwhile. It lets builds and hooks finish, and interrupts
-// only a long wait for pods that a newer save has made obsolete.
+// supervise runs a deploy, and notes what changes meanwhile. It lets hooks finish, and interrupts only a long wait
+// for pods that a newer save has made obsolete. An outdated build ends by itself.
 func (w *watcher) supervise(ctx context.Context, awaited *rollouts, up func(context.Context) (*deploy.Result, error)) (result *deploy.Result, err error) {
 	deploying, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
@@ -234,12 +269,12 @@ func (w *watcher) noteChanges(ctx context.Context) {
 	w.duringDeploy = watch.Union(w.duringDeploy, w.scanner.scan(ctx).Changed(w.deployed))
 }
 
-// next waits for a change, and then until the files have stopped changing. After a failed deploy, saving a
+// next waits for a request, or for a change and then until the files have stopped changing. After a failed deploy, saving a
 // file with the same content counts as a change, which lets the user try again.
-func (w *watcher) next(ctx context.Context, failed bool, waiting func()) (changed []watch.Key, edited bool) {
+func (w *watcher) next(ctx context.Context, failed bool, waiting func()) trigger {
 	idle := w.scanner.scan(ctx)
 	view := idle
-	changed = watch.Union(w.duringDeploy, view.Changed(w.deployed))
+	changed := watch.Union(w.duringDeploy, view.Changed(w.deployed))
 	if len(changed)+len(w.duringHooks) == 0 {
 		waiting()
 	}
@@ -247,7 +282,9 @@ func (w *watcher) next(ctx context.Context, failed bool, waiting func()) (change
 		since := time.Now()
 		select {
 		case <-ctx.Done():
-			return nil, false
+			return trigger{}
+		case request := <-w.controls.Requests:
+			return trigger{request: request, edited: true}
 		case <-w.scanner.notifier.Events():
 		}
 		if time.Since(since) > maxScanPause {
@@ -264,7 +301,7 @@ func (w *watcher) next(ctx context.Context, failed bool, waiting func()) (change
 		w.scanUntilStable(ctx, nil)
 	}
 	w.authors.Edited(changed)
-	return watch.Union(changed, w.duringHooks), len(changed) > 0
+	return trigger{changed: watch.Union(changed, w.duringHooks), edited: len(changed) > 0}
 }
 
 // scanUntilStable scans until a view equals the one before it. last is the view before the first scan.

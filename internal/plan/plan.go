@@ -45,6 +45,9 @@ type Facts struct {
 	// Upgrades says, for each chart that shipit has rendered, whether that was as an upgrade or as an install.
 	Upgrades map[string]bool
 	Backups  Backups
+	// Supervised has the references of the images whose containers `dev` restarts in place. No record has that change
+	// to the manifests, so any other deploy undoes it.
+	Supervised []string
 }
 
 // LiveManifests returns the live object of each manifest that has one.
@@ -96,6 +99,7 @@ func New(facts Facts) (Plan, error) {
 			facts.Owner.Mark(c.Wanted)
 		}
 		manifest.ForbidPulls(c.Wanted, p.ImportedRefs())
+		manifest.Supervise(c.Wanted, facts.Supervised)
 		if config := p.configOf(c, wanted, nil); config.Stamp != "" || len(config.Sums) > 0 {
 			p.Configs[c.ID()] = config
 			manifest.SetTemplateAnnotation(c.Wanted, manifest.ConfigAnnotation, config.Stamp)

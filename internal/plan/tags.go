@@ -46,7 +46,10 @@ func Tags(image, running release.Image, commit string) []string {
 	if image.Dirty {
 		return append(tags, DirtyTag(commit, contentOf(image)))
 	}
-	return append(tags, commit, commit+"-"+contentOf(image).Encoded()[:8])
+	if !image.Supervised { // the plain tag is left for the image that `up` builds
+		tags = append(tags, commit)
+	}
+	return append(tags, commit+"-"+contentOf(image).Encoded()[:8])
 }
 
 // pulledTags add the image's ID to the tag that it has upstream. That tag itself would not do: upstream moves it, and

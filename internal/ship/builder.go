@@ -2,6 +2,7 @@ package ship
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -16,6 +17,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/project"
 	"github.com/shipit-k8s/shipit/internal/secrets"
+	"github.com/shipit-k8s/shipit/internal/supervisor"
 	"github.com/shipit-k8s/shipit/internal/ui/progress"
 )
 
@@ -28,8 +30,11 @@ type BuilderOptions struct {
 	CacheDir string
 	// Refresh looks for newer base images.
 	Refresh bool
-	// Dev allows compiler caches in the stages that are part of an image, and reuses images that were built so.
+	// Dev allows compiler caches in the stages that are part of an image, adds the supervisor of `sync: restart`, and
+	// reuses images that were built so.
 	Dev bool
+	// Watching ends a build with a project.ChangedError as soon as a save has outdated it.
+	Watching bool
 	// BuildKit is contacted only if there is something to build.
 	BuildKit BuildKit
 	Report   progress.Reporter
@@ -116,11 +121,15 @@ func (b *Builder) Build(ctx context.Context, r Request, onLayer func(ocispec.Des
 	} else {
 		result, err = b.buildOnce(ctx, r.Name, r.Targets.Platforms, onLayer)
 	}
+	supervised := b.supervises(r.Name, r.Targets.Platforms)
+	if err == nil && supervised {
+		result.target, err = b.store.AddLayer(ctx, result.target, supervisor.Layer)
+	}
 	if err != nil {
 		return release.Image{}, err
 	}
 	image, err := describe(ctx, b.store, r.Name, result.target)
-	image.Bases, image.Pulled, image.DevCaches = result.bases, result.pulled, result.devCaches
+	image.Bases, image.Pulled, image.DevCaches, image.Supervised = result.bases, result.pulled, result.devCaches, supervised
 	return image, err
 }
 
@@ -134,7 +143,14 @@ func (b *Builder) buildOnce(ctx context.Context, name string, platforms []ocispe
 		b.warnOfSecrets(in)
 
 		repairs := b.repairs.Load()
-		result, err := b.buildOnBases(ctx, in, onLayer)
+		var result made
+		err = b.whileCurrent(ctx, func(ctx context.Context) error { return b.checkCurrent(ctx, in) }, func(ctx context.Context) (err error) {
+			result, err = b.buildOnBases(ctx, in, onLayer)
+			return err
+		})
+		if _, outdated := errors.AsType[*project.ChangedError](err); outdated {
+			return result, err
+		}
 		if err != nil && ctx.Err() == nil && b.repairBases(ctx, name, platforms) == nil && b.repairs.Load() != repairs {
 			result, err = b.buildOnBases(ctx, in, onLayer)
 		}
@@ -204,7 +220,7 @@ func (b *Builder) solve(
 			onLayer(*event.Blob)
 		}
 	})
-	if err != nil {
+	if err != nil && ctx.Err() == nil {
 		b.failed.Store(true)
 	}
 	return target, err

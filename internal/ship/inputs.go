@@ -12,6 +12,7 @@ import (
 
 	"github.com/shipit-k8s/shipit/build"
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
+	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/project"
 )
@@ -106,8 +107,10 @@ func (b *Builder) Matches(ctx context.Context, name string, platforms []ocispec.
 	if err != nil || recorded == "" || !in.certain() {
 		return false, err
 	}
-	if recorded == in.Own.Hash || recorded == recordedHash(in.Own.Hash, b.caches(in) == build.CachesInAllStages) {
-		return true, nil
+	plain := release.Image{Supervised: b.supervises(name, platforms)}
+	cached := release.Image{Supervised: plain.Supervised, DevCaches: b.caches(in) == build.CachesInAllStages}
+	if same := recorded == hashAsRecorded(in.Own.Hash, plain) || recorded == hashAsRecorded(in.Own.Hash, cached); same || plain.Supervised {
+		return same, nil
 	}
 	withConfig, err := b.hashWithConfig(ctx, in)
 	return withConfig == recorded, err

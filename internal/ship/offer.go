@@ -128,6 +128,6 @@ func (u uploader) hasInputsOf(ctx context.Context, r Request, image release.Imag
 	if err != nil {
 		return false
 	}
-	hash, err := u.shipper.Source.Hash(ctx, r.Name, platforms)
-	return err == nil && hash == image.Inputs
+	same, err := u.shipper.Source.Matches(ctx, r.Name, platforms, image.Inputs)
+	return err == nil && same
 }

@@ -3,6 +3,7 @@
 package ship
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -138,16 +139,23 @@ func (s Shipper) uploadAll(ctx context.Context, requests []Request) ([]Result, e
 			background.Go(s.DuringBuild)
 		}
 	})}
-	results := make([]Result, len(requests))
+	results, outdated := make([]Result, len(requests)), make([]error, len(requests))
 	for i, r := range requests {
 		// A destination that cannot be reached ends the builds too.
 		group.Go(func() error { return connected(ctx, r.To) })
 		group.Go(func() (err error) {
 			results[i], err = u.obtain(ctx, r)
+			// The other builds go on, since the next attempt needs them too.
+			if changed, ok := errors.AsType[*project.ChangedError](err); ok {
+				outdated[i], err = changed, nil
+			}
 			return err
 		})
 	}
-	return results, group.Wait()
+	if err := group.Wait(); err != nil {
+		return results, err
+	}
+	return results, cmp.Or(outdated...)
 }
 
 // uploader is the first half of one call of Ship.
@@ -204,7 +212,7 @@ func (u uploader) keepRunning(ctx context.Context, r Request) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	image.Inputs = recordedHash(hash, image.DevCaches)
+	image.Inputs = hashAsRecorded(hash, image)
 	return Result{Image: image}, r.To.Upload(ctx, r, image)
 }
 
@@ -251,7 +259,7 @@ func (u uploader) buildAndUpload(ctx context.Context, r Request) (Result, error)
 	if err != nil {
 		return Result{}, &ImageError{r.Name, err}
 	}
-	hash = recordedHash(hash, image.DevCaches)
+	hash = hashAsRecorded(hash, image)
 	result := Result{Built: true, buildTime: time.Since(began)}
 	report.Image(progress.Image{Name: r.Name, Stage: progress.Built, Took: result.buildTime, Pull: r.Pull})
 	// Pushed and mirrored images go by their manifest's digest, which can differ for the same content.

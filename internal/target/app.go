@@ -38,8 +38,11 @@ type Options struct {
 	Connections *Connections
 	// Servers, if set, lets all of the command's apps share the login on a server.
 	Servers *Servers
-	// Dev says that `dev` deploys, whose images may lack the compiler caches that `up` would leave in them.
+	// Dev says that `dev` deploys, whose images may lack the compiler caches that `up` would leave in them, and may
+	// have a supervisor.
 	Dev bool
+	// Watching says that another deploy follows each save, so that a build which a save has outdated can be cancelled.
+	Watching bool
 }
 
 // Command spells out a command for advice, with the flags that chose this app. Without them,

@@ -9,10 +9,17 @@ import (
 
 // NewBuilder hashes and builds a tree's images. It connects to BuildKit only for a build.
 func (a *App) NewBuilder(tree *project.Tree, refresh bool) (*ship.Builder, error) {
-	return ship.NewBuilder(tree, ship.BuilderOptions{
-		CacheDir: a.Options.CacheDir, Refresh: refresh, Dev: a.Options.Dev, BuildKit: a.BuildKit(),
+	options := a.BuilderOptions()
+	options.Refresh = refresh
+	return ship.NewBuilder(tree, options)
+}
+
+// BuilderOptions are those of NewBuilder.
+func (a *App) BuilderOptions() ship.BuilderOptions {
+	return ship.BuilderOptions{
+		CacheDir: a.Options.CacheDir, Dev: a.Options.Dev, Watching: a.Options.Watching, BuildKit: a.BuildKit(),
 		Report: a.Console, Secrets: a.Secrets.Reader, Masked: a.Console.Masked,
-	})
+	}
 }
 
 // BuildKit reaches the builder as the flags and deploy.yaml say.

@@ -104,6 +104,9 @@ func (s *Session) FactsOf(ctx context.Context, history release.History, record *
 
 // Drift lists the objects that are not as the facts have them. It writes nothing.
 func (s *Session) Drift(ctx context.Context, facts plan.Facts) ([]plan.Change, error) {
+	for _, live := range facts.Live { // what `dev` has added is no edit by hand
+		facts.Supervised = append(facts.Supervised, manifest.SupervisedImages(live)...)
+	}
 	p, err := plan.New(facts)
 	if err != nil {
 		return nil, err

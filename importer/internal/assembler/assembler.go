@@ -11,7 +11,7 @@ import (
 	"github.com/shipit-k8s/shipit/importer/internal/patch"
 )
 
-//go:generate go run ./generate
+//go:generate go run ../../../internal/precompile assemble
 
 //go:embed *.tar.zst
 var layers embed.FS

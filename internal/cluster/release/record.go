@@ -162,6 +162,8 @@ type Image struct {
 	Bases map[string]digest.Digest `json:"bases,omitempty"`
 	// DevCaches says that `dev` built it with caches in its final stages, so that `up` may build other files.
 	DevCaches bool `json:"devCaches,omitempty"`
+	// Supervised says that `dev` has added a layer with the supervisor of `sync: restart`.
+	Supervised bool `json:"supervised,omitempty"`
 }
 
 // Upstream is where a pulled image came from.

@@ -20,12 +20,8 @@ type Pod struct {
 	Workload manifest.Key
 }
 
-// Replaceable reports whether an object is a workload that makes a new pod for each one that is deleted.
-// Only such a workload's pods can be synced.
-func Replaceable(object *manifest.Object) bool {
-	key := manifest.KeyOf(object)
-	return key.RunsPods() && !key.Is(manifest.Pod, manifest.Job, manifest.CronJob) && manifest.PodSelector(object) != nil
-}
+// Replaceable is manifest.ReplacesPods.
+func Replaceable(object *manifest.Object) bool { return manifest.ReplacesPods(object) }
 
 // Mark labels a pod. It fails if another pod has taken the name since.
 func Mark(ctx context.Context, core coreclient.PodsGetter, pod *corev1.Pod) error {
@@ -39,7 +35,7 @@ func Mark(ctx context.Context, core coreclient.PodsGetter, pod *corev1.Pod) erro
 func List(ctx context.Context, core coreclient.PodsGetter, objects []*manifest.Object) (synced []Pod, err error) {
 	marked := map[string][]corev1.Pod{}
 	for _, object := range objects {
-		if !Replaceable(object) {
+		if !manifest.ReplacesPods(object) {
 			continue
 		}
 		namespace, selector := object.GetNamespace(), manifest.PodSelector(object)

@@ -64,7 +64,7 @@ func (a *archive) finish() ([]byte, error) {
 }
 
 func (w write) header(kind byte, name, link string) tar.Header {
-	return tar.Header{Typeflag: kind, Name: name, Linkname: link, Mode: int64(w.mode), Uid: w.uid, Gid: w.gid}
+	return tar.Header{Typeflag: kind, Name: name, Linkname: link, Mode: int64(w.mode), Uid: w.uid, Gid: w.gid, PAXRecords: w.xattrs}
 }
 
 // layer packs the writes for containerd. A layer cannot rename, so a file is written aside and then linked into place.

@@ -2,9 +2,11 @@ package filesync
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"sync"
@@ -21,11 +23,15 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/synced"
 	"github.com/shipit-k8s/shipit/internal/node/fleet"
 	"github.com/shipit-k8s/shipit/internal/ship"
+	"github.com/shipit-k8s/shipit/internal/supervisor/protocol"
 	"github.com/shipit-k8s/shipit/internal/target"
 )
 
 // scriptWrites bounds the files of one script, which travels in a URL.
 const scriptWrites = 50
+
+// logLines is how much of its log is shown for a program that has ended. The cause often precedes a long stack trace.
+const logLines = 60
 
 // cluster is where the containers are. Calls for different containers may be concurrent.
 type cluster interface {
@@ -37,6 +43,10 @@ type cluster interface {
 	mark(ctx context.Context, pod *corev1.Pod) error
 	write(ctx context.Context, c *container, writes []write) error
 	run(ctx context.Context, c *container, script string) error
+	// attach connects to a container's supervisor, until ctx or the container ends.
+	attach(ctx context.Context, c *container, requests io.Reader, answers io.Writer) error
+	// logTail is "" if the log cannot be read.
+	logTail(ctx context.Context, c *container) string
 	// ended reports whether a container is gone, and so needs no files.
 	ended(ctx context.Context, c *container) bool
 	close()
@@ -209,6 +219,26 @@ func (l *liveCluster) shell(ctx context.Context, c *container, script string, in
 		err = fmt.Errorf("exit status %d", status)
 	}
 	return stdout.String(), stderr.String(), err
+}
+
+func (l *liveCluster) attach(ctx context.Context, c *container, requests io.Reader, answers io.Writer) error {
+	var stderr bytes.Buffer
+	streams := remotecommand.StreamOptions{Stdin: requests, Stdout: answers, Stderr: &stderr}
+	status, err := podstream.Run(ctx, l.session.Cluster.Config, c.pod, c.name, []string{protocol.Path, protocol.Attach}, streams)
+	if err == nil && status != 0 {
+		reason, _, _ := strings.Cut(stderr.String(), "\n")
+		err = errors.New(cmp.Or(strings.TrimPrefix(reason, "shipit: "), "the container has ended"))
+	}
+	return err
+}
+
+func (l *liveCluster) logTail(ctx context.Context, c *container) string {
+	options := &corev1.PodLogOptions{Container: c.name, TailLines: new(int64(logLines)), LimitBytes: new(int64(1 << 20))}
+	log, err := l.session.Cluster.Core.Pods(c.pod.Namespace).GetLogs(c.pod.Name, options).Do(ctx).Raw()
+	if err != nil {
+		return ""
+	}
+	return string(log)
 }
 
 func (l *liveCluster) ended(ctx context.Context, c *container) bool {

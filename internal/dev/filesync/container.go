@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"maps"
 	"slices"
 	"strings"
 
@@ -18,33 +19,71 @@ import (
 // container is one run of a container whose image is synced.
 type container struct {
 	pod      *corev1.Pod
+	workload manifest.Key
 	name, id string
 	image    *image
 	access
+	// program is nil unless the image has `sync: restart`.
+	program *program
 
-	version                   int // the container has all files up to this version
-	connected, marked, warned bool
+	version                                 int // the container has all files up to this version
+	connected, marked, warned, needsRestart bool
 	// runFailed is never cleared, since the program may not have loaded the files of that sync.
 	runFailed error
 }
 
-// update gives a container the files that it lacks, if allowed returns nil.
+// update gives a container the files that it lacks, and restarts its program if that is due, if allowed returns nil.
 func (s *Syncer) update(ctx context.Context, c *container, allowed func() error) error {
+	due := c.needsRestart || c.version < c.image.version
+	// A connection that was refused is tried again only when it is needed.
+	if p := c.program; c.image.Settings.Restart && (p == nil || isClosed(p.ended) && (due || isClosed(p.attached))) {
+		c.program = s.attach(c)
+	}
 	if !c.connected {
 		s.cluster.connect(ctx, c)
 		c.connected = true
 	}
-	var files []*file
-	for _, f := range c.image.files {
-		if f.version > c.version {
-			files = append(files, f)
-		}
-	}
-	if len(files) == 0 {
+	if !due {
 		return c.runFailed
 	}
 	if err := allowed(); err != nil {
 		return err
+	}
+	var built map[string]*file
+	if c.program != nil {
+		if err := c.program.await(ctx, c.program.attached); err != nil {
+			return fmt.Errorf("its program cannot be restarted: %w", err)
+		}
+		if built = c.image.built[c.program.architecture]; built == nil && len(c.image.built) > 0 {
+			return fmt.Errorf("the image was not built for %s", c.program.architecture)
+		}
+	}
+	// The working tree's files are newer than any built one.
+	for _, files := range []map[string]*file{built, c.image.files} {
+		if err := s.writeNewer(ctx, c, files); err != nil {
+			return err
+		}
+	}
+	c.version, c.needsRestart = s.version, c.program != nil
+	if script := c.image.Settings.Run; script != "" {
+		if err := s.cluster.run(ctx, c, script); err != nil {
+			c.runFailed = fmt.Errorf("`%s` failed: %w", script, err)
+		}
+	}
+	if c.needsRestart {
+		if err := c.program.restart(ctx); err != nil {
+			return err
+		}
+		c.needsRestart = false
+	}
+	return c.runFailed
+}
+
+// writeNewer writes those of the files that a container lacks.
+func (s *Syncer) writeNewer(ctx context.Context, c *container, all map[string]*file) error {
+	files := slices.DeleteFunc(slices.Collect(maps.Values(all)), func(f *file) bool { return f.version <= c.version })
+	if len(files) == 0 {
+		return nil
 	}
 	// The mark comes before the first write, so that the next deploy replaces the pod however this process ends.
 	if !c.marked {
@@ -54,16 +93,7 @@ func (s *Syncer) update(ctx context.Context, c *container, allowed func() error)
 		}
 		c.marked = true
 	}
-	if err := s.cluster.write(ctx, c, writesOf(files)); err != nil {
-		return err
-	}
-	c.version = s.version
-	if script := c.image.Settings.Run; script != "" {
-		if err := s.cluster.run(ctx, c, script); err != nil {
-			c.runFailed = fmt.Errorf("`%s` failed: %w", script, err)
-		}
-	}
-	return c.runFailed
+	return s.cluster.write(ctx, c, writesOf(files))
 }
 
 func (s *Syncer) findContainers() {
@@ -73,11 +103,24 @@ func (s *Syncer) findContainers() {
 		for _, workload := range i.workloads {
 			for pod, name := range i.containersIn(s.podsOf(workload)) {
 				if id := runningID(pod, name); id != "" {
-					s.containers[id] = cmp.Or(known[id], &container{pod: pod, name: name, id: id, image: i})
+					s.containers[id] = cmp.Or(known[id], &container{pod: pod, workload: manifest.KeyOf(workload), name: name, id: id, image: i})
 				}
 			}
 		}
 	}
+	for id, c := range known {
+		if s.containers[id] == nil && c.program != nil {
+			c.program.detach() // so that the container ends with its program, whichever signal stops that
+		}
+	}
+}
+
+// checkWorkloads returns the reason why an image cannot be synced at all.
+func (s *Syncer) checkWorkloads(i *image) error {
+	if len(i.workloads) == 0 {
+		return fmt.Errorf("%s is not in a container that keeps running", i.Built.Name)
+	}
+	return s.checkPods(i)
 }
 
 // checkPods returns the reason why a sync would not show in the pods of an image's workloads.

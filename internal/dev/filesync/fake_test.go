@@ -93,6 +93,12 @@ func (*fakeCluster) connect(context.Context, *container)           {}
 func (*fakeCluster) run(context.Context, *container, string) error { return nil }
 func (*fakeCluster) close()                                        {}
 
+func (*fakeCluster) logTail(context.Context, *container) string { return "" }
+
+func (*fakeCluster) attach(context.Context, *container, io.Reader, io.Writer) error {
+	return errors.New("the fake has no supervisor")
+}
+
 func (f *fakeCluster) mark(_ context.Context, pod *corev1.Pod) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -192,7 +198,7 @@ func newRig(t *testing.T, base tree, files buildtest.Files) *rig {
 		}
 		return nil
 	}
-	r.Syncer = start(t.Context(), r.fakeCluster, []*image{i}, caller{allowed, func(Report) {}, func(string) {}, filepath.Base})
+	r.Syncer = start(t.Context(), r.fakeCluster, []*image{i}, caller{allowed, func(Report) {}, func(Exit) {}, func(string) {}, filepath.Base})
 	t.Cleanup(func() { r.Close() })
 	return r
 }

@@ -29,7 +29,7 @@ var dependencyFiles = []string{
 	"pom.xml", "*.gradle", "*.gradle.kts", "*.csproj", "cpanfile",
 }
 
-// file is one path of the working tree that has changed since the image was built.
+// file is one path of the working tree that has changed since the image was built, or one that a newer build has changed.
 type file struct {
 	build.File
 	deleted bool   // if it is set, Mode says only whether this was a folder
@@ -42,6 +42,7 @@ type place struct {
 	path     string
 	mode     fs.FileMode
 	uid, gid int
+	xattrs   map[string]string // as records of a tar header
 }
 
 func readFile(name string) (file, error) {
@@ -93,7 +94,7 @@ func (i *image) change(ctx context.Context, name string) (*file, error) {
 	case existed && !now.deleted && (before == now.File || before.Mode.IsDir() && before.Mode == now.Mode):
 		return nil, nil
 	case existed && !now.deleted && before.Mode.IsDir() != now.Mode.IsDir():
-		return nil, errors.New("a file has become a folder, or a folder a file")
+		return nil, errKindChanged
 	case strings.HasPrefix(filepath.Base(name), whiteout):
 		return nil, errors.New("a name that starts with .wh. would delete a file in an image layer")
 	}

@@ -3,6 +3,7 @@ package filesync
 import (
 	"archive/tar"
 	"context"
+	"encoding/json"
 	"errors"
 	"io"
 	"path"
@@ -22,8 +23,14 @@ type storedImage struct {
 	image    release.Image
 }
 
+// platformImage is an image for one platform.
+type platformImage struct {
+	nodeimage.Image
+	config ocispec.Image
+}
+
 // each calls do for the image of each platform.
-func (s storedImage) each(ctx context.Context, do func(nodeimage.Image, content.Provider) error) error {
+func (s storedImage) each(ctx context.Context, do func(platformImage, content.Provider) error) error {
 	if len(s.image.Variants) == 0 {
 		return errors.New("the image has no platform")
 	}
@@ -33,11 +40,15 @@ func (s storedImage) each(ctx context.Context, do func(nodeimage.Image, content.
 	}
 	defer func() { _ = store.Close() }()
 	for _, variant := range s.image.Variants {
-		resolved, err := nodeimage.Resolve(ctx, store, variant.Manifest, ocispec.Platform{})
-		if err == nil {
-			err = do(resolved, store)
+		var image platformImage
+		if image.Image, err = nodeimage.Resolve(ctx, store, variant.Manifest, ocispec.Platform{}); err != nil {
+			return err
 		}
-		if err != nil {
+		config, err := content.ReadBlob(ctx, store, image.Config)
+		if err = errors.Join(err, json.Unmarshal(config, &image.config)); err != nil {
+			return err
+		}
+		if err := do(image, store); err != nil {
 			return err
 		}
 	}
@@ -46,7 +57,7 @@ func (s storedImage) each(ctx context.Context, do func(nodeimage.Image, content.
 
 // readFile reads a file from the first platform's image that has it.
 func (s storedImage) readFile(ctx context.Context, name string) (data []byte, err error) {
-	err = s.each(ctx, func(image nodeimage.Image, from content.Provider) (err error) {
+	err = s.each(ctx, func(image platformImage, from content.Provider) (err error) {
 		if data == nil {
 			data, err = image.ReadFile(ctx, from, name)
 		}
@@ -57,11 +68,15 @@ func (s storedImage) readFile(ctx context.Context, name string) (data []byte, er
 
 // listings lists the paths of each platform's image.
 func (s storedImage) listings(ctx context.Context) (all []listing, err error) {
-	err = s.each(ctx, func(image nodeimage.Image, from content.Provider) error {
+	err = s.each(ctx, func(image platformImage, from content.Provider) error {
 		paths := listing{}
 		all = append(all, paths)
 		for n, layer := range image.Layers {
-			if err := listLayer(ctx, from, layer.Blob, func(name string, isDir bool) { paths.add(name, isDir, n) }); err != nil {
+			err := readLayer(ctx, from, layer.Blob, func(name string, header *tar.Header, _ io.Reader) error {
+				paths.add(name, header.Typeflag == tar.TypeDir, n)
+				return nil
+			})
+			if err != nil {
 				return err
 			}
 		}
@@ -70,7 +85,10 @@ func (s storedImage) listings(ctx context.Context) (all []listing, err error) {
 	return all, err
 }
 
-func listLayer(ctx context.Context, from content.Provider, layer ocispec.Descriptor, found func(name string, isDir bool)) error {
+// readLayer calls visit with the absolute path, the header and the content of each entry.
+func readLayer(
+	ctx context.Context, from content.Provider, layer ocispec.Descriptor, visit func(string, *tar.Header, io.Reader) error,
+) error {
 	blob, err := from.ReaderAt(ctx, layer)
 	if err != nil {
 		return err
@@ -88,7 +106,9 @@ func listLayer(ctx context.Context, from content.Provider, layer ocispec.Descrip
 		} else if err != nil {
 			return err
 		}
-		found(path.Join("/", header.Name), header.Typeflag == tar.TypeDir)
+		if err := visit(path.Join("/", header.Name), header, archive); err != nil {
+			return err
+		}
 	}
 	return ctx.Err()
 }

@@ -14,11 +14,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/opencontainers/go-digest"
+
 	"github.com/shipit-k8s/shipit/build"
 	"github.com/shipit-k8s/shipit/internal/cluster/listwatch"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
-	"github.com/shipit-k8s/shipit/internal/cluster/synced"
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/target"
 )
@@ -40,6 +41,8 @@ type Image struct {
 	Built    release.Image
 	Inputs   *build.Inputs
 	Settings config.Sync
+	// ByCommand says that it has no Dockerfile.
+	ByCommand bool
 }
 
 // Report describes one sync.
@@ -47,6 +50,8 @@ type Report struct {
 	Paths      []string // absolute
 	Containers int
 	Took       time.Duration
+	// Restarted says that the programs were started again.
+	Restarted bool
 }
 
 type image struct {
@@ -55,6 +60,15 @@ type image struct {
 	mounts    []string
 	owners    *owners
 	files     map[string]*file // by absolute path
+	// version is that of its latest sync.
+	version int
+
+	// stored is the latest build that the containers have. built has its files that differ from the deployed image, by
+	// processor and path.
+	stored      storedImage
+	built       map[string]map[string]*file
+	indexes     map[digest.Digest]*layerIndex
+	awaitsBuild bool
 
 	list     func(context.Context) ([]listing, error)
 	listings []listing // nil until a folder is deleted
@@ -69,12 +83,15 @@ type Options struct {
 	Allowed func(context.Context) error
 	// Report is called after each sync.
 	Report func(Report)
+	// Exited is called from any goroutine.
+	Exited func(Exit)
 }
 
 // caller has the functions through which a Syncer asks and tells its caller.
 type caller struct {
 	allowed  func(context.Context) error
 	report   func(Report)
+	exited   func(Exit)
 	warn     func(string)
 	relative func(path string) string
 }
@@ -85,9 +102,11 @@ type Syncer struct {
 	cluster cluster
 	images  map[string]*image
 
-	wrote   atomic.Bool
-	stop    func()
-	running sync.WaitGroup
+	wrote atomic.Bool
+	// lifetime ends with Close. The connections to supervisors outlast the call that has made them.
+	lifetime context.Context
+	stop     func()
+	running  sync.WaitGroup
 
 	hintsMu sync.Mutex
 	hints   map[string]bool
@@ -112,7 +131,7 @@ func Start(ctx context.Context, session *target.Session, opts Options) (*Syncer,
 	if err != nil {
 		return nil, err
 	}
-	return start(ctx, live, images, caller{opts.Allowed, opts.Report, a.Console.Warn, a.Project.Relative}), nil
+	return start(ctx, live, images, caller{opts.Allowed, opts.Report, opts.Exited, a.Console.Warn, a.Project.Relative}), nil
 }
 
 func start(ctx context.Context, where cluster, images []*image, to caller) *Syncer {
@@ -124,6 +143,7 @@ func start(ctx context.Context, where cluster, images []*image, to caller) *Sync
 		s.images[i.Built.Name] = i
 	}
 	ctx, s.stop = context.WithCancel(ctx)
+	s.lifetime = ctx
 	podsChanged := listwatch.NewNotifier()
 	podsChanged.Notify()
 	s.running.Go(func() { where.follow(ctx, podsChanged.Notify) })
@@ -132,13 +152,10 @@ func start(ctx context.Context, where cluster, images []*image, to caller) *Sync
 }
 
 func newImage(given Image, objects []*manifest.Object, cacheDir string) *image {
-	stored := storedImage{cacheDir, given.Built}
-	i := &image{
-		Image: given, owners: &owners{stored.readFile, map[string]string{}},
-		files: map[string]*file{}, list: stored.listings,
-	}
+	i := &image{Image: given, built: map[string]map[string]*file{}, indexes: map[digest.Digest]*layerIndex{}}
+	i.rebase(storedImage{cacheDir, given.Built}, given.Inputs)
 	for _, object := range objects {
-		if !synced.Replaceable(object) {
+		if !manifest.ReplacesPods(object) {
 			continue
 		}
 		for _, c := range lasting(&manifest.Template(object).Spec) {
@@ -209,20 +226,19 @@ func (s *Syncer) Sync(ctx context.Context, changes map[string]Change) error {
 	var paths []string
 	for name, change := range changes {
 		i := s.images[name]
-		for _, path := range change.Paths {
-			if i.Inputs.Reads(path) != change.Inputs.Reads(path) {
-				return fmt.Errorf("%s is now built from a different set of files", name)
-			}
+		if !i.readsSameFiles(change) {
+			return fmt.Errorf("%s is now built from a different set of files", name)
 		}
 		paths = append(paths, change.Paths...)
-		if len(i.workloads) == 0 {
-			return fmt.Errorf("%s is not in a container that keeps running", name)
-		}
-		if err := s.checkPods(i); err != nil {
+		if err := s.checkWorkloads(i); err != nil {
 			return err
 		}
 	}
 	return s.sync(ctx, paths, false)
+}
+
+func (i *image) readsSameFiles(change Change) bool {
+	return !slices.ContainsFunc(change.Paths, func(path string) bool { return i.Inputs.Reads(path) != change.Inputs.Reads(path) })
 }
 
 // readAgain syncs what has changed of the paths that no scan has covered.
@@ -245,6 +261,9 @@ func (s *Syncer) sync(ctx context.Context, paths []string, early bool) error {
 	s.unscanned = s.unscanned && early
 	found := map[*image]map[string]*file{}
 	for _, i := range s.images {
+		if i.awaitsBuild {
+			continue
+		}
 		names := paths
 		if !early {
 			names = slices.AppendSeq(slices.Clone(paths), maps.Keys(i.files))
@@ -261,7 +280,7 @@ func (s *Syncer) sync(ctx context.Context, paths []string, early bool) error {
 	var report Report
 	for i, files := range found {
 		for name, f := range files {
-			f.version, i.files[name] = s.version, f
+			f.version, i.version, i.files[name] = s.version, s.version, f
 			if !f.Mode.IsDir() {
 				report.Paths = append(report.Paths, name)
 			}
@@ -274,6 +293,7 @@ func (s *Syncer) sync(ctx context.Context, paths []string, early bool) error {
 		}
 		if len(found[c.image]) > 0 {
 			report.Containers++
+			report.Restarted = report.Restarted || c.program != nil
 		}
 	}
 	if len(report.Paths) > 0 {

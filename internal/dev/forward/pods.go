@@ -6,12 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"k8s.io/client-go/rest"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/podstream"
 	"github.com/shipit-k8s/shipit/internal/target"
 )
@@ -41,8 +43,15 @@ func backendsOf(ctx context.Context, s *target.Session, port Port) (backends []b
 		return nil, cmp.Or(err, errors.New("it does not exist"))
 	}
 	pods, err := podstream.Running(ctx, s.Cluster.Core, target)
+	// After a crash, a program that `dev` has restarted answers before its next readiness probe.
+	usable := podstream.Ready
+	if !slices.ContainsFunc(pods, usable) {
+		usable = func(pod *corev1.Pod) bool {
+			return pod.Labels[manifest.SyncedLabel] != "" && slices.ContainsFunc(pod.Spec.Containers, manifest.IsSupervised)
+		}
+	}
 	for _, pod := range pods {
-		if number := podPort(target, port.Remote, pod); number != 0 && podstream.Ready(pod) {
+		if number := podPort(target, port.Remote, pod); number != 0 && usable(pod) {
 			backends = append(backends, backend{pod.Name, func(ctx context.Context) (podConn, error) {
 				return dialPod(ctx, s.Cluster.Config, pod, number)
 			}})

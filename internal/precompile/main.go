@@ -1,6 +1,9 @@
-// This program compiles ../program into the layers that package assembler embeds, and lists their
-// sources in sources.txt. It runs in that package's folder, and writes there or to the folder given.
-// The same sources and Go version give the same bytes.
+// This program compiles a program that shipit runs on nodes or in pods, into one layer for each processor.
+//
+//	precompile NAME [FOLDER]
+//
+// It runs in the folder of the package that embeds the layers, whose subfolder `program` has the source. NAME is the
+// file's name in the layer, and the layers are written to FOLDER. The same sources and Go version give the same bytes.
 package main
 
 import (
@@ -12,30 +15,27 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 
 	"github.com/klauspost/compress/zstd"
-
-	"github.com/shipit-k8s/shipit/importer/internal/assembler/sources"
 )
 
 func main() {
-	dir := "."
-	if len(os.Args) > 1 {
-		dir = os.Args[1]
+	arguments := append(os.Args[1:], ".")
+	if len(arguments) < 2 {
+		log.Fatal("usage: precompile NAME [FOLDER]")
 	}
-	if err := generate(dir); err != nil {
+	if err := generate(arguments[0], arguments[1]); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func generate(dir string) error {
+func generate(name, dir string) error {
 	for _, architecture := range []string{"amd64", "arm64"} {
 		program, err := compile(architecture)
 		if err != nil {
 			return fmt.Errorf("compiling for %s: %w", architecture, err)
 		}
-		layer, err := pack(program)
+		layer, err := pack(name, program)
 		if err != nil {
 			return err
 		}
@@ -43,20 +43,16 @@ func generate(dir string) error {
 			return err
 		}
 	}
-	list, err := sources.List()
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(filepath.Join(dir, "sources.txt"), []byte(runtime.Version()+"\n"+list), 0o644)
+	return nil
 }
 
 func compile(architecture string) ([]byte, error) {
-	dir, err := os.MkdirTemp("", "assembler")
+	dir, err := os.MkdirTemp("", "precompile")
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
-	program := filepath.Join(dir, "assemble")
+	program := filepath.Join(dir, "program")
 	cmd := exec.Command("go", "build", "-trimpath", "-ldflags=-s -w -buildid=", "-o", program, "./program")
 	// GOFLAGS is not empty, or the one in Go's configuration file would apply.
 	cmd.Env = append(os.Environ(), "GOFLAGS=-buildvcs=false", "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+architecture,
@@ -68,14 +64,14 @@ func compile(architecture string) ([]byte, error) {
 	return os.ReadFile(program)
 }
 
-func pack(program []byte) ([]byte, error) {
+func pack(name string, program []byte) ([]byte, error) {
 	var layer bytes.Buffer
 	compressed, err := zstd.NewWriter(&layer, zstd.WithEncoderLevel(zstd.SpeedBestCompression), zstd.WithEncoderConcurrency(1))
 	if err != nil {
 		return nil, err
 	}
 	archive := tar.NewWriter(compressed)
-	if err := archive.WriteHeader(&tar.Header{Name: "assemble", Mode: 0o755, Size: int64(len(program))}); err != nil {
+	if err := archive.WriteHeader(&tar.Header{Name: name, Mode: 0o755, Size: int64(len(program))}); err != nil {
 		return nil, err
 	}
 	_, err = archive.Write(program)
