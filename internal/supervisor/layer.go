@@ -43,7 +43,9 @@ func Layer(image ocispec.Image) ([]byte, error) {
 		_, err := archive.Write(data)
 		return err
 	}
-	words := func(words []string) []byte { return []byte(strings.Join(append(words[:len(words):len(words)], ""), "\x00")) }
+	words := func(words []string) []byte {
+		return []byte(strings.Join(append(words[:len(words):len(words)], ""), "\x00"))
+	}
 	err = errors.Join(
 		add(protocol.Path, 0o755, program),
 		add(protocol.EntrypointPath, 0o644, words(image.Config.Entrypoint)),

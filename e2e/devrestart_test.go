@@ -1,0 +1,177 @@
+package e2e
+
+import (
+	"strings"
+	"syscall"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/shipit-k8s/shipit/e2e/internal/harness"
+)
+
+const (
+	programSource = "services/api/program"
+	// The program reads its page only when it starts, and leaves the server to a child, as npm does.
+	programText = `page=$(/bin/busybox cat /www/index.html)
+echo "VERSION $page $GREETING $(/bin/busybox id -u) $PWD $*" >/tmp/index.html
+trap 'echo terminated >/dev/termination-log; exit 7' TERM
+trap 'echo hung up >/tmp/index.html' HUP
+/bin/busybox httpd -f -p 8080 -h /tmp &
+while :; do wait; done
+`
+)
+
+// compiledSample has a pod on each node, with no sh on the path, a non-root user and a read-only root. A stage
+// "compiles" its program, into a folder whose name changes with it. Its page needs no build.
+func compiledSample(t *testing.T) *harness.App {
+	app := harness.Sample(t, "api")
+	app.Replace("deploy.yaml", "Dockerfile\n", "Dockerfile\n    sync: restart\n")
+	app.Write(apiDockerfile, `FROM scratch AS build
+COPY runtime/busybox /bin/
+RUN ["/bin/busybox", "--install", "-s", "/bin"]
+COPY services/api/program /
+RUN if grep SLOW program; then sleep 3600; fi; sh -n program && mkdir -p /out/$(head -1 program | tr -d '# ') && cp program /out/
+FROM scratch
+COPY runtime/ /bin/
+COPY --from=build /out/ /app/
+COPY services/api/src/ /www/
+WORKDIR /app
+EXPOSE 8080
+ENTRYPOINT ["/bin/busybox", "sh", "program"]
+CMD ["two words"]
+`)
+	compile(app, "one")
+	onEveryNode(app)
+	app.PodSpec("api", "volumes: [{name: tmp, emptyDir: {}}]")
+	app.Container("api", "securityContext: {runAsUser: 1000, readOnlyRootFilesystem: true}", "volumeMounts: [{name: tmp, mountPath: /tmp}]",
+		"livenessProbe: {tcpSocket: {port: 8080}, initialDelaySeconds: 3, periodSeconds: 1, failureThreshold: 3}")
+	app.Commit("Compile")
+	return app
+}
+
+func compile(app *harness.App, version string) {
+	app.Write(programSource, "# "+version+"\n"+strings.Replace(programText, "VERSION", version, 1))
+}
+
+func restarts(app *harness.App) (count int32) {
+	for _, pod := range app.Pods("api") {
+		count += pod.Status.ContainerStatuses[0].RestartCount
+	}
+	return count
+}
+
+func apiContainer(app *harness.App) corev1.Container {
+	return app.DaemonSet("api").Spec.Template.Spec.Containers[0]
+}
+
+func TestDevRestartsAnyProgram(t *testing.T) {
+	t.Parallel()
+	app := compiledSample(t)
+	w := startDev(t, app)
+	pods := app.PodIDs("api")
+	const rest = " hello 1000 /app two words"
+	app.AwaitPage("api", "one api v1"+rest)
+	app.Must("status", "--exit-code").Prints("the cluster is as release 1 left it")
+
+	t.Log("a save that needs no build")
+	app.Edit("api", "copied")
+	app.AwaitPage("api", "one copied"+rest)
+	if strings.Count(w.Output(), "building") > strings.Count(strings.Split(w.Output(), idleLine)[0], "building") {
+		t.Error("the image was built for a file that is only copied")
+	}
+
+	t.Log("a save that needs a build")
+	compile(app, "two")
+	app.AwaitPage("api", "two copied"+rest)
+	everyPod(t, app, "echo /app/*", "/app/program /app/two")
+	harness.Equal(t, "marked pods", markedPods(app), 2)
+
+	t.Log("a build that fails, and one that a newer save outdates")
+	app.Write(programSource, "if then\n")
+	w.Await("syntax error")
+	builds := strings.Count(w.Output(), "building")
+	app.Write(programSource, "# SLOW\n")
+	harness.Eventually(t, "the slow build", func() bool { return strings.Count(w.Output(), "building") > builds })
+	app.Edit("api", "meanwhile")
+	compile(app, "three")
+	app.AwaitPage("api", "three meanwhile"+rest)
+
+	t.Log("a crash waits for the next save")
+	app.Write(programSource, "# crash\n/bin/busybox httpd -p 8080; echo the configuration is wrong >&2; exit 3\n")
+	w.Await("exit status 3")
+	w.Await("the configuration is wrong")
+	everyPod(t, app, "/bin/busybox pgrep -x busybox | /bin/busybox grep -vx $$ | while read p; do /bin/busybox grep -ah httpd /proc/$p/cmdline; done | /bin/busybox grep -vc pgrep", "0")
+	compile(app, "four")
+	app.AwaitPage("api", "four meanwhile"+rest)
+	harness.Equal(t, "pods", app.PodIDs("api"), pods)
+	harness.Equal(t, "restarts", restarts(app), 0)
+	harness.Equal(t, "releases", len(app.History()), 1)
+
+	t.Log("signals and the exit status are the program's, and a new container gets all files")
+	both := app.Pods("api")
+	app.Kubectl("exec", both[0].Name, "--", "/bin/busybox", "kill", "-HUP", "1")
+	harness.Eventually(t, "the program to get SIGHUP", func() bool { page, _ := harness.Fetch(both[0], "/"); return page == "hung up" })
+	app.Exec("sh", "-c", `kubectl -n "$0" exec "$1" -- /bin/busybox kill 1 || true`, app.Namespace, both[0].Name)
+	app.Kubectl("wait", "pod/"+both[0].Name, "--for", "jsonpath={.status.containerStatuses[0].lastState.terminated.exitCode}=7", "--timeout", "2m")
+	app.Kubectl("delete", "pod", both[1].Name)
+	everyPod(t, app, "/bin/busybox cat /tmp/index.html; echo /app/*", "four meanwhile"+rest+"\n/app/four /app/program")
+
+	t.Log("a changed Dockerfile is deployed")
+	w.after(func() { app.Replace(apiDockerfile, "two words", "other words") })
+	w.Await("not synced: " + apiDockerfile + ": it describes the build")
+	app.AwaitPage("api", "four meanwhile hello 1000 /app other words")
+
+	w.Interrupt()
+	w.Wait().Exits(130).Prints("release 3 is live")
+	harness.Equal(t, "command at the end", apiContainer(app).Command, nil)
+	harness.Equal(t, "has a liveness probe at the end", apiContainer(app).LivenessProbe != nil, true)
+	everyPod(t, app, "/bin/busybox ls -A / | /bin/busybox grep -c shipit", "0")
+	app.Up().Prints("nothing changed")
+}
+
+func TestNothingOfARestartingDevOutlastsIt(t *testing.T) {
+	t.Parallel()
+	app := compiledSample(t)
+	app.Container("api", `command: [/bin/busybox, sh, program, "$(GREETING)"]`, "args: [again]")
+	app.Commit("Set a command")
+	w := startDev(t, app)
+	app.AwaitPage("api", "one api v1 hello 1000 /app hello again")
+
+	t.Log("once dev is gone, a crashed program ends its container")
+	app.Write(programSource, "# crash\nexit 3\n")
+	w.Await("exit status 3")
+	w.Signal(syscall.SIGKILL)
+	w.Wait()
+	for _, pod := range app.Pods("api") {
+		app.Kubectl("wait", "pod/"+pod.Name, "--for", "jsonpath={.status.containerStatuses[0].lastState.terminated.exitCode}=3", "--timeout", "2m")
+	}
+
+	compile(app, "one")
+	app.Up()
+	command := []string{"/bin/busybox", "sh", "program", "$(GREETING)"}
+	harness.Equal(t, "command", apiContainer(app).Command, command)
+	harness.Equal(t, "image", apiContainer(app).Image, app.Name+"/api:"+app.Head())
+	harness.Equal(t, "marked pods", markedPods(app), 0)
+
+	t.Log("a rollback to dev's release runs no supervisor")
+	app.Must("rollback", "1")
+	harness.Equal(t, "command after the rollback", apiContainer(app).Command, command)
+	harness.Equal(t, "has a liveness probe after the rollback", apiContainer(app).LivenessProbe != nil, true)
+	app.AwaitPage("api", "one api v1 hello 1000 /app hello again")
+}
+
+func TestWatchCancelsAnOutdatedBuild(t *testing.T) {
+	t.Parallel()
+	app := compiledSample(t)
+	app.Write(programSource, "# SLOW\n")
+	w := watching{app.Start("up", "--watch", "-v"), t}
+	w.Await("| # SLOW")
+	compile(app, "two")
+	w.Await(idleLine)
+	app.AwaitPage("api", "two api v1 hello 1000 /app two words")
+	harness.Equal(t, "releases", len(app.History()), 1)
+	harness.Equal(t, "command", apiContainer(app).Command, nil)
+	w.Interrupt()
+	w.Wait().Says(programSource + ", which " + app.Name + "/api is built from, changed during the build: starting over")
+}
