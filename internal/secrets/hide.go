@@ -49,7 +49,7 @@ func hidePair(before, after any, hide func(string) string) (any, any) {
 	}
 	hiddenBefore, hiddenAfter := mapStrings(before, hide), mapStrings(after, hide)
 	switch after := after.(type) {
-	case string:
+	case string, int64, float64:
 		if hiddenAfter != after && before != after {
 			return "*** (before)", strings.ReplaceAll(hiddenAfter.(string), "***", "*** (after)")
 		}

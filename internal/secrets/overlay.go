@@ -147,18 +147,27 @@ func (r Reader) CheckCiphertext(objects []*manifest.Object) error {
 	return nil
 }
 
-// textsOf lists every string in an object, with its data also decoded from base64.
+// textsOf lists every string and number in an object, with its data also decoded from base64.
 func textsOf(object *manifest.Object) []string {
 	texts := slices.Collect(maps.Values(manifest.Data(object)))
-	manifest.EachString(object.Object, func(_, text string) { texts = append(texts, text) })
+	mapStrings(object.Object, func(text string) string {
+		texts = append(texts, text)
+		return text
+	})
 	return texts
 }
 
-// mapStrings returns a copy of an object's content in which each string has been replaced.
+// mapStrings returns a copy of an object's content in which each string has been replaced. So is a number whose text
+// changes, since `vars` and charts make numbers of decrypted values.
 func mapStrings(value any, replace func(string) string) any {
 	switch value := value.(type) {
 	case string:
 		return replace(value)
+	case int64, float64:
+		text := fmt.Sprint(value)
+		if replaced := replace(text); replaced != text {
+			return replaced
+		}
 	case map[string]any:
 		mapped := make(map[string]any, len(value))
 		for key, child := range value {

@@ -163,6 +163,21 @@ func TestADiffHidesThePreviousValueToo(t *testing.T) {
 	equal(t, fmt.Sprint(manifest.Data(before), manifest.Data(after)), "map[mode:fast url:*** (before)] map[mode:fast url:db://*** (after)]")
 }
 
+func TestAValueThatHasBecomeANumberIsHiddenWithoutItsFile(t *testing.T) {
+	app, _ := appWith(config.Secret{})
+	app.Remember([]string{"31877"})
+	service := func(port int64) *manifest.Object {
+		return &manifest.Object{Object: map[string]any{"kind": "Service", "nodePort": port, "port": int64(8080)}}
+	}
+	recorded := app.Record(Release{Manifests: []*manifest.Object{service(31877)}})
+
+	elsewhere := NewReader(&console{}).For(&config.Config{})
+	elsewhere.MaskDeployed(nil, Deployed{History: release.History{{Encrypted: recorded}}})
+	before, after := elsewhere.HideDecrypted(nil, service(31866), service(31877))
+	equal(t, before.Object, map[string]any{"kind": "Service", "nodePort": "*** (before)", "port": int64(8080)})
+	equal(t, after.Object, map[string]any{"kind": "Service", "nodePort": "*** (after)", "port": int64(8080)})
+}
+
 func TestAPasswordInsideAValueIsMaskedAloneToo(t *testing.T) {
 	for value, want := range map[string][]string{
 		"postgres://app:p%40ss-w0rd@db/shop":           {"p%40ss-w0rd", "p@ss-w0rd"},
