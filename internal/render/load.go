@@ -164,7 +164,7 @@ func (l *loader) manifests(ctx context.Context, parts []*part, pick func(*releas
 		Changed: Record{l.earlier.Memory, map[string]chart.State{}}, Unchanged: Record{l.earlier.Memory, map[string]chart.State{}},
 		Upgrades: map[string]bool{}, Notes: map[string]string{},
 	}}
-	m.vars, m.varsFile, m.exclude = l.vars.values, l.config.VarsFile, l.config.Exclude
+	m.declared, m.vars, m.varsFile, m.exclude = l.config.Vars, l.vars.values, l.config.VarsFile, l.config.Exclude
 	var offers []offer
 	for _, p := range parts {
 		var outputs []replay.Output

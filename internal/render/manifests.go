@@ -32,6 +32,7 @@ type Manifests struct {
 	releases manifest.HelmReleases
 	rendered []chart.Rendered
 
+	declared map[string]config.Var
 	vars     map[string]string
 	varsFile string
 	// typed has the fields that `vars` has filled in, and that are not strings.

@@ -1,6 +1,8 @@
 package render
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"regexp"
@@ -8,8 +10,10 @@ import (
 	"strings"
 
 	"github.com/distribution/reference"
+	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
+	"github.com/shipit-k8s/shipit/internal/render/chart"
 )
 
 // Placeholder is text in an object that a script was meant to replace.
@@ -26,14 +30,16 @@ type Placeholder struct {
 
 var (
 	placeholder = regexp.MustCompile(
-		`\$\{[A-Za-z_][^{}]*\}|\$[A-Z_][A-Z0-9_]+\b|(\?P?)?<[A-Za-z_][^<>]*>|\b__[A-Z][A-Z0-9_]*__\b|\{\{ *[A-Z][A-Z0-9_]* *\}\}`)
-	// certainField matches names, hosts, route rules, images, paths on a node, addresses, ports and sizes.
+		`\$\{[A-Za-z_][^{}]*\}|\$[A-Z_][A-Z0-9_]+\b|(\?P?)?<[A-Za-z_][^<>&=]*>|\b__[A-Z][A-Z0-9_]*__\b|\{\{ *[A-Z][A-Z0-9_]* *\}\}`)
+	// certainField matches an object's name, and hosts, route rules, images, paths on a node and addresses.
 	certainField = regexp.MustCompile(`^metadata\.name(space)?$|\.(` +
-		`hosts?|hostnames?|dnsNames|domains?|commonName|externalName|fqdn|nodeName|` +
+		`hosts?|hostnames?|dnsNames|domains?|commonName|externalName|fqdn|` +
 		`match|rule|paths\.path|path\.value|image|image\.reference|(hostPath|local|nfs)\.path|` +
-		`servers?|address(es)?|ip|cidr|clusterIP|externalIPs|loadBalancerIP|nameservers|` +
-		`replicas|port|(container|host|node|target)Port|storage|storageClassName|` +
-		`matchExpressions\.values|nodeSelector\..*)$`)
+		`servers?|address(es)?|ip|cidr|clusterIP|externalIPs|loadBalancerIP|nameservers)$`)
+	// validatedField matches more fields of Kubernetes' own kinds. The API server would refuse a placeholder there too,
+	// but only after the build, and with no word of vars.
+	validatedField = regexp.MustCompile(`\.(replicas|port|(container|host|node|target)Port|storage|storageClassName|` +
+		`nodeName|matchExpressions\.values|nodeSelector\..*)$`)
 	// freeForm matches the fields that hold the settings of some program, which may have variables of its own.
 	freeForm = regexp.MustCompile(`(^|\.)(data|stringData|annotations|config|values|status)\.`)
 )
@@ -50,6 +56,7 @@ func Placeholders(objects []*manifest.Object, built []string) (found []Placehold
 		if key.Is(manifest.CRD) {
 			continue
 		}
+		builtIn := scheme.Scheme.Recognizes(object.GroupVersionKind())
 		manifest.EachString(object.Object, func(path, text string) {
 			if !strings.ContainsAny(text, "$<_{") || strings.Contains(strings.TrimSpace(text), "\n") {
 				return
@@ -61,7 +68,7 @@ func Placeholders(objects []*manifest.Object, built []string) (found []Placehold
 			}
 			for _, written := range placeholder.FindAllString(text, -1) {
 				p := Placeholder{Object: key, Field: field, Text: written}
-				p.Certain = certainField.MatchString(field) && !freeForm.MatchString(field)
+				p.Certain = (certainField.MatchString(field) || builtIn && validatedField.MatchString(field)) && !freeForm.MatchString(field)
 				if match := variable.FindStringSubmatch(written); match != nil && match[0] == written {
 					p.Name = nameIn(match)
 				}
@@ -87,6 +94,7 @@ func normalName(image string) string {
 // CheckPlaceholders refuses the placeholders that would reach the cluster in a field where nothing expands them.
 func (m *Manifests) CheckPlaceholders(ctx context.Context) error {
 	var lines, undeclared, advice []string
+	var escape string
 	for _, s := range m.sources {
 		objects, err := s.deployed.Objects(ctx, nil)
 		if err != nil {
@@ -95,7 +103,7 @@ func (m *Manifests) CheckPlaceholders(ctx context.Context) error {
 		for _, p := range Placeholders(objects, m.built) {
 			_, declared := m.vars[p.Name]
 			switch {
-			case !p.Certain, declared && s.values == nil: // in an overlay, it was escaped or is a variable's own value
+			case !p.Certain, m.isMeant(p, s):
 				continue
 			case p.Name == "":
 				advice = append(advice, "write "+p.Text+" as ${NAME}, and declare that name under vars in deploy.yaml")
@@ -103,6 +111,9 @@ func (m *Manifests) CheckPlaceholders(ctx context.Context) error {
 				advice = append(advice, "vars reaches only the values files of "+s.name+": put "+p.Text+" there")
 			default:
 				undeclared = append(undeclared, p.Name+": VALUE")
+			}
+			if !declared {
+				escape = cmp.Or(escape, escapeFor(p))
 			}
 			lines = append(lines, fmt.Sprintf("%s has %s in %s", p.Object, p.Text, p.Field))
 		}
@@ -115,6 +126,27 @@ func (m *Manifests) CheckPlaceholders(ctx context.Context) error {
 		advice = append(advice, "declare each name in deploy.yaml: vars: {"+strings.Join(slices.Compact(undeclared), ", ")+"}")
 	}
 	slices.Sort(advice)
+	if escape != "" {
+		advice = append(advice, escape)
+	}
 	return fmt.Errorf("the manifests have placeholders that nothing replaces:\n  - %s\n  %s",
 		strings.Join(lines, "\n  - "), strings.Join(slices.Compact(advice), "; "))
+}
+
+// isMeant reports whether a placeholder is spelled out as a variable's value, or was escaped with a second dollar.
+func (m *Manifests) isMeant(p Placeholder, s source) bool {
+	for name, v := range m.declared {
+		if m.vars[name] == p.Text && strings.ReplaceAll(v.Text, "$$", "$") == p.Text {
+			return true
+		}
+	}
+	escapes := func(file chart.ValuesFile) bool { return bytes.Contains(file.Content, []byte("$"+p.Text)) }
+	_, declared := m.vars[p.Name]
+	return declared && (s.values == nil || slices.ContainsFunc(s.values.all, escapes))
+}
+
+// escapeFor says how to deploy a placeholder as it is.
+func escapeFor(p Placeholder) string {
+	quoted := strings.NewReplacer("$", "$$", "'", "''").Replace(p.Text)
+	return fmt.Sprintf("if a program in the cluster expands %s, keep it with vars: {%s: '%s'}", p.Text, cmp.Or(p.Name, "KEEP"), quoted)
 }

@@ -1,6 +1,7 @@
 package render
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -167,16 +168,17 @@ func TestWhereAValueComesFrom(t *testing.T) {
 
 func TestMistakesInVarsAndExclude(t *testing.T) {
 	for settings, says := range map[string]string{
-		"":                                   "ingress/web has ${DOMAIN} in spec.rules.host\n  declare each name in deploy.yaml: vars: {DOMAIN: VALUE}",
-		"vars: [DOMAIN, OTHER]":              "OTHER is not set",
-		"vars: [DOMAIN]\nvarsFile: none.env": "none.env: the varsFile does not exist\n  create it, or set DOMAIN",
-		"vars: [DOMAIN]\nvarsFile: site.env": "DOMAIN is not set, in the environment or in",
-		"vars: [DOMAIN]\nvarsFile: bad.env":  "bad.env:1: expected NAME=value",
-		"varsFile: site.env":                 "vars declares no name",
-		"vars: {$DOMAIN: x}":                 "is not a variable's name",
-		"vars: {DOMAIN: '${'}":               "neither ${NAME} nor",
-		"exclude: [web]":                     "does not name an object",
-		"exclude: ingress/web, service/web":  "does not name an object",
+		"":                                            "ingress/web has ${DOMAIN} in spec.rules.host\n  declare each name in deploy.yaml: vars: {DOMAIN: VALUE}",
+		"vars: [DOMAIN, OTHER]":                       "OTHER is not set",
+		"vars: [DOMAIN]\nvarsFile: none.env":          "none.env: the varsFile does not exist\n  create it, or set DOMAIN",
+		"vars: [DOMAIN]\nvarsFile: site.env":          "DOMAIN is not set, in the environment or in",
+		"vars: [DOMAIN]\nvarsFile: bad.env":           "bad.env:1: expected NAME=value",
+		"vars: {DOMAIN: '${EXAMPLE:-<your domain>}'}": "has <your domain> in spec.rules.host",
+		"varsFile: site.env":                          "vars declares no name",
+		"vars: {$DOMAIN: x}":                          "is not a variable's name",
+		"vars: {DOMAIN: '${'}":                        "neither ${NAME} nor",
+		"exclude: [web]":                              "does not name an object",
+		"exclude: ingress/web, service/web":           "does not name an object",
 	} {
 		files := map[string]string{"k8s/web.yaml": ingress, "site.env": "domain=x", "bad.env": "DOMAIN"}
 		if _, err := loadApp(t, settings, files, nil, Options{}); err == nil || !strings.Contains(err.Error(), says) {
@@ -199,6 +201,8 @@ func TestWhichPlaceholdersAreRefused(t *testing.T) {
 		`{containers: [{image: "docker.io/shop/api:${TAG}"}]}`:    false,
 		`{containers: [{args: ["echo ${HOME} $PATH <in>"]}]}`:     false,
 		`{routes: [{match: "PathRegexp(^/(?P<id>[0-9]+)/$1$)"}]}`: false,
+		`{es: {port: "${ES_PORT}"}, replicas: "${N}"}`:            false,
+		`{rule: "a<b && c>d"}`:                                    false,
 		`{config: {receiver: {host: "${POD_IP}"}}}`:               false,
 	} {
 		files := map[string]string{"k8s/a.yaml": "{apiVersion: test.example/v1, kind: Thing, metadata: {name: a}, spec: " + spec + "}"}
@@ -209,17 +213,38 @@ func TestWhichPlaceholdersAreRefused(t *testing.T) {
 	}
 }
 
+func TestTheRefusalsEscapeKeepsAPlaceholder(t *testing.T) {
+	for _, text := range []string{"${ES_HOST}", "$ES_HOST", "${ES_HOST:-es}", "<ES_HOST>", "{{HOST}}", "${schema.spec.host}"} {
+		const output = "{apiVersion: test.example/v1, kind: Output, metadata: {name: a}, spec: {es: {host: '%s'}}}"
+		inOverlay := map[string]string{"k8s/a.yaml": fmt.Sprintf(output, text)}
+		inChart := map[string]string{
+			"k8s/a.yaml": "{apiVersion: v1, kind: Service, metadata: {name: a}}", "own/Chart.yaml": "{apiVersion: v2, name: own, version: 1.0.0}",
+			"own/values.yaml": "host: '" + text + "'", "own/templates/a.yaml": fmt.Sprintf(output, "{{ .Values.host }}"),
+		}
+		for settings, files := range map[string]map[string]string{"": inOverlay, "charts: {own: own}\n": inChart} {
+			_, err := loadApp(t, settings, files, nil, Options{})
+			_, escape, advised := strings.Cut(fmt.Sprint(err), "keep it with ")
+			if !advised {
+				t.Fatalf("%s: %v", text, err)
+			}
+			m, err := loadApp(t, settings+escape, files, nil, Options{})
+			wantYAML(t, m, err, nil, text)
+		}
+	}
+}
+
 func TestVarsReachAChartThroughItsValues(t *testing.T) {
 	files := map[string]string{
-		"k8s/web.yaml":    ingress,
-		"own/Chart.yaml":  "{apiVersion: v2, name: own, version: 1.0.0}",
-		"own/values.yaml": "host: a.${DOMAIN}\nenabled: true\ntext: none",
+		"k8s/web.yaml":         ingress,
+		"own/Chart.yaml":       "{apiVersion: v2, name: own, version: 1.0.0}",
+		"own/values.yaml":      "host: a.${DOMAIN}\nenabled: true\ntext: none\nown: $${DOMAIN}",
+		"own/templates/b.yaml": "{apiVersion: v1, kind: Service, metadata: {name: b}, spec: {externalName: '{{ .Values.own }}'}}",
 		"own/templates/a.yaml": `{apiVersion: v1, kind: ConfigMap, metadata: {name: a},
   data: {values: {{ toJson .Values | quote }}, script: echo $DOMAIN}}`,
 		"home.yaml": "enabled: ${OFF}\ntext: '${OFF}'",
 	}
 	m, err := loadApp(t, "vars: {DOMAIN: shop.lan, OFF: false}\ncharts: {own: {chart: own, values: home.yaml}}", files, nil, Options{})
-	wantYAML(t, m, err, nil, `{"enabled":false,"host":"a.shop.lan","text":"false"}`, "echo $DOMAIN")
+	wantYAML(t, m, err, nil, `{"enabled":false,"host":"a.shop.lan","own":"${DOMAIN}","text":"false"}`, "echo $DOMAIN")
 }
 
 func TestWriteKeepsThePlaceholders(t *testing.T) {
