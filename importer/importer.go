@@ -56,6 +56,9 @@ type Options struct {
 	// CollectLater lets a Retain that keeps some image return before containerd has freed the space
 	// of the others, which can take seconds.
 	CollectLater bool
+	// PodImages lists the images that the node's pods name. containerd knows only a container's content, so
+	// without it, or if it fails, Retain leaves a name whose content runs under another.
+	PodImages func(ctx context.Context) ([]string, error)
 
 	// leaseTime is how long an unfinished import stays on the node to be resumed. It must exceed
 	// twice the time that one image takes. The default is two hours.

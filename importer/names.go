@@ -198,8 +198,8 @@ func (n *Node) NameByID(ctx context.Context, ref string) error {
 
 // Retain drops the owner's mark from all its images but those in keep. It deletes the images that
 // are left with no owner and returns their names; one that a container still uses loses its pin and
-// waits for a later call, unless keep is empty and the container's pod has ended. It also drops
-// whatever the owner staged and never tagged, so it must not run while another process imports for
+// waits for a later call, unless keep is empty and the container's pod has ended or has another name for it. It also
+// drops whatever the owner staged and never tagged, so it must not run while another process imports for
 // the same owner. The space is free when it returns, unless Options.CollectLater is set.
 func (n *Node) Retain(ctx context.Context, keep []string) (removed []string, err error) {
 	n.removals.wait()
@@ -217,5 +217,5 @@ func (n *Node) Retain(ctx context.Context, keep []string) (removed []string, err
 }
 
 func (n *Node) owner(c *client) nodeimage.Owner {
-	return nodeimage.Owner{ID: n.opts.Owner, Store: records{n, c}, CollectLater: n.opts.CollectLater}
+	return nodeimage.Owner{ID: n.opts.Owner, Store: records{n, c}, CollectLater: n.opts.CollectLater, PodImages: n.opts.PodImages}
 }

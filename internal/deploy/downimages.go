@@ -13,6 +13,7 @@ import (
 
 	"github.com/shipit-k8s/shipit/build"
 	"github.com/shipit-k8s/shipit/internal/cluster/lock"
+	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/prune"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/ship"
@@ -87,16 +88,8 @@ func removeUnrecordedImages(ctx context.Context, s *target.Session) {
 	}
 	var keep []string
 	for _, pod := range pods {
-		if pod.DeletionTimestamp != nil {
-			continue
-		}
-		for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-			keep = append(keep, container.Image)
-		}
-		for _, volume := range pod.Spec.Volumes {
-			if volume.Image != nil {
-				keep = append(keep, volume.Image.Reference)
-			}
+		if pod.DeletionTimestamp == nil {
+			keep = append(keep, manifest.PodImages(&pod.Spec)...)
 		}
 	}
 	keep = slices.DeleteFunc(keep, func(ref string) bool {

@@ -56,6 +56,19 @@ func Images(o *Object) []ImageUse {
 	return uses
 }
 
+// PodImages lists the images that a pod runs or mounts.
+func PodImages(spec *corev1.PodSpec) (refs []string) {
+	for _, container := range slices.Concat(spec.InitContainers, spec.Containers) {
+		refs = append(refs, container.Image)
+	}
+	for _, volume := range spec.Volumes {
+		if volume.Image != nil {
+			refs = append(refs, volume.Image.Reference)
+		}
+	}
+	return refs
+}
+
 // Runs reports whether the object names one of the images in refs.
 func Runs(o *Object, refs []string) bool {
 	return slices.ContainsFunc(Images(o), func(use ImageUse) bool { return slices.Contains(refs, use.Ref) })

@@ -16,7 +16,9 @@ import (
 	"github.com/shipit-k8s/shipit/internal/node/nodeimage"
 )
 
-func (n *Node) owner() nodeimage.Owner { return nodeimage.Owner{ID: n.opts.Owner, Store: records{n}} }
+func (n *Node) owner() nodeimage.Owner {
+	return nodeimage.Owner{ID: n.opts.Owner, Store: records{n}, PodImages: n.opts.PodImages}
+}
 
 // Lookup returns what the node has under a name.
 func (n *Node) Lookup(ctx context.Context, ref string) (importer.Found, error) {

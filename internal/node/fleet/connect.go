@@ -170,7 +170,9 @@ func (r *connector) connect(ctx context.Context, w accessMethod) (*Node, error) 
 	} else if w.Sudo {
 		host = transport.Sudo{Host: host}
 	}
-	opts := importer.Options{Owner: r.fleet.opts.Owner, Platform: placement.Platform(r.node), Disk: r.disk, CollectLater: true}
+	opts := importer.Options{
+		Owner: r.fleet.opts.Owner, Platform: placement.Platform(r.node), Disk: r.disk, CollectLater: true, PodImages: r.podImages,
+	}
 	node := &Node{connector: r, access: w, reading: make(chan struct{}, parallelReads)}
 	var err error
 	if w.Ctr != nil {

@@ -3,6 +3,7 @@ package fleet
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,6 +17,7 @@ import (
 	typedcore "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/shipit-k8s/shipit/importer"
+	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/node/transport"
 )
 
@@ -56,23 +58,40 @@ func (r *connector) kubelet(ctx context.Context) *kubeletConfig {
 	return r.config
 }
 
-// podUIDs returns the pods that the API server has on the node, or nil if it has none or won't say.
-func (r *connector) podUIDs(ctx context.Context) map[string]bool {
+// pods lists those that the API server has on the node.
+func (r *connector) pods(ctx context.Context) ([]corev1.Pod, error) {
 	core := r.core()
 	if core == nil {
-		return nil
+		return nil, errors.ErrUnsupported
 	}
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	pods, err := core.Pods("").List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", r.node.Name).String()})
-	if err != nil || len(pods.Items) == 0 {
+	list, err := core.Pods("").List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", r.node.Name).String()})
+	if err != nil {
+		return nil, err
+	}
+	return list.Items, nil
+}
+
+// podUIDs returns nil if the API server has no pods on the node, or won't say.
+func (r *connector) podUIDs(ctx context.Context) map[string]bool {
+	pods, err := r.pods(ctx)
+	if err != nil || len(pods) == 0 {
 		return nil
 	}
 	uids := map[string]bool{}
-	for _, pod := range pods.Items {
+	for _, pod := range pods {
 		uids[string(pod.UID)] = true
 	}
 	return uids
+}
+
+func (r *connector) podImages(ctx context.Context) (refs []string, err error) {
+	pods, err := r.pods(ctx)
+	for _, pod := range pods {
+		refs = append(refs, manifest.PodImages(&pod.Spec)...)
+	}
+	return refs, err
 }
 
 // measurement is a measurement of the disk that was started before an import asked for it.

@@ -88,8 +88,9 @@ func Config(ctx context.Context, store Store, r Record) (digest.Digest, error) {
 type Owner struct {
 	ID    string
 	Store Store
-	// CollectLater is as in importer.Options.
+	// CollectLater and PodImages are as in importer.Options.
 	CollectLater bool
+	PodImages    func(ctx context.Context) ([]string, error)
 }
 
 var ownerPattern = regexp.MustCompile(`^[a-z0-9]{1,32}$`)

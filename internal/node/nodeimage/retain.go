@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/containerd/errdefs"
 	"github.com/distribution/reference"
@@ -64,16 +65,19 @@ func (o Owner) Retain(ctx context.Context, keep []string) (removed []string, err
 	// and the kubelet may take a minute to remove the containers of its deleted pods.
 	holds := func(id string) bool { return inUse[id] == Live || (inUse[id] == Stopped && len(keep) > 0) }
 	collect := !o.CollectLater || len(keep) == 0
+	podImages := sync.OnceValues(func() ([]string, error) { return o.PodImages(ctx) })
 	for i, record := range orphans {
 		sameImage := func(r Record) bool { return r.Target.Digest == record.Target.Digest }
 		busy := holds(record.Labels[labelConfig]) || slices.ContainsFunc(all, func(r Record) bool { return sameImage(r) && holds(r.Name) })
-		if busy && record.Labels[labelPinned] == "" {
+		// Another app may run the same content under its own name for good, as it does with a third party's image.
+		sharedContent := busy && len(keep) == 0 && o.PodImages != nil && !record.mayBeAmong(podImages())
+		if busy = busy && !sharedContent; busy && record.Labels[labelPinned] == "" {
 			continue
 		}
 		// The records that CRI has added are deleted with the image's last name, and before it. If this process died
 		// after deleting the name, nothing would show that those records were shipit's.
 		aliases := slices.DeleteFunc(slices.Clone(all), func(r Record) bool { return !sameImage(r) || r.Name == record.Name })
-		if slices.ContainsFunc(aliases, func(r Record) bool { return !r.isAliasOf(record) }) {
+		if sharedContent || slices.ContainsFunc(aliases, func(r Record) bool { return !r.isAliasOf(record) }) {
 			aliases = nil
 		}
 		gone, err := o.remove(ctx, record.Name, aliases, busy, collect && i == len(orphans)-1)
@@ -86,6 +90,14 @@ func (o Owner) Retain(ctx context.Context, keep []string) (removed []string, err
 		}
 	}
 	return removed, nil
+}
+
+// mayBeAmong is true if the references could not be listed.
+func (r Record) mayBeAmong(refs []string, listErr error) bool {
+	return listErr != nil || slices.ContainsFunc(refs, func(ref string) bool {
+		name, err := Name(ref)
+		return err == nil && name == r.Name
+	})
 }
 
 // isAliasOf reports whether CRI has added a record for one with the same target: by ID or, in a pull from a mirror, by digest.
