@@ -160,13 +160,57 @@ func TestPulledDatabaseStartsAheadOfTheHook(t *testing.T) {
 	harness.Equal(t, "page", app.Page("api"), "database")
 }
 
-func TestPullTakesOneVersionOfAnImage(t *testing.T) {
+func TestTwoVersionsOfAPulledImage(t *testing.T) {
 	t.Parallel()
-	app := harness.Folder(t)
-	app.Write("deploy.yaml", "name: shop\noverlay: k8s\nimages:\n  postgres: {pull: true}\n")
-	app.Write("k8s/pod.yaml", "apiVersion: v1\nkind: Pod\nmetadata: {name: db}\nspec:\n  containers:\n"+
-		"    - {name: a, image: 'postgres:15'}\n    - {name: b, image: 'docker.io/library/postgres:15'}\n")
-	app.Must("render").Prints("image: postgres:15\n")
-	app.Replace("k8s/pod.yaml", "library/postgres:15", "library/postgres:16")
-	app.Run("render").Exits(2).Says("deploy.yaml:4", "postgres:15 and postgres:16")
+	app, upstream := harness.Sample(t, "api", "web"), thirdParty{harness.Sample(t, "api")}
+	repository := upstream.publish("one")
+	pullsAPI(app, repository, "pull: true, plainHTTP: true")
+	app.Replace("deploy.yaml", "{{app}}/web:\n    dockerfile: services/web/Dockerfile", "")
+	app.Replace("k8s/base/web.yaml", "{{app}}/web", repository)
+	app.Up()
+	first := app.Image("api")
+
+	// The version that runs keeps its content when a second one joins it, although its tag has moved.
+	upstream.publish("two")
+	second := pushImage(upstream.App, ".", "db:16")
+	app.Replace("k8s/base/web.yaml", repository, second)
+	app.Up("--only", "web")
+	pages := func() []string { return []string{app.Page("api"), app.Page("web")} }
+	harness.Equal(t, "pages", pages(), []string{"one", "two"})
+	harness.Equal(t, "image of api", app.Image("api"), first)
+	app.Elsewhere().Up().Prints("nothing changed")
+
+	app.Replace(apiYAML, repository, second)
+	app.Up("--only", "db")
+	harness.Equal(t, "pages after the upgrade", pages(), []string{"two", "two"})
+	app.Up().Prints("nothing changed")
+	app.Must("rollback")
+	harness.Equal(t, "pages after the rollback", pages(), []string{"one", "two"})
+}
+
+func TestDownRemovesAPulledImageWhoseContentAnotherAppRuns(t *testing.T) {
+	t.Parallel()
+	app, other, upstream := harness.Sample(t, "api"), harness.Sample(t, "api"), thirdParty{harness.Sample(t, "api")}
+	repository := upstream.publish("one")
+	for _, each := range []*harness.App{app, other} {
+		each.PodSpec("api", "nodeName: node2")
+		pullsAPI(each, repository, "pull: true, plainHTTP: true")
+	}
+	other.Replace("deploy.yaml", repository+": {pull: true, plainHTTP: true}", "{}") // its kubelet pulls
+	t.Cleanup(func() { harness.Ctr(t, "node2", "images", "remove", repository+":latest") })
+	other.Up()
+	app.Up()
+	pod, imported := other.PodIDs("api"), app.Image("api")
+
+	// A pod that is not the app's would need the name to start again.
+	other.Kubectl("run", "guest", "--image", imported, "--overrides", `{"spec": {"nodeName": "node2", "terminationGracePeriodSeconds": 0}}`)
+	other.Kubectl("wait", "--for", "condition=Ready", "pod/guest")
+	app.Must("down", "--yes")
+	harness.Equal(t, "copies", copiesOf(t, "node2", repository), []string{repository + ":latest", imported})
+
+	other.Kubectl("delete", "pod/guest")
+	app.Must("down", "--yes")
+	harness.Equal(t, "copies once no pod names it", copiesOf(t, "node2", repository), []string{repository + ":latest"})
+	harness.Equal(t, "the other app's pod", other.PodIDs("api"), pod)
+	harness.Equal(t, "its page", other.Page("api"), "one")
 }

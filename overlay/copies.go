@@ -57,15 +57,16 @@ func (o *Overlay) injection(targets map[string]imageRef) (images []types.Image, 
 	for _, name := range slices.Sorted(maps.Keys(targets)) {
 		target := targets[name]
 		spellings := slices.Clone(o.spellings[name])
-		for _, written := range o.edited[name] {
-			spellings = append(spellings, regexp.QuoteMeta(written)) // kustomize takes a name as a pattern
+		whole := slices.DeleteFunc(o.References(splitRef(name).name), func(ref string) bool { return version(ref) != name })
+		for _, written := range slices.Concat(whole, o.edited[name]) {
+			spellings = append(spellings, regexp.QuoteMeta(written)+"$") // kustomize takes a name as a pattern, and lets any tag follow
 		}
 		for _, spelling := range spellings {
 			images = append(images, types.Image{Name: spelling, NewName: target.name, NewTag: target.tag, Digest: target.digest})
 		}
 	}
 	for _, field := range imageFields(o.objects) {
-		if _, built := targets[normalise(field.name())]; !built || field.inContainer() {
+		if _, built := field.targetIn(targets); !built || field.inContainer() {
 			continue
 		}
 		keys := make([]string, len(field.path))

@@ -48,6 +48,14 @@ func normalise(name string) string {
 	return name
 }
 
+// version spells a reference as the kubelet does: api is docker.io/library/api:latest.
+func version(ref string) string {
+	if named, err := reference.ParseNormalizedNamed(ref); err == nil {
+		return reference.TagNameOnly(named).String()
+	}
+	return ref
+}
+
 // nameSet holds image names, whatever their spelling.
 type nameSet map[string]bool
 
@@ -71,6 +79,14 @@ type imageField struct {
 func (f imageField) value() string  { return f.parent[f.path[len(f.path)-1]].(string) }
 func (f imageField) set(ref string) { f.parent[f.path[len(f.path)-1]] = ref }
 func (f imageField) name() string   { return splitRef(f.value()).name }
+
+func (f imageField) targetIn(targets map[string]imageRef) (imageRef, bool) {
+	if target, ok := targets[version(f.value())]; ok {
+		return target, true
+	}
+	target, ok := targets[normalise(f.name())]
+	return target, ok
+}
 
 // inContainer reports whether kustomize finds the field with no extra configuration.
 func (f imageField) inContainer() bool {

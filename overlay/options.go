@@ -47,8 +47,9 @@ func (r *render) edit(objects []*unstructured.Unstructured) {
 	r.edited = map[string][]string{}
 	for i, field := range fields {
 		if now, ok := field.parent[field.path[len(field.path)-1]].(string); ok && now != before[i] {
-			name := normalise(field.name())
-			r.edited[name] = append(r.edited[name], before[i])
+			for _, key := range []string{normalise(field.name()), version(now)} {
+				r.edited[key] = append(r.edited[key], before[i])
+			}
 		}
 	}
 }

@@ -30,7 +30,7 @@ type Overlay struct {
 
 	namespace    string
 	spellings    map[string][]string // normalised image name to the ways the manifests write it
-	edited       map[string][]string // normalised image name to the references that Options.Edit has replaced
+	edited       map[string][]string // normalised name or version to the references that Options.Edit has replaced
 	local        []string
 	copiesImages bool
 	fromCharts   map[string]*unstructured.Unstructured // by HelmObject.ID
@@ -71,7 +71,8 @@ func LoadWith(ctx context.Context, path string, opts Options) (*Overlay, error) 
 // refs maps image names to references such as "shop/api:1ded273" or
 // "registry.example/shop/api:1ded273@sha256:...". Each reference replaces every field named image
 // that names its image, whatever the tag or spelling, and the copies that replacements and vars
-// make of such fields. Other images stay as the manifests have them.
+// make of such fields. A key with a tag or digest, such as "postgres:15", replaces only that version.
+// Other images stay as the manifests have them.
 func (o *Overlay) Objects(ctx context.Context, refs map[string]string) ([]*unstructured.Unstructured, error) {
 	targets, err := o.targets(refs)
 	if err != nil {
@@ -85,14 +86,14 @@ func (o *Overlay) Objects(ctx context.Context, refs map[string]string) ([]*unstr
 	}
 	objects = clone(objects)
 	for _, field := range imageFields(objects) {
-		if target, ok := targets[normalise(field.name())]; ok {
+		if target, ok := field.targetIn(targets); ok {
 			field.set(target.String())
 		}
 	}
 	return objects, nil
 }
 
-// targets parses refs, and returns those that the manifests use by their normalised names.
+// targets parses refs, and returns those that the manifests use by their normalised names or versions.
 func (o *Overlay) targets(refs map[string]string) (map[string]imageRef, error) {
 	targets := map[string]imageRef{}
 	for name, ref := range refs {
@@ -100,8 +101,12 @@ func (o *Overlay) targets(refs map[string]string) (map[string]imageRef, error) {
 		if err != nil {
 			return nil, fmt.Errorf("setting the image %s to %q: %w", name, ref, err)
 		}
-		if o.Uses(name) {
+		switch bare := splitRef(name).name; {
+		case !o.Uses(bare):
+		case bare == name:
 			targets[normalise(name)] = target
+		default:
+			targets[version(name)] = target
 		}
 	}
 	return targets, nil

@@ -143,6 +143,26 @@ func TestCopiesFollowTheTag(t *testing.T) {
 	}
 }
 
+func TestEachVersionGetsItsOwnReference(t *testing.T) {
+	const copies = `replacements:
+  - source: {name: new, fieldPath: spec.template.spec.containers.0.image}
+    targets: [{select: {name: new}, fieldPaths: [spec.template.spec.containers.0.env.0.value]}]`
+	for replacements, copied := range map[string]string{"": "unset:unset", copies: "db:16-b"} {
+		o := load(t, tree{
+			"kustomization.yaml": "resources: [all.yaml]\n" + replacements,
+			"all.yaml":           deployment("bare", "db") + deployment("new", "docker.io/library/db:16") + deployment("other", "db:16@"+digest),
+		}.write(t))
+		objects, err := o.Objects(t.Context(), map[string]string{"db:latest": "db:latest-a", "db:16": "db:16-b"})
+		check(t, err)
+		var images []string
+		for _, field := range imageFields(objects) {
+			images = append(images, field.value())
+		}
+		equal(t, images, []string{"db:latest-a", "db:16-b", "db:16@" + digest})
+		equal(t, strings.Contains(fmt.Sprint(objects[1].Object), "value:"+copied), true)
+	}
+}
+
 func TestRemoteBaseIsClonedOnce(t *testing.T) {
 	repository := tree{
 		"common/kustomization.yaml": "resources: [api.yaml]\n", "common/api.yaml": deployment("api", "shop/api"),

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/deploy"
 	"github.com/shipit-k8s/shipit/internal/target"
 )
@@ -32,7 +33,7 @@ func (c *cli) build() *cobra.Command {
 
 func imageRows(images []target.Image) (rows [][]string) {
 	for _, image := range images {
-		rows = append(rows, []string{image.Name + ":" + image.Tag, strings.Join(image.Platforms, ", "), brief(image.Digest.String(), 20)})
+		rows = append(rows, []string{config.ImageKey(image.Name) + ":" + image.Tag, strings.Join(image.Platforms, ", "), brief(image.Digest.String(), 20)})
 	}
 	return rows
 }

@@ -7,6 +7,8 @@ package config
 import (
 	"fmt"
 	"time"
+
+	"github.com/distribution/reference"
 )
 
 // Defaults of the keys that have one.
@@ -118,6 +120,20 @@ func (c *Config) HasPrepare() bool {
 	}
 	return len(c.Hooks.Prepare) > 0
 }
+
+// ImageKey is the key of `images` for an image of a release. A pulled image has a tag or digest after its key, as in
+// postgres:15, since the manifests may name several versions of it.
+func ImageKey(name string) string {
+	if ref, err := reference.Parse(name); err == nil {
+		if named, ok := ref.(reference.Named); ok {
+			return named.Name()
+		}
+	}
+	return name
+}
+
+// Image returns the settings for an image of a release.
+func (c *Config) Image(name string) Image { return c.Images[ImageKey(name)] }
 
 // HasDockerfile reports whether BuildKit builds the image.
 func (i Image) HasDockerfile() bool { return !i.Pull && i.Command == "" }

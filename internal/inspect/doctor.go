@@ -279,7 +279,7 @@ func (d *doctor) checkSecrets(ctx context.Context) {
 }
 
 func (d *doctor) checkBuilder(ctx context.Context) {
-	hasDockerfile := func(name string) bool { return d.app.Config.Images[name].HasDockerfile() }
+	hasDockerfile := func(name string) bool { return d.app.Config.Image(name).HasDockerfile() }
 	switch {
 	case d.tree != nil && len(d.tree.Images) == 0:
 		d.add(ctx, Finding{Check: "builder", Status: Skipped, Detail: "there is no image to build"})

@@ -112,8 +112,10 @@ func (in HookInputs) sumOf(hook config.Hook) string {
 	inputs := map[string]string{}
 	for _, name := range hook.WhenImages {
 		inputs["image "+name] = ""
-		if i := slices.IndexFunc(in.Images, func(image release.Image) bool { return image.Name == name }); i >= 0 {
-			inputs["image "+name] = contentOf(in.Images[i]).String()
+		for _, image := range in.Images {
+			if config.ImageKey(image.Name) == name {
+				inputs["image "+image.Name] = contentOf(image).String()
+			}
 		}
 	}
 	for _, path := range hook.WhenPaths {

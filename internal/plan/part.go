@@ -12,6 +12,7 @@ import (
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
+	"github.com/shipit-k8s/shipit/internal/config"
 )
 
 // Part is what `--only` takes from the working tree. Everything else stays as a release has it.
@@ -58,6 +59,11 @@ func SelectPart(names []string, tree []*manifest.Object, refs map[string]string,
 		}
 	}
 	p.Kept = slices.DeleteFunc(slices.Clone(base.Images), func(image release.Image) bool { return slices.Contains(p.Images, image.Name) })
+	merged := p.Merge(tree, refs).Manifests
+	p.Kept = slices.DeleteFunc(p.Kept, func(image release.Image) bool { // The part may replace a pulled image by another version.
+		runsIt := func(o *manifest.Object) bool { return manifest.Runs(o, []string{image.Ref}) }
+		return image.Pulled != nil && refs[image.Name] == "" && !slices.ContainsFunc(merged, runsIt)
+	})
 	return p, nil
 }
 
@@ -73,14 +79,15 @@ func (p *Part) add(name string, tree []*manifest.Object, images []string) error 
 			}
 		}
 	}
-	endings := slices.DeleteFunc(slices.Clone(images), func(image string) bool { return path.Base(image) != name })
+	exact := slices.DeleteFunc(slices.Clone(images), func(image string) bool { return image != name && config.ImageKey(image) != name })
+	endings := slices.DeleteFunc(slices.Clone(images), func(image string) bool { return path.Base(config.ImageKey(image)) != name })
 	switch {
-	case slices.Contains(images, name):
-		p.namedImages = append(p.namedImages, name)
+	case len(exact) > 0:
+		p.namedImages = append(p.namedImages, exact...)
 	case len(workloads) > 0:
 		p.namedWorkloads = append(p.namedWorkloads, workloads...)
-	case len(endings) == 1:
-		p.namedImages = append(p.namedImages, endings[0])
+	case len(endings) > 0 && !slices.ContainsFunc(endings, func(s string) bool { return config.ImageKey(s) != config.ImageKey(endings[0]) }):
+		p.namedImages = append(p.namedImages, endings...)
 	default:
 		return fmt.Errorf("--only %s: the app has no image or workload of that name\n  it has: %s", cmp.Or(name, `""`), strings.Join(slices.Concat(images, known), ", "))
 	}

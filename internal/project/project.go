@@ -119,7 +119,7 @@ func (p *Project) Require(keys ...string) error {
 // CheckImageKnown returns an error if an image's settings need a variable that is not set.
 func (p *Project) CheckImageKnown(name string) error {
 	for _, u := range p.unknown {
-		if u.Key[0] == "images" && u.Key[1] == name {
+		if u.Key[0] == "images" && u.Key[1] == config.ImageKey(name) {
 			return u.Err
 		}
 	}

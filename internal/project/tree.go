@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/opencontainers/go-digest"
+
 	"github.com/shipit-k8s/shipit/internal/cluster/chartstore"
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/render"
@@ -21,9 +23,9 @@ type Tree struct {
 	Manifests *render.Manifests
 	// Stored is what the charts were rendered from. It is nil without charts or without a cluster.
 	Stored *chartstore.Stored
-	// Images are those of deploy.yaml that this environment's manifests use.
+	// Images are those of deploy.yaml that this environment's manifests use. A pulled one is there once for each version.
 	Images []string
-	// Pulled has the reference that the manifests give each of those that are pulled, such as postgres:15.
+	// Pulled has the shortest spelling of each of those that are pulled, such as postgres:15.
 	Pulled map[string]string
 
 	stamps fileStamps // of deploy.yaml and the manifests' files, as they were read
@@ -47,16 +49,19 @@ func (p *Project) Read(ctx context.Context, target Target) (*Tree, error) {
 	if err := cmp.Or(manifests.CheckPlaceholders(ctx), t.checkExclusions(target)); err != nil {
 		return nil, err
 	}
+	t.Pulled = map[string]string{}
 	for _, name := range slices.Sorted(maps.Keys(p.Config.Images)) {
-		if manifests.Uses(name) {
+		switch {
+		case manifests.Uses(name) && p.Config.Images[name].Pull:
+			if err := t.addPulled(name); err != nil {
+				return nil, err
+			}
+		case manifests.Uses(name):
 			t.Images = append(t.Images, name)
-		} else if !manifests.Names(name) && !t.usedElsewhere(name) {
+		case !manifests.Names(name) && !t.usedElsewhere(name):
 			return nil, &config.Error{File: p.Config.File, Line: p.Config.Images[name].Line, Msg: fmt.Sprintf(
 				"no manifest uses the image %s\n  the manifests have: %s", name, cmp.Or(strings.Join(manifests.Images(), ", "), "no images"))}
 		}
-	}
-	if t.Pulled, err = t.pulledRefs(); err != nil {
-		return nil, err
 	}
 	return t, nil
 }
@@ -104,4 +109,9 @@ func (t *Tree) DraftRefs() map[string]string {
 }
 
 // DraftRef stands for an image until it has a tag.
-func DraftRef(name string) string { return name + ":shipit-draft" }
+func DraftRef(name string) string {
+	if key := config.ImageKey(name); key != name {
+		return key + ":shipit-draft-" + digest.FromString(name).Encoded()[:8]
+	}
+	return name + ":shipit-draft"
+}

@@ -100,7 +100,7 @@ func (b *Builder) Close() {
 }
 
 func (b *Builder) spec(name string, platforms []ocispec.Platform) build.Spec {
-	image := b.tree.Project.Config.Images[name]
+	image := b.tree.Project.Config.Image(name)
 	spec := build.Spec{
 		Name: name, Context: image.Context, Dockerfile: image.Dockerfile, Target: image.Target, Args: image.Args,
 		SSH: image.SSH, Contexts: image.Contexts, Platforms: platforms, Refresh: b.opts.Refresh, Secrets: map[string]build.Secret{},

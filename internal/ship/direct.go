@@ -61,7 +61,7 @@ func (n *Nodes) Upload(ctx context.Context, r Request, image release.Image) erro
 
 // Named implements Destination.
 func (n *Nodes) Named(image release.Image, tag string) release.Image {
-	image.Tag, image.Ref, image.Pushed, image.PlainHTTP = tag, image.Name+":"+tag, false, false
+	image.Tag, image.Ref, image.Pushed, image.PlainHTTP = tag, Repository("", image.Name)+":"+tag, false, false
 	return image
 }
 

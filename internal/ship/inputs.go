@@ -38,7 +38,7 @@ func (b *Builder) Inputs(ctx context.Context, name string, platforms []ocispec.P
 			return nil, err
 		}
 		in := &Inputs{
-			Spec: b.spec(name, platforms), image: b.tree.Project.Config.Images[name], bases: map[string]*Inputs{},
+			Spec: b.spec(name, platforms), image: b.tree.Project.Config.Image(name), bases: map[string]*Inputs{},
 			options: build.InputOptions{Bases: map[string]digest.Digest{}, Replace: b.tree.WithoutTags()},
 		}
 		for alias, baseName := range in.image.ImageContexts {

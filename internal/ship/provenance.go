@@ -124,7 +124,7 @@ func (b *Builder) explainByMissingSubmodule(ctx context.Context, err error) erro
 	for _, submodule := range state.MissingSubmodules {
 		inside := func(path string) bool { return realpath.Within(submodule.Path, path) }
 		for _, name := range b.tree.Images {
-			image := b.tree.Project.Config.Images[name]
+			image := b.tree.Project.Config.Image(name)
 			if slices.ContainsFunc(append(slices.Collect(maps.Values(image.Contexts)), image.Context, image.Dockerfile), inside) {
 				return &project.MissingSubmoduleError{Action: name + " would be built", Submodule: submodule}
 			}

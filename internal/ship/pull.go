@@ -18,7 +18,7 @@ import (
 
 // UpstreamOf says where a pulled image of the working tree comes from. The result has no digest yet.
 func UpstreamOf(tree *project.Tree, name string) release.Upstream {
-	upstream := release.Upstream{Ref: tree.Pulled[name], PlainHTTP: tree.Project.Config.Images[name].PlainHTTP}
+	upstream := release.Upstream{Ref: tree.Pulled[name], PlainHTTP: tree.Project.Config.Image(name).PlainHTTP}
 	if named, err := reference.ParseNormalizedNamed(name); err == nil && !upstream.PlainHTTP {
 		upstream.PlainHTTP, _ = docker.MatchLocalhost(reference.Domain(named)) // as in containerd; a bad host is not local
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/shipit-k8s/shipit/build"
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
+	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/node/nodeimage"
 	"github.com/shipit-k8s/shipit/internal/plan"
 	"github.com/shipit-k8s/shipit/internal/ui/progress"
@@ -20,6 +21,7 @@ import (
 
 // Repository is an image's name in the cluster: its own or, given a registry, its place there.
 func Repository(registry, name string) string {
+	name = config.ImageKey(name)
 	if hub := onDockerHub(registry, name); hub != "" {
 		return hub
 	}

@@ -49,7 +49,7 @@ func (b *board) image(name string, now time.Time) *imageRow {
 	if !found {
 		row := &imageRow{Image: progress.Image{Name: name, Stage: progress.Unchanged}, began: now, said: map[string]bool{}}
 		b.images = slices.Insert(b.images, i, row)
-		b.imageWidth = max(b.imageWidth, columns(Text(name)))
+		b.imageWidth = max(b.imageWidth, columns(Text(briefName(name))))
 	}
 	return b.images[i]
 }

@@ -26,7 +26,15 @@ const (
 
 func (u *UI) row(name string, nameWidth int, cells ...string) string {
 	cells = slices.DeleteFunc(cells, func(cell string) bool { return cell == "" })
-	return strings.TrimRight(pad(u.text(name), max(nameWidth, narrowestName))+gap+strings.Join(cells, gap), " ")
+	return strings.TrimRight(pad(u.text(briefName(name)), max(nameWidth, narrowestName))+gap+strings.Join(cells, gap), " ")
+}
+
+// briefName shortens the digest with which the manifests may name a pulled image.
+func briefName(name string) string {
+	if before, sum, pinned := strings.Cut(name, "@sha256:"); pinned {
+		return before + "@" + sum[:min(len(sum), 8)]
+	}
+	return name
 }
 
 // imageLine is the row of an image that is finished, or whose deploy has ended.
