@@ -34,6 +34,8 @@ type devFailure struct {
 // do not repeat that.
 type commandLog struct {
 	*ui.UI
+	// preparing is told when an image's `prepare` begins.
+	preparing func(image string)
 
 	mu    sync.Mutex
 	lines map[string][]string
@@ -43,9 +45,14 @@ type commandLog struct {
 
 func (l *commandLog) Note(text string) {
 	l.UI.Note(text)
+	var image string
+	if _, err := fmt.Sscanf(text, "preparing %s with", &image); err == nil {
+		l.preparing(image)
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.running = ""
+	delete(l.lines, image)
 }
 
 func (l *commandLog) Output(source, line string) {

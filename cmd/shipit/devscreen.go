@@ -52,10 +52,11 @@ type shownFailure struct {
 }
 
 func newDevScreen(console *ui.UI, colors ui.Palette) *devScreen {
-	return &devScreen{
-		console: console, colors: colors, requests: make(chan dev.Request, 1),
-		commands: &commandLog{UI: console, lines: map[string][]string{}}, logs: &pausableLogs{console: console},
-	}
+	s := &devScreen{console: console, colors: colors, requests: make(chan dev.Request, 1), logs: &pausableLogs{console: console}}
+	s.commands = &commandLog{UI: console, lines: map[string][]string{}, preparing: func(image string) {
+		s.update(func() { s.mend(subject{sync: true, image: image}) })
+	}}
+	return s
 }
 
 func (s *devScreen) update(change func()) {
@@ -120,9 +121,9 @@ func (s *devScreen) pressed(key byte) {
 	s.update(func() {
 		switch key {
 		case 'd':
-			s.request(dev.Redeploy, "about to deploy")
+			s.request(dev.Redeploy, "asked for a deploy")
 		case 'r':
-			s.request(dev.Restart, "restarting")
+			s.request(dev.Restart, "asked for a restart")
 		case 'p':
 			if s.paused = !s.paused; s.paused {
 				s.logs.pause()
@@ -141,6 +142,7 @@ func (s *devScreen) pressed(key byte) {
 func (s *devScreen) request(request dev.Request, text string) {
 	select {
 	case s.requests <- request:
+		s.mend(subject{sync: true})
 		s.last = s.now() + text
 	default:
 	}
@@ -183,12 +185,12 @@ func (s *devScreen) building(image string) {
 }
 
 func (s *devScreen) syncFailed(err error) {
-	of := subject{sync: true}
+	of, what := subject{sync: true}, "failed"
 	if image, ok := errors.AsType[*ship.ImageError](err); ok {
-		of.image = image.Name
+		of.image, what = image.Name, "not synced"
 	}
 	s.console.Warn(errorText(err))
-	s.update(func() { s.fail(of, s.commands.failure("not synced", err)) })
+	s.update(func() { s.fail(of, s.commands.failure(what, err)) })
 }
 
 func (s *devScreen) synced(report filesync.Report) {

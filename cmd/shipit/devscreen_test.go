@@ -46,14 +46,14 @@ func TestTheFooterBeginsAtTheFirstError(t *testing.T) {
 func TestAFailedPrepareShowsItsOwnOutput(t *testing.T) {
 	s, out := testScreen()
 	for _, run := range [][2]string{{"api", "old.go:1:1: mended"}, {"api", "main.go:2:2: undefined: x"}, {"web", "error: of another image"}} {
-		s.commands.Note("preparing")
+		s.commands.Note("preparing " + run[0] + " with `make`")
 		s.commands.Output(run[0], run[1])
 	}
 	s.syncFailed(&ship.ImageError{Name: "api", Err: errors.New("preparing api: its command failed: exit status 1")})
 	s.synced(filesync.Report{Paths: []string{"web/index.html"}})
 	checkFooter(t, s, "[  main.go:2:2: undefined: x]", "another")
-	s.building("api")
-	checkFooter(t, s, "building api", "undefined")
+	s.commands.Note("preparing api with `make`")
+	checkFooter(t, s, "synced web/index.html", "undefined")
 	out.Reset()
 	s.pressed('e')
 	if !strings.Contains(out.String(), "exit status 1\n    | main.go:2:2: undefined: x") {
