@@ -72,6 +72,10 @@ func (c *cli) develop(ctx context.Context, opts deploy.UpOptions, logs dev.LogOp
 				screen.deploying()
 				watching.Changed(names, notSynced)
 			},
+			Requested: func() {
+				screen.deploying()
+				watching.Requested()
+			},
 			Deployed: func(result *deploy.Result, err error) {
 				watching.Deployed(result, err)
 				screen.deployed(result, err)

@@ -194,7 +194,14 @@ func (s *devScreen) syncFailed(err error) {
 }
 
 func (s *devScreen) synced(report filesync.Report) {
-	text := fmt.Sprintf("synced %s to %s (%d ms)", someOf(report.Paths), ui.Plural(report.Containers, "container"), report.Took.Milliseconds())
+	containers := ui.Plural(report.Containers, "container")
+	text := "synced " + someOf(report.Paths) + " to " + containers
+	if report.Restarted && len(report.Paths) == 0 {
+		text = "restarted " + containers
+	} else if report.Restarted {
+		text += ", and restarted"
+	}
+	text += fmt.Sprintf(" (%d ms)", report.Took.Milliseconds())
 	s.console.Note(text)
 	s.update(func() {
 		s.mend(subject{sync: true})

@@ -21,16 +21,18 @@ func (c *cli) watch(ctx context.Context, opts deploy.UpOptions) error {
 
 func (c *cli) watchEvents(stop func()) dev.Events {
 	colors := ui.Colors(c.stderr)
+	begin := func(cause string, notSynced error) {
+		c.ifInterrupted = untouched
+		c.console().Close()
+		c.say(colors.Bold(time.Now().Format(time.TimeOnly)) + " " + ui.Text(cause))
+		if notSynced != nil {
+			c.say("not synced: " + ui.Text(c.console().Masked(notSynced.Error())))
+		}
+		c.say("")
+	}
 	return dev.Events{
-		Changed: func(names []string, notSynced error) {
-			c.ifInterrupted = untouched
-			c.console().Close()
-			c.say(colors.Bold(time.Now().Format(time.TimeOnly)) + " " + ui.Text(changeSummary(names)))
-			if notSynced != nil {
-				c.say("not synced: " + ui.Text(c.console().Masked(notSynced.Error())))
-			}
-			c.say("")
-		},
+		Changed:   func(names []string, notSynced error) { begin(changeSummary(names), notSynced) },
+		Requested: func() { begin("deploying again", nil) },
 		Deployed: func(result *deploy.Result, err error) {
 			if c.promptInterrupted.Load() {
 				stop()

@@ -7,6 +7,9 @@ import (
 	"github.com/charmbracelet/x/ansi"
 )
 
+// listRows keeps a long list from taking the logs' room.
+const listRows = 3
+
 // Layout says how the items of a FooterPart are put on rows.
 type Layout int
 
@@ -24,7 +27,7 @@ const (
 type FooterPart struct {
 	Items  []string
 	Layout Layout
-	// Rows is how many rows it gets before any other part gets a second one. The default is one.
+	// Rows is how many rows it gets before any other part gets a second one. It may be 0.
 	Rows int
 }
 
@@ -53,7 +56,7 @@ func (u *UI) footerLines(width, room int) []string {
 		rows[i] = u.footer[i].rows(width)
 		grow(i, 1)
 	}
-	for to := range tallest / 2 {
+	for to := 1; to <= listRows; to++ {
 		for i, part := range u.footer {
 			grow(i, max(to, part.Rows))
 		}
