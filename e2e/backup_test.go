@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/shipit-k8s/shipit/e2e/internal/harness"
 )
@@ -56,6 +57,37 @@ func newStoreApp(t *testing.T, settings string) storeApp {
 	app.Configure(settings)
 	app.Commit("Keep rows")
 	return storeApp{app, t, data}
+}
+
+// Run, Must and Up also check that each line would fit in 120 columns for an app called shop, in a usual home folder.
+func (a storeApp) Run(args ...string) harness.Result {
+	a.t.Helper()
+	result := a.App.Run(args...)
+	usual := strings.NewReplacer(a.data, "/home/ada/.local/share", a.Dir, "/home/ada/shop", a.Name, "shop")
+	for line := range strings.Lines(usual.Replace(result.Stdout + result.Stderr)) {
+		if utf8.RuneCountInString(line) > 121 && args[0] != "history" { // In a pipe, that keeps each release on one line.
+			a.t.Errorf("a line of `shipit %s` is too long: %s", args[0], line)
+		}
+	}
+	return result
+}
+
+func (a storeApp) Must(args ...string) harness.Result {
+	a.t.Helper()
+	return a.Run(args...).Exits(0)
+}
+
+func (a storeApp) Up(args ...string) harness.Result {
+	a.t.Helper()
+	return a.Must(append([]string{"up"}, args...)...)
+}
+
+// rename gives the app the name {{app}}-new.
+func (a storeApp) rename() harness.Result {
+	a.t.Helper()
+	a.Replace("deploy.yaml", "name: {{app}}", "name: {{app}}-new\nformerly: {{app}}")
+	a.Commit("Rename")
+	return a.Up()
 }
 
 // inData runs a script in the store's folder.
@@ -119,6 +151,12 @@ func TestBackupsPrecedeHooksImagesAndDown(t *testing.T) {
 	app.Must("backup", "--list").Prints("ahead of release 3", "4 B", path)
 	app.Must("show", "3").Prints(path)
 
+	t.Log("the files follow a rename")
+	app.rename().Prints("nothing changed")
+	path = strings.Replace(path, "/"+app.Name+"/", "/"+app.Name+"-new/", 1)
+	app.Must("backup", "--list").Prints(path).Omits("missing")
+	app.Must("show", "3").Prints(path)
+
 	t.Log("only the holder's image is a reason, and old backups go")
 	app.inData("echo manual >rows")
 	app.Must("backup")
@@ -134,7 +172,7 @@ func TestBackupsPrecedeHooksImagesAndDown(t *testing.T) {
 
 	t.Log("down needs no deploy.yaml to take one")
 	app.inData("echo last >rows")
-	app.In("..").Must("down", "--app", app.Name, "-n", app.Namespace, "--volumes", "--yes").Says("backed up rows")
+	app.In("..").Must("down", "--app", app.Name+"-new", "-n", app.Namespace, "--volumes", "--yes").Says("backed up rows")
 	harness.Equal(t, "dumps after down", app.dumps(), []string{"manual", "later", "last"})
 	app.Must("backup", "--list").Prints("by hand, at release 3", "before down")
 }
@@ -175,9 +213,11 @@ func TestRestore(t *testing.T) {
 	}
 	app.Must("status", "-o", "json").Prints(`"healthy": false`, "the restore of rows has not finished")
 	app.inData("rm hold; touch fail")
+	app.Kubectl("rollout", "pause", "deployment/api") // It is waited for all the same.
 	app.Must("restore", "--force", "--yes").Prints("rows is restored")
+	harness.Equal(t, "api's ready pods after the restore", app.Deployment("api").Status.ReadyReplicas, 2)
+	app.Kubectl("rollout", "resume", "deployment/api")
 	app.hasRows("good")
-	harness.Equal(t, "api's pods after the restore", len(app.Pods("api")), 2)
 	harness.Equal(t, "page", app.Page("api"), "api v1")
 	app.Up().Prints("nothing changed").Omits("warning")
 
@@ -219,8 +259,62 @@ func TestRollbackRestoresTheData(t *testing.T) {
 	app.Up()
 	app.hasRows("first\nsecond")
 
+	t.Log("a migration that fails is undone, and the live release stays")
+	app.Write("schema", "half >>/data/rows; exit 1; echo")
+	app.Run("up").Exits(1).Says("`shipit rollback 4 --restore`")
+	app.hasRows("first\nsecond\nhalf")
+	app.Must("rollback", "--restore", "--yes").Says("the code stays that of release 4")
+	app.hasRows("first\nsecond")
+	harness.Equal(t, "page", app.Page("api"), "two")
+	app.Git("checkout", "schema")
+	app.Must("rollback", "1").Says("does not undo", "`shipit rollback 1 --restore` takes the data back too")
+
 	t.Log("a store that is down does not block its repair")
 	app.Kubectl("scale", "deployment/store", "--replicas", "0")
 	app.Edit("store", "three")
 	app.Up().Says("no backup of rows was taken: deployment/store has no running pod")
+}
+
+func TestBackupsOfAStoppedAppAndOfAKeptVolume(t *testing.T) {
+	t.Parallel()
+	app := newStoreApp(t, storeBackup)
+	app.Apply(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: "{{app}}"}, spec: {storageClassName: "{{app}}",
+  capacity: {storage: 1Mi}, accessModes: [ReadWriteOnce], hostPath: {path: "/var/lib/{{app}}", type: DirectoryOrCreate}}}`)
+	t.Cleanup(func() { app.Kubectl("delete", "pv", app.Name, "--wait=false") })
+	app.AddManifest("claim", strings.Replace(dataClaim, "spec: {", `spec: {storageClassName: "{{app}}", `, 1))
+	app.Replace("k8s/base/store.yaml", "hostPath: {path: /var/lib/{{app}}, type: DirectoryOrCreate}",
+		"persistentVolumeClaim: {claimName: data}")
+	app.Up()
+	app.inData("echo one >rows")
+
+	t.Log("a stopped store is started for a backup and for a restore")
+	app.Must("stop")
+	app.Run("backup").Exits(1).Says("is stopped", "`shipit start deployment/store`")
+	app.Edit("store", "two")
+	app.Up().Says("starting deployment/store for the backup", "backed up rows")
+	app.inData("echo two >rows")
+	app.Must("stop")
+	app.Must("restore", "--yes").Says("starting deployment/store for the restore")
+	app.hasRows("one")
+	app.Must("status").Prints("release 2, stopped")
+	harness.Equal(t, "pods after the restore", len(app.Pods("api"))+len(app.Pods("store")), 0)
+
+	t.Log("a kept volume has no pod to dump, until the deploy starts one for its hooks")
+	app.Must("down", "--yes")
+	app.Run("down", "--volumes").Exits(2).Says("rows cannot be backed up before its data is deleted")
+	app.Edit("store", "three")
+	app.Up().Says("no backup of rows was taken: deployment/store was not running, and starts on a kept volume").Omits("is new")
+	app.Must("down", "--yes")
+	app.Configure("hooks: {pre: [{run: kubectl exec deploy/store -- sh -c 'echo migrated >/data/rows'}]}")
+	app.Replace("k8s/base/store.yaml", "\nmetadata:\n", "\nmetadata:\n  annotations: {shipit-k8s.github.io/apply: before-hooks}\n")
+	app.Up().Says("starts on a kept volume", "backed up rows")
+	app.Must("stop")
+	app.Must("down", "--volumes", "--yes").Says("backed up rows").Omits("warning")
+	harness.Equal(t, "dumps", app.dumps(), []string{"one", "two", "one", "migrated"})
+
+	t.Log("the files follow a rename even if nothing else is left")
+	app.Kubectl("patch", "pv", app.Name, "-p", `{"spec": {"claimRef": null}}`)
+	app.rename()
+	app.Must("restore", app.backups()[1].Path, "--yes")
+	app.hasRows("two")
 }

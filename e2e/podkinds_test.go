@@ -131,11 +131,14 @@ func TestWorkloadsThatDoNotRollSaySo(t *testing.T) {
 	app.Container("api", "readinessProbe: {periodSeconds: 1, failureThreshold: 1, timeoutSeconds: 5, httpGet: {port: 8080, path: /index.html}}")
 	app.AddManifest("nightly", `{apiVersion: batch/v1, kind: CronJob, metadata: {name: nightly}, spec: {schedule: "0 3 29 2 *", jobTemplate: {spec: {backoffLimit: 0,
   template: {spec: {restartPolicy: Never, containers: [{name: app, image: {{app}}/api, command: [/bin/busybox, "false"]}]}}}}}}`)
-	app.Up().Says("cronjob/nightly", "does not roll")
+	app.AddManifest("spare",
+		"{apiVersion: apps/v1, kind: Deployment, metadata: {name: spare}, spec: {replicas: 0, "+apiPods("spare", "")+"}}\n")
+	app.Up().Says("cronjob/nightly", "does not roll", "scaled to 0")
 	app.Replace(apiManifest, "  replicas: 1\n", "  replicas: 1\n  paused: true\n")
 	app.Edit("api", "two")
 	app.Edit("web", "two")
 	app.Up().Says("paused: it does not roll", "OnDelete: 1 pod keeps the old template")
+	app.Up().Omits("does not roll", "OnDelete", "scaled to 0")
 
 	app.Kubectl("create", "job", "by-hand", "--from", "cronjob/nightly")
 	app.Kubectl("exec", "deployment/api", "--", "/bin/busybox", "rm", "/www/index.html")

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -66,7 +67,7 @@ func (c *cli) listBackups(ctx context.Context, names []string) error {
 			rows = append(rows, []string{b.Name, b.Time.Local().Format(timeLayout), occasion(b.Backup),
 				bytesize.Format(b.Size), placeOf(b)})
 		}
-		p.table("", []string{"NAME", "TIME", "TAKEN", "SIZE", "PLACE"}, rows)
+		p.tableOfPaths("", []string{"NAME", "TIME", "TAKEN", "SIZE"}, rows)
 	})
 }
 
@@ -106,6 +107,25 @@ func backupNames(ctx context.Context, opts target.Options) (names []string) {
 	return names
 }
 
+// tableOfPaths gives the last column a line of its own in each row, since a path leaves no room for the others.
+func (p *page) tableOfPaths(indent string, header []string, rows [][]string) {
+	var short [][]string
+	for _, row := range rows {
+		short = append(short, row[:len(row)-1])
+	}
+	var table page
+	table.table(indent, header, short)
+	lines := slices.Collect(strings.Lines(table.String()))
+	headings := len(lines) - len(rows)
+	for i, line := range lines {
+		p.WriteString(line)
+		if i >= headings {
+			row := rows[i-headings]
+			p.line("%s  %s", indent, ui.Text(row[len(row)-1]))
+		}
+	}
+}
+
 // writeBackups is a part of `show`.
 func writeBackups(p *page, backups []release.Backup) {
 	var rows [][]string
@@ -114,6 +134,6 @@ func writeBackups(p *page, backups []release.Backup) {
 	}
 	if len(rows) > 0 {
 		p.line("\nbackups")
-		p.table("  ", nil, rows)
+		p.tableOfPaths("  ", nil, rows)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -57,7 +58,8 @@ func (c *cli) confirmRemoval(ctx context.Context, removal *deploy.Removal) error
 		what += ", running " + ui.Plural(len(removal.Hooks), "Helm hook")
 	}
 	if !ui.Interactive() {
-		return target.Usage(fmt.Errorf("this would remove %s\n  there is no terminal to ask on: pass --yes to confirm", what))
+		return target.Usage(fmt.Errorf("this would remove %s\n  there is no terminal to ask on: pass --yes to confirm",
+			strings.Replace(what, "), ", "),\n  ", 1)))
 	}
 	for _, d := range slices.Concat(removal.Decisions.With(plan.Delete), removal.Decisions.With(plan.Dependent)) {
 		line := "  " + nameIn(d.Key, removal.Namespace)

@@ -64,7 +64,7 @@ func (c *cli) restore() *cobra.Command {
 // confirmRestore says what will be overwritten, and asks unless the user has agreed already.
 func (c *cli) confirmRestore(ctx context.Context, r *deploy.Restoration, yes bool) error {
 	for _, b := range r.Restored {
-		c.console().Note(fmt.Sprintf("the data of %s in %s will be overwritten with a backup that is %s old (%s, taken %s)\n  %s",
+		c.console().Note(fmt.Sprintf("the data of %s in %s will be overwritten\n  with a backup that is %s old (%s, taken %s)\n  %s",
 			b.Name, b.In, duration.HumanDuration(time.Since(b.Time)), bytesize.Format(b.Size), occasion(b), b.Path))
 	}
 	if len(r.Stopped) > 0 && !yes {
@@ -98,12 +98,11 @@ func writeRestoration(p *page, r *deploy.Restoration, opts target.Options) {
 	}
 	for _, b := range r.Backups {
 		if !b.HalfRestored {
-			p.line("  to undo this: %s", ui.Text(opts.Command("restore "+kube.ShellWord(b.Path))))
+			p.line("  to undo this:\n    %s", ui.Text(opts.Command("restore "+kube.ShellWord(b.Path))))
 		}
 	}
 	if r.HooksDue {
-		p.line("  the data may lack the migrations of the release that runs: `%s` runs the hooks that are due again",
-			opts.Command("up"))
+		p.line("  the data may lack the migrations of the release that runs: `%s` runs their hooks again", opts.Command("up"))
 	}
 }
 

@@ -16,7 +16,8 @@ func (c *cli) rollback() *cobra.Command {
 		Short: "Go back to an earlier release, with no build",
 		Long: "Restores the manifests, generated ConfigMaps and images of release N, by default the last\n" +
 			"healthy one before the current. It runs no hooks, and leaves `secrets:` as they are now.\n" +
-			"It names the hooks that have run since, and the keys that have changed.",
+			"It names the hooks that have run since, and the keys that have changed.\n" +
+			"After a failed pre hook, --restore by default keeps the current release and restores its data.",
 		Example: "  shipit rollback\n  shipit rollback 4 -e dev --dry-run",
 		Args:    cobra.MaximumNArgs(1),
 	}
@@ -41,6 +42,9 @@ func (c *cli) rollback() *cobra.Command {
 			c.console().Note("the data is restored; any other effect of these stays:" + deploy.DescribeEffects(*result.NotUndone))
 		default:
 			c.console().Warn("the rollback does not undo:" + deploy.DescribeEffects(*result.NotUndone))
+			if result.RestoreCommand != "" {
+				c.console().Note("`" + result.RestoreCommand + "` takes the data back too, without what was written since")
+			}
 		}
 		return c.printResult(result, err)
 	})

@@ -79,6 +79,25 @@ func TestEnvironmentsAndClustersHaveTheirOwnBackups(t *testing.T) {
 	}
 }
 
+func TestBackupsFollowARename(t *testing.T) {
+	root, store := t.TempDir(), manifest.Owner{App: "store", Namespace: "shop"}
+	old, folder := NewFolder(root, store, ""), NewFolder(root, shop, "")
+	recorded, err := write(t, old, "rows", nil)
+	check(t, errors.Join(err, old.HideFromGit(), folder.describe(recorded))) // as a kill leaves it
+	for range 2 {
+		check(t, folder.TakeOver(old))
+	}
+	b, here := folder.Locate(recorded)
+	found, err := Describe(b.Path)
+	check(t, errors.Join(err, Verify(t.Context(), b)))
+	if !here || filepath.Dir(b.Path) != folder.Path() || found.App != shop.App || !found.Same(recorded) {
+		t.Errorf("found %+v", found)
+	}
+	if !isGone(filepath.Join(root, "store")) || isGone(filepath.Join(folder.Path(), gitIgnore)) {
+		t.Error("the old folder stays, or the new one is not hidden from git")
+	}
+}
+
 func TestVerifyFindsDamage(t *testing.T) {
 	b, err := write(t, NewFolder(t.TempDir(), shop, ""), "rows", nil)
 	check(t, errors.Join(err, Verify(t.Context(), b)))
@@ -171,13 +190,22 @@ func TestWhichBackupARollbackRestores(t *testing.T) {
 		"bm -":   "",
 		"u b":    "b2",
 		"- x b":  "release 2 was deployed with no backup",
+		"- x":    "release 2 was deployed with no backup",
+		"- b x":  "b2",
 		"- u b":  "release 2 was deployed with no backup",
 		"- bh":   "only partly restored",
 	} {
-		first, err := Replaced(historyOf(words), 1)
+		first, err := Replaced(historyOf(words), 1, anySource)
 		if err == nil && paths(first) != want || err != nil && (len(want) < 3 || !strings.Contains(err.Error(), want)) {
 			t.Errorf("%s: got %q, %v, want %q", words, paths(first), err, want)
 		}
+	}
+}
+
+func TestASourceThatCameLaterDoesNotBlockARollback(t *testing.T) {
+	first, err := Replaced(historyOf("- u x b"), 1, func(release.Source) bool { return false })
+	if len(first) > 0 || err != nil {
+		t.Errorf("got %q, %v", paths(first), err)
 	}
 }
 

@@ -34,32 +34,40 @@ func AheadOf(record *release.Record) []release.Backup {
 	return slices.DeleteFunc(slices.Clone(record.Backups), func(b release.Backup) bool { return b.Release != record.Number })
 }
 
-// Replaced returns the data as it was when a release was replaced: for each name, the first backup ahead of a later
-// release. That one may have failed, since a hook that fails may have changed the data too. The error names a backup
-// that a release without one precedes, whose data may therefore not suit the wanted release.
-func Replaced(history release.History, wanted int) (first []release.Backup, err error) {
+// Replaced returns the data as it was when a release was replaced: for each source that fits it, the first backup ahead
+// of a later release. That one may have failed, since a hook that fails may have changed the data too. The error names
+// a release that came first and had no backup, after which the data may not suit the wanted release.
+func Replaced(history release.History, wanted int, fits func(release.Source) bool) (first []release.Backup, err error) {
+	gap := func(record *release.Record, name string) error {
+		return fmt.Errorf("release %d was deployed with no backup of %s, and may have changed the data", record.Number, name)
+	}
 	later := slices.DeleteFunc(slices.Clone(history), func(r *release.Record) bool { return r.Number <= wanted })
 	for i, record := range later {
 		for _, b := range AheadOf(record) {
-			if hasName(first, b.Name) {
+			if hasName(first, b.Name) || !fits(b.Source) {
 				continue
 			}
 			first = append(first, b)
-			gap := later[:i+1].Newest(func(r *release.Record) bool {
-				declared := slices.ContainsFunc(r.Sources, func(s release.Source) bool { return s.Name == b.Name })
-				return r != record && (slices.Contains(r.Missed, b.Name) || !declared && mayHaveRunHooks(r))
+			undeclared := later[:i].Newest(func(r *release.Record) bool {
+				return mayHaveRunHooks(r) && !slices.ContainsFunc(r.Sources, func(s release.Source) bool { return s.Name == b.Name })
 			})
-			if gap != nil {
-				err = fmt.Errorf("release %d was deployed with no backup of %s, and may have changed the data",
-					gap.Number, b.Name)
+			if undeclared != nil {
+				err = gap(undeclared, b.Name)
 			} else if b.HalfRestored {
 				err = fmt.Errorf("the backup of %s ahead of release %d is of data that was only partly restored",
 					b.Name, b.Release)
 			}
 		}
+		for _, source := range record.Sources {
+			if slices.Contains(record.Missed, source.Name) && !hasName(first, source.Name) && fits(source) {
+				err = gap(record, source.Name)
+			}
+		}
 	}
 	return first, err
 }
+
+func anySource(release.Source) bool { return true }
 
 // mayHaveRunHooks allows for the records of an earlier shipit, which do not say.
 func mayHaveRunHooks(r *release.Record) bool {
@@ -72,7 +80,7 @@ func Expired(history, kept release.History) []release.Backup {
 	all := history.Backups()
 	needed := slices.Concat(kept.Backups(), Newest(all))
 	for _, record := range kept {
-		replaced, _ := Replaced(history, record.Number)
+		replaced, _ := Replaced(history, record.Number, anySource)
 		needed = append(needed, replaced...)
 	}
 	if unfinished := history.Restoring(); unfinished != nil {

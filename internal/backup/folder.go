@@ -29,6 +29,7 @@ const (
 	dumpSuffix        = ".dump"
 	descriptionSuffix = ".json"
 	partialPrefix     = ".partial-"
+	gitIgnore         = ".gitignore"
 	maxDescription    = 1 << 20
 )
 
@@ -127,8 +128,37 @@ func syncFolder(path string) error {
 	return nil
 }
 
+// TakeOver moves the backups of the app's earlier name or environment into this folder. It can be repeated after a
+// kill, since each dump is in one of the two folders, and has its description there.
+func (f Folder) TakeOver(old Folder) error {
+	backups, unusable, err := old.List()
+	if err == nil && !isGone(old.dir.Path(gitIgnore)) {
+		err = f.HideFromGit()
+	}
+	if err != nil {
+		return err
+	}
+	for _, b := range backups {
+		from := b.Path
+		b.Path = f.dir.Path(filepath.Base(from))
+		_ = os.Remove(b.Path + descriptionSuffix) // An earlier attempt may have left one.
+		if err := f.describe(b); err != nil {
+			return err
+		}
+		if err := os.Rename(from, b.Path); err != nil {
+			return err
+		}
+	}
+	if len(unusable) == 0 {
+		old.sweep()
+		_ = os.Remove(old.dir.Path(gitIgnore))
+		_, _ = os.Remove(old.Path()), os.Remove(filepath.Dir(old.Path())) // Only empty folders go.
+	}
+	return errors.Join(unusable...)
+}
+
 // HideFromGit keeps the dumps out of `git add`, for a folder that is in a repository.
-func (f Folder) HideFromGit() error { return f.dir.Write(".gitignore", []byte("*\n")) }
+func (f Folder) HideFromGit() error { return f.dir.Write(gitIgnore, []byte("*\n")) }
 
 // sweep removes what a killed shipit has left, and the descriptions of dumps that the user has deleted.
 func (f Folder) sweep() {
@@ -225,10 +255,9 @@ func Verify(ctx context.Context, b release.Backup) error {
 	case err != nil:
 		return fmt.Errorf("checking the backup: %w", cmp.Or(ctx.Err(), err))
 	case size != b.Size:
-		return fmt.Errorf("the backup %s is damaged: it has %d bytes, and had %d when it was taken", b.Path, size,
-			b.Size)
+		return fmt.Errorf("the backup is damaged: it has %d bytes, and had %d when it was taken\n  %s", size, b.Size, b.Path)
 	case hash.Digest() != b.Checksum:
-		return fmt.Errorf("the backup %s is damaged: its checksum has changed since it was taken", b.Path)
+		return fmt.Errorf("the backup is damaged: its checksum has changed since it was taken\n  %s", b.Path)
 	}
 	return nil
 }

@@ -45,7 +45,11 @@ type Client struct {
 }
 
 // DownError means that a workload has no pod that could be backed up.
-type DownError struct{ Reason string }
+type DownError struct {
+	Reason string
+	// StoppedByUser says that it is down because of `shipit stop`.
+	StoppedByUser bool
+}
 
 func (e *DownError) Error() string { return e.Reason }
 
@@ -75,7 +79,7 @@ func (c Client) Take(ctx context.Context, holder plan.Holder, b release.Backup) 
 	case isLocal || dumpErr == nil:
 		return b, fmt.Errorf("writing to %s: %w", c.Folder.Path(), cmp.Or(errors.Unwrap(err), err))
 	case !in.ready:
-		return b, &DownError{fmt.Sprintf("pod/%s is not ready, and its dump failed: %v", in.pod.Name, err)}
+		return b, &DownError{Reason: fmt.Sprintf("pod/%s is not ready, and its dump failed\n  %v", in.pod.Name, err)}
 	}
 	return b, fmt.Errorf("the dump in pod/%s failed: %w", in.pod.Name, err)
 }
@@ -125,7 +129,7 @@ func (c Client) container(ctx context.Context, holder plan.Holder) (container, e
 		return container{}, err
 	}
 	if workload == nil {
-		return container{}, &DownError{fmt.Sprintf("%s does not exist", holder.Workload)}
+		return container{}, &DownError{Reason: fmt.Sprintf("%s does not exist", holder.Workload)}
 	}
 	if other, owned := manifest.OwnerOf(workload.GetLabels()); owned && other != c.Objects.Owner {
 		return container{}, fmt.Errorf("%s belongs to %s", holder.Workload, other)
@@ -162,10 +166,10 @@ func (c Client) container(ctx context.Context, holder plan.Holder) (container, e
 				(podstream.Ready(pod) || otherIsUnready)}, nil
 		}
 	}
-	if manifest.IsStopped(workload) {
-		return container{}, &DownError{fmt.Sprintf("%s is stopped", holder.Workload)}
+	if stop, _ := manifest.StopOf(workload); manifest.IsStopped(workload) {
+		return container{}, &DownError{fmt.Sprintf("%s is stopped", holder.Workload), stop.Reason == manifest.StoppedByUser}
 	}
-	return container{}, &DownError{fmt.Sprintf("%s has no running pod", holder.Workload)}
+	return container{}, &DownError{Reason: fmt.Sprintf("%s has no running pod", holder.Workload)}
 }
 
 // transfer calls do, shows the command's messages, and ends it if it hangs. do copies the data to moved too.

@@ -76,7 +76,7 @@ func (k keeper) takeDue(
 		isTaken := func(b release.Backup) bool { return b.Name == holder.Name }
 		return step.Again && slices.ContainsFunc(last.Backups, isTaken)
 	})
-	started, err := k.startStopped(ctx, history, due)
+	started, err := k.startStopped(ctx, history, due, "backup")
 	defer func() { failure = errors.Join(failure, k.stopAgain(ctx, history, started)) }()
 	if err != nil {
 		return nil, err
@@ -195,6 +195,9 @@ func Backup(ctx context.Context, opts target.Options, names []string) (taken []r
 			if err == nil {
 				b, err = k.take(ctx, history, holder, release.ByHand, 0)
 			}
+			if isStoppedByUser(err) { // It is not started, since this may be cron in the middle of the user's maintenance.
+				err = fmt.Errorf("%w\n  `%s` starts only that", err, s.App.Options.Command("start "+holder.Workload.String()))
+			}
 			if err == nil {
 				taken = append(taken, b)
 			} else {
@@ -204,6 +207,27 @@ func Backup(ctx context.Context, opts target.Options, names []string) (taken []r
 		return errors.Join(failures...)
 	})
 	return taken, err
+}
+
+func isStoppedByUser(err error) bool {
+	down, ok := errors.AsType[*backup.DownError](err)
+	return ok && down.StoppedByUser
+}
+
+// warnOfNoBackup precedes the question of `down --volumes`, which the user may answer in the belief that one is taken.
+func warnOfNoBackup(ctx context.Context, s *target.Session, history release.History) {
+	declared, _ := s.Backups(history) // backUpBeforeDown reports the error.
+	for _, source := range declared.Sources {
+		reason := source.In + " is not deployed"
+		if holder, err := plan.FindHolder(source, deployedObjects(history)); err == nil {
+			err = backup.Client{Objects: s.Objects}.CheckUp(ctx, holder)
+			if _, down := errors.AsType[*backup.DownError](err); !down || isStoppedByUser(err) {
+				continue
+			}
+			reason = err.Error()
+		}
+		s.App.Console.Warn(fmt.Sprintf("%s cannot be backed up before its data is deleted: %s", source.Name, reason))
+	}
 }
 
 // backUpBeforeDown precedes `down --volumes`.
@@ -216,8 +240,6 @@ func backUpBeforeDown(ctx context.Context, s *target.Session, history release.Hi
 	for _, source := range declared.Sources {
 		if holder, err := plan.FindHolder(source, deployedObjects(history)); err == nil {
 			step.Holders = append(step.Holders, holder)
-		} else {
-			s.App.Console.Warn(fmt.Sprintf("no backup of %s was taken: %s is not deployed", source.Name, source.In))
 		}
 	}
 	if len(step.Holders) == 0 {

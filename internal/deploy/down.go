@@ -58,6 +58,9 @@ func Down(ctx context.Context, opts target.Options, down DownOptions, confirm fu
 		return listed, err
 	}
 	warnOfOtherReaders(ctx, s, plan.ConfigRemovals(listed.Decisions.With(plan.Delete).Objects()), nil, "goes with the app")
+	if down.Volumes {
+		warnOfNoBackup(ctx, s, history)
+	}
 	shown, err := confirm(listed)
 	if err != nil {
 		return nil, err

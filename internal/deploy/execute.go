@@ -146,10 +146,8 @@ func (e executor) begin(ctx context.Context, p plan.Plan) (release.History, erro
 		}
 	}
 	e.noteIdleHooks(p)
-	for _, holder := range p.NewHolders() {
-		e.console.Note(fmt.Sprintf("no backup of %s was taken: %s is new", holder.Name, holder.Workload))
-	}
 	r := p.Record()
+	r.Missed = e.noteBackupsNotTaken(p)
 	e.describe(r, p)
 	r.Encrypted = e.opts.encrypted
 	r.Holder, r.Started, r.Origin, r.Cause, r.RollbackOf = e.opts.holder, time.Now().UTC(), e.opts.origin, e.opts.cause, e.opts.rollbackOf

@@ -32,10 +32,35 @@ func inheritingHolders(ctx context.Context, s *target.Session, p plan.Plan) (fou
 	return found, nil
 }
 
-// startStopped starts the holders that the user has stopped, since their data needs its backup all the same. It returns
+// noteBackupsNotTaken tells the user of the sources that have no pod to dump before the release starts. It returns the
+// names of those that may have data all the same.
+func (e executor) noteBackupsNotTaken(p plan.Plan) (missed []string) {
+	for _, holder := range p.NewHolders() {
+		switch {
+		case !slices.Contains(p.Facts.Backups.Inheriting, holder.Workload.Key):
+			e.console.Note(fmt.Sprintf("no backup of %s was taken: %s is new", holder.Name, holder.Workload))
+		case p.HasPreHooks(): // The step ahead of the hooks takes one, or records that it is missed.
+			e.console.Warn(fmt.Sprintf("%s starts on a kept volume, and %s can only be backed up once it runs",
+				holder.Workload, holder.Name))
+		default:
+			e.console.Warn(fmt.Sprintf("no backup of %s was taken: %s was not running, and starts on a kept volume",
+				holder.Name, holder.Workload))
+			missed = append(missed, holder.Name)
+		}
+	}
+	for _, source := range p.Facts.Backups.Sources {
+		if _, err := plan.FindHolder(source, refsOfChanges(p.Changes)); err != nil && p.HasPreHooks() {
+			e.console.Warn(fmt.Sprintf("no backup of %s was taken: --only leaves out the new %s", source.Name, source.In))
+			missed = append(missed, source.Name)
+		}
+	}
+	return missed
+}
+
+// startStopped starts the holders that the user has stopped, since a dump or a restore needs their pods. It returns
 // those that it has started, with an error too. One that does not become ready counts as down, and is no error.
 func (k keeper) startStopped(
-	ctx context.Context, history release.History, holders []plan.Holder,
+	ctx context.Context, history release.History, holders []plan.Holder, purpose string,
 ) ([]manifest.Ref, error) {
 	var refs []manifest.Ref
 	for _, holder := range holders {
@@ -52,7 +77,7 @@ func (k keeper) startStopped(
 		return started, err
 	}
 	console := k.session.App.Console
-	console.Note("starting " + listRefs(started) + " for the backup")
+	console.Note("starting " + listRefs(started) + " for the " + purpose)
 	if err := k.await(ctx, history, workloads); err != nil && ctx.Err() == nil {
 		cause, _, _ := strings.Cut(err.Error(), "\n") // Its advice is for a failed deploy.
 		console.Warn(cause)
@@ -65,6 +90,7 @@ func (k keeper) stopAgain(ctx context.Context, history release.History, started 
 	if len(started) == 0 {
 		return nil
 	}
+	k.session.App.Console.Note("stopping " + listRefs(started) + " again")
 	undoing, cancel := kube.Afterwards(ctx)
 	defer cancel()
 	_, err := k.pauser(history).Stop(undoing, started, manifest.StoppedByUser)

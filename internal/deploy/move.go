@@ -95,13 +95,14 @@ func moveOfRecords(ctx context.Context, m move, own release.History, draft []*ma
 		m.to.App.Console.Warn(fmt.Sprintf("%s is not taken over, and stays: %s has a history of its own\n"+
 			"  if they are two apps, remove `formerly` from deploy.yaml", from, to.App))
 	default:
-		m.to.App.Console.Warn(fmt.Sprintf("%s is also deployed in namespace %s with no environment, and stays: it has other objects or its own history\n"+
+		m.to.App.Console.Warn(fmt.Sprintf("%s is also deployed in namespace %s with no environment, and stays\n"+
+			"  it has other objects or its own history\n"+
 			"  to remove it, run this in a folder with no deploy.yaml: shipit down --app %[1]s -n %[2]s", from.App, from.Namespace))
 	}
 	return nil, nil
 }
 
-// moveOfVolumes returns the move if `down` has left volumes or generated values under the former name.
+// moveOfVolumes returns the move if `down` has left volumes, generated values or backups under the former name.
 func moveOfVolumes(ctx context.Context, m move) (*move, error) {
 	// An app that is still deployed has been left alone for a reason.
 	if history, err := m.from.Records.History(ctx); err != nil || len(history) > 0 {
@@ -112,7 +113,7 @@ func moveOfVolumes(ctx context.Context, m move) (*move, error) {
 		return nil, err
 	}
 	hasSecrets, err := m.from.Records.HasSecrets(ctx)
-	if err != nil || !hasVolumes && !hasSecrets {
+	if err != nil || !hasVolumes && !hasSecrets && !m.hasBackups() {
 		return nil, err
 	}
 	m.begun, err = m.to.Objects.HasVolumes(ctx, m.declared)
@@ -231,8 +232,14 @@ func (m move) handOver(ctx context.Context) error {
 	if err := errors.Join(m.moveLocal(ctx, history), ctx.Err()); err != nil {
 		return err
 	}
+	moved := m.moveBackups(history)
 	if err := m.from.Records.DeleteAll(ctx); err != nil {
 		return err
+	}
+	for _, record := range moved { // Only now, since saving a record drops the mark of an unfinished move.
+		if err := m.to.Records.Save(ctx, record); err != nil {
+			return err
+		}
 	}
 	switch from, to, note := m.from.Owner, m.to.Owner, m.to.App.Console.Note; {
 	case len(history) == 0:
@@ -330,7 +337,8 @@ func (r *upRun) warnOfOtherCopies(ctx context.Context) {
 		}
 		down := s.App.Options
 		down.Namespace = other.Namespace
-		s.App.Console.Warn(fmt.Sprintf("%s is deployed in namespace %s too, and keeps running there: this deploy makes a second copy in %s, with new volumes and no history\n"+
+		s.App.Console.Warn(fmt.Sprintf("%s is deployed in namespace %s too, and keeps running there\n"+
+			"  this deploy makes a second copy in %s, with new volumes and no history\n"+
 			"  to remove the old one: %s", other.App, other.Namespace, s.Owner.Namespace, down.Command("down")))
 	}
 }

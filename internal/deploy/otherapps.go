@@ -22,7 +22,7 @@ import (
 var readerKinds = []schema.GroupKind{manifest.Deployment, manifest.StatefulSet, manifest.DaemonSet, manifest.CronJob, manifest.Pod}
 
 // pruned is what happens to a ConfigMap or Secret that a deploy drops.
-const pruned = "leaves the manifests, and is pruned once no pod uses it"
+const pruned = "leaves the manifests, and is to be pruned"
 
 // warnOfSideEffects says what a deploy or rollback does that its list of changes does not show.
 func warnOfSideEffects(ctx context.Context, s *target.Session, p plan.Plan) {
@@ -65,9 +65,11 @@ func warnOfOtherReaders(ctx context.Context, s *target.Session, edits []plan.Con
 		switch key, readers := manifest.KeyOf(edit.Live), strings.Join(names, ", "); {
 		case names == nil:
 		case edit.Wanted == nil:
-			s.App.Console.Warn(fmt.Sprintf("%s %s, but is also read by %s\n  give that a copy of its own, or its new pods may not start", key, goes, readers))
+			s.App.Console.Warn(fmt.Sprintf("%s %s, but is also read by %s\n  give that a copy of its own, or its new pods may not start",
+				key, goes, readers))
 		default:
-			s.App.Console.Warn(fmt.Sprintf("%s changes, and is also read by %s, which this deploy does not roll%s", key, readers, strings.Join(advice, "")))
+			s.App.Console.Warn(fmt.Sprintf("%s changes, and is also read by %s\n  this deploy does not roll that%s",
+				key, readers, strings.Join(advice, "")))
 		}
 	}
 }

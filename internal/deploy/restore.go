@@ -76,9 +76,17 @@ func Restore(ctx context.Context, opts target.Options, restore RestoreOptions) (
 		return nil, err
 	}
 	s.MaskReleases(ctx)
-	return withLock(ctx, s, lock.Self("restore"), func(ctx context.Context) (*Restoration, error) {
+	return withLock(ctx, s, lock.Self("restore"), func(ctx context.Context) (_ *Restoration, failure error) {
 		now, err := s.Records.History(ctx)
 		if err = cmp.Or(err, checkSameRelease(history, now)); err != nil {
+			return nil, err
+		}
+		started, err := r.startStopped(ctx, now, steps.Holders(), "restore")
+		defer func() { failure = errors.Join(failure, r.stopAgain(ctx, now, started)) }()
+		if err == nil {
+			err = r.checkUp(ctx, steps)
+		}
+		if err != nil {
 			return nil, err
 		}
 		saved, err := r.BeginRestore(ctx, now, steps, 0)
@@ -180,7 +188,8 @@ func (r restorer) describeFile() (release.Backup, error) {
 	}
 	owner := manifest.Owner{App: found.App, Environment: found.Environment, Namespace: found.Namespace}
 	if owner != r.session.Owner && !r.opts.Force {
-		return found.Backup, fmt.Errorf("this backup is of %s, and not of %s\n  to load it here all the same, add --force", owner, r.session.Owner)
+		return found.Backup, fmt.Errorf("this backup is of %s,\n  and not of %s\n  to load it here all the same, add --force",
+			owner, r.session.Owner)
 	}
 	return found.Backup, nil
 }
@@ -208,7 +217,7 @@ func (r restorer) prepare(
 			return plan.Restore{}, nil, r.notHere(b)
 		}
 		if err := backup.Verify(ctx, b); err != nil {
-			return plan.Restore{}, nil, fmt.Errorf("%w\n  nothing was changed; %s", err, r.listAdvice())
+			return plan.Restore{}, nil, fmt.Errorf("%w\n  nothing was changed\n  %s", err, r.listAdvice())
 		}
 		loads = append(loads, plan.Load{Into: into, Backup: b})
 		b.Source = into.Source
@@ -225,21 +234,21 @@ func (r restorer) prepare(
 
 func (r restorer) notHere(b release.Backup) error {
 	if host, _ := os.Hostname(); host == b.Host {
-		return fmt.Errorf("the backup of %s was at %s on %s, and is not there now\n  %s", b.Name, b.Path, b.Host,
-			r.listAdvice())
+		return fmt.Errorf("the backup of %s is missing on %s\n  it was at %s\n  %s", b.Name, b.Host, b.Path, r.listAdvice())
 	}
-	return fmt.Errorf("the backup of %s is not on this machine: it is at %s on %s\n  run the command there, or copy the file to %s",
-		b.Name, b.Path, b.Host, r.folder.Path())
+	return fmt.Errorf("the backup of %s is not on this machine, but on %s\n  it is at %s\n  run the command there, or copy the file to %s",
+		b.Name, b.Host, b.Path, r.folder.Path())
 }
 
-// checkUp refuses a restore that has no pod to run in, before any workload is stopped for it.
+// checkUp refuses a restore that has no pod to run in, before any workload is stopped for it. One that the user has
+// stopped gets a pod for the restore.
 func (r restorer) checkUp(ctx context.Context, steps plan.Restore) error {
 	client, err := r.client()
 	if err != nil {
 		return err
 	}
 	for _, holder := range steps.Holders() {
-		if err := client.CheckUp(ctx, holder); err != nil {
+		if err := client.CheckUp(ctx, holder); err != nil && !isStoppedByUser(err) {
 			return fmt.Errorf("%s cannot be restored: %w\n  `%s` shows why", holder.Name, err,
 				r.session.App.Options.Command("status"))
 		}

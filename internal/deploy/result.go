@@ -42,6 +42,8 @@ type Result struct {
 	// Backups were taken ahead of the release, and Restored were loaded by it.
 	Backups  []release.Backup `json:"backups,omitempty"`
 	Restored []release.Backup `json:"restored,omitempty"`
+	// RestoreCommand would also undo what the hooks of NotUndone did to the data. It is empty if there is no backup for that.
+	RestoreCommand string `json:"-"`
 
 	// Selected are the images that come from the working tree: with --only, not all of them.
 	Selected []string `json:"-"`

@@ -23,7 +23,7 @@ import (
 
 // RollbackOptions adjust a rollback.
 type RollbackOptions struct {
-	Number  int // zero: the last healthy release before the current one
+	Number  int // zero: see defaultTarget
 	Message string
 	Timeout time.Duration
 	// Restore also loads the data as it was when that release was replaced. Confirm and Force are as for a restore.
@@ -46,7 +46,7 @@ func Rollback(ctx context.Context, opts target.Options, rollback RollbackOptions
 	}
 	clock := newClock(time.Now())
 	// Checked before the lock as well, which cannot be taken in a missing namespace.
-	wanted, err := findTarget(ctx, s, history, rollback.Number)
+	wanted, err := findTarget(ctx, s, history, rollback)
 	if err != nil {
 		return nil, err
 	}
@@ -62,26 +62,43 @@ func Rollback(ctx context.Context, opts target.Options, rollback RollbackOptions
 		if err != nil {
 			return nil, err
 		}
-		wanted, err := findTarget(ctx, s, history, rollback.Number)
+		wanted, err := findTarget(ctx, s, history, rollback)
 		if err = cmp.Or(err, data.checkStillValid(history)); err != nil {
 			return nil, err
 		}
 		result, err := run.restore(ctx, history, wanted)
 		if err == nil && !result.Changed && rollback.Number == 0 {
-			opts.Console.Warn(fmt.Sprintf("release %d is the same as what runs; to go further back, name a release\n%s", wanted.Number, choices(history)))
+			opts.Console.Warn(fmt.Sprintf("release %d is the same as what runs; to go further back, name a release\n%s",
+				wanted.Number, choices(history)))
+		}
+		if err == nil && !rollback.Restore && len(result.NotUndone.Hooks) > 0 {
+			if _, unusable := data.replaced(wanted); unusable == nil {
+				result.RestoreCommand = opts.Command(fmt.Sprintf("rollback %d --restore", wanted.Number))
+			}
 		}
 		return result, err
 	})
 }
 
-func findTarget(ctx context.Context, s *target.Session, history release.History, number int) (*release.Record, error) {
+// defaultTarget is the last healthy release before the current one, or nil. If the last deploy got no further than its
+// pre hooks, a restore is meant to undo what those did to the data, and so the current release counts too.
+func defaultTarget(history release.History, restore bool) *release.Record {
 	current := history.Current()
+	migrated := history.Newest(func(r *release.Record) bool { return len(r.HooksRun) > 0 })
+	if restore && migrated != nil && migrated.Number > max(current.Number, current.Resolves) {
+		return history.HealthyBefore(migrated.Number)
+	}
+	return history.HealthyBefore(current.Number)
+}
+
+func findTarget(ctx context.Context, s *target.Session, history release.History, opts RollbackOptions) (*release.Record, error) {
+	current, number := history.Current(), opts.Number
 	if current == nil {
 		return nil, fmt.Errorf("%s has no release to go back to%s", s.Owner, s.ElsewhereHint(ctx))
 	}
 	wanted := history.Find(number)
 	if number == 0 {
-		wanted = history.HealthyBefore(current.Number)
+		wanted = defaultTarget(history, opts.Restore)
 	}
 	var problem string
 	switch {

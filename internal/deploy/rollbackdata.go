@@ -3,7 +3,6 @@ package deploy
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/shipit-k8s/shipit/internal/backup"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
@@ -30,28 +29,38 @@ func newRollbackData(
 	if err != nil {
 		return data, err
 	}
-	back := s.App.Options.Command(fmt.Sprintf("rollback %d", wanted.Number))
-	advice := fmt.Sprintf("`%s` goes back without the data; %s", back, r.listAdvice())
-	chosen, err := backup.Replaced(history, wanted.Number)
+	chosen, err := data.replaced(wanted)
 	if err != nil {
-		return data, fmt.Errorf("there is no backup of the data as release %d left it: %w\n  %s", wanted.Number, err,
-			advice)
+		back := s.App.Options.Command(fmt.Sprintf("rollback %d", wanted.Number))
+		return data, fmt.Errorf("%w\n  `%s` goes back without the data\n  %s", err, back, r.listAdvice())
 	}
-	objects := deployedObjects(release.History{wanted})
-	chosen = slices.DeleteFunc(chosen, func(b release.Backup) bool { // Its workload came after that release.
-		_, err := backup.Destination(b, declared.Sources, objects)
-		return err != nil
-	})
-	if len(chosen) == 0 {
-		return data, fmt.Errorf("no backup was taken when release %d was replaced, or ahead of a later one\n  %s",
-			wanted.Number, advice)
-	}
-	steps, restoration, err := r.prepare(ctx, chosen, objects)
+	steps, restoration, err := r.prepare(ctx, chosen, deployedObjects(release.History{wanted}))
 	if err != nil {
 		return data, err
 	}
 	data.Loads = steps.Loads
+	if wanted == history.Current() {
+		s.App.Console.Note(fmt.Sprintf("the code stays that of release %d, and only the data goes back", wanted.Number))
+	} else {
+		s.App.Console.Note(fmt.Sprintf("the code goes back to release %d", wanted.Number))
+	}
 	return data, opts.Confirm(restoration)
+}
+
+// replaced returns the backups of the data as a release left it, or an error if there are none, or not all.
+func (d rollbackData) replaced(wanted *release.Record) ([]release.Backup, error) {
+	objects := deployedObjects(release.History{wanted})
+	chosen, err := backup.Replaced(d.history, wanted.Number, func(source release.Source) bool {
+		_, err := backup.Destination(release.Backup{Source: source}, d.Sources, objects)
+		return err == nil // Otherwise its workload came after that release.
+	})
+	if err != nil {
+		return nil, fmt.Errorf("there is no backup of the data as release %d left it\n  %w", wanted.Number, err)
+	}
+	if len(chosen) == 0 {
+		return nil, fmt.Errorf("no backup was taken when release %d was replaced, or ahead of a later one", wanted.Number)
+	}
+	return chosen, nil
 }
 
 // checkStillValid is given the history that was read under the lock.

@@ -25,7 +25,7 @@ func PreviewRollback(ctx context.Context, opts target.Options, rollback Rollback
 	if found.Move != nil {
 		return nil, fmt.Errorf("%s was interrupted\n  `%s` finishes it", found.Move, opts.Command("fill"))
 	}
-	wanted, err := findTarget(ctx, s, found.History, rollback.Number)
+	wanted, err := findTarget(ctx, s, found.History, rollback)
 	if err != nil {
 		return nil, err
 	}

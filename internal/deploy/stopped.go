@@ -62,7 +62,7 @@ func (e *Stopped) State(interrupted bool) string {
 	if interrupted || !e.Restorable || e.Healthy == 0 {
 		return state
 	}
-	return fmt.Sprintf("%s\n  if a hook has changed the data, `%s` loads the backup, without what was written since",
+	return fmt.Sprintf("%s\n  if a hook has changed the data, `%s` loads the backup,\n  without what was written since",
 		state, e.opts.Command(fmt.Sprintf("rollback %d --restore", e.Healthy)))
 }
 

@@ -74,7 +74,9 @@ func (w clusterRollouts) Wait(ctx context.Context, objects []*manifest.Object) (
 	targets := append(rollout.WorkloadTargets(objects, w.facts.Manifests, changed), resources...)
 	for i, t := range targets {
 		targets[i].Untouched = !slices.ContainsFunc(w.changes, func(c plan.Change) bool {
-			return c.Action != plan.Keep && c.Kind == t.Kind && c.Namespace == t.Namespace && c.Name == t.Name
+			// A workload that was scaled to zero by hand is worth its line at every deploy.
+			isThis := c.Kind == t.Kind && c.Namespace == t.Namespace && c.Name == t.Name
+			return isThis && (c.Action != plan.Keep || w.facts.MissingReplicas(c.Live) > 0)
 		})
 	}
 	opts := rollout.Options{

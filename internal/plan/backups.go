@@ -173,9 +173,9 @@ func (p Plan) refs() (refs []manifest.Ref) {
 	return refs
 }
 
-// NewHolders are the sources whose workloads this deploy creates, and does not back up.
+// NewHolders are the sources whose workloads this deploy creates.
 func (p Plan) NewHolders() []Holder {
-	return p.holders(func(_ Holder, c Change) bool { return c.Live == nil && !p.hooksMeetOldData(c) })
+	return p.holders(func(_ Holder, c Change) bool { return c.Live == nil })
 }
 
 // hooksMeetOldData reports whether a pre hook runs although a new workload's volume may have data already.

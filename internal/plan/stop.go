@@ -137,8 +137,11 @@ func (f Facts) MissingReplicas(live *manifest.Object) int64 {
 		return 0
 	}
 	key := manifest.KeyOf(live)
+	if replicas, _ := manifest.Replicas(live); !key.Scales() || replicas > 0 {
+		return 0
+	}
 	declared := manifest.SetOf(f.Manifests)[key]
-	if replicas, _ := manifest.Replicas(live); !key.Scales() || replicas > 0 || declared == nil || manifest.SkipsWait(declared) {
+	if declared == nil || manifest.SkipsWait(declared) {
 		return 0
 	}
 	for _, scaler := range f.Live {

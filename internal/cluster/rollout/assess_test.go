@@ -114,6 +114,27 @@ func TestDeploymentReadiness(t *testing.T) {
 	}
 }
 
+func TestAPausedDeploymentIsAwaitedOnlyWhenItHasNewPods(t *testing.T) {
+	for _, c := range []struct {
+		changed bool
+		change  func(*app)
+		waiting string
+	}{
+		{true, func(*app) {}, ""},
+		{true, func(a *app) { a.gone.DeletionTimestamp, a.live.Status.AvailableReplicas = nil, 2 }, ""},
+		{true, func(a *app) { a.live.Spec.Replicas = new(int32(2)) }, "1 new pod is not created yet"},
+		{true, func(a *app) { a.unready() }, "1 new pod is not ready"},
+		{false, func(a *app) { a.unready() }, ""},
+	} {
+		a := newApp("api")
+		a.live.Spec.Paused, a.target.Changed = true, c.changed
+		c.change(a)
+		if v := examine(a.target, snapshotOf(epoch, a), nil); v.waiting != c.waiting {
+			t.Errorf("waiting for %q, want %q", v.waiting, c.waiting)
+		}
+	}
+}
+
 func TestDaemonSetWithANodeDown(t *testing.T) {
 	for _, c := range []struct {
 		name                  string

@@ -26,13 +26,7 @@ func assessDeployment(t Target, d *appsv1.Deployment, s *snapshot) state {
 		st.revision, st.creator = revisionOf(sets[0]), sets[0].UID
 	}
 	if st.paused = d.Spec.Paused; st.paused {
-		st.ready, st.note = d.Status.ReadyReplicas, "paused: it does not roll until spec.paused is false"
-		for _, set := range sets {
-			for _, pod := range s.pods[set.UID] {
-				st.keep(pod)
-			}
-		}
-		return st
+		return assessPaused(st, t, d, sets, s)
 	}
 	if !current {
 		st.waiting = waitingRevision
@@ -51,6 +45,29 @@ func assessDeployment(t Target, d *appsv1.Deployment, s *snapshot) state {
 	if st.waiting != "" {
 		st.problem = deploymentProblem(d, sets[0])
 	}
+	return st
+}
+
+// assessPaused takes a pod of any revision as the right one. A paused Deployment is still scaled, as after a stop, so a
+// changed one is waited for, unless it has no ReplicaSet to scale.
+func assessPaused(st state, t Target, d *appsv1.Deployment, sets []*appsv1.ReplicaSet, s *snapshot) state {
+	st.note = "paused: it does not roll until spec.paused is false"
+	var pods []*corev1.Pod
+	for _, set := range sets {
+		pods = append(pods, s.pods[set.UID]...)
+	}
+	if !t.Changed || len(sets) == 0 {
+		st.ready = d.Status.ReadyReplicas
+		for _, pod := range pods {
+			st.keep(pod)
+		}
+		return st
+	}
+	for _, pod := range pods {
+		st.addPod(pod, true)
+	}
+	st.wanted = max(st.wanted, int32(len(st.pods))) // One that was paused during a rollout keeps its surge.
+	st.await(d.Status.AvailableReplicas >= st.wanted)
 	return st
 }
 

@@ -94,6 +94,9 @@ func examine(t Target, s *snapshot, built map[string][]digest.Digest) *assessmen
 		return skipped(t)
 	}
 	v := &assessment{target: t, state: assess(t, s)}
+	if v.paused {
+		t.Template = nil // Its pods may be of any earlier template.
+	}
 	for _, pod := range v.pods {
 		p := wrongImage(pod, built)
 		if p != nil && t.Kind == kindPod {

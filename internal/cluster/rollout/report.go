@@ -53,6 +53,12 @@ func (v *assessment) detail() string {
 	return cmp.Or(v.waiting, strings.Join(slices.DeleteFunc(append([]string{v.note}, v.remarks...), func(s string) bool { return s == "" }), "; "))
 }
 
+// isStill is true of a workload that does not roll, by its kind or by its own settings, and has nothing wrong with it.
+func (v *assessment) isStill() bool {
+	holdsBack := v.paused || len(v.kept) > 0 || v.note == noteScaledToZero
+	return v.target.Skip || v.target.Kind == kindCronJob || holdsBack && !v.target.Changed && v.ready >= v.wanted
+}
+
 func (r *reporter) update(assessments []*assessment, now time.Time, lost error) {
 	if lost != nil && !r.warned {
 		r.to.Warn("lost the connection to the API server, and will keep trying: " + lost.Error())
@@ -61,9 +67,8 @@ func (r *reporter) update(assessments []*assessment, now time.Time, lost error) 
 	for i, v := range assessments {
 		l := &r.lines[i]
 		detail := v.detail()
-		isStill := v.target.Skip || v.target.Kind == kindCronJob || v.paused && v.ready >= v.wanted
 		switch c := v.target.Custom; {
-		case v.target.Untouched && isStill && v.healthy():
+		case v.target.Untouched && v.isStill() && v.healthy() && l.last == progress.Workload{}:
 			continue // it does not roll, and its line would be the same at every deploy
 		case c == nil || v.target.Skip && !c.Background:
 		case c.Background, !c.Pending && v.readiness() == Unreported:
