@@ -3,6 +3,7 @@ package plan
 import (
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/opencontainers/go-digest"
 
@@ -111,12 +112,13 @@ func hookSums(history release.History) map[string]string {
 func (in HookInputs) sumOf(hook config.Hook) string {
 	inputs := map[string]string{}
 	for _, name := range hook.WhenImages {
-		inputs["image "+name] = ""
+		contents := map[string]bool{} // A pulled image may have several versions.
 		for _, image := range in.Images {
 			if config.ImageKey(image.Name) == name {
-				inputs["image "+image.Name] = contentOf(image).String()
+				contents[contentOf(image).String()] = true
 			}
 		}
+		inputs["image "+name] = strings.Join(slices.Sorted(maps.Keys(contents)), " ")
 	}
 	for _, path := range hook.WhenPaths {
 		inputs["path "+path] = in.Paths[path]

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/opencontainers/go-digest"
 	"pgregory.net/rapid"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
@@ -50,5 +51,21 @@ func TestHooksThatDifferOnlyInEnvAreToldApart(t *testing.T) {
 	}
 	if want := []HookState{HookUpToDate, HookRuns, HookRuns}; !slices.Equal(states, want) {
 		t.Errorf("got %v, want %v", states, want)
+	}
+}
+
+func TestWhenGoesByTheContentOfEachPulledVersion(t *testing.T) {
+	pulled := func(name, content string) release.Image {
+		return release.Image{Name: name, Variants: map[string]release.Variant{"linux/amd64": {ID: digest.FromString(content)}}}
+	}
+	sum := func(images ...release.Image) string {
+		return HookInputs{Images: images}.sumOf(config.Hook{WhenImages: []string{"postgres"}})
+	}
+	first := sum(pulled("postgres:15", "a"))
+	if sum(pulled("postgres:15.1", "a"), pulled("redis:7", "b")) != first {
+		t.Error("another tag of the same content, or another image, makes the hook due")
+	}
+	if sum(pulled("postgres:15", "a"), pulled("postgres:16", "b")) == first {
+		t.Error("a second version does not make the hook due")
 	}
 }

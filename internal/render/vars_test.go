@@ -168,17 +168,17 @@ func TestWhereAValueComesFrom(t *testing.T) {
 
 func TestMistakesInVarsAndExclude(t *testing.T) {
 	for settings, says := range map[string]string{
-		"":                                            "ingress/web has ${DOMAIN} in spec.rules.host\n  declare each name in deploy.yaml: vars: {DOMAIN: VALUE}",
-		"vars: [DOMAIN, OTHER]":                       "OTHER is not set",
-		"vars: [DOMAIN]\nvarsFile: none.env":          "none.env: the varsFile does not exist\n  create it, or set DOMAIN",
-		"vars: [DOMAIN]\nvarsFile: site.env":          "DOMAIN is not set, in the environment or in",
-		"vars: [DOMAIN]\nvarsFile: bad.env":           "bad.env:1: expected NAME=value",
-		"vars: {DOMAIN: '${EXAMPLE:-<your domain>}'}": "has <your domain> in spec.rules.host",
-		"varsFile: site.env":                          "vars declares no name",
-		"vars: {$DOMAIN: x}":                          "is not a variable's name",
-		"vars: {DOMAIN: '${'}":                        "neither ${NAME} nor",
-		"exclude: [web]":                              "does not name an object",
-		"exclude: ingress/web, service/web":           "does not name an object",
+		"":                                    "ingress/web has ${DOMAIN} in spec.rules.host\n  declare each name in deploy.yaml: vars: {DOMAIN: VALUE}",
+		"vars: [DOMAIN, OTHER]":               "OTHER is not set",
+		"vars: [DOMAIN]\nvarsFile: none.env":  "none.env: the varsFile does not exist\n  create it, or set DOMAIN",
+		"vars: [DOMAIN]\nvarsFile: site.env":  "DOMAIN is not set, in the environment or in",
+		"vars: [DOMAIN]\nvarsFile: bad.env":   "bad.env:1: expected NAME=value",
+		"vars: {DOMAIN: '${X:-<your host>}'}": "has <your host> in spec.rules.host",
+		"varsFile: site.env":                  "vars declares no name",
+		"vars: {$DOMAIN: x}":                  "is not a variable's name",
+		"vars: {DOMAIN: '${'}":                "neither ${NAME} nor",
+		"exclude: [web]":                      "does not name an object",
+		"exclude: ingress/web, service/web":   "does not name an object",
 	} {
 		files := map[string]string{"k8s/web.yaml": ingress, "site.env": "domain=x", "bad.env": "DOMAIN"}
 		if _, err := loadApp(t, settings, files, nil, Options{}); err == nil || !strings.Contains(err.Error(), says) {

@@ -67,7 +67,7 @@ func (u *UI) Start(h progress.Header) {
 	u.finish()
 	u.board = newBoard()
 	for _, name := range h.Images {
-		u.board.imageWidth = max(u.board.imageWidth, columns(Text(name)))
+		u.board.imageWidth = max(u.board.imageWidth, columns(Text(briefName(name))))
 	}
 	for _, name := range h.Workloads {
 		u.board.workloadWidth = max(u.board.workloadWidth, columns(Text(name)))
