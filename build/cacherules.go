@@ -22,52 +22,61 @@ type tool struct {
 	runs *regexp.Regexp
 	// managed matches a sign that the project places, fills, empties or relies on the cache itself.
 	managed *regexp.Regexp
-	// variables are set to the cache's folder, of which only the subfolders in kept outlast the step.
-	variables, kept []string
-	settings        []string
-	// usual has the folders that differ if the cache is elsewhere, from the home or else the working folder.
+	// variables are set to the cache's folder. With none, the cache is in its usual place.
+	variables []string
+	settings  []string
+	// kept has the subfolders of the cache that outlast the step, and fresh those that each step finds empty.
+	kept, fresh []string
+	// usual has the folders that differ with the cache, from the home or else the working folder. The first is the tool's own.
 	usual   []string
 	sharing pb.CacheSharingOpt
+	// remembers says that the tool refuses to go on with another cache, so all steps after its first have the same one.
+	remembers bool
 }
 
 var tools = sync.OnceValue(func() []*tool {
 	re := regexp.MustCompile
+	calls := func(program, verbs string) *regexp.Regexp {
+		return re(`(?m)\b` + program + `( -\S+( \S+)?)*(` + verbs + `)`)
+	}
 	managed := func(pattern string) *regexp.Regexp {
 		return re(`(?im)xdg_cache_home|/\.cache/?([\s"';*]|$)|` + pattern)
 	}
+	// node-gyp writes every setting of the package manager into the modules that it compiles. So npm gets no variable,
+	// and the node_modules of pnpm and Yarn must not reach the image.
 	return []*tool{{
-		name: "go", runs: re(`\bgo (build|install|run|generate|vet|tool)\b`),
+		name: "go", runs: calls(`go`, ` (build|install|run|generate|vet|tool)\b`),
 		// A test whose result is cached would not run.
 		managed:   managed(`gocache|/go-build|\bgo (clean|test)\b`),
 		variables: []string{"GOCACHE"}, kept: []string{"."}, usual: []string{"~/.cache/go-build"},
 	}, {
-		// The rest of npm's folder has what npx has installed, which it would use in place of a newer version.
-		name: "npm", runs: re(`\bnpm( -\S+)* (ci|clean-install|install|i)\b`),
-		managed:   re(`(?im)npm_config_cache|\.npm\b|npm cache|--cache\b|^\s*cache\s*=|[gs]et cache|offline`),
-		variables: []string{"npm_config_cache"}, kept: []string{"_cacache"}, usual: []string{"~/.npm"},
-		settings: []string{"npm_config_prefer_online=true"},
+		// Without its index, npm finds a package only by its checksum, and no outdated list of versions. The rest of its
+		// folder has what npx has installed, which it would use in place of a newer version.
+		name: "npm", runs: calls(`npm`, ` (ci|clean-install|install|i)\b`),
+		// Of the two ways to be offline, --prefer-offline does not rely on the cache.
+		managed: re(`(?im)npm_config_cache|\.npm\b|npm cache|--cache\b|^\s*cache\s*=|[gs]et cache|(^|[^r]-|[^-])offline`),
+		kept:    []string{"_cacache"}, fresh: []string{".", "_cacache/index-v5"}, usual: []string{"~/.npm"},
 	}, {
-		// pnpm writes the store's path into node_modules, so that folder must not reach the image.
-		name: "pnpm", runs: re(`\bpnpm +[-a-z]`),
-		managed: re(`(?i)store[-_]?dir|pnpm[-/ ]store|offline|virtual-?store|` +
-			`\bcd\s.*\bpnpm\b|\bpnpm\b.*\s(deploy|fetch|-C|--dir|--prefix)\b|` +
-			`\bpnpm (add|i|install)\b[^&;]*\s(-g|--global)\b`),
+		// What pnpm installs globally can be links into the store.
+		name: "pnpm", runs: re(`\bpnpm [-a-z]`), remembers: true,
+		managed: re(`(?i)store[-_]?dir|pnpm[-/ ]store|offline|virtual-?store|\bcd .*\bpnpm\b|` +
+			`\bpnpm( [^\s&;]+)* (deploy|fetch|setup|self-update|-C|--dir|--prefix|-g|--global)\b`),
 		variables: []string{"npm_config_store_dir", "pnpm_config_store_dir"}, kept: []string{"."},
 		settings: []string{"npm_config_side_effects_cache=false", "pnpm_config_side_effects_cache=false"},
-		usual:    []string{"~/.local/share/pnpm", "/pnpm", "/.pnpm-store", "node_modules/.modules.yaml"},
+		usual:    []string{"~/.local/share/pnpm", "$XDG_DATA_HOME/pnpm", "$PNPM_HOME/store", "/.pnpm-store", "node_modules"},
 	}, {
 		// Only Yarn 1 reads this variable. Later versions run programs from their cache, so it has to stay where it is.
-		name: "yarn", runs: re(`(?m)\byarn( +(install|add)\b| +--| *($|&|;))`),
-		managed: managed(`cache[-_]folder|yarn cache|\.cache/yarn|\.yarn\b|offline|pnp\b|` +
-			`"(file:|\.)[^"]*\.(tgz|tar\.gz)"`),
+		// Yarn knows a tarball by its address alone, and two that run at once damage their cache.
+		name: "yarn", runs: calls(`yarn`, ` (install|add)\b| ?($|&|;)`),
+		managed:   managed(`cache[-_]folder|yarn cache|\.cache/yarn|\.yarn\b|offline|pnp\b|\.(tgz|tar\.gz)"`),
 		variables: []string{"npm_config_cache_folder"}, kept: []string{"."},
-		usual:   []string{"~/.cache/yarn", "/usr/local/share/.cache/yarn"},
-		sharing: pb.CacheSharingOpt_LOCKED,
+		usual:   []string{"~/.cache/yarn", "/usr/local/share/.cache/yarn", "node_modules"},
+		sharing: pb.CacheSharingOpt_PRIVATE,
 	}, {
 		// The rest of pip's folder has the wheels that it has compiled, which depend on the system's libraries.
-		name: "pip", runs: re(`\bpip[\d.]* (install|wheel|download)\b`),
+		name: "pip", runs: calls(`pip[\d.]*`, ` (install|wheel|download)\b`),
 		managed:   managed(`cache[-_]dir|pip[\d.]* cache|\.cache/pip`),
-		variables: []string{"PIP_CACHE_DIR"}, kept: []string{"http", "http-v2"}, usual: []string{"~/.cache/pip"},
+		variables: []string{"PIP_CACHE_DIR"}, kept: []string{"http", "http-v2"}, fresh: []string{"."}, usual: []string{"~/.cache/pip"},
 	}}
 })
 
@@ -115,21 +124,27 @@ func newCacheRules(caches Caches, files []string) cacheRules {
 	return rules
 }
 
-// usedBy reports whether a step runs the tool. In an image with Go, a script or a Makefile is taken to.
+// usedBy reports whether a step may run the tool. In an image with Go, a script or a Makefile is taken to.
 func (t *tool) usedBy(v *vertex) bool {
+	if v.meta() == nil {
+		return false
+	}
+	for earlier := range v.layers {
+		if (earlier == v || t.remembers) && t.runs.MatchString(earlier.command()) {
+			return true
+		}
+	}
 	hasGo := v.getenv("GOLANG_VERSION") != "" || strings.Contains(v.getenv("PATH"), "/go/bin")
-	mayRunGo := t.name == "go" && hasGo && signs().script.MatchString(v.command())
-	return v.meta() != nil && (mayRunGo || t.runs.MatchString(v.command()))
+	return t.name == "go" && hasGo && signs().script.MatchString(v.command())
 }
 
 // allow reports whether a step may have the tool's cache, if its user has one of these home folders.
 func (r cacheRules) allow(g graph, v *vertex, t *tool, homes []string) bool {
-	if t.name != "pnpm" {
+	if !t.remembers {
 		return r.allowStep(g, v, t, homes)
 	}
-	// pnpm refuses a node_modules that was made with another store, so all steps have the same one.
 	return !slices.ContainsFunc(g.where(t.usedBy), func(other *vertex) bool {
-		return other.meta().User != v.meta().User || !r.allowStep(g, other, t, homes)
+		return other.user() != v.user() || !r.allowStep(g, other, t, homes)
 	})
 }
 
@@ -147,7 +162,8 @@ func (r cacheRules) allowStep(g graph, v *vertex, t *tool, homes []string) bool 
 	}
 	for _, home := range homes {
 		for _, folder := range t.usual {
-			if g.takes(v, absolute(folder, home, v.meta().Cwd), home) {
+			folder = absolute(os.Expand(folder, v.getenv), home, v.meta().Cwd)
+			if v.mounts(folder) || g.takes(v, folder, home) {
 				return false
 			}
 		}
@@ -165,6 +181,11 @@ func (r cacheRules) mayCompileC(g graph, v *vertex) bool {
 }
 
 func (g graph) isFinal(v *vertex) bool { return g[len(g)-1].layers[v] }
+
+// mounts reports whether a step has a mount of its own at, in or above the folder.
+func (v *vertex) mounts(folder string) bool {
+	return slices.ContainsFunc(v.op.GetExec().Mounts, func(m *pb.Mount) bool { return m.Dest != "/" && overlaps(m.Dest, folder) })
+}
 
 // takes reports whether the folder, as a step leaves it, may be copied, mounted, packed or listed.
 func (g graph) takes(v *vertex, folder, home string) bool {

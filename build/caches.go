@@ -32,7 +32,7 @@ type AddedCache struct {
 	InImage bool
 }
 
-// cacheRoot begins the path of each cache. /dev is not part of a step's result, so a mount there leaves no trace, hides
+// cacheRoot begins the path of each cache that is moved. /dev is not part of a step's result, so a mount there leaves no trace, hides
 // no file, and is not in the way of a command that removes a folder.
 const cacheRoot = "/dev/shipit-cache-"
 
@@ -120,7 +120,7 @@ func (w *rewrite) add(ctx context.Context, v *vertex, data []byte) (err error) {
 		if !w.rules.allow(w.graph, v, t, homes) {
 			continue
 		}
-		if err := w.mount(ctx, op, t, w.graph.cacheID(v, t)); err != nil {
+		if err := w.mount(ctx, op, t, homes[0], w.graph.cacheID(v, t)); err != nil {
 			return err
 		}
 		step := w.def.Metadata[v.id].GetDescription()["llb.customname"]
@@ -143,7 +143,7 @@ func (w *rewrite) add(ctx context.Context, v *vertex, data []byte) (err error) {
 	return nil
 }
 
-// homes returns the folders that may be the home of a step's user. op is the step with its new inputs.
+// homes returns the folders that may be the home of a step's user, the likeliest first. op is the step with its new inputs.
 func (w *rewrite) homes(ctx context.Context, v *vertex, op *pb.Op) ([]string, error) {
 	if home := v.getenv("HOME"); home != "" {
 		return []string{home}, nil
@@ -193,10 +193,12 @@ func (g graph) cacheID(v *vertex, t *tool) string {
 	return fmt.Sprintf("shipit/%s/%.16s", t.name, digest.FromString(strings.Join(parts, "\n")).Encoded())
 }
 
-// mount gives a step the tool's cache, as a folder that any user may write to.
-func (w *rewrite) mount(ctx context.Context, op *pb.Op, t *tool, id string) error {
-	folder, err := llb.Scratch().File(llb.Mkdir("/cache", 0o777), llb.WithCustomName("[internal] making a cache")).
-		Marshal(ctx, llb.LinuxAmd64)
+// mount gives a step the tool's cache, as folders that any user may write to. A fresh one is no tmpfs, which would
+// take the mode of a folder that is there already, and not its owner.
+func (w *rewrite) mount(ctx context.Context, op *pb.Op, t *tool, home, id string) error {
+	// Docker 20.10 applies its umask to a new folder, and not to a copy.
+	open := llb.Copy(llb.Mkdir("/cache", 0o777).WithState(llb.Scratch()), "/cache", "/", &llb.CopyInfo{Mode: &llb.ChmodOpt{Mode: 0o777}})
+	folder, err := llb.Scratch().File(open, llb.WithCustomName("[internal] making a cache")).Marshal(ctx, llb.LinuxAmd64)
 	if err != nil {
 		return err
 	}
@@ -209,16 +211,15 @@ func (w *rewrite) mount(ctx context.Context, op *pb.Op, t *tool, id string) erro
 		input, op.Inputs = len(op.Inputs), append(op.Inputs, &pb.Input{Digest: made})
 	}
 	exec, root := op.GetExec(), cacheRoot+t.name
-	if !slices.Contains(t.kept, ".") {
-		exec.Mounts = append(exec.Mounts, &pb.Mount{
-			Dest: root, MountType: pb.MountType_TMPFS, Input: int64(pb.Empty), Output: int64(pb.SkipOutput),
-		})
+	if len(t.variables) == 0 {
+		root = absolute(t.usual[0], home, "")
 	}
-	for _, kept := range t.kept {
-		exec.Mounts = append(exec.Mounts, &pb.Mount{
-			Dest: path.Join(root, kept), MountType: pb.MountType_CACHE, Input: int64(input), Selector: "/cache",
-			Output: int64(pb.SkipOutput), CacheOpt: &pb.CacheOpt{ID: path.Join(id, kept), Sharing: t.sharing},
-		})
+	for _, name := range slices.Concat(t.fresh, t.kept) {
+		mount := &pb.Mount{Dest: path.Join(root, name), Input: int64(input), Selector: "/cache", Output: int64(pb.SkipOutput)}
+		if slices.Contains(t.kept, name) {
+			mount.MountType, mount.CacheOpt = pb.MountType_CACHE, &pb.CacheOpt{ID: path.Join(id, name), Sharing: t.sharing}
+		}
+		exec.Mounts = append(exec.Mounts, mount)
 	}
 	for _, name := range t.variables {
 		exec.Meta.Env = append(exec.Meta.Env, name+"="+root)
@@ -230,5 +231,8 @@ func (w *rewrite) mount(ctx context.Context, op *pb.Op, t *tool, id string) erro
 func (l *buildLog) addCache(cache AddedCache) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.emit(Event{Cache: &cache})
+	if !slices.Contains(l.caches, cache) { // a frontend may return one image under two names
+		l.caches = append(l.caches, cache)
+		l.emit(Event{Cache: &cache})
+	}
 }

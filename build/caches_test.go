@@ -47,6 +47,9 @@ func TestWhichStepsGetACache(t *testing.T) {
 		{steps: "RUN go build\nFROM b", dev: "go"},
 		{steps: "RUN go build\nCOPY --link a /a", dev: "go"},
 		{steps: "RUN <<END\ngo build\nEND" + out, up: "go", dev: "go"},
+		{steps: "RUN go \\\n  -C cmd\tbuild" + out, up: "go", dev: "go"},
+		{steps: "RUN <<END\nset -e\ngo \\\n  build\nEND" + out, up: "go", dev: "go"},
+		{steps: `RUN ["/usr/local/go/bin/go", "build"]` + out, up: "go", dev: "go"},
 		{steps: "RUN cargo build && make" + out},
 		{steps: "ENV GOLANG_VERSION=1\nRUN make" + out, up: "go", dev: "go"},
 		{steps: "RUN go build && cp server /app/out" + out, up: "go", dev: "go"},
@@ -61,6 +64,8 @@ func TestWhichStepsGetACache(t *testing.T) {
 		{steps: "ENV D=/root\nRUN go build\nRUN cp -r $D out" + out},
 		{steps: "RUN --mount=type=cache,target=/root/.cache/go-build go build" + out},
 		{steps: "RUN --mount=type=cache,target=/root/.cache go build" + out},
+		{steps: "RUN --mount=type=cache,target=/root go build" + out},
+		{steps: "RUN --mount=type=secret,id=a,target=/root/.npmrc npm ci" + out, up: "npm", dev: "npm"},
 		{steps: "RUN --mount=type=cache,target=/go/pkg/mod go build" + out, up: "go", dev: "go"},
 		{steps: "ENV GOCACHE=/app/out\nRUN go build" + out},
 		{steps: "RUN go build && go test" + out},
@@ -69,15 +74,24 @@ func TestWhichStepsGetACache(t *testing.T) {
 		{steps: "RUN go build" + out, with: files{"include/a.h": ""}},
 		{steps: "RUN CGO_ENABLED=0 go build" + out, with: files{"include/a.h": ""}, up: "go", dev: "go"},
 		{steps: "RUN npm ci\nRUN npm run build" + out, up: "npm", dev: "npm"},
+		{steps: "RUN npm --prefix web ci --prefer-offline" + last + "COPY --from=b /app /", up: "npm", dev: "npm"},
+		{steps: "ENV npm_config_offline=true\nRUN npm ci" + out},
 		{steps: "RUN npm ci && npm cache clean --force" + out},
 		{steps: "RUN npm ci\nRUN npm prune --offline" + out},
 		{steps: "RUN npm ci\nRUN --network=none npm prune" + out},
 		{steps: "RUN npm ci" + out, with: files{".npmrc": "cache = out"}},
 		{steps: "RUN pnpm install\nRUN pnpm build" + out, up: "pnpm pnpm", dev: "pnpm pnpm"},
+		{steps: "RUN ./before\nRUN pnpm install\nRUN ./after" + out, up: "pnpm pnpm", dev: "pnpm pnpm"},
+		{steps: "RUN pnpm install\nUSER app\nRUN ./after" + out},
+		{steps: "RUN pnpm -g add a\nRUN pnpm install" + out},
+		{steps: "ENV PNPM_HOME=/opt/pnpm\nRUN pnpm install" + last + "COPY --from=b /opt /"},
 		{steps: "RUN pnpm install" + last + "COPY --from=b /app /"},
 		{steps: "RUN yarn && yarn build" + out, up: "yarn", dev: "yarn"},
+		{steps: "RUN yarn --frozen-lockfile\nRUN yarn build" + out, up: "yarn", dev: "yarn"},
+		{steps: "RUN yarn" + last + "COPY --from=b /app/node_modules /"},
+		{steps: "RUN yarn" + out, with: files{"package.json": `{"dependencies": {"a": "https://example.com/a.tgz"}}`}},
 		{steps: "RUN yarn" + out, with: files{"package.json": `{"dependencies": {"a": "file:a.tgz"}}`}},
-		{steps: "RUN python -m pip install flask" + out, up: "pip", dev: "pip"},
+		{steps: "RUN python -m pip -q install flask" + out, up: "pip", dev: "pip"},
 		{steps: "RUN pip install --no-cache-dir flask" + out},
 	} {
 		text := "FROM scratch AS b\nWORKDIR /app\n" + c.steps + "\n"
@@ -98,16 +112,16 @@ $b mkdir -p $1 && $b touch $entry
 // compiled is an app whose first stage runs stand-ins for Go, npm and pip, which write their reports to /out.
 func compiled(b *bench, first, user, last string) Spec {
 	spec := shellApp(b.T, "", files{
-		"compiler": compiler, "source": "one", "passwd": "root:x:0:0::/root:\napp:x:1000:1000::/work:\n",
+		"compiler": compiler, "source": "one", "passwd": "root:x:0:0::/root:\napp:x:1000:1000::/work:\n", "group": "app:x:1000:\n",
 	})
 	named := strings.Replace(shell, "scratch", "scratch AS first", 1)
-	buildtest.Write(b, spec.Context, files{"Dockerfile": first + named + `COPY passwd /etc/
+	buildtest.Write(b, spec.Context, files{"Dockerfile": first + named + `COPY passwd group /etc/
 RUN /bin/busybox mkdir -m 777 /out /work
 ` + user + `
 COPY compiler source /
 RUN set -e; : go build, npm ci, pip install; run() { /bin/busybox sh /compiler $1; }; home=$(echo ~); \
   run $(eval echo \${GO''CACHE:-$home/.cache/go''-build}) >/out/go; \
-  run $(eval echo \${npm_config''_cache:-$home/.n''pm})/_cacache >/out/npm; \
+  run $home/.n''pm/_cacache >/out/npm; \
   run $(eval echo \${PIP_CACHE''_DIR:-$home/.cache/p''ip})/http-v2 >/out/pip
 ` + last + "\n"})
 	spec.Caches = CachesInBuildStages
@@ -119,7 +133,11 @@ func wantKeptCache(b *bench, first, user string) {
 	spec := compiled(b, first, user, "FROM scratch\nCOPY --from=0 /out /")
 	b.wantFiles(b.build(spec), "", files{"go": "cold\n", "npm": "cold\n", "pip": "cold\n"})
 	buildtest.Write(b, spec.Context, files{"source": rand.Text()})
-	b.wantFiles(b.build(spec), "", files{"go": "warm\n", "npm": "warm\n", "pip": "warm\n"})
+	downloads := "warm\n"
+	if docker := b.builder.docker; docker != nil && docker.NoBridge { // an offline step gets no downloads
+		downloads = "cold\n"
+	}
+	b.wantFiles(b.build(spec), "", files{"go": "warm\n", "npm": downloads, "pip": downloads})
 }
 
 func testCaches(b *bench) {

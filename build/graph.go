@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -95,13 +96,16 @@ func (g graph) before(v *vertex) graph {
 
 func (v *vertex) meta() *pb.Meta { return v.op.GetExec().GetMeta() }
 
-// command is what a RUN runs, with the here-documents that it mounts.
+var blanks = regexp.MustCompile(`([ \t]|\\\r?\n)+`)
+
+// command is what a RUN runs, with the here-documents that it mounts. Its lines are joined where they are continued,
+// and its words are one space apart.
 func (v *vertex) command() string {
 	words := slices.Clone(v.meta().GetArgs())
 	for _, r := range v.reads {
 		words = append(words, r.from.written()...)
 	}
-	return strings.Join(words, " ")
+	return blanks.ReplaceAllString(strings.Join(words, " "), " ")
 }
 
 // written has the text of a vertex's here-documents.

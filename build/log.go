@@ -22,6 +22,7 @@ type buildLog struct {
 	events func(Event)
 	steps  map[digest.Digest]*step
 	failed *step // the first step to fail
+	caches []AddedCache
 }
 
 type step struct {
