@@ -22,6 +22,7 @@ func Tutorial(t testing.TB, name string) *App {
 		t.Fatal("rename this test: e2e/soak serves the base images only for tests with StandIns in their names")
 	}
 	a := Empty(t).With("BUILDKIT_HOST=unix://" + os.Getenv("LAB_STATE") + "/builder.sock")
+	a = a.In(a.Name) // `init` names all after the folder
 	Check(t, os.CopyFS(a.Dir, os.DirFS(filepath.Join(filepath.Dir(labtest.Script()), "testdata", "tutorials", name))))
 	a.Must("init")
 	a.Configure("namespace: {{app}}")
