@@ -55,7 +55,7 @@ var tools = sync.OnceValue(func() []*tool {
 		name: "npm", runs: calls(`npm`, ` (ci|clean-install|install|i)\b`),
 		// Of the two ways to be offline, --prefer-offline does not rely on the cache.
 		managed: re(`(?im)npm_config_cache|\.npm\b|npm cache|--cache\b|^\s*cache\s*=|[gs]et cache|(^|[^r]-|[^-])offline`),
-		kept:    []string{"_cacache"}, fresh: []string{".", "_cacache/index-v5"}, usual: []string{"~/.npm"},
+		kept:    []string{"_cacache"}, fresh: []string{"_cacache/index-v5"}, usual: []string{"~/.npm"},
 	}, {
 		// What pnpm installs globally can be links into the store.
 		name: "pnpm", runs: re(`\bpnpm [-a-z]`), remembers: true,

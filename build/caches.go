@@ -211,10 +211,14 @@ func (w *rewrite) mount(ctx context.Context, op *pb.Op, t *tool, home, id string
 		input, op.Inputs = len(op.Inputs), append(op.Inputs, &pb.Input{Digest: made})
 	}
 	exec, root := op.GetExec(), cacheRoot+t.name
+	fresh := t.fresh
 	if len(t.variables) == 0 {
 		root = absolute(t.usual[0], home, "")
+		if (&vertex{op: op}).user() != "" { // the runtime would make this folder for root
+			fresh = append([]string{"."}, fresh...)
+		}
 	}
-	for _, name := range slices.Concat(t.fresh, t.kept) {
+	for _, name := range slices.Concat(fresh, t.kept) {
 		mount := &pb.Mount{Dest: path.Join(root, name), Input: int64(input), Selector: "/cache", Output: int64(pb.SkipOutput)}
 		if slices.Contains(t.kept, name) {
 			mount.MountType, mount.CacheOpt = pb.MountType_CACHE, &pb.CacheOpt{ID: path.Join(id, name), Sharing: t.sharing}
