@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"time"
@@ -111,6 +112,8 @@ type session struct {
 	process *exec.Cmd
 }
 
+var requestLines = regexp.MustCompile(`.*"GET / HTTP/.*\n`)
+
 // timeSaves gives each tool an app of its own, and saves under them in turns.
 func (s site) timeSaves(opts options, tools []string) (_ saveTimes, err error) {
 	if err := os.Setenv("SAMPLE_SERVICES", "api"); err != nil {
@@ -121,7 +124,7 @@ func (s site) timeSaves(opts options, tools []string) (_ saveTimes, err error) {
 		for _, each := range sessions {
 			each.stop()
 			if err != nil || opts.verbose {
-				fmt.Fprintf(os.Stderr, "\n== %s\n%s", each.tool, each.log())
+				fmt.Fprintf(os.Stderr, "\n== %s\n%s", each.tool, requestLines.ReplaceAllString(each.log(), ""))
 			}
 		}
 		for _, each := range sessions {

@@ -96,7 +96,7 @@ func tutorialSite(name string) site {
 	t := tutorials[name]
 	return site{
 		page: "services/api/" + t.page, says: "first version", build: t.build, start: t.start,
-		rest: 500 * time.Millisecond, poll: 20 * time.Millisecond,
+		rest: 500 * time.Millisecond, poll: 40 * time.Millisecond,
 		setUp: func(a *app) error {
 			_, err := run(a.dir, "sh", "-ec", makeTutorial, script("testdata/tutorials/"+name), a.name, a.tool, fmt.Sprint(t.port),
 				fmt.Sprintf(tiltfile, a.name, "services/api", ""))
