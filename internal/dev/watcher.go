@@ -220,9 +220,6 @@ func (w *watcher) deploy(ctx context.Context, up deploy.UpOptions, edited bool) 
 		w.duringHooks, w.hooksRan = nil, hookRun{}
 	}
 	// Files that change during the build are no error here: the next deploy takes them.
-	if _, changed := errors.AsType[*project.ChangedError](err); changed {
-		w.duringDeploy = watch.Union(w.duringDeploy, w.scanner.scan(ctx).Written(w.deployed))
-	}
 	if _, changed := errors.AsType[*project.ChangedError](err); changed && len(w.duringDeploy) > 0 {
 		err = ErrSuperseded
 	}

@@ -102,7 +102,9 @@ func (i *image) change(ctx context.Context, name string) (*file, error) {
 		now.Mode = before.Mode & fs.ModeDir
 	}
 	places, err := i.Inputs.Places(name, now.Mode.IsDir())
-	if err != nil || len(places) == 0 {
+	if err != nil && !i.Settings.Restart && !i.Inputs.DescribesBuild(name) {
+		return nil, fmt.Errorf("%w\n  with `sync: restart`, it would be built into the running containers", err)
+	} else if err != nil || len(places) == 0 {
 		return nil, err
 	}
 	for _, p := range places {
