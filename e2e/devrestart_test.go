@@ -68,18 +68,17 @@ func apiContainer(app *harness.App) corev1.Container {
 func TestDevRestartsAnyProgram(t *testing.T) {
 	t.Parallel()
 	app := compiledSample(t)
-	w := startDev(t, app)
+	w := startDev(t, app, "-v")
+	builds := func() int { return strings.Count(w.Output(), "exporting to") }
 	pods := app.PodIDs("api")
 	const rest = " hello 1000 /app two words"
 	app.AwaitPage("api", "one api v1"+rest)
-	app.Must("status", "--exit-code").Prints("the cluster is as release 1 left it")
+	app.Must("status", "--exit-code").Prints("daemonset/api has the supervisor", "matches release 1").Omits("changed")
 
 	t.Log("a save that needs no build")
 	app.Edit("api", "copied")
 	app.AwaitPage("api", "one copied"+rest)
-	if strings.Count(w.Output(), "building") > strings.Count(strings.Split(w.Output(), idleLine)[0], "building") {
-		t.Error("the image was built for a file that is only copied")
-	}
+	harness.Equal(t, "builds", builds(), 1)
 
 	t.Log("a save that needs a build")
 	compile(app, "two")
@@ -90,9 +89,8 @@ func TestDevRestartsAnyProgram(t *testing.T) {
 	t.Log("a build that fails, and one that a newer save outdates")
 	app.Write(programSource, "if then\n")
 	w.Await("syntax error")
-	builds := strings.Count(w.Output(), "building")
 	app.Write(programSource, "# SLOW\n")
-	harness.Eventually(t, "the slow build", func() bool { return strings.Count(w.Output(), "building") > builds })
+	w.Await("| # SLOW")
 	app.Edit("api", "meanwhile")
 	compile(app, "three")
 	app.AwaitPage("api", "three meanwhile"+rest)
@@ -101,7 +99,7 @@ func TestDevRestartsAnyProgram(t *testing.T) {
 	app.Write(programSource, "# crash\n/bin/busybox httpd -p 8080; echo the configuration is wrong >&2; exit 3\n")
 	w.Await("exit status 3")
 	w.Await("the configuration is wrong")
-	everyPod(t, app, "/bin/busybox pgrep -x busybox | /bin/busybox grep -vx $$ | while read p; do /bin/busybox grep -ah httpd /proc/$p/cmdline; done | /bin/busybox grep -vc pgrep", "0")
+	everyPod(t, app, "/bin/busybox ps | /bin/busybox grep -c 'h[t]tpd'", "0")
 	compile(app, "four")
 	app.AwaitPage("api", "four meanwhile"+rest)
 	harness.Equal(t, "pods", app.PodIDs("api"), pods)
@@ -140,7 +138,7 @@ func TestNothingOfARestartingDevOutlastsIt(t *testing.T) {
 
 	t.Log("once dev is gone, a crashed program ends its container")
 	app.Write(programSource, "# crash\nexit 3\n")
-	w.Await("exit status 3")
+	harness.Eventually(t, "both programs to end", func() bool { return strings.Count(w.Output(), "ended: exit status 3") == 2 })
 	w.Signal(syscall.SIGKILL)
 	w.Wait()
 	for _, pod := range app.Pods("api") {

@@ -171,7 +171,10 @@ func writeDrift(p *page, s *inspect.Status, opts target.Options) {
 	for _, pod := range s.Synced {
 		p.line("%s %s has files from `shipit dev` that its image lacks", p.Yellow("synced:"), ui.Text(pod.String()))
 	}
-	differs := len(s.Drift)+len(s.Synced) > 0
+	for _, workload := range s.Supervised {
+		p.line("%s %s has the supervisor of `shipit dev`, and no liveness probe", p.Yellow("dev:"), ui.Text(workload.String()))
+	}
+	differs := len(s.Drift)+len(s.Synced)+len(s.Supervised) > 0
 	if differs && opts.App != "" && s.Tree == nil {
 		p.line("  `%s` restores the release", opts.Command(fmt.Sprint("rollback ", s.Release.Number)))
 	} else if differs {

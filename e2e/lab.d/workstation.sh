@@ -1,5 +1,8 @@
 # The workstation: the network's hub, BuildKit, the control plane, cluster DNS and a registry.
 
+# The control plane shares the processors with the tests, and memory is the cheaper of the two.
+SELDOM_GC=GOGC=300
+
 start_workstation() {
   ip link add br0 address 02:00:00:00:00:01 type bridge # a fixed address, which else follows the nodes' as they come and go
   ip addr add "$NET.1/24" dev br0
@@ -15,13 +18,13 @@ start_workstation() {
 }
 
 start_control_plane() {
-  daemon etcd etcd --data-dir /run/etcd --listen-client-urls http://127.0.0.1:2379 \
+  daemon etcd env "$SELDOM_GC" etcd --data-dir /run/etcd --listen-client-urls http://127.0.0.1:2379 \
     --advertise-client-urls http://127.0.0.1:2379
   start_apiserver
   await_apiserver
   # The default request rates would make parallel tests queue.
   local common=(--kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0 --kube-api-qps 200 --kube-api-burst 400)
-  daemon controllers kube-controller-manager "${common[@]}" \
+  daemon controllers env "$SELDOM_GC" kube-controller-manager "${common[@]}" \
     --service-account-private-key-file "$LAB_STATE/pki/api.key" --root-ca-file "$LAB_STATE/pki/api.crt"
   daemon scheduler kube-scheduler "${common[@]}"
   start_proxy br0 node1 # under a name that no Node has, it would first wait 30 s for one
@@ -38,7 +41,7 @@ await_buildkitd() { await 60 BuildKit buildctl --addr unix:///run/buildkit/build
 
 start_apiserver() {
   local pki=$LAB_STATE/pki
-  daemon apiserver kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address "$NET.1" --bind-address "$NET.1" \
+  daemon apiserver env "$SELDOM_GC" kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address "$NET.1" --bind-address "$NET.1" \
     --tls-cert-file "$pki/api.crt" --tls-private-key-file "$pki/api.key" --token-auth-file "$pki/tokens" \
     --service-account-key-file "$pki/api.key" --service-account-signing-key-file "$pki/api.key" \
     --service-account-issuer https://kubernetes.default.svc --service-cluster-ip-range "$SERVICES" \

@@ -32,6 +32,8 @@ type Status struct {
 	Missing []MissingImage `json:"missingImages"`
 	// Synced are the pods whose files `dev` has changed.
 	Synced []manifest.Key `json:"syncedPods"`
+	// Supervised are the workloads whose programs `dev` can restart, and which so lack their liveness probes.
+	Supervised []manifest.Key `json:"supervisedWorkloads,omitempty"`
 	// Certificates are those that charts have generated, the first to be renewed first.
 	Certificates []Certificate `json:"certificates,omitempty"`
 	// Tree is nil where there is no deploy.yaml.
@@ -115,6 +117,11 @@ func ReadStatus(ctx context.Context, s *target.Session) (*Status, error) {
 	unknown("synced pods", err)
 	for _, pod := range syncedPods {
 		status.Synced = append(status.Synced, manifest.Key{Kind: manifest.Pod.Kind, Namespace: pod.Namespace, Name: pod.Name})
+	}
+	for _, live := range facts.LiveManifests() {
+		if manifest.ReplacesPods(live) && len(manifest.SupervisedImages(live)) > 0 {
+			status.Supervised = append(status.Supervised, manifest.KeyOf(live))
+		}
 	}
 	nodes, err := s.Nodes().ListFor(ctx, facts.Images)
 	status.Addresses = s.App.Addresses(facts.LiveManifests(), nodes.Ready())

@@ -51,7 +51,7 @@ func changedImages(ctx context.Context, a *target.App, tree *project.Tree, recor
 		if err != nil {
 			return nil, err
 		}
-		same, err := builder.Matches(ctx, name, platforms, image.Inputs)
+		same, err := builder.HasInputsOf(ctx, name, platforms, image)
 		if err != nil {
 			return nil, err
 		}

@@ -37,6 +37,15 @@ func hashAsRecorded(inputs digest.Digest, image release.Image) digest.Digest {
 	return digest.FromString("supervisor " + protocol.Version + " " + hash.String())
 }
 
+// HasInputsOf is Matches for a release's image that `dev` may have built, and that a deploy would then build again.
+func (b *Builder) HasInputsOf(ctx context.Context, name string, platforms []ocispec.Platform, image release.Image) (bool, error) {
+	if !image.Supervised && !image.DevCaches {
+		return b.Matches(ctx, name, platforms, image.Inputs)
+	}
+	hash, err := b.Hash(ctx, name, platforms)
+	return hash != "" && hashAsRecorded(hash, image) == image.Inputs, err
+}
+
 // whileCurrent calls work, and under Watching cancels it once outdated returns a project.ChangedError, which is
 // then the result.
 func (b *Builder) whileCurrent(ctx context.Context, outdated func(context.Context) error, work func(context.Context) error) error {
