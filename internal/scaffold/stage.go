@@ -30,6 +30,8 @@ type stage struct {
 
 	// Content is a file of the context that is no setupFile. One COPY puts it in its place, or a step builds from it.
 	copiesContent, buildsContent bool
+	// copiesSettings says that the context also has a file that a program reads only when it starts.
+	copiesSettings bool
 
 	workdir string // it is relative until the Dockerfile names an absolute one
 	shell   []string
@@ -174,6 +176,9 @@ func (e *evaluation) apply(s *stage, command any) {
 func (e *evaluation) copy(s *stage, from string, files instructions.SourcesAndDest) {
 	to := s.absolute(e.scope.expand(files.DestPath))
 	s.copiedTo = appendNew(s.copiedTo, path.Join("/", to))
+	if from == "" && (setupFolder().MatchString(to) || slices.ContainsFunc(files.SourcePaths, settingsFile().MatchString)) {
+		s.copiesSettings = true
+	}
 	switch content := e.read(s, from, files.SourcePaths...); {
 	case !content, setupFolder().MatchString(to):
 	case from == "" && path.IsAbs(to):

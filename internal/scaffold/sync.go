@@ -24,13 +24,16 @@ var readsAgain = tooling.Pattern(strings.Join([]string{
 	`\bflask\b.*--debug\b|\bmanage\.py runserver\b|^air\b|\bdotnet watch\b`,
 }, "|"))
 
+const settings = `caddyfile|\.(conf|ini|template|sh)$`
+
 var (
 	noReload      = tooling.Pattern(`--no-?reload\b`)
 	packageScript = tooling.Pattern(`\b(?:npm|yarn|pnpm|bun) +(?:run +)?([\w:-]+)(?: +-- )?`)
 	// setupFile and setupFolder match what prepares or configures a program, and so is not its content.
 	setupFile = tooling.Pattern(`(?i)package[^/]*\.json$|lock[^/]*$|requirements|pyproject|pipfile|gemfile|composer\.|` +
-		`go\.(mod|sum|\*)$|rc$|caddyfile|\.(conf|ini|template|sh)$`)
-	setupFolder = tooling.Pattern(`/(etc|conf|conf\.d|config|certs?|ssl|docker-entrypoint[^/]*)(/|$)`)
+		`go\.(mod|sum|\*)$|rc$|` + settings)
+	settingsFile = tooling.Pattern(`(?i)` + settings)
+	setupFolder  = tooling.Pattern(`/(etc|conf|conf\.d|config|certs?|ssl|docker-entrypoint[^/]*)(/|$)`)
 )
 
 // proposeSync gives `true` to an image whose saved files need only be copied, and `restart`, which suits any program,
@@ -57,6 +60,8 @@ func (p *project) proposeSync() {
 			})
 			if reads && s.buildsContent {
 				i.sync.LineComment = "a build step comes between a save and the files that the program reads"
+			} else if reads && s.copiesSettings {
+				i.sync.LineComment = "the program reads its configuration only when it starts"
 			} else if reads && s.copiesContent {
 				i.sync.Value, copied = "true", appendNew(copied, i.name)
 				continue

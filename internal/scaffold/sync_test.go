@@ -8,16 +8,18 @@ import (
 
 func TestSyncSuitsTheProgramAndItsFiles(t *testing.T) {
 	const (
-		node  = "FROM node\nWORKDIR /app\nCOPY package*.json ./\nRUN npm ci\nCOPY . .\n"
-		site  = "COPY site /usr/share/nginx/html\n"
-		built = "restart # a build step comes between a save and the files that the program reads"
+		node       = "FROM node\nWORKDIR /app\nCOPY package*.json ./\nRUN npm ci\nCOPY . .\n"
+		site       = "COPY site /usr/share/nginx/html\n"
+		built      = "restart # a build step comes between a save and the files that the program reads"
+		configured = "restart # the program reads its configuration only when it starts"
 	)
 	for _, test := range []struct{ dockerfile, container, want string }{
 		{"FROM nginx:alpine\n" + site, "", "true"},
-		{"FROM nginx\nCOPY nginx.conf /tmp/\nRUN nginx -t\n" + site + `CMD ["nginx", "-g", "daemon off;"]`, "", "true"},
+		{"FROM nginx\nCOPY nginx.conf /tmp/\nRUN nginx -t\n" + site + `CMD ["nginx", "-g", "daemon off;"]`, "", configured},
+		{"FROM alpine\nRUN apk add nginx\n" + site + `CMD ["nginx", "-g", "daemon off;"]`, "", "true"},
 		{"FROM php:8-apache\nCOPY . /var/www/html", "", "true"},
-		{"FROM nginx\nCOPY . /etc/nginx", "", "restart"},
-		{"FROM caddy\nCOPY Caddyfile /", "", "restart"},
+		{"FROM nginx\nCOPY . /etc/nginx", "", configured},
+		{"FROM caddy\nCOPY Caddyfile /", "", configured},
 		{"FROM nginx\n" + site + "CMD ./fill-in.sh && nginx", "", "restart"},
 		{"FROM nginx\n" + site + "RUN gzip -r /usr/share/nginx", "", built},
 		{node + "RUN npm run build\nFROM nginx\nCOPY --from=0 /app/dist /www\n" + site, "", built},
