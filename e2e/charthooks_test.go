@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/shipit-k8s/shipit/e2e/internal/harness"
+	"github.com/shipit-k8s/shipit/internal/testkit/labtest"
 )
 
 // withBox gives a chart's Deployment the mailbox, and these fields of a pod.
@@ -17,8 +18,8 @@ func (c hookedChart) withBox(name, container, spec string) string {
 	return strings.Replace(chartDeployment(name, "{{app}}/api", mount+", "+container, 1), "terminationGrace", spec+" terminationGrace", 1)
 }
 
-func TestChartWhosePodsWaitForItsPostHook(t *testing.T) {
-	t.Parallel()
+func TestSoakChartWhosePodsWaitForItsPostHook(t *testing.T) {
+	labtest.Soak(t)
 	c := newHookedChart(t)
 	// As in Airflow's chart, one workload waits in an init container. The other crashes until the migration has run.
 	schema := c.box.path("schema-{{ .Values.schema }}")

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/shipit-k8s/shipit/e2e/internal/harness"
+	"github.com/shipit-k8s/shipit/internal/testkit/labtest"
 	"github.com/shipit-k8s/shipit/internal/testkit/sopstest"
 )
 
@@ -53,8 +54,8 @@ func TestWithoutTheKeyAChangedFileIsRefused(t *testing.T) {
 	stranger.Up().Prints("nothing changed")
 }
 
-func TestEveryCommandMasksAChartValueInAPod(t *testing.T) {
-	t.Parallel()
+func TestSoakEveryCommandMasksAChartValueInAPod(t *testing.T) {
+	labtest.Soak(t)
 	const first, second = "first-passw0rd", "second-passw0rd"
 	runner := harness.Folder(t)
 	key, app, stranger := withKey(t, harness.Sample(t, "api").With("GITHUB_ACTIONS=true", "GITHUB_STEP_SUMMARY="+runner.Path("summary")))

@@ -74,8 +74,8 @@ func TestCommandWithNoInputsGetsNoCleanTagForAnEdit(t *testing.T) {
 	app.Must("build").Says("services/api/src/index.html", "starting over").Prints("api:" + commit + "-dirty-")
 }
 
-func TestDevRunsACommandBesideAPulledImage(t *testing.T) {
-	t.Parallel()
+func TestSoakDevRunsACommandBesideAPulledImage(t *testing.T) {
+	labtest.Soak(t)
 	app, upstream := harness.Sample(t, "api", "web"), thirdParty{harness.Sample(t, "api")}
 	byCommand(app, buildctlTo(`type=oci,dest="$SHIPIT_OUTPUT"`), "    inputs: [make-image, runtime, services/api]\n")
 	repository := upstream.publish("pulled")

@@ -24,8 +24,8 @@ func inPod(app *harness.App, service string, command ...string) string {
 	return app.Kubectl(append([]string{"exec", app.Pods(service)[0].Name, "--", "/bin/busybox"}, command...)...)
 }
 
-func TestInitAndUpWithGitAmongTheInputs(t *testing.T) {
-	t.Parallel()
+func TestSoakInitAndUpWithGitAmongTheInputs(t *testing.T) {
+	labtest.Soak(t)
 	app := copyAllApp(t)
 	app.Remove("deploy.yaml")
 	app.Commit("Before shipit")

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/shipit-k8s/shipit/e2e/internal/harness"
+	"github.com/shipit-k8s/shipit/internal/testkit/labtest"
 )
 
 const (
@@ -228,8 +229,8 @@ func TestDevDeploysWhatItCannotSync(t *testing.T) {
 	w.Wait().Exits(130).Omits("deploying the working tree")
 }
 
-func TestDevSyncsThroughTarWithARegistry(t *testing.T) {
-	t.Parallel()
+func TestSoakDevSyncsThroughTarWithARegistry(t *testing.T) {
+	labtest.Soak(t)
 	app := harness.Sample(t, "api")
 	app.Replace("deploy.yaml", "Dockerfile\n", "Dockerfile\n    sync: {run: echo reloading $(cat /www/index.html); ! grep -q refused /www/index.html}\n")
 	app.Configure("registry: http://workstation:5000")

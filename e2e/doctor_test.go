@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/shipit-k8s/shipit/e2e/internal/harness"
+	"github.com/shipit-k8s/shipit/internal/testkit/labtest"
 )
 
 type checkup struct {
@@ -39,8 +40,8 @@ func TestDoctorGoesOnAfterFailures(t *testing.T) {
 }
 
 // The rights that doctor asks for are granted as it words them, and must then be enough.
-func TestDoctorAsksForTheRightsThatUpNeeds(t *testing.T) {
-	t.Parallel()
+func TestSoakDoctorAsksForTheRightsThatUpNeeds(t *testing.T) {
+	labtest.Soak(t)
 	app := harness.Sample(t, "api")
 	app.Kubectl("create", "namespace", app.Namespace)
 	app.Kubectl("create", "serviceaccount", "deployer")

@@ -5,10 +5,11 @@ import (
 	"testing"
 
 	"github.com/shipit-k8s/shipit/e2e/internal/harness"
+	"github.com/shipit-k8s/shipit/internal/testkit/labtest"
 )
 
-func TestExecAndTasksGetAllOfTheirInput(t *testing.T) {
-	t.Parallel()
+func TestSoakExecAndTasksGetAllOfTheirInput(t *testing.T) {
+	labtest.Soak(t)
 	app := harness.Sample(t, "api")
 	app.Configure(`tasks:
   load: {from: deployment/api, command: [/bin/busybox, sh, -c, 'exec >/file 2>&1; cat; test $(wc -c </file) = 20000000']}

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/shipit-k8s/shipit/e2e/internal/harness"
+	"github.com/shipit-k8s/shipit/internal/testkit/labtest"
 )
 
 const webManifests = `apiVersion: apps/v1
@@ -247,8 +248,8 @@ func TestImmutableFieldOfTheLastToolIsNamed(t *testing.T) {
 	harness.Equal(t, "strategy", liveField(app, "statefulset/db", "{.spec.updateStrategy}"), `{"type":"OnDelete"}`)
 }
 
-func TestPlaceholdersStayFilledIn(t *testing.T) {
-	t.Parallel()
+func TestSoakPlaceholdersStayFilledIn(t *testing.T) {
+	labtest.Soak(t)
 	app := plainApp(t, `
 {apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: {{app}}, creationTimestamp: null}, rules: [],
   aggregationRule: {clusterRoleSelectors: [{matchLabels: {part-of: {{app}}}}]}}

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/shipit-k8s/shipit/e2e/internal/harness"
+	"github.com/shipit-k8s/shipit/internal/testkit/labtest"
 )
 
 const passwordChart = "{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {password: '{{ randAlphaNum 16 }}'}}\n"
@@ -107,8 +108,8 @@ func damage(app *harness.App, store string) {
 	app.Kubectl("patch", "secret/"+store, "-p", `{"stringData":{"data":"damaged"}}`)
 }
 
-func TestRotatedPasswordSurvivesADamagedStore(t *testing.T) {
-	t.Parallel()
+func TestSoakRotatedPasswordSurvivesADamagedStore(t *testing.T) {
+	labtest.Soak(t)
 	app := chartApp(t, passwordChart+"---\n"+chartSettings+`{{ define "secret" }}{{ end }}`+chartWorkload)
 	store := "shipit.generated." + app.Name
 	app.Up()
@@ -166,8 +167,8 @@ func TestPasswordSurvivesDown(t *testing.T) {
 	app.Up()
 }
 
-func TestChartsLargerThanOneSecret(t *testing.T) {
-	t.Parallel()
+func TestSoakChartsLargerThanOneSecret(t *testing.T) {
+	labtest.Soak(t)
 	app := harness.Empty(t)
 	file := "name: {{app}}\nnamespace: {{app}}\ncharts:\n"
 	for _, name := range []string{"one", "two", "three"} {

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/shipit-k8s/shipit/e2e/internal/harness"
+	"github.com/shipit-k8s/shipit/internal/testkit/labtest"
 )
 
 // hookedChart is an app whose manifests are the chart "shop", under kustomize's helmCharts.
@@ -170,8 +171,8 @@ func TestHelmMigrationCannotHurtWhatRuns(t *testing.T) {
 	c.Must("rollback", "2", "--dry-run").Prints("the pre-upgrade hook job/migrate ran in release 3, and failed")
 }
 
-func TestHelmCreateChartRunsNoTest(t *testing.T) {
-	t.Parallel()
+func TestSoakHelmCreateChartRunsNoTest(t *testing.T) {
+	labtest.Soak(t)
 	c := newHookedChart(t)
 	c.Remove("k8s/helm/charts/shop")
 	c.Exec("helm", "create", "k8s/helm/charts/shop")
@@ -213,8 +214,8 @@ func TestInstallHooksRunForANewReleaseOnly(t *testing.T) {
 	c.Up().Says("pre-install hook configmap/blog-installed", "post-upgrade hook configmap/shop-upgraded").Omits("blog-upgraded", "shop-installed")
 }
 
-func TestHooksUnderCharts(t *testing.T) {
-	t.Parallel()
+func TestSoakHooksUnderCharts(t *testing.T) {
+	labtest.Soak(t)
 	c := newHookedChart(t)
 	c.Replace("deploy.yaml", "overlay: k8s/helm", "namespace: {{app}}\ncharts:\n  shop: {chart: ./k8s/helm/charts/shop}")
 	// The shape of cert-manager's startupapicheck: rights of a lower weight, and a container that is restarted until it passes.

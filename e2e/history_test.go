@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/shipit-k8s/shipit/e2e/internal/harness"
+	"github.com/shipit-k8s/shipit/internal/testkit/labtest"
 )
 
 // configOnlyApp has one ConfigMap and no pod, for tests of the records alone.
@@ -22,8 +23,8 @@ func writeConfigMap(app *harness.App, name, text string) {
 	app.Write("k8s/"+name+".yaml", fmt.Sprintf("{apiVersion: v1, kind: ConfigMap, metadata: {name: %s}, data: {text: %q}}\n", name, text))
 }
 
-func TestManifestsLargerThanOneSecret(t *testing.T) {
-	t.Parallel()
+func TestSoakManifestsLargerThanOneSecret(t *testing.T) {
+	labtest.Soak(t)
 	app := configOnlyApp(t)
 	texts := map[string]string{}
 	for _, name := range []string{"first", "second"} {

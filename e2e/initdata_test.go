@@ -5,10 +5,11 @@ import (
 	"testing"
 
 	"github.com/shipit-k8s/shipit/e2e/internal/harness"
+	"github.com/shipit-k8s/shipit/internal/testkit/labtest"
 )
 
-func TestInitKeepsAVolumesDataAcrossDeploys(t *testing.T) {
-	t.Parallel()
+func TestSoakInitKeepsAVolumesDataAcrossDeploys(t *testing.T) {
+	labtest.Soak(t)
 	app := harness.Sample(t, "api")
 	app.Exec("rm", "-r", "deploy.yaml", "k8s")
 	app.Append("services/api/Dockerfile", `EXPOSE 8080

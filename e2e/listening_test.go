@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/shipit-k8s/shipit/e2e/internal/harness"
+	"github.com/shipit-k8s/shipit/internal/testkit/labtest"
 )
 
 // runs makes the sample's api run a script, in place of whatever it ran before.
@@ -136,8 +137,8 @@ func TestDisruptOldEvictionsDoNotFailARollback(t *testing.T) {
 	harness.Equal(t, "page", app.Page("api"), "api v1")
 }
 
-func TestAdviceForARolloutThatItsOldPodBlocks(t *testing.T) {
-	t.Parallel()
+func TestSoakAdviceForARolloutThatItsOldPodBlocks(t *testing.T) {
+	labtest.Soak(t)
 	app := harness.Sample(t, "api")
 	app.PodSpec("api", "nodeSelector: {kubernetes.io/hostname: node1}",
 		"affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: "+

@@ -46,8 +46,8 @@ func pullPolicy(app *harness.App, deployment string) string {
 }
 
 // The lab's two nodes run no Spegel, and both are sent each image.
-func TestMirrorIsTurnedOnAndOff(t *testing.T) {
-	t.Parallel()
+func TestSoakMirrorIsTurnedOnAndOff(t *testing.T) {
+	labtest.Soak(t)
 	app := harness.Sample(t, "api")
 	app.Up()
 	plain, file := app.Image("api"), app.Read("deploy.yaml")

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/shipit-k8s/shipit/e2e/internal/harness"
+	"github.com/shipit-k8s/shipit/internal/testkit/labtest"
 )
 
 // sealedApp has a resource of the kind Sealed, for which the test plays the operator, and an api that
@@ -95,8 +96,8 @@ func TestReadersRollOnceAnOperatorHasWrittenTheirSecret(t *testing.T) {
 	harness.Equal(t, "revisions of a workload that does not read it", len(app.Causes("web")), 1)
 }
 
-func TestReadersRollForAnOperatorWhoseStatusLooksCurrent(t *testing.T) {
-	t.Parallel()
+func TestSoakReadersRollForAnOperatorWhoseStatusLooksCurrent(t *testing.T) {
+	labtest.Soak(t)
 	app := newSealedApp(t)
 	first := app.Start("up")
 	app.unseal(t, 1, "first")
@@ -122,8 +123,8 @@ func TestReadersRollForAnOperatorWhoseStatusLooksCurrent(t *testing.T) {
 	harness.Equal(t, "password", app.Page("api"), "third")
 }
 
-func TestAnOperatorThatShowsNoGenerationIsAwaitedOrRefused(t *testing.T) {
-	t.Parallel()
+func TestSoakAnOperatorThatShowsNoGenerationIsAwaitedOrRefused(t *testing.T) {
+	labtest.Soak(t)
 	app := newSealedApp(t)
 	first := app.Start("up")
 	app.unseal(t, 1, "first")

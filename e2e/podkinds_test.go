@@ -20,8 +20,8 @@ func modeOf(app *harness.App, pod string) string {
 	return app.Kubectl("exec", pod, "--", "/bin/busybox", "sh", "-c", "echo $MODE")
 }
 
-func TestReplicaSetRollsOnePodAtATime(t *testing.T) {
-	t.Parallel()
+func TestSoakReplicaSetRollsOnePodAtATime(t *testing.T) {
+	labtest.Soak(t)
 	app := harness.Sample(t, "api")
 	app.Replace(apiManifest, "kind: Deployment", "kind: ReplicaSet")
 	app.Replace(apiManifest, "replicas: 1", "replicas: 2")
@@ -78,8 +78,8 @@ func barePod(app *harness.App, spec, container string) {
   containers: [{%s name: app, image: {{app}}/api, envFrom: [{configMapRef: {name: plain}}]}]}}`, spec, container))
 }
 
-func TestBarePodIsReplaced(t *testing.T) {
-	t.Parallel()
+func TestSoakBarePodIsReplaced(t *testing.T) {
+	labtest.Soak(t)
 	app := harness.Sample(t, "api")
 	app.AddManifest("plain", plainConfig)
 	barePod(app, "restartPolicy: Never,", "")

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/shipit-k8s/shipit/e2e/internal/harness"
+	"github.com/shipit-k8s/shipit/internal/testkit/labtest"
 )
 
 const anyDirtyTag = "-dirty-[0-9a-f]{8}"
@@ -118,8 +119,8 @@ func TestAMissingSubmoduleIsRefused(t *testing.T) {
 	harness.Equal(t, "tag", app.Tag("api"), commit)
 }
 
-func TestDeployYAMLIsAnInputOnlyByName(t *testing.T) {
-	t.Parallel()
+func TestSoakDeployYAMLIsAnInputOnlyByName(t *testing.T) {
+	labtest.Soak(t)
 	app := copyAllApp(t)
 	app.Write(".dockerignore", ".git\n")
 	app.Commit("Leave out git")

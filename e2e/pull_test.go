@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/shipit-k8s/shipit/e2e/internal/harness"
+	"github.com/shipit-k8s/shipit/internal/testkit/labtest"
 )
 
 // thirdParty is the publisher of an image that serves a page, as a sample's api does.
@@ -83,8 +84,8 @@ func TestPulledImageIsRolledBackAfterItsTagHasMoved(t *testing.T) {
 	harness.Equal(t, "copies after down", copiesOf(t, "node1", repository), []string{repository + ":latest"})
 }
 
-func TestPulledImageOutlivesItsRegistry(t *testing.T) {
-	t.Parallel()
+func TestSoakPulledImageOutlivesItsRegistry(t *testing.T) {
+	labtest.Soak(t)
 	app, upstream := harness.Sample(t, "api"), thirdParty{harness.Sample(t, "api")}
 	// The nodes cannot reach a registry on the workstation's loopback, and this one can be closed.
 	proxy := httptest.NewServer(httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: "workstation:5000"}))
@@ -120,8 +121,8 @@ func TestPulledImageOutlivesItsRegistry(t *testing.T) {
 	app.Run("up", "prod", "--from", "dev").Exits(1).Says(repository+":15 is not promoted", "pulling "+repository+":15")
 }
 
-func TestPrivateImageIsPulledWithTheUsersLoginAndUndoneByAtomic(t *testing.T) {
-	t.Parallel()
+func TestSoakPrivateImageIsPulledWithTheUsersLoginAndUndoneByAtomic(t *testing.T) {
+	labtest.Soak(t)
 	app, upstream := harness.Sample(t, "api"), thirdParty{harness.Sample(t, "api")}
 	registry := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: "workstation:5000"})
 	private := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/shipit-k8s/shipit/e2e/internal/harness"
+	"github.com/shipit-k8s/shipit/internal/testkit/labtest"
 )
 
 // takePageFromVariable makes $PAGE the page of a sample's api, so that one commit can stand for different content.
@@ -15,8 +16,8 @@ func takePageFromVariable(app *harness.App) {
 	app.Replace("deploy.yaml", "    dockerfile:", "    args: {PAGE: '${PAGE:-api v1}'}\n    dockerfile:")
 }
 
-func TestOwnersAndMachinesShareImageNames(t *testing.T) {
-	t.Parallel()
+func TestSoakOwnersAndMachinesShareImageNames(t *testing.T) {
+	labtest.Soak(t)
 	app := harness.Sample(t, "api")
 	takePageFromVariable(app)
 	app.Replace("k8s/overlays/home/kustomization.yaml", "namespace: {{app}}\n", "")

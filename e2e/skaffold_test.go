@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/shipit-k8s/shipit/e2e/internal/harness"
+	"github.com/shipit-k8s/shipit/internal/testkit/labtest"
 )
 
 // skaffoldApp is the sample with a skaffold.yaml in place of its deploy.yaml. APP in the text is the app's name.
@@ -17,8 +18,8 @@ func skaffoldApp(t *testing.T, text string) *harness.App {
 	return app
 }
 
-func TestSkaffoldsProfileAndHooksDeploy(t *testing.T) {
-	t.Parallel()
+func TestSoakSkaffoldsProfileAndHooksDeploy(t *testing.T) {
+	labtest.Soak(t)
 	app := skaffoldApp(t, `apiVersion: skaffold/v2beta29
 kind: Config
 metadata: {name: APP}

@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/shipit-k8s/shipit/e2e/internal/harness"
+	"github.com/shipit-k8s/shipit/internal/testkit/labtest"
 	"github.com/shipit-k8s/shipit/internal/testkit/sopstest"
 )
 
@@ -66,8 +67,8 @@ func noFileHas(t *testing.T, values []string, dirs ...string) {
 	}
 }
 
-func TestSOPSEnvFileAndBuildSecret(t *testing.T) {
-	t.Parallel()
+func TestSoakSOPSEnvFileAndBuildSecret(t *testing.T) {
+	labtest.Soak(t)
 	const first, second, token = "first pass#w0rd", "s3cond-passw0rd", "build-token-77aa"
 	hidden := withBase64(first, second, token)
 	scratch := t.TempDir()

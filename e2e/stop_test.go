@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/shipit-k8s/shipit/e2e/internal/harness"
+	"github.com/shipit-k8s/shipit/internal/testkit/labtest"
 )
 
 // apiPods is a pod template that runs the sample's api with another label.
@@ -107,8 +108,8 @@ func TestHookStopsWorkloadsAndAFailureBringsThemBack(t *testing.T) {
 	app.Run("up").Exits(2).Says("`stop: wbe`", "they have: deployment/api, deployment/web")
 }
 
-func TestHookThatStopsItsStatefulSetGetsTheVolume(t *testing.T) {
-	t.Parallel()
+func TestSoakHookThatStopsItsStatefulSetGetsTheVolume(t *testing.T) {
+	labtest.Soak(t)
 	app, box := harness.Sample(t, "api"), newMailbox(t)
 	app.DropManifest("api")
 	addStatefulSet(t, app, box)

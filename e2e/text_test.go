@@ -100,8 +100,8 @@ func asYAML(t *testing.T, text string) string {
 	return strings.ReplaceAll(string(quoted), "\u009b", `\u009b`)
 }
 
-func TestProjectInAnOddPlace(t *testing.T) {
-	t.Parallel()
+func TestSoakProjectInAnOddPlace(t *testing.T) {
+	labtest.Soak(t)
 	sample := harness.Sample(t, "api")
 	home, command := canary(t, harness.Folder(t))
 	repo := "-мой проект 日本 '$(" + command + ")' [a]*,b=c:d"

@@ -4,10 +4,11 @@ import (
 	"testing"
 
 	"github.com/shipit-k8s/shipit/e2e/internal/harness"
+	"github.com/shipit-k8s/shipit/internal/testkit/labtest"
 )
 
-func TestVarsFromAnEncryptedFile(t *testing.T) {
-	t.Parallel()
+func TestSoakVarsFromAnEncryptedFile(t *testing.T) {
+	labtest.Soak(t)
 	const first, second = "first-secret.example", "second-secret.example"
 	key, app, stranger := withKey(t, harness.Sample(t, "api"))
 	app.Replace(apiYAML, "replicas: 1", "replicas: ${COUNT}")

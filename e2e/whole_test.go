@@ -97,8 +97,8 @@ func TestSoakImagesThatAReleaseLeftIncompleteAreMended(t *testing.T) {
 	}
 }
 
-func TestImageThatOnlyAConfigMapNamesGoesToTheNodes(t *testing.T) {
-	t.Parallel()
+func TestSoakImageThatOnlyAConfigMapNamesGoesToTheNodes(t *testing.T) {
+	labtest.Soak(t)
 	app := harness.Sample(t, "api", "worker")
 	app.PodSpec("api", "nodeSelector: {kubernetes.io/hostname: node1}")
 	app.DropManifest("worker")
