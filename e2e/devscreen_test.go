@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -31,8 +32,12 @@ func TestDevOnATerminal(t *testing.T) {
 	w := startDev(t, app.OnTerminal().With("NO_COLOR=1"), "--logs", "deploy/api")
 	w.Await("further successful probes are hidden")
 	w.awaitFooter("web 1/1 ready")
+	pods := app.PodIDs("web")
+	w.after(func() { w.Type("r") })
+	harness.Equal(t, "the same pods after r", slices.Equal(app.PodIDs("web"), pods), false)
+	w.awaitFooter("api 1/1 ready   web 1/1 ready")
 	w.after(func() { w.Type("d") })
-	w.Await("nothing changed: release 1 is live")
+	w.Await("deploying again")
 	w.awaitFooter("pause logs")
 	w.Type("p")
 	w.awaitFooter("paused")
@@ -49,6 +54,6 @@ func TestDevOnATerminal(t *testing.T) {
 	harness.Eventually(t, "the whole error", func() bool { return strings.Count(w.Output(), "| 120") == 2 })
 
 	w.Type("\x03")
-	output := w.Wait().Exits(130).Omits("serving web").Stdout
-	harness.Equal(t, "probes that were shown", strings.Count(output, "kube-probe/1."), 1)
+	output := w.Wait().Exits(130).Omits("serving web", "another client").Stdout
+	harness.Equal(t, "at most one probe of each pod is shown", strings.Count(output, "kube-probe/1.") <= 2, true)
 }

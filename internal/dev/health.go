@@ -28,6 +28,9 @@ type Workload struct {
 func followHealth(ctx context.Context, s *target.Session, objects []*manifest.Object, changed func([]Workload)) (stop func()) {
 	objects = slices.DeleteFunc(slices.Clone(objects), func(o *manifest.Object) bool { return !synced.Replaceable(o) })
 	targets := rollout.WorkloadTargets(objects, objects, nil)
+	for i := range targets { // a restart changes the template, and is no problem
+		targets[i].Generation, targets[i].Template = 0, nil
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	var checking sync.WaitGroup
 	checking.Go(func() {
