@@ -16,7 +16,8 @@ import (
 
 // nodePackage records the settings that its scripts get, as node-gyp does in the modules that it compiles.
 const nodePackage = `{"name": "app", "version": "1.0.0", "license": "MIT", "dependencies": {"is-number": "7.0.0"},
-"scripts": {"postinstall": "env | grep -E '^npm_config_(cache|prefer|store)' | sort >node_modules/config", "more": "pnpm add is-odd@3.0.1"}}`
+"scripts": {"postinstall": "env | grep -E '^npm_config_(cache|prefer|store)' | sort >node_modules/config",
+"more": "pnpm add is-odd@3.0.1"}}`
 
 // wheelServer runs a command beside a server of one wheel, which may be cached as those on PyPI may.
 const wheelServer = `import http.server, subprocess, sys, threading, zipfile
@@ -82,7 +83,8 @@ func TestSoakRealToolsUseTheirCachesOnStandIns(t *testing.T) {
 				t.Errorf("the second build did not use the cache:\n%s", &printed)
 			}
 			out, err := exec.Command("buildctl", "--addr", address, "build", "--frontend", "dockerfile.v0", "--progress", "plain",
-				"--local", "context="+spec.Context, "--local", "dockerfile="+spec.Context, "--output", "type=local,dest="+plain).CombinedOutput()
+				"--local", "context="+spec.Context, "--local", "dockerfile="+spec.Context,
+				"--output", "type=local,dest="+plain).CombinedOutput()
 			if err != nil || !cold.Match(out) {
 				t.Fatalf("buildctl failed (%v), or did not print %s:\n%s", err, cold, out)
 			}
