@@ -10,7 +10,6 @@ import (
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/rollout"
-	"github.com/shipit-k8s/shipit/internal/cluster/synced"
 	"github.com/shipit-k8s/shipit/internal/target"
 )
 
@@ -26,7 +25,7 @@ type Workload struct {
 
 // followHealth calls changed with the workloads that keep running, at first and after each change.
 func followHealth(ctx context.Context, s *target.Session, objects []*manifest.Object, changed func([]Workload)) (stop func()) {
-	objects = slices.DeleteFunc(slices.Clone(objects), func(o *manifest.Object) bool { return !synced.Replaceable(o) })
+	objects = slices.DeleteFunc(slices.Clone(objects), func(o *manifest.Object) bool { return !manifest.ReplacesPods(o) })
 	targets := rollout.WorkloadTargets(objects, objects, nil)
 	for i := range targets { // a restart changes the template, and is no problem
 		targets[i].Generation, targets[i].Template = 0, nil

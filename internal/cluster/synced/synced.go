@@ -20,9 +20,6 @@ type Pod struct {
 	Workload manifest.Key
 }
 
-// Replaceable is manifest.ReplacesPods.
-func Replaceable(object *manifest.Object) bool { return manifest.ReplacesPods(object) }
-
 // Mark labels a pod. It fails if another pod has taken the name since.
 func Mark(ctx context.Context, core coreclient.PodsGetter, pod *corev1.Pod) error {
 	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"labels":{%q:"1"}}}`, pod.UID, manifest.SyncedLabel)
