@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/shipit-k8s/shipit/e2e/internal/harness"
+	"github.com/shipit-k8s/shipit/internal/testkit/labtest"
 )
 
 const (
@@ -172,4 +173,18 @@ func TestWatchCancelsAnOutdatedBuild(t *testing.T) {
 	harness.Equal(t, "command", apiContainer(app).Command, nil)
 	w.Interrupt()
 	w.Wait().Says(programSource + ", which " + app.Name + "/api is built from, changed during the build: starting over")
+}
+
+func TestSoakASaveCancelsAnOutdatedPrepare(t *testing.T) {
+	labtest.Soak(t)
+	app := harness.Sample(t, "api")
+	app.Write("page.in", "one")
+	app.Replace("deploy.yaml", "Dockerfile\n", "Dockerfile\n    sync: restart\n    prepare: {inputs: [page.in], run: "+
+		`'if grep SLOW page.in; then sleep 3600; fi; cp page.in `+apiSource+"index.html'}\n")
+	w := startDev(t, app)
+	app.Write("page.in", "SLOW")
+	w.Await("| SLOW")
+	app.Write("page.in", "two")
+	app.AwaitPage("api", "two")
+	harness.Equal(t, "releases", len(app.History()), 1)
 }

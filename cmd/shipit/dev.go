@@ -93,7 +93,7 @@ func (c *cli) develop(ctx context.Context, opts deploy.UpOptions, logs dev.LogOp
 			screen.deploying()
 			screen.logs.resume()
 			c.console().Close()
-			c.say("deploying the working tree, so that the images have the synced files; Ctrl-C skips this\n")
+			c.say("deploying the working tree, so that the pods run plain images of it; Ctrl-C skips this\n")
 		},
 	})
 	if !finishing {
@@ -103,7 +103,7 @@ func (c *cli) develop(ctx context.Context, opts deploy.UpOptions, logs dev.LogOp
 	}
 	c.reportRound(result, err)
 	if err != nil {
-		c.say(fmt.Sprintf("pods with synced files may still run: `%s` shows them, and the next deploy replaces them", c.opts.Command("status")))
+		c.say(fmt.Sprintf("pods that dev has changed may still run: `%s` shows them, and the next deploy replaces them", c.opts.Command("status")))
 		return exitStatus(exitFailed)
 	}
 	return exitStatus(exitInterrupted)

@@ -37,7 +37,7 @@ func PrepareImages(ctx context.Context, a *target.App, tree *project.Tree, names
 		state, err := a.Project.Repo.State(ctx)
 		return Shell(a, a.Namespace(tree.Manifests), project.CommitOf(state)), err
 	})
-	return builder.Prepare(ctx, names, mode, func(name, script string) error {
+	return builder.Prepare(ctx, names, mode, func(ctx context.Context, name, script string) error {
 		shell, err := newShell()
 		if err != nil {
 			return err

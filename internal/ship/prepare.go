@@ -108,11 +108,12 @@ func (in *Inputs) upToDate(environment string) bool {
 	return run.Inputs == in.Prepare.Hash && run.Environment == environment && !slices.ContainsFunc(run.Untracked, isGone)
 }
 
+// RunPrepare runs the `prepare` command of an image.
+type RunPrepare func(ctx context.Context, name, script string) error
+
 // Prepare calls run for each of the images that needs its `prepare`, after the images that it is built on. The error
 // is an ImageError. The Builder is not fit for anything else afterwards, since it remembers what it has hashed.
-func (b *Builder) Prepare(
-	ctx context.Context, names []string, mode PrepareMode, run func(name, script string) error,
-) error {
+func (b *Builder) Prepare(ctx context.Context, names []string, mode PrepareMode, run RunPrepare) error {
 	var ordered []string
 	var add func(name string)
 	add = func(name string) {
@@ -134,7 +135,7 @@ func (b *Builder) Prepare(
 	return nil
 }
 
-func (b *Builder) prepare(ctx context.Context, name string, mode PrepareMode, run func(name, script string) error) error {
+func (b *Builder) prepare(ctx context.Context, name string, mode PrepareMode, run RunPrepare) error {
 	p := b.tree.Project
 	prepare := p.Config.Images[name].Prepare
 	forced := mode == PrepareAll || mode == PrepareIfDue && prepare.AlwaysRuns()
@@ -147,14 +148,27 @@ func (b *Builder) prepare(ctx context.Context, name string, mode PrepareMode, ru
 		return err
 	}
 	// A run that fails, or is interrupted, may leave anything behind.
-	if err := b.storePrepareRun(name, prepareRun{Outputs: b.lastPrepareRun(name).Outputs}); err != nil {
+	last := b.lastPrepareRun(name)
+	if err := b.storePrepareRun(name, prepareRun{Outputs: last.Outputs}); err != nil {
 		return err
 	}
 	began := time.Now()
-	if err := run(name, prepare.Run); err != nil {
+	// Only a run that follows a success is cancelled, so a command that edits its own inputs finishes at its second try.
+	outdated := func(ctx context.Context) error {
+		now, err := b.scanPrepare(ctx, name)
+		if err != nil || last.Inputs == "" || !slices.ContainsFunc(now.Changed(reads), reads.Has) {
+			return nil //nolint:nilerr // an editor may have renamed a file for a moment
+		}
+		return &project.ChangedError{What: "the source of " + name}
+	}
+	err = b.whileCurrent(ctx, outdated, func(ctx context.Context) error { return run(ctx, name, prepare.Run) })
+	b.hashed.forget(keyOf(name, nil))
+	if changed, ok := errors.AsType[*project.ChangedError](err); ok {
+		b.opts.Report.Note(changed.Error() + ": starting over")
+		return b.prepare(ctx, name, PrepareAll, run)
+	} else if err != nil {
 		return fmt.Errorf("preparing %s: its command failed: %w", name, err)
 	}
-	b.hashed.forget(keyOf(name, nil))
 	in, err := b.Inputs(ctx, name, nil)
 	if err != nil {
 		return err
