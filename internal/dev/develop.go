@@ -56,7 +56,7 @@ func Develop(ctx context.Context, opts target.Options, up deploy.UpOptions, cont
 	d := &development{watcher: w, events: events}
 	defer d.ports.Close()
 	w.scanner.notifier.OnPath(func(path string) {
-		if syncer := d.syncer.Load(); syncer != nil && d.hinting.Load() && !d.paused.Load() {
+		if syncer := d.syncer.Load(); syncer != nil && d.hinting.Load() {
 			syncer.Hint(path)
 		}
 	})
@@ -84,8 +84,6 @@ type development struct {
 	suspended error
 	// hinting says that an event may start a sync. It is false with prepare hooks, which must run first.
 	hinting atomic.Bool
-	// paused is true during a deploy. The syncer lives on, in case that fails at an image and so changes nothing.
-	paused atomic.Bool
 	// beforePause has the inputs that each syncable image's containers had when the deploy began.
 	beforePause map[string]*build.Inputs
 	stopHealth  func()
@@ -106,11 +104,15 @@ type development struct {
 // leavesChanges reports whether a last deploy is needed. It is not if a deploy or a rollback from elsewhere
 // has replaced the synced and supervised pods, and it would then undo that.
 func (d *development) leavesChanges(ctx context.Context) bool {
+	last := d.watcher.released
+	if last == nil {
+		return false
+	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastCheckTimeout)
 	defer cancel()
-	for _, object := range d.objects {
+	for _, object := range last.Objects {
 		if supervised := manifest.SupervisedImages(object); len(supervised) > 0 {
-			live, err := d.session.Objects.Get(ctx, manifest.RefOf(object))
+			live, err := last.Session.Objects.Get(ctx, manifest.RefOf(object))
 			if err != nil || slices.Equal(manifest.SupervisedImages(live), supervised) {
 				return true
 			}
@@ -119,7 +121,7 @@ func (d *development) leavesChanges(ctx context.Context) bool {
 	if !d.synced {
 		return false
 	}
-	pods, err := synced.List(ctx, d.session.Cluster.Core, d.objects)
+	pods, err := synced.List(ctx, last.Session.Cluster.Core, last.Objects)
 	return err != nil || len(pods) > 0
 }
 
@@ -158,7 +160,7 @@ func (d *development) start(ctx context.Context, result *deploy.Result, failure 
 // resume goes on syncing after a deploy that has failed at one image, and syncs what was saved along with its edit. An
 // image that has failed, or that needs a deploy itself, is not synced again until a deploy succeeds.
 func (d *development) resume(ctx context.Context, failed string) {
-	d.paused.Store(false)
+	d.syncer.Load().Resume()
 	d.rebuilds.outdated = nil
 	d.syncable = slices.DeleteFunc(d.syncable, func(name string) bool {
 		if _, awaitsBuild := d.rebuilds.unsynced[name]; name == failed || awaitsBuild {
@@ -223,12 +225,7 @@ func (d *development) startSync(ctx context.Context, result *deploy.Result) erro
 	syncer, err := filesync.Start(ctx, session, filesync.Options{
 		Images:  images,
 		Objects: slices.DeleteFunc(slices.Clone(d.objects), leftOut),
-		Allowed: func(ctx context.Context) error {
-			if d.paused.Load() {
-				return filesync.ErrReleaseReplaced // or it is about to be
-			}
-			return checkMaySync(ctx, session, history)
-		},
+		Allowed: func(ctx context.Context) error { return checkMaySync(ctx, session, history) },
 		Report: func(report filesync.Report) {
 			for i, path := range report.Paths {
 				report.Paths[i] = a.Project.Relative(path)
@@ -249,6 +246,7 @@ func (d *development) sync(ctx context.Context, changed []watch.Key, edited bool
 		if changed, err = d.watcher.prepareSync(ctx, edited); err != nil {
 			return false, nil //nolint:nilerr // the deploy reports the error
 		}
+		changed = watch.Union(changed, d.watcher.duringDeploy)
 		need = decide(d.situation(), changed)
 	}
 	if !need.deploy {
@@ -301,7 +299,8 @@ func (d *development) situation() situation {
 	for _, name := range d.syncable {
 		image := scanner.images[name]
 		readable := scanner.last[watch.Key{Kind: watch.Image, Name: name}].Sum == image.inputs.Hash.String()
-		s.images[name] = syncableImage{filesChanged: readable && len(image.changedPaths()) > 0, baseOf: baseOf[name]}
+		differs := len(image.changedPaths()) > 0 || slices.Contains(d.rebuilds.outdated, name)
+		s.images[name] = syncableImage{filesChanged: readable && differs, baseOf: baseOf[name]}
 	}
 	return s
 }
@@ -313,11 +312,13 @@ func (d *development) closeSyncer() {
 	if d.keepsBuilds {
 		d.keepBuilds(context.Background(), nil)
 	}
-	d.paused.Store(false)
 }
 
 func (d *development) stop() {
-	d.paused.Store(true)
+	// The syncer lives on, in case the deploy fails at an image and so changes nothing.
+	if syncer := d.syncer.Load(); syncer != nil {
+		syncer.Pause()
+	}
 	d.beforePause = map[string]*build.Inputs{}
 	for _, name := range d.syncable {
 		d.beforePause[name] = d.watcher.scanner.images[name].deployed

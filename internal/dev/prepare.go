@@ -63,13 +63,13 @@ func (w *watcher) prepareSync(ctx context.Context, edited bool) ([]watch.Key, er
 // prepareImages runs the images' own commands ahead of a deploy, so that what they write is part of its view too. Until
 // a deploy has said which images --only selects, that is left to the deploy.
 func (w *watcher) prepareImages(ctx context.Context, a *target.App, up *deploy.UpOptions) error {
-	tree, names := w.scanner.tree, w.selected
 	up.ImagesPrepared = false
-	if up.From != "" || w.scanner.err != nil || up.Only != nil && names == nil {
+	if up.From != "" || w.scanner.err != nil || up.Only != nil && w.released == nil {
 		return nil
 	}
-	if up.Only == nil {
-		names = tree.Images
+	tree, names := w.scanner.tree, w.scanner.tree.Images
+	if up.Only != nil {
+		names = w.released.Selected
 	}
 	if !slices.ContainsFunc(slices.Collect(maps.Values(a.Config.Images)), hasPrepare) {
 		return nil

@@ -22,7 +22,7 @@ type rebuilds struct {
 	latest map[string]release.Image
 	// unsynced has the saved files of each image whose last build has failed or was outdated.
 	unsynced map[string][]string
-	// outdated names the images whose last build a save has cancelled. The next sync builds them.
+	// outdated names the images whose last build a save has cancelled, or whose `prepare` has failed. The next sync builds them.
 	outdated []string
 }
 
@@ -41,24 +41,36 @@ func (d *development) rebuild(ctx context.Context, saved map[string][]string) er
 	for _, name := range state.outdated {
 		saved[name] = slices.Clone(saved[name])
 	}
-	if len(saved) == 0 {
+	var names []string
+	state.outdated = nil
+	for _, name := range slices.Sorted(maps.Keys(saved)) {
+		state.unsynced[name] = sortedSet(append(saved[name], state.unsynced[name]...))
+		if d.watcher.scanner.images[name].unprepared {
+			state.outdated = append(state.outdated, name)
+		} else {
+			names = append(names, name)
+		}
+	}
+	if len(names) == 0 {
 		return nil
 	}
-	names := slices.Sorted(maps.Keys(saved))
 	built, failures := make([]release.Image, len(names)), make([]error, len(names))
 	var building sync.WaitGroup
 	for i, name := range names {
-		state.unsynced[name] = sortedSet(append(saved[name], state.unsynced[name]...))
 		running, paths := state.latest[name], state.unsynced[name]
 		d.events.Building(name)
 		building.Go(func() { built[i], failures[i] = d.rebuildImage(ctx, running, paths) })
 	}
 	building.Wait()
-	state.outdated = nil
+	written := d.watcher.scanner.scan(ctx).Written(d.watcher.deployed)
 	var needsDeploy error
 	for i, name := range names {
 		_, outdated := errors.AsType[*project.ChangedError](failures[i])
 		_, buildFailed := errors.AsType[*ship.ImageError](failures[i])
+		// No later scan shows a change for a save that was undone, or for a temporary file that has cancelled the build.
+		if key := (watch.Key{Kind: watch.Image, Name: name}); outdated || slices.Contains(written, key) {
+			d.watcher.duringDeploy = append(d.watcher.duringDeploy, key)
+		}
 		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()
@@ -72,10 +84,6 @@ func (d *development) rebuild(ctx context.Context, saved map[string][]string) er
 		default:
 			needsDeploy = failures[i]
 		}
-	}
-	if w := d.watcher; len(state.outdated) > 0 { // a save that was undone again would not show as a change
-		isOther := func(key watch.Key) bool { return key.Kind != watch.Image || !slices.Contains(state.outdated, key.Name) }
-		w.duringDeploy = slices.DeleteFunc(w.scanner.scan(ctx).Written(w.deployed), isOther)
 	}
 	d.keepBuilds(ctx, slices.Collect(maps.Values(state.latest)))
 	return needsDeploy

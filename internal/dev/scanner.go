@@ -51,7 +51,8 @@ type watchedImage struct {
 	inputs *build.Inputs
 	writes int
 	// deployed is the inputs as they were when the last deploy or sync began; nil if they were not known.
-	deployed *build.Inputs
+	deployed   *build.Inputs
+	unprepared bool
 }
 
 func newScanner(opts target.Options, p *project.Project) *scanner {
@@ -192,7 +193,7 @@ func (s *scanner) scanImages(ctx context.Context) (view watch.View, dirs []strin
 		if image.inputs != nil && !image.inputs.Same(in.Own) {
 			image.writes++
 		}
-		s.images[in.Spec.Name] = watchedImage{in.Own, image.writes, image.deployed}
+		s.images[in.Spec.Name] = watchedImage{in.Own, image.writes, image.deployed, in.Unprepared()}
 		key := watch.Key{Kind: watch.Image, Name: in.Spec.Name}
 		view[key] = watch.Fact{Sum: in.Own.Hash.String(), Stamp: strconv.Itoa(image.writes)}
 		dirs = append(dirs, in.Own.Dirs()...)

@@ -2,6 +2,7 @@
 package dev
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -58,8 +59,8 @@ type watcher struct {
 	// duringHooks is what changed during its prepare hooks, and may not have been written by them.
 	duringHooks []watch.Key
 	hooksRan    hookRun
-	// selected has the images of the last deploy that got as far as a release.
-	selected []string
+	// released is the last deploy that got as far as a release, even if it was interrupted.
+	released *deploy.Result
 }
 
 // betweenDeploys is what happens from the end of one deploy to the start of the next.
@@ -114,12 +115,13 @@ func (w *watcher) run(ctx context.Context, up deploy.UpOptions, events Events, b
 	for edited := false; ; {
 		began := time.Now()
 		result, err := w.deploy(ctx, up, edited)
+		w.released = cmp.Or(result, w.released)
 		if ctx.Err() != nil {
 			return errors.Join(err, ctx.Err())
 		}
 		events.Deployed(result, err)
 		if result != nil {
-			up.Rebuild, w.selected = false, result.Selected
+			up.Rebuild = false
 			w.ignoreUnselected(ctx, result)
 			pods.follow(ctx, result.Session, result.Objects, began)
 		}

@@ -149,8 +149,13 @@ func (in *Inputs) withBases() []*Inputs {
 
 func (in *Inputs) certain() bool {
 	return !slices.ContainsFunc(in.withBases(), func(image *Inputs) bool {
-		return !image.Own.Certain || image.Prepare != nil && image.Prepare.Hash != image.prepared.Inputs
+		return !image.Own.Certain || image.Unprepared()
 	})
+}
+
+// Unprepared reports whether the image has a `prepare` that has yet to succeed on its inputs as they are.
+func (in *Inputs) Unprepared() bool {
+	return in.Prepare != nil && in.Prepare.Hash != in.prepared.Inputs
 }
 
 func (in *Inputs) reads(path string) bool {

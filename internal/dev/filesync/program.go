@@ -52,6 +52,7 @@ func (s *Syncer) attach(c *container) *program {
 	})
 	s.running.Go(func() {
 		defer close(p.ended)
+		defer stop()
 		p.err = cmp.Or(s.listen(ctx, c, p, answers), errors.New("the connection to its supervisor has ended"))
 		_ = answers.Close()
 	})
@@ -79,6 +80,8 @@ func (s *Syncer) listen(ctx context.Context, c *container, p *program, answers i
 			case p.started <- struct{}{}:
 			default:
 			}
+		case word == protocol.Refused:
+			return errors.New(rest)
 		case word == protocol.Exited:
 			exit.Status, exit.Output = rest, lastRun(s.cluster.logTail(ctx, c))
 			s.exited(exit)

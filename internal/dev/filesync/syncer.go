@@ -112,12 +112,15 @@ type Syncer struct {
 	hints   map[string]bool
 	hinted  listwatch.Notifier
 
+	podsChanged listwatch.Notifier
+
 	mu         sync.Mutex
 	version    int
 	containers map[string]*container // by ID
 	// unscanned says that a file was synced on a hint alone. If that edit is undone in a way that gives no hint,
 	// a scan finds nothing changed, so the synced files are read again a little later.
 	unscanned bool
+	paused    bool
 }
 
 // Start follows the pods of the workloads, and keeps them in sync until Close.
@@ -137,17 +140,16 @@ func Start(ctx context.Context, session *target.Session, opts Options) (*Syncer,
 func start(ctx context.Context, where cluster, images []*image, to caller) *Syncer {
 	s := &Syncer{
 		caller: to, cluster: where, images: map[string]*image{},
-		hints: map[string]bool{}, hinted: listwatch.NewNotifier(),
+		hints: map[string]bool{}, hinted: listwatch.NewNotifier(), podsChanged: listwatch.NewNotifier(),
 	}
 	for _, i := range images {
 		s.images[i.Built.Name] = i
 	}
 	ctx, s.stop = context.WithCancel(ctx)
 	s.lifetime = ctx
-	podsChanged := listwatch.NewNotifier()
-	podsChanged.Notify()
-	s.running.Go(func() { where.follow(ctx, podsChanged.Notify) })
-	s.running.Go(func() { s.run(ctx, podsChanged) })
+	s.podsChanged.Notify()
+	s.running.Go(func() { where.follow(ctx, s.podsChanged.Notify) })
+	s.running.Go(func() { s.run(ctx) })
 	return s
 }
 
@@ -178,6 +180,28 @@ func (s *Syncer) Close() (wrote bool) {
 	return s.wrote.Load()
 }
 
+// Pause leaves the containers to a deploy, until Resume. One whose program has ended now ends too, since the deploy would
+// wait in vain for it to be ready.
+func (s *Syncer) Pause() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.paused = true
+	for _, c := range s.containers {
+		if c.program != nil {
+			c.program.detach()
+			c.program = nil
+		}
+	}
+}
+
+// Resume undoes Pause.
+func (s *Syncer) Resume() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.paused = false
+	s.podsChanged.Notify()
+}
+
 // Hint says that a path may have changed. It does not block.
 func (s *Syncer) Hint(path string) {
 	s.hintsMu.Lock()
@@ -186,7 +210,7 @@ func (s *Syncer) Hint(path string) {
 	s.hinted.Notify()
 }
 
-func (s *Syncer) run(ctx context.Context, podsChanged listwatch.Notifier) {
+func (s *Syncer) run(ctx context.Context) {
 	retry := time.NewTicker(retryInterval)
 	defer retry.Stop()
 	var saved <-chan time.Time
@@ -202,7 +226,7 @@ func (s *Syncer) run(ctx context.Context, podsChanged listwatch.Notifier) {
 			clear(s.hints)
 			s.hintsMu.Unlock()
 			_ = s.sync(ctx, paths, true) // the scan that follows meets the same error
-		case <-podsChanged:
+		case <-s.podsChanged:
 			s.catchUp(ctx)
 		case <-retry.C:
 			s.readAgain(ctx)
@@ -257,6 +281,9 @@ func (s *Syncer) readAgain(ctx context.Context) {
 func (s *Syncer) sync(ctx context.Context, paths []string, early bool) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.paused {
+		return ErrReleaseReplaced // or it is about to be
+	}
 	began := time.Now()
 	s.unscanned = s.unscanned && early
 	found := map[*image]map[string]*file{}
@@ -340,6 +367,9 @@ func (s *Syncer) changes(ctx context.Context, i *image, names []string, early bo
 func (s *Syncer) catchUp(ctx context.Context) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.paused {
+		return
+	}
 	for c, err := range s.updateAll(ctx) {
 		// After another deploy, its pods are not meant to have these files. The next save says so.
 		if err != nil && ctx.Err() == nil && !c.warned && !errors.Is(err, ErrReleaseReplaced) {

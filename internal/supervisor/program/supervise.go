@@ -82,7 +82,7 @@ func (s *supervisor) signalled(received syscall.Signal) {
 	case syscall.SIGURG, syscall.SIGPIPE: // Go's scheduler sends the first, and a client that has left causes the second
 	case syscall.SIGCHLD:
 		if s.reap() && s.client != nil && !s.stopping {
-			s.endDescendants() // as the end of the container would
+			_ = s.endDescendants() // as the end of the container would
 			s.reportExit()
 		}
 	default:
@@ -106,8 +106,12 @@ func (s *supervisor) handle(m message) {
 		if s.pid == 0 {
 			s.tell(protocol.Exited, s.reason)
 		}
-	case m.line == protocol.Restart && m.from == s.client:
-		s.endDescendants()
+	case m.line == protocol.Restart:
+		s.client = m.from
+		if err := s.endDescendants(); err != nil { // a second copy would leave the old code answering
+			s.tell(protocol.Refused, err.Error())
+			return
+		}
 		fmt.Fprintln(os.Stderr, protocol.RestartLine)
 		err := s.start()
 		s.stopping = false
@@ -145,13 +149,13 @@ func (s *supervisor) reap() (ended bool) {
 }
 
 // endDescendants ends the program and all that it has started, since npm or a shell may leave the server running.
-func (s *supervisor) endDescendants() {
+func (s *supervisor) endDescendants() error {
+	var left []int
 	asked := map[int]bool{}
 	for began := time.Now(); time.Since(began) < grace+killWait; time.Sleep(2*time.Millisecond + time.Since(began)/20) {
 		s.reap()
-		left := descendants()
-		if len(left) == 0 {
-			return
+		if left = descendants(); len(left) == 0 {
+			return nil
 		}
 		for _, pid := range left {
 			if time.Since(began) > grace {
@@ -162,6 +166,7 @@ func (s *supervisor) endDescendants() {
 			}
 		}
 	}
+	return fmt.Errorf("process %d cannot be ended; if it has become another user, the container needs the capability KILL", left[0])
 }
 
 // descendants leaves out what `kubectl exec` has started, whose parent is outside the container.

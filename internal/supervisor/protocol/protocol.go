@@ -27,9 +27,10 @@ const (
 const (
 	// Attached greets, and is followed by the processor's architecture.
 	Attached = "attached"
-	// Restart is the only request, and Started answers it.
+	// Restart is the only request, and Started answers it, or else Refused with the reason.
 	Restart = "restart"
 	Started = "started"
+	Refused = "refused"
 	// Exited is followed by the program's status.
 	Exited = "exited"
 )
