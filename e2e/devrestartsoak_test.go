@@ -56,14 +56,15 @@ func TestSoakRestartServesEachImageAndContainer(t *testing.T) {
 	harness.Equal(t, "the failed image's page", app.Page("web"), "web v1")
 
 	t.Log("a temporary file cancels a build, and is gone before the next scan")
-	app.Edit("web", "SLOW web")
-	app.Edit("api", "SLOW api")
+	slowWeb, slowAPI := "SLOW web "+app.Name, "SLOW api "+app.Name // BuildKit has cached neither
+	app.Edit("web", slowWeb)
+	app.Edit("api", slowAPI)
 	w.Await("| SLOW api")
 	app.Write(apiSource+"temporary", "")
 	app.Exec("sleep", "2")
 	app.Remove(apiSource + "temporary")
-	app.AwaitPage("web", "SLOW web")
-	app.AwaitPage("api", "SLOW api")
+	app.AwaitPage("web", slowWeb)
+	app.AwaitPage("api", slowAPI)
 
 	t.Log("a build waits for a prepare that has failed")
 	app.Write("README.md", "BROKEN")
@@ -71,7 +72,7 @@ func TestSoakRestartServesEachImageAndContainer(t *testing.T) {
 	app.Edit("web", "prepared")
 	app.Edit("api", "three")
 	app.AwaitPage("api", "three")
-	harness.Equal(t, "the unprepared image's page", app.Page("web"), "SLOW web")
+	harness.Equal(t, "the unprepared image's page", app.Page("web"), slowWeb)
 	app.Write("README.md", "mended")
 	app.AwaitPage("web", "prepared")
 	harness.Equal(t, "pods", app.PodIDs("api", "web"), pods)
