@@ -49,6 +49,8 @@ type cluster interface {
 	logTail(ctx context.Context, c *container) string
 	// ended reports whether a container is gone, and so needs no files.
 	ended(ctx context.Context, c *container) bool
+	// open and close take the connections to the nodes, and give them back for a deploy. close may be repeated.
+	open()
 	close()
 }
 
@@ -86,12 +88,21 @@ func openCluster(ctx context.Context, session *target.Session, images []*image) 
 	if l.nodes, err = session.Nodes().ListFor(ctx, built); err != nil {
 		return nil, err
 	}
-	l.fleet = session.NewFleet()
-	l.fleet.StopPrompts() // the deploy has asked for the passwords
+	l.open()
 	return l, nil
 }
 
-func (l *liveCluster) close() { l.fleet.Close() }
+func (l *liveCluster) open() {
+	l.fleet = l.session.NewFleet()
+	l.fleet.StopPrompts() // the deploy has asked for the passwords
+}
+
+func (l *liveCluster) close() {
+	if l.fleet != nil {
+		l.fleet.Close()
+		l.fleet = nil
+	}
+}
 
 func (l *liveCluster) follow(ctx context.Context, changed func()) {
 	var following sync.WaitGroup

@@ -91,6 +91,7 @@ func (f *fakeCluster) pods(string) []*corev1.Pod {
 
 func (*fakeCluster) connect(context.Context, *container)           {}
 func (*fakeCluster) run(context.Context, *container, string) error { return nil }
+func (*fakeCluster) open()                                         {}
 func (*fakeCluster) close()                                        {}
 
 func (*fakeCluster) logTail(context.Context, *container) string { return "" }

@@ -180,8 +180,8 @@ func (s *Syncer) Close() (wrote bool) {
 	return s.wrote.Load()
 }
 
-// Pause leaves the containers to a deploy, until Resume. One whose program has ended now ends too, since the deploy would
-// wait in vain for it to be ready.
+// Pause leaves the containers and the connections to a deploy, until Resume. A container whose program has ended now ends
+// too, since the deploy would wait in vain for it to be ready.
 func (s *Syncer) Pause() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -191,7 +191,9 @@ func (s *Syncer) Pause() {
 			c.program.detach()
 			c.program = nil
 		}
+		c.access, c.connected = access{}, false
 	}
+	s.cluster.close()
 }
 
 // Resume undoes Pause.
@@ -199,6 +201,7 @@ func (s *Syncer) Resume() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.paused = false
+	s.cluster.open()
 	s.podsChanged.Notify()
 }
 
