@@ -45,7 +45,7 @@ func listen(messages chan<- message) error {
 			client, _, err := syscall.Accept4(socket, syscall.SOCK_CLOEXEC)
 			if err == nil {
 				go read(client, messages)
-			} else if err != syscall.EINTR && err != syscall.ECONNABORTED { //nolint:errorlint // package syscall wraps nothing
+			} else if err != syscall.EINTR && err != syscall.ECONNABORTED {
 				return
 			}
 		}
