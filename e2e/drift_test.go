@@ -18,7 +18,7 @@ func TestSoakChangeByHandThatTheManifestsFollowIsARelease(t *testing.T) {
 
 	app.Kubectl("rollout", "undo", "deployment/api")
 	app.Must("rollback", "1").Prints("release 3 is live")
-	app.Must("show", "2").Prints("api:" + second).Omits("api:" + first)
+	app.Must("show", "2").Prints("api:" + second + "   linux").Omits("api:" + first + "   linux")
 	app.Must("status").Prints("the cluster is as release 3 left it")
 
 	// A default that is spelled out changes nothing, so the record stays true.

@@ -152,7 +152,7 @@ func TestSoakImageThatOnlyAVolumeNames(t *testing.T) {
 	app := harness.Sample(t, "api", "web")
 	t.Cleanup(func() { harness.Restart(t, "apiserver") })
 	app.Exec("sh", "-ec", `pid=$(cat /run/apiserver.pid); command=$(tr '\0' ' ' </proc/$pid/cmdline)
-		kill -KILL $pid; while grep -qs '^State:.[^Z]' /proc/$pid/status; do sleep 0.1; done
+		kill -KILL $pid; while ps -L -o stat= -p $pid | grep -qv ^Z; do sleep 0.1; done
 		cd /; setsid $command --feature-gates ImageVolume=true </dev/null >/var/log/apiserver.log 2>&1 &
 		echo $! >/run/apiserver.pid
 		timeout 120 sh -c 'until kubectl get --raw /readyz; do sleep 1; done'`)
