@@ -3,6 +3,7 @@ package dev
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -113,7 +114,10 @@ func (d *development) rebuildImage(ctx context.Context, running release.Image, p
 	if err != nil {
 		return running, err
 	}
-	return image, d.syncer.Load().SyncBuilt(ctx, filesync.Rebuilt{Image: image, Inputs: inputs.Own, Paths: paths, Began: began})
+	built := time.Since(began)
+	err = d.syncer.Load().SyncBuilt(ctx, filesync.Rebuilt{Image: image, Inputs: inputs.Own, Paths: paths, Began: began})
+	a.Console.Verbose(running.Name, fmt.Sprintf("the build took %.2fs, and the sync %.2fs", built.Seconds(), (time.Since(began)-built).Seconds()))
+	return image, err
 }
 
 // keepBuilds keeps the images that the next builds are compared with, and lets the local store drop the earlier ones.
