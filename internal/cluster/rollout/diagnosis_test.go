@@ -21,8 +21,11 @@ func TestDiagnoses(t *testing.T) {
 			d := l.deployment("api", serve, func(s *corev1.PodSpec) {
 				s.Containers = append(s.Containers, shell("worker", "echo no such table; exit 3"))
 			})
-			if f := l.fails(d, "container worker crashed with exit code 3"); strings.Join(f.Logs, "\n") != "no such table" {
-				l.Errorf("logs: %q", f.Logs)
+			// With no StayUp, the worker would count as ready in the moment for which it runs.
+			_, err := l.wait(Options{StayUp: DefaultStayUp}, d)
+			f := l.failure(err, "container worker crashed with exit code 3")
+			if f.TimedOut || f.Advice == "" || strings.Join(f.Logs, "\n") != "no such table" {
+				l.Errorf("got %+v", f)
 			}
 		},
 		"third-party image": func(l *lab) {
