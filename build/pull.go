@@ -2,13 +2,11 @@ package build
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
 	"net/http"
 
-	"github.com/containerd/containerd/v2/core/content"
 	"github.com/containerd/containerd/v2/core/images"
 	"github.com/containerd/containerd/v2/core/remotes"
 	"github.com/containerd/errdefs"
@@ -127,11 +125,7 @@ func (i remoteImage) readJSON(ctx context.Context, blob ocispec.Descriptor, into
 	if _, err := i.fetch(ctx, blob); err != nil {
 		return err
 	}
-	text, err := content.ReadBlob(ctx, i.store, blob)
-	if err != nil {
-		return err
-	}
-	return json.Unmarshal(text, into)
+	return i.store.decode(ctx, blob, into)
 }
 
 func pullError(ref string, err error) error {

@@ -2,7 +2,6 @@ package dev
 
 import (
 	"context"
-	"slices"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/deploy"
@@ -13,17 +12,14 @@ func (d *development) restart(ctx context.Context) {
 	if d.session == nil {
 		return
 	}
-	var inPlace []string
 	var err error
-	if syncer := d.syncer.Load(); syncer != nil {
-		for _, image := range d.rebuilds.latest {
-			inPlace = append(inPlace, image.Name)
-		}
+	syncer := d.syncer.Load()
+	if syncer != nil {
 		err = syncer.Restart(ctx)
 	}
 	var refs, workloads []string
 	for name, ref := range d.refs {
-		if !slices.Contains(inPlace, name) {
+		if _, inPlace := d.rebuilds.latest[name]; syncer == nil || !inPlace {
 			refs = append(refs, ref)
 		}
 	}

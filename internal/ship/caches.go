@@ -4,8 +4,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/opencontainers/go-digest"
-
 	"github.com/shipit-k8s/shipit/build"
 )
 
@@ -32,13 +30,4 @@ func (b *Builder) isBase(name string) bool {
 		}
 	}
 	return false
-}
-
-// recordedHash is the hash of an image's inputs as a release has it. An image with release.Image.DevCaches has one
-// that no inputs have, so that only `dev` reuses it, whichever version of shipit reads the record.
-func recordedHash(inputs digest.Digest, devCaches bool) digest.Digest {
-	if inputs == "" || !devCaches {
-		return inputs
-	}
-	return digest.FromString("dev caches " + inputs.String())
 }

@@ -30,11 +30,13 @@ func (b *Builder) supervises(name string, platforms []ocispec.Platform) bool {
 // hashAsRecorded is the hash of an image's inputs as a release has it. An image that only `dev` would build has one
 // that no inputs have, so that only `dev` reuses it, whichever version of shipit reads the record.
 func hashAsRecorded(inputs digest.Digest, image release.Image) digest.Digest {
-	hash := recordedHash(inputs, image.DevCaches)
-	if hash == "" || !image.Supervised {
-		return hash
+	if inputs != "" && image.DevCaches {
+		inputs = digest.FromString("dev caches " + inputs.String())
 	}
-	return digest.FromString("supervisor " + protocol.Version + " " + hash.String())
+	if inputs != "" && image.Supervised {
+		inputs = digest.FromString("supervisor " + protocol.Version + " " + inputs.String())
+	}
+	return inputs
 }
 
 // HasInputsOf is Matches for a release's image that `dev` may have built, and that a deploy would then build again.
