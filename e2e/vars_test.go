@@ -71,6 +71,31 @@ func TestVarsWithDevOnlyAndAtomic(t *testing.T) {
 	harness.Equal(t, "values after --atomic", sites(), []string{"three", "two"})
 }
 
+func TestVarsFromCommands(t *testing.T) {
+	t.Parallel()
+	app := harness.Sample(t, "api")
+	app.Container("api", `env: [{name: SITE, value: "${SITE}"}]`)
+	app.Write("site", "one\n")
+	app.Configure(`vars: {SITE: {command: 'echo computing >&2; cat site'}}`)
+	site := func() string { return liveField(app, "deployment/api", "{..env[*].value}") }
+	app.Up().Says("computing")
+	harness.Equal(t, "value", site(), "one")
+
+	app.Replace("deploy.yaml", "cat site", "kubectl get deployment api -o name")
+	app.Must("status").Prints("deployment/api").Says("computing")
+	app.Up()
+	harness.Equal(t, "value from the app's cluster and namespace", site(), "deployment.apps/api")
+
+	app.Replace("deploy.yaml", "kubectl get deployment api -o name", "exit 3")
+	app.Run("up").Exits(1).Says("vars: SITE: its command failed: exit status 3")
+	app.Replace("deploy.yaml", "exit 3", "echo")
+	app.Run("diff").Exits(1).Says("vars: SITE: its command printed nothing")
+	app.Must("rollback").Omits("computing")
+	harness.Equal(t, "value after the rollback", site(), "one")
+	app.Must("logs").Omits("computing")
+	app.Must("down", "--yes").Omits("computing")
+}
+
 func TestVarsInACustomResourceAndExclude(t *testing.T) {
 	t.Parallel()
 	app := harness.Sample(t, "api")

@@ -15,6 +15,8 @@ var (
 	booleanType     = reflect.TypeFor[boolean]()
 	pathsType       = reflect.TypeFor[paths]()
 	variablesType   = reflect.TypeFor[variables]()
+	varSpecsType    = reflect.TypeFor[varSpecs]()
+	varType         = reflect.TypeFor[varSpec]()
 	secretKeysType  = reflect.TypeFor[secretKeys]()
 	secretKeyType   = reflect.TypeFor[secretKeySpec]()
 	buildSecretType = reflect.TypeFor[buildSecretSpec]()
@@ -23,6 +25,11 @@ var (
 
 func isScalar(t reflect.Type) bool {
 	return t == textType || t == integerType || t == durationType || t == booleanType
+}
+
+// mayBeListed reports whether a mapping may be written as a list of NAME or NAME=value.
+func mayBeListed(t reflect.Type) bool {
+	return t == variablesType || t == varSpecsType || t == secretKeysType
 }
 
 // field is a key of a spec type.
@@ -64,7 +71,7 @@ func check(v *value, t reflect.Type, path string) *Error {
 	if err := expect(v, mapping, path); err != nil {
 		return err
 	}
-	v.whole = v.whole || t == secretKeyType || t == buildSecretType || t == taskType // their keys exclude each other
+	v.whole = v.whole || t == secretKeyType || t == buildSecretType || t == taskType || t == varType // their keys exclude each other
 	var kept []entry
 	for _, e := range v.entries {
 		// Where the user chooses the names, x-ray may be a real one, so an x- key is skipped only if it has an anchor.
@@ -109,7 +116,7 @@ func expandShortForm(v *value, t reflect.Type, path string) *Error {
 	if v.kind == scalar && t.Kind() == reflect.Struct {
 		short := *v
 		for _, f := range fieldsOf(t) {
-			if t != taskType && strings.HasPrefix(short.text, f.key+":") { // a task may begin with any text
+			if t != taskType && t != varType && strings.HasPrefix(short.text, f.key+":") { // those two may begin with any text
 				return faultf(v.line, "%s needs a plain space after its colon", f.key)
 			}
 			if f.has("short") {
@@ -121,7 +128,7 @@ func expandShortForm(v *value, t reflect.Type, path string) *Error {
 		only := *v
 		*v = value{kind: list, line: only.line, items: []*value{&only}}
 	}
-	if v.kind != list || t != variablesType && t != secretKeysType {
+	if v.kind != list || !mayBeListed(t) {
 		return nil
 	}
 	if err := checkList(v, textType, path); err != nil {

@@ -146,6 +146,7 @@ func TestExpansion(t *testing.T) {
 	for text, want := range map[string]string{
 		"a${GIT_COMMIT}b": "a1ded273b", "${EMPTY}": "", "${EMPTY:-x}": "x", "${EMPTY-x}": "", "${NO-x}": "x", "${NO:-}": "",
 		"${NO:-${GIT_COMMIT}}": "1ded273", "${GIT_COMMIT:-${NO}}": "1ded273", `${NO:-{"a":1}}`: `{"a":1}`,
+		"${GIT_COMMIT:+-${GIT_COMMIT}}": "-1ded273", "${EMPTY:+x}": "", "${EMPTY+x}": "x", "${NO+${NO}}": "",
 		"$${NO}": "${NO}", "$$$$": "$$", "$2a$10$": "$2a$10$", "${NESTED}": "${GIT_COMMIT}",
 	} {
 		equal(t, must((&expander{lookup: testVariables}).expand(text, 0)), want)

@@ -8,15 +8,16 @@ import (
 	"strings"
 )
 
-// expander replaces ${NAME}, ${NAME:-default}, ${NAME:?message} and $$, as Compose does.
+// expander replaces ${NAME}, ${NAME:-default}, ${NAME:+text}, ${NAME:?message} and $$, as Compose does.
 type expander struct {
 	lookup func(string) (string, bool)
 	size   int // the total size of the variables that were substituted
 }
 
 var (
-	expression   = regexp.MustCompile(`(?s)^([A-Za-z_]\w*)(?:(:?[-?])(.*))?$`)
-	errExpansion = errors.New("a ${ here is neither ${NAME} nor ${NAME:-default}\n  write $$ for a dollar")
+	expression   = regexp.MustCompile(`(?s)^([A-Za-z_]\w*)(?:(:?[-+?])(.*))?$`)
+	errExpansion = errors.New("a ${ here is none of ${NAME}, ${NAME:-default}, ${NAME:+text} and ${NAME:?message}\n" +
+		"  use one of those, or write $$ for a dollar")
 )
 
 // unsetError means that a text needs a variable that is not set.
@@ -65,8 +66,13 @@ func (x *expander) evaluate(body string, depth int) (string, error) {
 	}
 	name, operator, operand := match[1], match[2], match[3]
 	content, set := x.lookup(name)
-	switch {
-	case set && (content != "" || !strings.HasPrefix(operator, ":")):
+	set = set && (content != "" || !strings.HasPrefix(operator, ":"))
+	switch alternative := strings.HasSuffix(operator, "+"); {
+	case alternative && set:
+		return x.expand(operand, depth+1)
+	case alternative:
+		return "", nil
+	case set:
 		x.size += len(content)
 		if x.size > maxText {
 			return "", fmt.Errorf("with its variables expanded, the file passes the limit of %d MiB", maxText>>20)

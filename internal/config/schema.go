@@ -48,7 +48,7 @@ func schemaOf(t reflect.Type) *schema {
 		return &schema{Type: []string{"integer", "string", "null"}, Pattern: `^[0-9]+$|` + expansionPattern}
 	case t == durationType:
 		return &schema{Type: []string{"string", "integer", "null"}, Pattern: `^(0|([0-9.]+(ms|s|m|h))+)$|` + expansionPattern, Maximum: new(0)}
-	case t == variablesType || t == secretKeysType:
+	case mayBeListed(t):
 		return &schema{Type: []string{"object", "array", "null"}, Items: &schema{Type: []string{"string"}}, Others: schemaOf(t.Elem())}
 	case t == booleanType:
 		return &schema{Type: []string{"boolean", "string", "null"}, Pattern: `^(true|false)$|` + expansionPattern}

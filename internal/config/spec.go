@@ -28,6 +28,8 @@ type (
 	boolean  text
 	// variables is a mapping, or a list of NAME=value as in Compose.
 	variables map[string]text
+	// varSpecs is written like variables.
+	varSpecs map[string]varSpec
 	// paths is a list of paths, or a single path.
 	paths []text
 	// secretKeys is a mapping, or a list of names.
@@ -55,7 +57,7 @@ type settings struct {
 	Name        text                  `key:"name" doc:"The app's name: lower-case letters, digits and hyphens, at most 63."`
 	Overlay     paths                 `key:"overlay" doc:"A kustomization (its folder or its file) or a folder of plain manifests, or a list of them."`
 	Charts      map[string]chartSpec  `key:"charts" doc:"Helm charts to deploy with the overlay, by release name."`
-	Vars        variables             `key:"vars" raw:"" doc:"Values for ${NAME}, $NAME and <NAME> in the manifests: these names only. One with no value takes the environment's, or varsFile's."`
+	Vars        varSpecs              `key:"vars" raw:"" doc:"Values for ${NAME}, $NAME and <NAME> in the manifests: these names only. One with no value takes the environment's, or varsFile's."`
 	VarsFile    text                  `key:"varsFile" doc:"A dotenv file, plain or encrypted with SOPS, for the ${...} of vars. The environment wins."`
 	Exclude     paths                 `key:"exclude" doc:"Objects of the overlays and charts that are not deployed, as in sealedsecret/db. A name may have *."`
 	Regenerate  paths                 `key:"regenerate" doc:"Objects, as in secret/db, that may get a new generated value where a chart's live one cannot be kept."`
@@ -81,6 +83,12 @@ type settings struct {
 	BackupDir   text                  `key:"backupDir" doc:"The folder for the backups. Default: shipit/backups in the user's data folder."`
 	Tasks       map[string]taskSpec   `key:"tasks" raw:"" doc:"Commands for 'shipit run NAME'."`
 	Ports       map[string]paths      `key:"ports" doc:"What 'dev' and 'forward' listen on, by Service or workload: a local port, LOCAL:REMOTE, or a list of them. Default: the app's Services."`
+}
+
+type varSpec struct {
+	position
+	Value   text `key:"value" short:"" doc:"The value itself."`
+	Command text `key:"command" doc:"A shell command that prints the value, such as 'git describe'."`
 }
 
 type chartSpec struct {

@@ -5,13 +5,15 @@ import (
 	"fmt"
 	"path"
 	"regexp"
+	"slices"
 	"strings"
 )
 
 // Var is one entry of `vars`. It is expanded only once varsFile has been read, which may take a key.
 type Var struct {
 	Line int
-	Text string
+	// Text is "" if there is a Command, which prints the value.
+	Text, Command string
 	// Inherited has those of the variables in Text that the environment sets.
 	Inherited map[string]string
 }
@@ -20,20 +22,23 @@ var (
 	// varName allows hyphens for the sake of placeholders such as <node-ip>.
 	varName   = regexp.MustCompile(`^[A-Za-z_][\w-]*$`)
 	expansion = regexp.MustCompile(`\$\$|\$\{(\w+)`)
+	// shellOnly matches $NAME and a command's substitution. $(NAME) is for Kubernetes, and nginx has $name.
+	shellOnly = regexp.MustCompile(`\$[A-Z_][A-Z0-9_]+\b|\$\([^A-Z_]|` + "^`.*`$")
 )
 
-func (r *resolver) vars(specs variables, file text) (vars map[string]Var) {
+func (r *resolver) vars(specs varSpecs, file text) (vars map[string]Var) {
 	if file.given() && len(specs) == 0 {
 		r.fail(file.Line, "varsFile only gives values to vars, and vars declares no name\n"+
 			"  list the names to replace in the manifests, as in vars: [DOMAIN]")
 	}
-	for name, t := range sorted(specs) {
+	for name, s := range sorted(specs) {
 		if !varName.MatchString(name) {
-			r.fail(t.Line, "vars: %q is not a variable's name\n"+
+			r.fail(s.Line, "vars: %q is not a variable's name\n"+
 				"  write the name alone, as in DOMAIN, with letters, digits, _ and -", name)
 		}
-		v := Var{Line: t.Line, Text: t.Value, Inherited: map[string]string{}}
-		if !t.Set {
+		v := Var{Line: s.Line, Text: s.Value.Value, Command: s.Command.Value, Inherited: map[string]string{}}
+		bare := !s.Value.Set && s.Command.Line == 0
+		if bare {
 			v.Text = "${" + name + "}"
 		}
 		for _, used := range v.uses() {
@@ -41,16 +46,29 @@ func (r *resolver) vars(specs variables, file text) (vars map[string]Var) {
 				v.Inherited[used] = value
 			}
 		}
-		if !t.Set && strings.Contains(name, "-") {
-			r.fail(t.Line, "vars: %s needs a value, since the environment has no such names\n  write %[1]s: VALUE", name)
-		}
-		if _, err := v.expand(nil); err != nil && !isUnset(err) {
-			r.fail(t.Line, "%v", err)
+		switch _, err := v.expand(nil); {
+		case bare && strings.Contains(name, "-"):
+			r.fail(s.Line, "vars: %s needs a value, since the environment has no such names\n  write %[1]s: VALUE", name)
+		case s.Command.Line != 0 && (s.Value.Set || strings.TrimSpace(v.Command) == ""):
+			r.fail(s.Line, "vars: %s takes either a value or a command that is not empty", name)
+		case err != nil && !isUnset(err):
+			r.fail(s.Line, "%v", err)
+		case shellOnly.MatchString(strings.ReplaceAll(v.Text, "$$", "")):
+			r.fail(s.Line, "vars: %s has a $NAME or a command, which only a shell would expand\n"+
+				"  write ${NAME} with braces, %[1]s: {command: COMMAND} for what a command prints, or $$ for a dollar", name)
 		}
 		if vars == nil {
 			vars = map[string]Var{}
 		}
 		vars[name] = v
+	}
+	for name, v := range sorted(vars) {
+		for _, used := range v.uses() {
+			if other, declared := vars[used]; declared && !slices.Contains(other.uses(), used) {
+				r.fail(v.Line, "vars: %s has ${%s}, which would be the environment's, and not the one under vars\n"+
+					"  put ${%[2]s} in the manifests themselves, or repeat its value", name, used)
+			}
+		}
 	}
 	return vars
 }
@@ -92,11 +110,15 @@ func (c *Config) VarsFromFile() (names []string) {
 	return names
 }
 
-// ExpandVars returns the values of `vars`, given those of varsFile. Its error names every variable that is not set.
+// ExpandVars returns the values of `vars` that need no command, given those of varsFile. Its error names every
+// variable that is not set.
 func (c *Config) ExpandVars(file map[string]string) (map[string]string, error) {
 	values := map[string]string{}
 	var errs []error
 	for name, v := range sorted(c.Vars) {
+		if v.Command != "" {
+			continue
+		}
 		value, err := v.expand(file)
 		if unset, ok := errors.AsType[*unsetError](err); ok && c.VarsFile != "" {
 			err = fmt.Errorf("%s is not set, in the environment or in %s\n  %s",

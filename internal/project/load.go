@@ -24,6 +24,8 @@ type Target struct {
 	Namespace, DefaultNamespace string
 	// Secrets decrypts the encrypted files.
 	Secrets secrets.Reader
+	// Shell runs the commands of `vars`. It is nil for a caller that can do without their values.
+	Shell secrets.Shell
 	// SkipCharts leaves out `charts`, for a caller that only wants to know of the overlays.
 	SkipCharts bool
 	// Quick is for a caller that shows and deploys no generated value.
@@ -42,7 +44,7 @@ func (p *Project) LoadManifests(ctx context.Context, target Target) (*render.Man
 func (p *Project) loadManifests(ctx context.Context, c *config.Config, target Target) (*render.Manifests, *chartstore.Stored, error) {
 	opts := render.Options{
 		Top: cmp.Or(p.Repo.Root(), c.Dir), CacheDir: p.cacheDir, Skip: p.Owns, Secrets: target.Secrets, Pending: target.Pending,
-		Namespace: target.Namespace, DefaultNamespace: target.DefaultNamespace,
+		Namespace: target.Namespace, DefaultNamespace: target.DefaultNamespace, Shell: target.Shell,
 		SkipCharts: target.SkipCharts, Quick: target.Quick || target.SkipCharts,
 	}
 	var stored *chartstore.Stored

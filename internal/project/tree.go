@@ -79,7 +79,7 @@ func (t *Tree) usedElsewhere(name string) bool {
 		if e.manifests == nil { // only the top level of a file with environments may have no manifests
 			return e.manifestsErr != nil || e.config.HasSources()
 		}
-		return e.manifests.Names(name) || isBase(e.config) || e.chartsMayUse(name)
+		return e.manifests.MayName(name) || isBase(e.config) || e.chartsMayUse(name)
 	})
 }
 

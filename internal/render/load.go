@@ -29,6 +29,8 @@ type Options struct {
 	CacheDir string
 	// Secrets decrypts the encrypted files.
 	Secrets secrets.Reader
+	// Shell runs the commands of `vars`. It may be nil with SkipCharts.
+	Shell secrets.Shell
 	// Skip picks the files that shipit itself writes to, such as its log. It may be nil.
 	Skip func(path string) bool
 
@@ -105,11 +107,11 @@ type release struct {
 func Load(ctx context.Context, c *config.Config, opts Options) (*Manifests, error) {
 	opts.DefaultNamespace = cmp.Or(opts.DefaultNamespace, "default")
 	l := &loader{Options: opts, config: c, now: time.Now(), instances: map[string]int{}}
-	values, varsErr := opts.Secrets.Vars(ctx, c)
+	values, varsErr := opts.Secrets.Vars(ctx, c, opts.Shell)
 	if varsErr != nil && !opts.SkipCharts {
 		return nil, varsErr
 	}
-	l.vars = &variables{values: values, literals: map[manifest.Key][]literal{}}
+	l.vars = newVariables(c.Vars, values)
 	var parts []*part
 	namespace := cmp.Or(opts.Namespace, c.Namespace)
 	for _, path := range c.Overlays {
@@ -117,9 +119,14 @@ func Load(ctx context.Context, c *config.Config, opts Options) (*Manifests, erro
 		if err != nil {
 			return nil, err
 		}
-		// The namespace and the images can often be told without the values, so that `logs` needs no key.
-		if varsErr != nil && slices.ContainsFunc(append(p.Images(), p.Namespace()), variable.MatchString) {
+		// The namespace can often be told without the values, so that `logs` needs no key.
+		if varsErr != nil && variable.MatchString(p.Namespace()) {
 			return nil, varsErr
+		}
+		if name := l.vars.computedNamespaces[p.Namespace()]; name != "" && namespace == "" {
+			return nil, &config.Error{File: c.File, Line: c.Vars[name].Line, Msg: fmt.Sprintf(
+				"vars: the app's namespace depends on the command of %s, which `down` and `logs` do not run\n"+
+					"  take %[1]s from the environment, as in %[1]s: ${%[1]s}", name)}
 		}
 		parts, namespace = append(parts, p), cmp.Or(namespace, p.Namespace())
 	}
@@ -164,7 +171,7 @@ func (l *loader) manifests(ctx context.Context, parts []*part, pick func(*releas
 		Changed: Record{l.earlier.Memory, map[string]chart.State{}}, Unchanged: Record{l.earlier.Memory, map[string]chart.State{}},
 		Upgrades: map[string]bool{}, Notes: map[string]string{},
 	}}
-	m.declared, m.vars, m.varsFile, m.exclude = l.config.Vars, l.vars.values, l.config.VarsFile, l.config.Exclude
+	m.vars, m.varsFile, m.exclude = l.vars, l.config.VarsFile, l.config.Exclude
 	var offers []offer
 	for _, p := range parts {
 		var outputs []replay.Output

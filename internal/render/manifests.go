@@ -32,8 +32,7 @@ type Manifests struct {
 	releases manifest.HelmReleases
 	rendered []chart.Rendered
 
-	declared map[string]config.Var
-	vars     map[string]string
+	vars     *variables
 	varsFile string
 	// typed has the fields that `vars` has filled in, and that are not strings.
 	typed   map[manifest.Key][]literal
@@ -124,6 +123,11 @@ func (m *Manifests) Uses(image string) bool {
 // Names is like Uses, and counts the excluded objects too.
 func (m *Manifests) Names(image string) bool {
 	return slices.ContainsFunc(m.sources, func(s source) bool { return s.Uses(image) })
+}
+
+// MayName is like Names, and counts an image whose name has a variable with no value here.
+func (m *Manifests) MayName(image string) bool {
+	return m.Names(image) || slices.ContainsFunc(m.Images(), variable.MatchString)
 }
 
 // References lists each text with which the objects name an image, tag and digest included.

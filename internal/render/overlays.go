@@ -79,8 +79,9 @@ func (p *part) outputs() (outputs []replay.Output) {
 
 // openHelmChart reads an entry of helmCharts. With no cluster, its first output is also its last.
 func (l *loader) openHelmChart(ctx context.Context, entry overlay.HelmChart, likely string) (r *release, err error) {
+	namespace, _ := l.vars.expand(entry.Namespace) // what is left unreplaced is refused in the objects
 	request := chart.Request{
-		Release: cmp.Or(entry.ReleaseName, entry.Name), Namespace: cmp.Or(l.vars.expand(entry.Namespace), l.DefaultNamespace),
+		Release: cmp.Or(entry.ReleaseName, entry.Name), Namespace: cmp.Or(namespace, l.DefaultNamespace),
 		Source: chart.Source{Path: entry.Dir}, Offline: true, ConfigHome: entry.ConfigHome,
 		Unnamed: entry.ReleaseName == "" && entry.NameTemplate == "", NameTemplate: entry.NameTemplate,
 		KubeVersion: entry.KubeVersion, APIVersions: entry.ApiVersions,

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -31,6 +32,8 @@ type Placeholder struct {
 var (
 	placeholder = regexp.MustCompile(
 		`\$\{[A-Za-z_][^{}]*\}|\$[A-Z_][A-Z0-9_]+\b|(\?P?)?<[A-Za-z_][^<>&=]*>|\b__[A-Z][A-Z0-9_]*__\b|\{\{ *[A-Z][A-Z0-9_]* *\}\}`)
+	// replaceable matches the forms that `vars` knows, with the name in one group. ${DOMAIN-x} is a shell's default, and no name.
+	replaceable = regexp.MustCompile(`^(?:\$\{(\w+)(?::[-=+?].*)?\}|\$\{([a-z][\w-]*)\}|\$(\w+)|<([\w-]+)>|__([A-Z]\w*)__)$`)
 	// certainField matches an object's name, and hosts, route rules, images, paths on a node and addresses.
 	certainField = regexp.MustCompile(`^metadata\.name(space)?$|\.(` +
 		`hosts?|hostnames?|dnsNames|domains?|commonName|externalName|fqdn|` +
@@ -69,8 +72,8 @@ func Placeholders(objects []*manifest.Object, built []string) (found []Placehold
 			for _, written := range placeholder.FindAllString(text, -1) {
 				p := Placeholder{Object: key, Field: field, Text: written}
 				p.Certain = (certainField.MatchString(field) || builtIn && validatedField.MatchString(field)) && !freeForm.MatchString(field)
-				if match := variable.FindStringSubmatch(written); match != nil && match[0] == written {
-					p.Name = nameIn(match)
+				if match := replaceable.FindStringSubmatch(written); match != nil {
+					p.Name = strings.Join(match[1:], "")
 				}
 				if written[0] != '?' && !slices.Contains(found, p) { // (?P<name> is a group of a regular expression
 					found = append(found, p)
@@ -95,28 +98,38 @@ func normalName(image string) string {
 func (m *Manifests) CheckPlaceholders(ctx context.Context) error {
 	var lines, undeclared, advice []string
 	var escape string
+	faults := slices.Clone(m.vars.faults[manifest.Key{}])
 	for _, s := range m.sources {
 		objects, err := s.deployed.Objects(ctx, nil)
 		if err != nil {
 			return err
 		}
+		for _, object := range objects {
+			faults = append(faults, m.vars.faults[manifest.KeyOf(object)]...)
+		}
 		for _, p := range Placeholders(objects, m.built) {
-			_, declared := m.vars[p.Name]
+			_, declared := m.vars.values[p.Name]
+			holder, spelledOut := m.vars.holderOf(p.Text)
 			switch {
-			case !p.Certain, m.isMeant(p, s):
+			case !p.Certain, spelledOut, holder == "" && declared && s.escapes(p):
 				continue
+			case holder != "":
+				advice = append(advice, "correct the value of "+holder+" under vars, which is not expanded again")
 			case p.Name == "":
-				advice = append(advice, "write "+p.Text+" as ${NAME}, and declare that name under vars in deploy.yaml")
+				advice = append(advice, "write "+p.Text+" as ${NAME} or ${NAME:-default}, and declare that name under vars in deploy.yaml")
 			case declared:
 				advice = append(advice, "vars reaches only the values files of "+s.name+": put "+p.Text+" there")
 			default:
 				undeclared = append(undeclared, p.Name+": VALUE")
 			}
-			if !declared {
+			if !declared && holder == "" {
 				escape = cmp.Or(escape, escapeFor(p))
 			}
 			lines = append(lines, fmt.Sprintf("%s has %s in %s", p.Object, p.Text, p.Field))
 		}
+	}
+	if slices.Sort(faults); len(faults) > 0 {
+		return fmt.Errorf("the manifests use vars in ways that give no value:\n  - %s", strings.Join(slices.Compact(faults), "\n  - "))
 	}
 	if len(lines) == 0 {
 		return nil
@@ -133,20 +146,31 @@ func (m *Manifests) CheckPlaceholders(ctx context.Context) error {
 		strings.Join(lines, "\n  - "), strings.Join(slices.Compact(advice), "; "))
 }
 
-// isMeant reports whether a placeholder is spelled out as a variable's value, or was escaped with a second dollar.
-func (m *Manifests) isMeant(p Placeholder, s source) bool {
-	for name, v := range m.declared {
-		if m.vars[name] == p.Text && strings.ReplaceAll(v.Text, "$$", "$") == p.Text {
-			return true
+// holderOf names a variable whose value has a placeholder, and says whether deploy.yaml spells that out.
+func (v *variables) holderOf(text string) (holder string, spelledOut bool) {
+	escaped := strings.ReplaceAll(text, "$", "$$")
+	for _, name := range slices.Sorted(maps.Keys(v.values)) {
+		if written := v.declared[name].Text; written == escaped || escaped != text && strings.Contains(written, escaped) {
+			return name, true
+		} else if strings.Contains(v.values[name], text) {
+			holder = name
 		}
 	}
-	escapes := func(file chart.ValuesFile) bool { return bytes.Contains(file.Content, []byte("$"+p.Text)) }
-	_, declared := m.vars[p.Name]
-	return declared && (s.values == nil || slices.ContainsFunc(s.values.all, escapes))
+	return holder, false
+}
+
+// escapes reports whether a placeholder with a declared name is there because it had a second dollar.
+func (s source) escapes(p Placeholder) bool {
+	return s.values == nil || slices.ContainsFunc(s.values.all, func(file chart.ValuesFile) bool {
+		return bytes.Contains(file.Content, []byte("$"+p.Text))
+	})
 }
 
 // escapeFor says how to deploy a placeholder as it is.
 func escapeFor(p Placeholder) string {
 	quoted := strings.NewReplacer("$", "$$", "'", "''").Replace(p.Text)
+	if strings.Contains(p.Text, ":+") { // its own name would give the text after the plus
+		p.Name = ""
+	}
 	return fmt.Sprintf("if a program in the cluster expands %s, keep it with vars: {%s: '%s'}", p.Text, cmp.Or(p.Name, "KEEP"), quoted)
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/base64"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"regexp"
@@ -15,44 +16,91 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
+	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/render/chart"
 	"github.com/shipit-k8s/shipit/internal/secrets/sops"
 )
 
 // variables replaces the names of `vars`. It works on parsed strings, so a value never becomes YAML.
 type variables struct {
-	values map[string]string
-	// literals has the fields whose new text reads as a number or a boolean. Renders take turns, so it needs no lock.
+	declared map[string]config.Var
+	values   map[string]string
+
+	// The rest is what the renders have met. They take turns, so it needs no lock.
+
+	// literals has the fields whose new text reads as a number or a boolean.
 	literals map[manifest.Key][]literal
+	// faults has what could not be replaced in each object. Those of the charts' values have the zero key.
+	faults map[manifest.Key][]string
+	// computedNamespaces has, for each namespace that a command decides, that variable's name.
+	computedNamespaces map[string]string
 }
 
-// variable matches ${NAME}, ${NAME:-default}, $NAME, <NAME> and __NAME__, and the first three after a second dollar.
-// __NAME__ must be a whole word, since .NET names its settings as in Shop__DB__Host.
-var variable = regexp.MustCompile(`\$?\$(?:\{([\w-]+?)(?:(:[-=])([^{}]*))?\}|(\w+))|<([\w-]+)>|\b__([A-Z]\w*)__\b`)
-
-// nameIn returns the name in a match of variable.
-func nameIn(match []string) string { return match[1] + match[4] + match[5] + match[6] }
-
-func (v *variables) expand(text string) string {
-	if !strings.ContainsAny(text, "$<_") {
-		return text
+func newVariables(declared map[string]config.Var, values map[string]string) *variables {
+	return &variables{
+		declared: declared, values: values,
+		literals: map[manifest.Key][]literal{}, faults: map[manifest.Key][]string{}, computedNamespaces: map[string]string{},
 	}
-	return variable.ReplaceAllStringFunc(text, func(written string) string {
+}
+
+// variable matches ${NAME...}, $NAME, <NAME> and __NAME__, and the first two after a second dollar. Its third group
+// is what follows the name, with the closing brace. __NAME__ must be a whole word, since .NET names its settings
+// as in Shop__DB__Host.
+var variable = regexp.MustCompile(`\$?\$(?:\{([#!]?)(\w+)((?:[^{}]|\{[^{}]*\})*\})?|(\w+))|<([\w-]+)>|\b__([A-Z]\w*)__\b`)
+
+// split returns the name in a match of variable, and the text after it. A hyphen is part of a name that is declared with it.
+func (v *variables) split(match []string) (name, rest string) {
+	if end := strings.IndexAny(match[3], ":}"); end > 0 {
+		if _, declared := v.declared[match[2]+match[3][:end]]; declared {
+			return match[2] + match[3][:end], match[3][end:]
+		}
+	}
+	return match[2] + match[4] + match[5] + match[6], match[3]
+}
+
+// expand also returns a fault for each use of a declared name that has no value to give.
+func (v *variables) expand(text string) (expanded string, faults []string) {
+	if !strings.ContainsAny(text, "$<_") {
+		return text, nil
+	}
+	inner := func(text string) string {
+		expanded, more := v.expand(text)
+		faults = append(faults, more...)
+		return expanded
+	}
+	expanded = variable.ReplaceAllStringFunc(text, func(written string) string {
 		match := variable.FindStringSubmatch(written)
-		name, fallback := nameIn(match), match[3]
+		name, rest := v.split(match)
 		value, declared := v.values[name]
+		head, operator := strings.TrimSuffix(written, rest), rest[:min(2, len(rest))]
 		switch {
-		case !declared:
-			return written
+		case !declared, rest != "" && !strings.Contains("}:-=+?%#/^,@[", rest[:1]): // no shell has ${app.name}
+			return head + inner(rest)
 		case written[0] == '<' && (strings.Contains(text, "</"+name+">") || strings.Contains(text, "?P"+written)):
 			return written // an element of HTML or XML, or a group of a regular expression
 		case strings.HasPrefix(written, "$$"):
-			return written[1:]
-		case value == "":
-			return fallback
+			return head[1:] + inner(rest)
+		case match[1] != "", match[2] != "" && !slices.Contains([]string{"}", ":-", ":=", ":+", ":?"}, operator):
+			faults = append(faults, fmt.Sprintf("%s%s, a form that vars does not replace: write ${%s} or ${%[3]s:-default}, "+
+				"or keep it for a program in the cluster with a second dollar", head, elided(rest), name))
+		case value == "" && operator == ":?":
+			faults = append(faults, fmt.Sprintf("%s, and %s is empty: give it a value", written, name))
+		case value == "" && (operator == ":-" || operator == ":="), value != "" && operator == ":+":
+			return inner(rest[2 : len(rest)-1])
+		default:
+			return value
 		}
-		return value
+		return written
 	})
+	return expanded, faults
+}
+
+// elided keeps the operator, and drops a default, which may be a Secret's value.
+func elided(rest string) string {
+	if len(rest) <= 2 {
+		return rest
+	}
+	return rest[:1] + "...}"
 }
 
 // edit replaces the names in an object's keys and values.
@@ -60,31 +108,47 @@ func (v *variables) edit(object *manifest.Object) {
 	if sops.IsOperatorKind(object.GetKind()) { // any change would fail the check of its MAC
 		return
 	}
+	var faults []string
+	expand := func(text string) string {
+		expanded, more := v.expand(text)
+		faults = append(faults, more...)
+		return expanded
+	}
+	for _, match := range variable.FindAllStringSubmatch(object.GetNamespace(), -1) {
+		if name, _ := v.split(match); v.declared[name].Command != "" {
+			v.computedNamespaces[expand(object.GetNamespace())] = name
+		}
+	}
 	encoded := map[string]string{}
 	data, _ := object.Object["data"].(map[string]any)
 	if manifest.KeyOf(object).Is(manifest.Secret) { // a secretGenerator has already encoded its literals
 		for key, value := range data {
 			text, _ := value.(string)
-			plain, err := base64.StdEncoding.DecodeString(text)
-			if expanded := v.expand(string(plain)); err == nil && utf8.Valid(plain) && expanded != string(plain) {
-				encoded[v.expand(key)] = base64.StdEncoding.EncodeToString([]byte(expanded))
+			if plain, err := base64.StdEncoding.DecodeString(text); err == nil && utf8.Valid(plain) {
+				if expanded := expand(string(plain)); expanded != string(plain) {
+					encoded[expand(key)] = base64.StdEncoding.EncodeToString([]byte(expanded))
+				}
 			}
 		}
 	}
 	var literals []literal
-	v.walk(object.Object, nil, &literals)
+	walk(object.Object, nil, expand, &literals)
 	for key, value := range encoded {
 		data[key] = value
 	}
+	key := manifest.KeyOf(object)
 	if len(literals) > 0 {
-		v.literals[manifest.KeyOf(object)] = literals
+		v.literals[key] = literals
+	}
+	for _, fault := range faults {
+		v.faults[key] = append(v.faults[key], key.String()+" has "+fault)
 	}
 }
 
-func (v *variables) walk(value any, path []string, literals *[]literal) any {
+func walk(value any, path []string, expand func(string) string, literals *[]literal) any {
 	switch value := value.(type) {
 	case string:
-		expanded := v.expand(value)
+		expanded := expand(value)
 		if expanded != value {
 			if parsed := parseLiteral(expanded); parsed != nil {
 				*literals = append(*literals, literal{slices.Clone(path), parsed})
@@ -93,14 +157,14 @@ func (v *variables) walk(value any, path []string, literals *[]literal) any {
 		return expanded
 	case []any:
 		for i, item := range value {
-			value[i] = v.walk(item, append(path, strconv.Itoa(i)), literals)
+			value[i] = walk(item, append(path, strconv.Itoa(i)), expand, literals)
 		}
 	case map[string]any:
 		entries := maps.Clone(value)
 		clear(value)
 		for _, key := range slices.Sorted(maps.Keys(entries)) {
-			name := v.expand(key)
-			value[name] = v.walk(entries[key], append(path, name), literals)
+			name := expand(key)
+			value[name] = walk(entries[key], append(path, name), expand, literals)
 		}
 	}
 	return value
@@ -112,12 +176,16 @@ var typedValue = regexp.MustCompile(`^(true|false|0|-?[1-9][0-9]{0,17})$`)
 // inValues returns a chart's values file with the names replaced, and whether it had any. Values have no schema, so
 // their quotes say what is a string. A file that is encrypted or does not parse is left for the chart to read.
 func (v *variables) inValues(file chart.ValuesFile) (_ chart.ValuesFile, changed bool) {
-	if v.expand(string(file.Content)) == string(file.Content) || sops.Recognize(file.Path, file.Content) != nil {
+	if len(v.values) == 0 || !variable.Match(file.Content) || sops.Recognize(file.Path, file.Content) != nil {
 		return file, false
 	}
 	var visit func(node *yaml.Node)
 	visit = func(node *yaml.Node) {
-		if expanded := v.expand(node.Value); node.Kind == yaml.ScalarNode && expanded != node.Value {
+		expanded, faults := v.expand(node.Value)
+		for _, fault := range faults {
+			v.faults[manifest.Key{}] = append(v.faults[manifest.Key{}], config.DisplayPath(file.Path)+" has "+fault)
+		}
+		if node.Kind == yaml.ScalarNode && expanded != node.Value {
 			node.Value, node.Tag, changed = expanded, "", true
 			if node.Style != 0 || !typedValue.MatchString(expanded) {
 				node.Style = yaml.DoubleQuotedStyle
@@ -133,7 +201,10 @@ func (v *variables) inValues(file chart.ValuesFile) (_ chart.ValuesFile, changed
 		var document yaml.Node
 		err := decoder.Decode(&document)
 		if errors.Is(err, io.EOF) {
-			return chart.ValuesFile{Path: file.Path, Content: out.Bytes()}, changed
+			if changed {
+				file.Content = out.Bytes()
+			}
+			return file, changed
 		}
 		visit(&document)
 		if err != nil || encoder.Encode(&document) != nil {

@@ -1,7 +1,10 @@
 package render
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -57,24 +60,82 @@ func wantYAML(t *testing.T, m *Manifests, err error, refs map[string]string, par
 }
 
 func TestOnlyDeclaredNamesAreReplaced(t *testing.T) {
-	v := variables{values: map[string]string{"A": "x", "A_B": "$A", "EMPTY": "", "node-ip": "10.0.0.1"}}
+	values := map[string]string{"A": "x", "A_B": "$A", "EMPTY": "", "node-ip": "10.0.0.1"}
+	v := newVariables(map[string]config.Var{"node-ip": {}}, values)
 	for text, want := range map[string]string{
 		"${A}.$A/<A>":                             "x.x/x",
 		"$A_B ${A}_B $AB $A-b":                    "$A x_B $AB x-b",
 		"$(A) $B ${B} $$ $$B $1 $":                "$(A) $B ${B} $$ $$B $1 $",
 		"$$A $${A}":                               "$A ${A}",
 		"${A:-y} ${EMPTY:=y} ${B:-y} ${EMPTY}.":   "x y ${B:-y} .",
-		"${B:-${A}} ${A%.*}":                      "${B:-x} ${A%.*}",
+		"${B:-${A}} $${A%.*} ${B%.*} ${A.b}":      "${B:-x} ${A%.*} ${B%.*} ${A.b}",
+		"${A:-${B}} ${EMPTY:-${A}.$A}":            "x x.x",
+		"${A:+$A.}${EMPTY:+y} ${A:?why}":          "x. x",
+		`{"a":"${EMPTY:-{}}"} ${B $A`:             `{"a":"{}"} ${B x`,
+		"${node-ip} ${node-ip:-y} ${node-id}":     "10.0.0.1 10.0.0.1 ${node-id}",
 		"<A>link</A>":                             "<A>link</A>",
 		"(?P<A>.*)":                               "(?P<A>.*)",
 		"$A/start?rd=$scheme://$host$request_uri": "x/start?rd=$scheme://$host$request_uri",
 		"__A__.lan/__A_B__ __B__ Shop__A__Host":   "x.lan/$A __B__ Shop__A__Host",
 		"<node-ip>:80":                            "10.0.0.1:80",
 	} {
-		if got := v.expand(text); got != want {
-			t.Errorf("%s gives %s, not %s", text, got, want)
+		if got, faults := v.expand(text); got != want || faults != nil {
+			t.Errorf("%s gives %s, not %s: %v", text, got, want, faults)
 		}
 	}
+}
+
+func TestOtherShellFormsOfADeclaredNameAreRefused(t *testing.T) {
+	const settings = "vars: {A: x, EMPTY: ''}\n"
+	for _, text := range []string{
+		"${A-y}", "${A=y}", "${A+y}", "${A?y}", "${A%.*}", "${A/x/y}", "${A:0:1}", "${A^^}", "${#A}", "${A", "${EMPTY:?why}",
+		"${B:-${A-y}}", "${A:-${B:-${C:-y}}}",
+	} {
+		object := "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {text: '" + text + "'}}"
+		_, err := loadApp(t, settings, map[string]string{"k8s/a.yaml": object}, nil, Options{})
+		if err == nil || !strings.Contains(err.Error(), "configmap/a has ${") {
+			t.Errorf("%s: %v", text, err)
+		}
+		if _, err = loadApp(t, settings+"exclude: cm/a", map[string]string{"k8s/a.yaml": object}, nil, Options{}); err != nil {
+			t.Errorf("%s, excluded: %v", text, err)
+		}
+	}
+	files := map[string]string{"k8s/a.yaml": "{apiVersion: v1, kind: Service, metadata: {name: a}}", "v.yaml": "a: ${A-y} # ${A%y}"}
+	_, err := loadApp(t, settings+"charts: {db: {chart: k8s/charts/db, values: v.yaml}}", files, nil, Options{})
+	if err == nil || !strings.Contains(err.Error(), "v.yaml has ${A-...}") || strings.Contains(err.Error(), "%") {
+		t.Errorf("in values: %v", err)
+	}
+}
+
+func TestAValueFromACommand(t *testing.T) {
+	printer := Options{Shell: func(_ context.Context, command string, stdout io.Writer) error {
+		if command == "false" {
+			return errors.New("exit status 1")
+		}
+		_, err := io.WriteString(stdout, strings.ReplaceAll(command, "binary", "\xff"))
+		return err
+	}}
+	files := map[string]string{"k8s/web.yaml": ingress}
+	m, err := loadApp(t, `vars: {DOMAIN: {command: "shop.lan\r\n\n"}}`, files, nil, printer)
+	wantYAML(t, m, err, nil, "host: shop.lan\n")
+
+	_, err = loadApp(t, "vars: {A: {command: 'false'}, B: {command: binary}}", files, nil, printer)
+	if text := fmt.Sprint(err); !strings.Contains(text, "vars: A: its command failed") || !strings.Contains(text, "vars: B: its command") {
+		t.Errorf("two commands that fail: %v", err)
+	}
+
+	files["k8s/pod.yaml"] = "{apiVersion: v1, kind: Pod, metadata: {name: a, namespace: $NS}, spec: {containers: [{image: $DOMAIN/api}]}}"
+	m, err = loadApp(t, "vars: {DOMAIN: {command: a.lan}, NS: shop}", files, nil, Options{SkipCharts: true})
+	if err != nil || m.Namespace() != "shop" || !m.MayName("a.lan/api") {
+		t.Errorf("with no shell: %v", err)
+	}
+	const settings = "vars: {DOMAIN: a.lan, NS: {command: shop}}\n"
+	_, err = loadApp(t, settings, files, nil, printer)
+	if err == nil || !strings.Contains(err.Error(), "namespace depends on the command of NS") {
+		t.Errorf("the app's namespace: %v", err)
+	}
+	m, err = loadApp(t, settings+"namespace: records", files, nil, printer)
+	wantYAML(t, m, err, nil, "namespace: shop\n")
 }
 
 const typedManifests = `apiVersion: apps/v1
@@ -168,19 +229,27 @@ func TestWhereAValueComesFrom(t *testing.T) {
 
 func TestMistakesInVarsAndExclude(t *testing.T) {
 	for settings, says := range map[string]string{
-		"":                                    "ingress/web has ${DOMAIN} in spec.rules.host\n  declare each name in deploy.yaml: vars: {DOMAIN: VALUE}",
-		"vars: [DOMAIN, OTHER]":               "OTHER is not set",
-		"vars: [DOMAIN]\nvarsFile: none.env":  "none.env: the varsFile does not exist\n  create it, or set DOMAIN",
-		"vars: [DOMAIN]\nvarsFile: site.env":  "DOMAIN is not set, in the environment or in",
-		"vars: [DOMAIN]\nvarsFile: bad.env":   "bad.env:1: expected NAME=value",
-		"vars: {DOMAIN: '${X:-<your host>}'}": "has <your host> in spec.rules.host",
-		"varsFile: site.env":                  "vars declares no name",
-		"vars: {$DOMAIN: x}":                  "is not a variable's name",
-		"vars: {DOMAIN: '${'}":                "neither ${NAME} nor",
-		"exclude: [web]":                      "does not name an object",
-		"exclude: ingress/web, service/web":   "does not name an object",
+		"":                                              "ingress/web has ${DOMAIN} in spec.rules.host\n  declare each name in deploy.yaml: vars: {DOMAIN: VALUE}",
+		"vars: [DOMAIN, OTHER]":                         "OTHER is not set",
+		"vars: [DOMAIN]\nvarsFile: none.env":            "none.env: the varsFile does not exist\n  create it, or set DOMAIN",
+		"vars: [DOMAIN]\nvarsFile: site.env":            "DOMAIN is not set, in the environment or in",
+		"vars: [DOMAIN]\nvarsFile: bad.env":             "bad.env:1: expected NAME=value",
+		"vars: {DOMAIN: '${X:-<your host>}'}":           "has <your host> in spec.rules.host",
+		"varsFile: site.env":                            "vars declares no name",
+		"vars: {$DOMAIN: x}":                            "is not a variable's name",
+		"vars: {DOMAIN: '${'}":                          "none of ${NAME}",
+		"vars: {DOMAIN: '${X:=y}'}":                     "none of ${NAME}",
+		"vars: {DOMAIN: $DOMAIN}":                       "only a shell would expand",
+		"vars: {DOMAIN: $(hostname).lan}":               "DOMAIN: {command: COMMAND}",
+		"vars: {DOMAIN: '`hostname`'}":                  "only a shell would expand",
+		"vars: {DOMAIN: {command: }}":                   "a command that is not empty",
+		"vars: {DOMAIN: {command: a, value: b}}":        "either a value or a command",
+		"vars: {A: a, DOMAIN: '${A:-b}'}":               "not the one under vars",
+		"vars: {DOMAIN: '${LOOP}'}\nvarsFile: site.env": "correct the value of DOMAIN",
+		"exclude: [web]":                                "does not name an object",
+		"exclude: ingress/web, service/web":             "does not name an object",
 	} {
-		files := map[string]string{"k8s/web.yaml": ingress, "site.env": "domain=x", "bad.env": "DOMAIN"}
+		files := map[string]string{"k8s/web.yaml": ingress, "site.env": "domain=x\nLOOP=www.${DOMAIN}", "bad.env": "DOMAIN"}
 		if _, err := loadApp(t, settings, files, nil, Options{}); err == nil || !strings.Contains(err.Error(), says) {
 			t.Errorf("%q: want %q, got %v", settings, says, err)
 		}
@@ -214,7 +283,7 @@ func TestWhichPlaceholdersAreRefused(t *testing.T) {
 }
 
 func TestTheRefusalsEscapeKeepsAPlaceholder(t *testing.T) {
-	for _, text := range []string{"${ES_HOST}", "$ES_HOST", "${ES_HOST:-es}", "<ES_HOST>", "{{HOST}}", "${schema.spec.host}"} {
+	for _, text := range []string{"${ES_HOST}", "$ES_HOST", "${ES_HOST:-es}", "${ES_HOST-es}", "${ES_HOST:+es}", "<ES_HOST>", "{{HOST}}", "${schema.spec.host}"} {
 		const output = "{apiVersion: test.example/v1, kind: Output, metadata: {name: a}, spec: {es: {host: '%s'}}}"
 		inOverlay := map[string]string{"k8s/a.yaml": fmt.Sprintf(output, text)}
 		inChart := map[string]string{
@@ -265,7 +334,9 @@ func TestWriteKeepsThePlaceholders(t *testing.T) {
 }
 
 func TestExclude(t *testing.T) {
-	for _, entries := range []string{"[ingress/web, pod/db]", "[Ingresses/w*, po/db]", "[ingress.networking.k8s.io/*, pods/db]"} {
+	for _, entries := range []string{
+		"[ingress/web, pod/db]", "[Ingresses/w*, po/db]", "[ing/web, Pod/db]", "[ingress.networking.k8s.io/*, pods/db]",
+	} {
 		m, err := loadApp(t, "charts: {db: k8s/charts/db}\nexclude: "+entries, map[string]string{
 			"k8s/web.yaml": ingress + "\n---\n{apiVersion: v1, kind: Service, metadata: {name: web}}",
 		}, nil, Options{})

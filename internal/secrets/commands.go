@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"strings"
@@ -33,21 +34,27 @@ func (a App) commandOutput(ctx context.Context, command string, mayRun bool) (st
 	return output, err
 }
 
-// run gives the command shipit's own input and error output, for its prompts. Errors do not quote the command,
-// which may have a value in it.
+// run gives the command shipit's own input and error output, for its prompts.
 func (a App) run(ctx context.Context, command string) (string, error) {
-	defer a.shared.console.Pause()()
 	cmd := exec.CommandContext(ctx, "/bin/sh", "-e", "-c", "--", command)
 	cmd.Dir = a.config.Dir
 	cmd.Env = cmd.Environ()
 	for name, value := range a.ScriptVariables() {
 		cmd.Env = append(cmd.Env, name+"="+value)
 	}
-	var output limitedBuffer
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, &output, os.Stderr
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	cmd.WaitDelay = 2 * time.Second // an agent that the command starts may keep the pipe open
-	err := cmd.Run()
+	return a.capture(ctx, a.config.Dir, func(stdout io.Writer) error {
+		cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, stdout, os.Stderr
+		return cmd.Run()
+	})
+}
+
+// capture returns the value that a command prints. Errors do not quote the command, which may have a value in it.
+func (r Reader) capture(ctx context.Context, dir string, run func(stdout io.Writer) error) (string, error) {
+	defer r.memory().console.Pause()()
+	var output limitedBuffer
+	err := run(&output)
 	value := trimLineEnd(output.data.String())
 	switch {
 	case ctx.Err() != nil:
@@ -55,10 +62,10 @@ func (a App) run(ctx context.Context, command string) (string, error) {
 	case output.full:
 		return "", fmt.Errorf("its command printed more than the limit of %d MiB", maxSize>>20)
 	case err != nil && !errors.Is(err, exec.ErrWaitDelay):
-		return "", fmt.Errorf("its command failed: %w\n  run it yourself in %s", err, a.config.Dir)
+		return "", fmt.Errorf("its command failed: %w\n  run it yourself in %s", err, dir)
 	case strings.TrimSpace(value) == "":
 		return "", fmt.Errorf("its command printed nothing\n"+
-			"  run it yourself in %s: the value must go to standard output", a.config.Dir)
+			"  run it yourself in %s: the value must go to standard output", dir)
 	}
 	return value, nil
 }

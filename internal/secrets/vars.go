@@ -2,16 +2,24 @@ package secrets
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
+	"maps"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/shipit-k8s/shipit/internal/config"
 )
 
+// Shell runs a command of `vars`.
+type Shell func(ctx context.Context, command string, stdout io.Writer) error
+
 // Vars returns the values of `vars`. Those that were encrypted are masked like any other decrypted value, and so is
 // one that is named like a password. In a Preview, a value that cannot be decrypted is a placeholder.
-func (r Reader) Vars(ctx context.Context, c *config.Config) (map[string]string, error) {
+// With no shell, it returns the values that need no command, and an error if there are others.
+func (r Reader) Vars(ctx context.Context, c *config.Config, shell Shell) (map[string]string, error) {
 	file, err := r.readVarsFile(ctx, c)
 	if err != nil {
 		return nil, err
@@ -20,12 +28,34 @@ func (r Reader) Vars(ctx context.Context, c *config.Config) (map[string]string, 
 	if err != nil {
 		return nil, err
 	}
+	var errs []error
+	for _, name := range slices.Sorted(maps.Keys(c.Vars)) {
+		if v := c.Vars[name]; v.Command == "" {
+			continue
+		} else if value, err := r.compute(ctx, c.Dir, v.Command, shell); err != nil {
+			errs = append(errs, fmt.Errorf("vars: %s: %w", name, err))
+		} else {
+			values[name] = value
+		}
+	}
 	for name, value := range values {
 		if credentialSetting.MatchString("."+name+"=x") && isDistinctive(value) && !isSpelledOut(c, value) {
 			r.Remember([]string{value})
 		}
 	}
-	return values, nil
+	return values, errors.Join(errs...)
+}
+
+// compute drops the final line breaks, as a shell's $(...) does.
+func (r Reader) compute(ctx context.Context, dir, command string, shell Shell) (string, error) {
+	if shell == nil {
+		return "", errNotRun
+	}
+	value, err := r.capture(ctx, dir, func(stdout io.Writer) error { return shell(ctx, command, stdout) })
+	if !utf8.ValidString(value) {
+		return "", errors.New("its command printed something other than UTF-8 text\n  encode it, as with base64")
+	}
+	return strings.TrimRight(value, "\r\n"), err
 }
 
 // readVarsFile refuses to do without the file, even where `vars` has defaults: they may not be what is deployed.

@@ -1,10 +1,15 @@
 package target
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"io"
+	"os"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/chartstore"
+	"github.com/shipit-k8s/shipit/internal/cluster/hook"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/project"
 	"github.com/shipit-k8s/shipit/internal/render"
@@ -51,11 +56,25 @@ func (a *App) ReadTreeOffline(ctx context.Context) (*project.Tree, error) {
 
 // OfflineTarget has the namespaces of the flags and the kubeconfig, and no cluster.
 func (a *App) OfflineTarget() project.Target {
-	target := project.Target{Namespace: a.Options.Namespace, Secrets: a.Secrets.Reader}
+	target := project.Target{Namespace: a.Options.Namespace, Secrets: a.Secrets.Reader, Shell: a.runForVars}
 	if cluster, err := a.Cluster(); err == nil {
 		target.DefaultNamespace = cluster.Namespace
 	}
 	return target
+}
+
+// runForVars runs a command like a task, so that kubectl in it asks the app's cluster and no other.
+func (a *App) runForVars(ctx context.Context, command string, stdout io.Writer) error {
+	shell := hook.Shell{Dir: a.Config.Dir, LocalVars: a.ScriptVariables()}
+	if cluster, err := a.Cluster(); err == nil {
+		namespace := cmp.Or(a.Options.Namespace, a.Config.Namespace, render.StatedNamespace(a.Config), cluster.Namespace)
+		shell.Kubeconfig, _ = cluster.Kubeconfig(namespace) // with an empty one, kubectl fails
+	}
+	status, err := shell.Task(ctx, "sh", command, nil, os.Stdin, stdout, os.Stderr)
+	if status != 0 {
+		return fmt.Errorf("exit status %d", status)
+	}
+	return err
 }
 
 // ManifestsForNamespace decrypts files only if the overlays do not render without their values.
@@ -67,9 +86,9 @@ func (a *App) ManifestsForNamespace(ctx context.Context) (*render.Manifests, err
 	return manifests, err
 }
 
-// loadOverlays leaves out `charts`, which take long and do not decide the namespace.
+// loadOverlays leaves out `charts` and the commands of `vars`, which take long and do not decide the namespace.
 func (a *App) loadOverlays(ctx context.Context, reader secrets.Reader) (*render.Manifests, error) {
 	target := a.OfflineTarget()
-	target.SkipCharts, target.Secrets = true, reader
+	target.SkipCharts, target.Secrets, target.Shell = true, reader, nil
 	return a.Project.LoadManifests(ctx, target)
 }

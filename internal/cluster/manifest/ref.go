@@ -84,7 +84,9 @@ func (r Ref) GroupVersionKind() schema.GroupVersionKind { return r.GroupKind().W
 
 var kindAbbreviations = map[string]string{
 	"deploy": "deployment", "sts": "statefulset", "ds": "daemonset", "cj": "cronjob", "po": "pod", "rs": "replicaset",
-	"rc": "replicationcontroller", "svc": "service",
+	"rc": "replicationcontroller", "svc": "service", "cm": "configmap", "ing": "ingress", "ns": "namespace", "sa": "serviceaccount",
+	"pvc": "persistentvolumeclaim", "pv": "persistentvolume", "sc": "storageclass", "crd": "customresourcedefinition",
+	"hpa": "horizontalpodautoscaler", "pdb": "poddisruptionbudget", "netpol": "networkpolicy",
 }
 
 // LongName spells KIND/NAME as Key.String does, given any form that kubectl takes, such as deploy/api or deployments.apps/api.
