@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 
 	"k8s.io/client-go/tools/remotecommand"
+
+	"github.com/shipit-k8s/shipit/internal/cluster/podstream"
 )
 
 const (
@@ -20,7 +22,7 @@ const (
 	// containerd ends the input as soon as either is closed, as `sh -c 'cat >file'` does at once.
 	// The shell then prints its first argument, at which shipit ends the input, and reads what is left. A connection that
 	// is closed with unread input is reset, and the exit status and the last output can be lost.
-	holdOutput = `(shift; exec "$@"); status=$?; echo "$1" >&2; ` +
+	holdOutput = `read -r _; (shift; exec "$@"); status=$?; echo "$1" >&2; ` +
 		`cat >/dev/null 2>&1 || while read -r _; do :; done; exit $status`
 	// canHoldOutput succeeds if that shell would run the command unchanged. dash drops variables such as a.b=c.
 	canHoldOutput = `command -v "$1" && { [ -n "$BASH" ] || ! grep -qzv '^[A-Za-z_][A-Za-z0-9_]*=' /proc/$$/environ; }`
@@ -36,6 +38,9 @@ type runner func(ctx context.Context, command []string, streams remotecommand.St
 // arranged, it fails if the command succeeds without having been sent all of the input.
 func runWithWholeInput(ctx context.Context, run runner, command []string, streams remotecommand.StreamOptions) (int, error) {
 	if !isRedirected(streams.Stdin) {
+		if terminalOf(streams.Stdin) < 0 {
+			streams.Stdin = nil // containerd can lose the end of an empty input
+		}
 		return run(ctx, command, streams)
 	}
 	shell := shellFor(command)
@@ -67,7 +72,7 @@ func runUntilMarker(ctx context.Context, run runner, command []string, streams r
 		feed.CloseWithError(err)
 	}(streams.Stdin)
 	stderr := &markerWriter{out: cmp.Or(streams.Stderr, io.Discard), marker: []byte(marker), found: feed.Close}
-	streams.Stdin, streams.Stderr = input, stderr
+	streams.Stdin, streams.Stderr = podstream.AfterEmptyLine(input), stderr
 	return run(ctx, command, streams)
 }
 
@@ -129,12 +134,13 @@ func (t trackedOutput) ReadFrom(stream io.Reader) (int64, error) {
 	return io.Copy(t.Writer, stream)
 }
 
-// isRedirected reports whether standard input is a file or a pipe, and not a terminal or /dev/null.
+// isRedirected reports whether standard input is anything but a terminal or /dev/null.
 func isRedirected(stdin io.Reader) bool {
 	file, ok := stdin.(*os.File)
 	if !ok {
 		return stdin != nil
 	}
 	info, err := file.Stat()
-	return err == nil && info.Mode()&os.ModeCharDevice == 0
+	null, _ := os.Stat(os.DevNull)
+	return err == nil && terminalOf(file) < 0 && !os.SameFile(info, null)
 }

@@ -1,10 +1,12 @@
 package dev
 
 import (
+	"bufio"
 	"context"
 	"crypto/rand"
 	"errors"
 	"io"
+	"os"
 	"os/exec"
 	"strings"
 	"testing"
@@ -83,6 +85,31 @@ func TestInputThatNeverEndsIsEndedWithTheCommand(t *testing.T) {
 		status, err := runWithWholeInput(t.Context(), runHere, []string{"sh", "-c", `printf 'a\001' >&2; exit 3`}, streams)
 		if status != 3 || err != nil || stderr.String() != "a\x01" {
 			t.Errorf("got %q, %d, %v", stderr.String(), status, err)
+		}
+	}
+}
+
+func TestAnEmptyInputNeverReachesTheNode(t *testing.T) {
+	null, err := os.Open(os.DevNull)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = null.Close() }()
+	busyNode := func(ctx context.Context, command []string, streams remotecommand.StreamOptions) (int, error) {
+		if streams.Stdin != nil {
+			buffered := bufio.NewReader(streams.Stdin)
+			if _, err := buffered.Peek(1); err != nil {
+				return 0, errors.New("containerd lost the end of the input")
+			}
+			streams.Stdin = buffered
+		}
+		return runHere(ctx, command, streams)
+	}
+	for _, input := range []io.Reader{null, strings.NewReader("")} {
+		var output strings.Builder
+		streams := remotecommand.StreamOptions{Stdin: input, Stdout: &output}
+		if status, err := runWithWholeInput(t.Context(), busyNode, []string{"cat"}, streams); status != 0 || err != nil || output.Len() > 0 {
+			t.Errorf("with a %T: got %q, %d, %v", input, output.String(), status, err)
 		}
 	}
 }

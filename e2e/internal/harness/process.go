@@ -61,7 +61,7 @@ func (p *Process) Wait() Result {
 	select {
 	case <-p.done:
 	case <-time.After(2 * waitTimeout):
-		p.Signal(syscall.SIGQUIT)
+		p.signalGroup(syscall.SIGQUIT) // shipit may run under a wrapper
 		time.Sleep(time.Second)
 		t.Fatalf("shipit %s still runs after %s", strings.Join(p.args, " "), 2*waitTimeout)
 	}

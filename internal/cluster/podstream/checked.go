@@ -77,7 +77,7 @@ func (c Checked) transfer(
 	marker := "shipit-" + rand.Text()
 	output := &reportWriter{data: to, marker: []byte(marker), fail: stop, endInput: feed.Close}
 	script := []string{"sh", "-c", checkedScript, "sh", direction, watchPipelines(command), marker, c.Tag}
-	status, err := c.Run(ctx, script, remotecommand.StreamOptions{Stdin: input, Stdout: output, Stderr: c.Messages})
+	status, err := c.Run(ctx, script, remotecommand.StreamOptions{Stdin: AfterEmptyLine(input), Stdout: output, Stderr: c.Messages})
 	_ = input.Close()
 	feeding.Wait()
 

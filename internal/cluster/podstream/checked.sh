@@ -3,6 +3,7 @@
 # Every process here is waited for by its parent. PostgreSQL is often process 1, and it restarts all of its
 # connections if it inherits a process that then fails. So a transfer is ended by killing only its `cat`.
 direction=$1 command=$2 marker=$3 tag=$4
+read -r _ # AfterEmptyLine has the reason.
 
 for program in cat sha256sum sleep tee wc; do
   if ! command -v $program >/dev/null; then

@@ -41,7 +41,8 @@ func inEachShell(t *testing.T, test func(*testing.T, Checked)) {
 	}
 }
 
-// runHere ends the input when ctx ends, and kills nothing, as a container runtime does.
+// runHere ends the input when ctx ends, and kills nothing, as a container runtime does. Like containerd on a busy
+// node, it loses the end of an empty input.
 func runHere(ctx context.Context, command []string, streams remotecommand.StreamOptions) (int, error) {
 	cmd := exec.Command(command[0], command[1:]...)
 	cmd.Stdout, cmd.Stderr = streams.Stdout, streams.Stderr
@@ -51,8 +52,9 @@ func runHere(ctx context.Context, command []string, streams remotecommand.Stream
 	}
 	defer context.AfterFunc(ctx, func() { _ = input.Close() })()
 	go func() {
-		_, _ = io.Copy(input, streams.Stdin)
-		_ = input.Close()
+		if sent, _ := io.Copy(input, streams.Stdin); sent > 0 {
+			_ = input.Close()
+		}
 	}()
 	if err := cmd.Run(); cmd.ProcessState == nil {
 		return 0, err

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
@@ -55,6 +56,10 @@ func Run(ctx context.Context, cfg *rest.Config, pod *corev1.Pod, container strin
 	}
 	return 0, err
 }
+
+// AfterEmptyLine is the input of a script that begins with `read -r _`. containerd can lose the end of an input that
+// has no bytes, if that comes before the shim has opened the pipe, and the script would then wait for ever.
+func AfterEmptyLine(input io.Reader) io.Reader { return io.MultiReader(strings.NewReader("\n"), input) }
 
 // failingReader reports an error of its reader. client-go would pass it to the command as the end of the input.
 type failingReader struct {
