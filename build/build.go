@@ -37,7 +37,7 @@ type Event struct {
 	Cache *AddedCache         // a cache that a step was given
 }
 
-// exportAttrs has new layers compressed with zstd's fastest setting; docs/builders.md has the
+// exportAttrs has new layers compressed with zstd's fastest setting; docs/performance.md has the
 // measurements. A base image's layers stay as they are, so nodes that pulled them have them.
 var exportAttrs = map[string]string{"tar": "false", "compression": "zstd", "compression-level": "1"}
 
