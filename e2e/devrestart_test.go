@@ -129,6 +129,27 @@ func TestDevRestartsAnyProgram(t *testing.T) {
 	app.Up().Prints("nothing changed")
 }
 
+func TestARunningBuildHoldsUpNoOtherSync(t *testing.T) {
+	t.Parallel()
+	app := harness.Sample(t, "api", "web")
+	app.Replace("deploy.yaml", "api/Dockerfile\n", "api/Dockerfile\n    sync: restart\n")
+	app.Replace("deploy.yaml", "web/Dockerfile\n", "web/Dockerfile\n    sync: true\n")
+	app.Append(apiDockerfile, `RUN ["/bin/busybox", "sh", "-c", "if /bin/busybox grep SLOW /www/index.html; then /bin/busybox sleep 3600; fi"]`)
+	app.Configure("hooks: {prepare: [{run: 'true'}]}") // with one, only a scan starts a sync
+	w := startDev(t, app, "-v")
+	app.Edit("api", "SLOW")
+	w.Await("| SLOW")
+	app.Edit("web", "meanwhile")
+	app.AwaitPage("web", "meanwhile")
+	harness.Equal(t, "releases", len(app.History()), 1)
+
+	t.Log("a deploy that fails at the other image stops the build, which then starts again")
+	w.after(func() { app.Append("services/web/Dockerfile", "COPY absent /") })
+	app.Edit("api", "built")
+	w.Await("synced " + apiSource + "index.html")
+	app.AwaitPage("api", "built")
+}
+
 func TestNothingOfARestartingDevOutlastsIt(t *testing.T) {
 	t.Parallel()
 	app := compiledSample(t)

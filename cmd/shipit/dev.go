@@ -87,7 +87,7 @@ func (c *cli) develop(ctx context.Context, opts deploy.UpOptions, logs dev.LogOp
 			},
 		},
 		Forwarding: screen.forwarding, Synced: screen.synced, Health: screen.health,
-		SyncFailed: screen.syncFailed, Building: screen.building, Exited: screen.exited,
+		SyncFailed: screen.syncFailed, Preparing: screen.preparing, Building: screen.building, Exited: screen.exited,
 		Finishing: func() {
 			finishing = true
 			screen.deploying()

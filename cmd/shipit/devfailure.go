@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/shipit-k8s/shipit/internal/cluster/hook"
 	"github.com/shipit-k8s/shipit/internal/cluster/rollout"
 	"github.com/shipit-k8s/shipit/internal/dev"
 	"github.com/shipit-k8s/shipit/internal/ship"
@@ -30,41 +31,27 @@ type devFailure struct {
 	whole string
 }
 
-// commandLog is the console, and remembers what the last run of each hook and `prepare` has printed, since their errors
-// do not repeat that.
+// commandLog is the console, and remembers what the last command has printed, since the errors of `prepare` do not repeat that.
 type commandLog struct {
 	*ui.UI
-	// preparing is told when an image's `prepare` begins.
-	preparing func(image string)
 
 	mu    sync.Mutex
-	lines map[string][]string
-	// running is the source of the last line, unless a note has come since. A note announces each run.
-	running string
+	lines []string
 }
 
+// Note announces each command.
 func (l *commandLog) Note(text string) {
 	l.UI.Note(text)
-	var image string
-	if _, err := fmt.Sscanf(text, "preparing %s with", &image); err == nil {
-		l.preparing(image)
-	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.running = ""
-	delete(l.lines, image)
+	l.lines = nil
 }
 
 func (l *commandLog) Output(source, line string) {
 	l.UI.Output(source, line)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	lines := l.lines[source]
-	if l.running != source {
-		lines = nil
-	}
-	l.running = source
-	l.lines[source] = append(lines[max(0, len(lines)-commandTail+1):], line)
+	l.lines = append(l.lines[max(0, len(l.lines)-commandTail+1):], line)
 }
 
 // failure finds the output that belongs to an error. what is such as "the deploy failed".
@@ -89,16 +76,15 @@ func (l *commandLog) failure(what string, err error) devFailure {
 }
 
 func (l *commandLog) printedBy(err error) []string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	source := l.running
-	if image, ok := errors.AsType[*ship.ImageError](err); ok && strings.HasPrefix(image.Error(), "preparing ") {
-		source = image.Name
-	} else if phase, _, _ := strings.Cut(source, " "); !strings.Contains(err.Error(), "the "+phase+" hook ") {
+	if failed, ok := errors.AsType[*hook.Failure](err); ok {
+		return failed.Log.Lines
+	}
+	if _, ofHooks := errors.AsType[dev.PrepareHooksError](err); !ofHooks && !errors.Is(err, ship.ErrPrepareFailed) {
 		return nil
 	}
-	defer delete(l.lines, source)
-	return l.lines[source]
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.lines
 }
 
 func exitFailure(console *ui.UI, exit dev.Exit) devFailure {

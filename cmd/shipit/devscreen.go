@@ -52,11 +52,10 @@ type shownFailure struct {
 }
 
 func newDevScreen(console *ui.UI, colors ui.Palette) *devScreen {
-	s := &devScreen{console: console, colors: colors, requests: make(chan dev.Request, 1), logs: &pausableLogs{console: console}}
-	s.commands = &commandLog{UI: console, lines: map[string][]string{}, preparing: func(image string) {
-		s.update(func() { s.mend(subject{sync: true, image: image}) })
-	}}
-	return s
+	return &devScreen{
+		console: console, colors: colors, requests: make(chan dev.Request, 1),
+		commands: &commandLog{UI: console}, logs: &pausableLogs{console: console},
+	}
 }
 
 func (s *devScreen) update(change func()) {
@@ -175,6 +174,10 @@ func (s *devScreen) deployed(result *deploy.Result, err error) {
 			s.fail(subject{}, s.commands.failure("the deploy failed", err))
 		}
 	})
+}
+
+func (s *devScreen) preparing(image string) {
+	s.update(func() { s.mend(subject{sync: true, image: image}) })
 }
 
 func (s *devScreen) building(image string) {

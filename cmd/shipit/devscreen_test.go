@@ -6,7 +6,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/shipit-k8s/shipit/internal/cluster/hook"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
+	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/dev"
 	"github.com/shipit-k8s/shipit/internal/dev/filesync"
 	"github.com/shipit-k8s/shipit/internal/ship"
@@ -45,14 +47,14 @@ func TestTheFooterBeginsAtTheFirstError(t *testing.T) {
 
 func TestAFailedPrepareShowsItsOwnOutput(t *testing.T) {
 	s, out := testScreen()
-	for _, run := range [][2]string{{"api", "old.go:1:1: mended"}, {"api", "main.go:2:2: undefined: x"}, {"web", "error: of another image"}} {
+	for _, run := range [][2]string{{"web", "error: of another image"}, {"api", "old.go:1:1: mended"}, {"api", "main.go:2:2: undefined: x"}} {
 		s.commands.Note("preparing " + run[0] + " with `make`")
 		s.commands.Output(run[0], run[1])
 	}
-	s.syncFailed(&ship.ImageError{Name: "api", Err: errors.New("preparing api: its command failed: exit status 1")})
+	s.syncFailed(&ship.ImageError{Name: "api", Err: fmt.Errorf("%w: exit status 1", ship.ErrPrepareFailed)})
 	s.synced(filesync.Report{Paths: []string{"web/index.html"}})
 	checkFooter(t, s, "[  main.go:2:2: undefined: x]", "another")
-	s.commands.Note("preparing api with `make`")
+	s.preparing("api")
 	checkFooter(t, s, "synced web/index.html", "undefined")
 	out.Reset()
 	s.pressed('e')
@@ -63,8 +65,8 @@ func TestAFailedPrepareShowsItsOwnOutput(t *testing.T) {
 	s.commands.Output("pre", "error: survived")
 	s.deployed(nil, errors.New("the lock is taken"))
 	checkFooter(t, s, "the lock is taken", "survived")
-	s.deployed(nil, errors.New("the pre hook `migrate` failed: exit status 1"))
-	checkFooter(t, s, "error: survived", "the lock")
+	s.deployed(nil, &hook.Failure{Err: errors.New("exit status 1"), Log: release.Log{Lines: []string{"error: no table"}}})
+	checkFooter(t, s, "error: no table", "the lock")
 }
 
 func TestAnEndedProgramIsNotShownAsHealthy(t *testing.T) {

@@ -8,7 +8,7 @@ type Request int
 const (
 	// Redeploy deploys the working tree, although nothing has changed.
 	Redeploy Request = iota + 1
-	// Restart starts the app's programs again: in place where `sync` is `restart`, and in new pods elsewhere.
+	// Restart starts the app's programs again: in place where they have the supervisor, and in new pods elsewhere.
 	Restart
 )
 
@@ -20,5 +20,5 @@ type Controls struct {
 	Logs LogOptions
 }
 
-// Exit says that a program with `sync: restart` has ended by itself, and waits for the next save.
+// Exit says that a program under the supervisor has ended by itself, and waits for the next save.
 type Exit = filesync.Exit

@@ -3,13 +3,13 @@ package dev
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/shipit-k8s/shipit/build"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
-	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/cluster/synced"
 	"github.com/shipit-k8s/shipit/internal/deploy"
 	"github.com/shipit-k8s/shipit/internal/dev/filesync"
@@ -30,6 +30,8 @@ type DevEvents struct {
 	// Synced and Health come at any time between Waiting and Changed. A report's paths are relative to deploy.yaml.
 	Synced func(filesync.Report)
 	Health func([]Workload)
+	// Preparing comes between Waiting and Changed, when an image's `prepare` is due ahead of a sync.
+	Preparing func(image string)
 	// SyncFailed comes between Waiting and Changed, if an image's build or `prepare` fails ahead of a sync. No deploy follows.
 	SyncFailed func(error)
 	// Building comes between Waiting and Changed, when an image is built for a sync.
@@ -90,13 +92,7 @@ type development struct {
 	// synced is true from the first write to a pod until a deploy succeeds.
 	synced bool
 
-	// session and objects are those of the last deploy that got as far as a release.
-	session *target.Session
-	objects []*manifest.Object
-	// refs has the references of that release's built images, by their names.
-	refs map[string]string
-
-	rebuilds rebuilds
+	rebuilds map[string]*rebuild // by the image's name
 	// keepsBuilds says that the local store keeps images for the syncer.
 	keepsBuilds bool
 }
@@ -127,16 +123,10 @@ func (d *development) leavesChanges(ctx context.Context) bool {
 
 func (d *development) start(ctx context.Context, result *deploy.Result, failure error) {
 	if result != nil {
-		d.session, d.objects, d.refs = result.Session, result.Objects, map[string]string{}
-		for _, image := range result.Images {
-			if slices.Contains(result.Selected, image.Name) && !d.session.App.Config.Images[image.Name].Pull {
-				d.refs[image.Name] = image.Ref
-			}
-		}
-		d.forward(ctx)
+		d.forward(ctx, result)
 	}
-	if d.session != nil {
-		d.stopHealth = followHealth(ctx, d.session, d.objects, d.events.Health)
+	if last := d.watcher.released; last != nil {
+		d.stopHealth = followHealth(ctx, last.Session, last.Objects, d.events.Health)
 	}
 	if failed, ofImage := errors.AsType[*ship.ImageError](failure); ofImage && d.syncer.Load() != nil {
 		d.resume(ctx, failed.Name)
@@ -152,7 +142,7 @@ func (d *development) start(ctx context.Context, result *deploy.Result, failure 
 	default:
 		d.suspended = d.startSync(ctx, result)
 		if d.suspended != nil && ctx.Err() == nil {
-			d.session.App.Console.Warn("files are not synced: " + d.suspended.Error())
+			result.Session.App.Console.Warn("files are not synced: " + d.suspended.Error())
 		}
 	}
 }
@@ -161,31 +151,29 @@ func (d *development) start(ctx context.Context, result *deploy.Result, failure 
 // image that has failed, or that needs a deploy itself, is not synced again until a deploy succeeds.
 func (d *development) resume(ctx context.Context, failed string) {
 	d.syncer.Load().Resume()
-	d.rebuilds.outdated = nil
 	d.syncable = slices.DeleteFunc(d.syncable, func(name string) bool {
-		if _, awaitsBuild := d.rebuilds.unsynced[name]; name == failed || awaitsBuild {
-			return true
-		}
 		saved := watchedImage{inputs: d.watcher.scanner.images[name].deployed, deployed: d.beforePause[name]}
-		change := filesync.Change{Paths: saved.changedPaths(), Inputs: saved.inputs}
-		return len(change.Paths) > 0 && d.syncer.Load().Sync(ctx, map[string]filesync.Change{name: change}) != nil
+		saved.unprepared = d.watcher.scanner.images[name].unprepared
+		changed := len(saved.changedPaths()) > 0 || d.isDue(name)
+		return name == failed || changed && d.syncImages(ctx, map[string]watchedImage{name: saved}) != nil
 	})
 }
 
-func (d *development) forward(ctx context.Context) {
-	ports, err := forward.Resolve(ctx, d.session, manifest.RefsOf(d.objects), d.session.App.Config.Ports)
+func (d *development) forward(ctx context.Context, result *deploy.Result) {
+	session := result.Session
+	ports, err := forward.Resolve(ctx, session, manifest.RefsOf(result.Objects), session.App.Config.Ports)
 	if err == nil {
 		var addresses []forward.Address
-		addresses, err = d.ports.Set(context.WithoutCancel(ctx), d.session, ports)
+		addresses, err = d.ports.Set(context.WithoutCancel(ctx), session, ports)
 		d.events.Forwarding(addresses)
 	}
 	if err != nil && ctx.Err() == nil {
-		d.session.App.Console.Warn("a port is not forwarded: " + err.Error())
+		session.App.Console.Warn("a port is not forwarded: " + err.Error())
 	}
 }
 
 func (d *development) startSync(ctx context.Context, result *deploy.Result) error {
-	session, a := d.session, d.session.App
+	session, a := result.Session, result.Session.App
 	if err := checkUnprotected(a.Options, a.Config); err != nil { // deploy.yaml may have changed
 		return err
 	}
@@ -198,17 +186,14 @@ func (d *development) startSync(ctx context.Context, result *deploy.Result) erro
 		return filesync.ErrReleaseReplaced
 	}
 	var images []filesync.Image
-	d.syncable, d.rebuilds = nil, rebuilds{latest: map[string]release.Image{}, unsynced: map[string][]string{}}
+	d.syncable, d.rebuilds = nil, map[string]*rebuild{}
 	for _, built := range current.Images {
 		declared, inputs := a.Config.Images[built.Name], d.watcher.scanner.images[built.Name].deployed
 		if !declared.Sync.Enabled || inputs == nil || !slices.Contains(result.Selected, built.Name) {
 			continue
 		}
 		if built.Supervised {
-			d.rebuilds.latest[built.Name] = built
-		} else if declared.Sync.Restart {
-			a.Console.Warn("each save to " + built.Name + " is deployed: `sync: restart` needs nodes with amd64 or arm64")
-			continue
+			d.rebuilds[built.Name] = &rebuild{latest: built}
 		}
 		images = append(images, filesync.Image{Built: built, Inputs: inputs, Settings: declared.Sync, ByCommand: declared.Command != ""})
 		d.syncable = append(d.syncable, built.Name)
@@ -224,7 +209,7 @@ func (d *development) startSync(ctx context.Context, result *deploy.Result) erro
 	leftOut := func(o *manifest.Object) bool { return result.Taken != nil && !result.Taken[manifest.KeyOf(o)] }
 	syncer, err := filesync.Start(ctx, session, filesync.Options{
 		Images:  images,
-		Objects: slices.DeleteFunc(slices.Clone(d.objects), leftOut),
+		Objects: slices.DeleteFunc(slices.Clone(result.Objects), leftOut),
 		Allowed: func(ctx context.Context) error { return checkMaySync(ctx, session, history) },
 		Report: func(report filesync.Report) {
 			for i, path := range report.Paths {
@@ -250,7 +235,7 @@ func (d *development) sync(ctx context.Context, changed []watch.Key, edited bool
 		need = decide(d.situation(), changed)
 	}
 	if !need.deploy {
-		changed, err := d.watcher.prepareChanged(ctx, changed, d.events.SyncFailed)
+		changed, err := d.watcher.prepareChanged(ctx, changed, d.events)
 		if err != nil {
 			return false, err
 		}
@@ -259,31 +244,50 @@ func (d *development) sync(ctx context.Context, changed []watch.Key, edited bool
 	if need.deploy {
 		return false, need.reason
 	}
-	reason = d.syncImages(ctx, need.sync)
-	return reason == nil, reason
-}
-
-// syncImages copies what can be copied, and then builds the rest. An error says why a deploy is needed.
-func (d *development) syncImages(ctx context.Context, names []string) error {
-	syncer, copied, built := d.syncer.Load(), map[string]filesync.Change{}, map[string][]string{}
-	for _, name := range names {
-		image := d.watcher.scanner.images[name]
-		change := filesync.Change{Paths: image.changedPaths(), Inputs: image.inputs}
-		needsBuild, err := syncer.NeedsBuild(ctx, name, change)
-		switch {
-		case err != nil:
-			return err
-		case needsBuild:
-			built[name] = change.Paths
-		default:
-			copied[name] = change
+	saved := map[string]watchedImage{}
+	for _, name := range d.syncable {
+		if slices.Contains(need.sync, name) || d.isDue(name) {
+			saved[name] = scanner.images[name]
 		}
 	}
-	if err := syncer.Sync(ctx, copied); err != nil {
-		return err
+	if err := d.syncImages(ctx, saved); err != nil {
+		return false, err
 	}
 	d.watcher.acceptSync()
-	return d.rebuild(ctx, built)
+	return true, nil
+}
+
+func (d *development) isDue(name string) bool { return d.rebuilds[name] != nil && d.rebuilds[name].due }
+
+// syncImages copies what can be copied, and starts the builds of the rest. An error says why a deploy is needed.
+func (d *development) syncImages(ctx context.Context, saved map[string]watchedImage) error {
+	changes := map[string]filesync.Change{}
+	for name, image := range saved {
+		paths := image.changedPaths()
+		if r := d.rebuilds[name]; r != nil {
+			paths = sortedSet(append(paths, r.unsynced...))
+			if r.unsynced = paths; r.cancel != nil { // the outdated build ends by itself, and the image is then due
+				continue
+			}
+		}
+		changes[name] = filesync.Change{Paths: paths, Inputs: image.inputs}
+	}
+	toBuild, err := d.syncer.Load().Sync(ctx, changes)
+	if err != nil {
+		return err
+	}
+	for _, name := range slices.Sorted(maps.Keys(changes)) {
+		switch r := d.rebuilds[name]; {
+		case r == nil:
+		case !slices.Contains(toBuild, name):
+			r.unsynced, r.due = nil, false
+		case saved[name].unprepared:
+			r.due = true
+		default:
+			d.startBuild(ctx, r, saved[name].inputs)
+		}
+	}
+	return nil
 }
 
 // situation gathers what decide needs from the last scan.
@@ -299,7 +303,7 @@ func (d *development) situation() situation {
 	for _, name := range d.syncable {
 		image := scanner.images[name]
 		readable := scanner.last[watch.Key{Kind: watch.Image, Name: name}].Sum == image.inputs.Hash.String()
-		differs := len(image.changedPaths()) > 0 || slices.Contains(d.rebuilds.outdated, name)
+		differs := len(image.changedPaths()) > 0 || d.isDue(name)
 		s.images[name] = syncableImage{filesChanged: readable && differs, baseOf: baseOf[name]}
 	}
 	return s
@@ -315,6 +319,7 @@ func (d *development) closeSyncer() {
 }
 
 func (d *development) stop() {
+	d.stopBuilds()
 	// The syncer lives on, in case the deploy fails at an image and so changes nothing.
 	if syncer := d.syncer.Load(); syncer != nil {
 		syncer.Pause()

@@ -17,6 +17,11 @@ import (
 // maxPrepareRounds bounds how often an image's `prepare` runs for one sync.
 const maxPrepareRounds = 3
 
+// PrepareHooksError is the failure of the prepare hooks. Their output has gone to the console.
+type PrepareHooksError struct{ error }
+
+func (e PrepareHooksError) Unwrap() error { return e.error }
+
 // hookRun is a run of the prepare hooks that no deploy has followed yet.
 type hookRun struct {
 	after watch.View
@@ -27,6 +32,9 @@ type hookRun struct {
 func (w *watcher) runHooks(ctx context.Context, a *target.App, edited bool) hookRun {
 	before := w.scanner.last
 	err := deploy.Prepare(ctx, a)
+	if err != nil {
+		err = PrepareHooksError{err}
+	}
 	after := w.scanner.scan(ctx)
 	// Only files count: the deploy reads the inputs of images after the hooks, and so sees any save to those.
 	notFile := func(key watch.Key) bool { return key.Kind != watch.File }
@@ -85,7 +93,7 @@ func hasPrepare(image config.Image) bool { return image.Prepare.Run != "" }
 
 // prepareChanged runs, ahead of a sync, the `prepare` of each image whose command's inputs are among the changes. It
 // returns all that has changed once they have run. A failure is only reported, so that it holds up no other image.
-func (w *watcher) prepareChanged(ctx context.Context, changed []watch.Key, report func(error)) ([]watch.Key, error) {
+func (w *watcher) prepareChanged(ctx context.Context, changed []watch.Key, events DevEvents) ([]watch.Key, error) {
 	due := ofPrepare(changed)
 	if len(due) == 0 {
 		return changed, nil
@@ -98,9 +106,11 @@ func (w *watcher) prepareChanged(ctx context.Context, changed []watch.Key, repor
 	for range maxPrepareRounds {
 		before := w.scanner.last
 		for _, key := range due {
+			events.Preparing(key.Name)
 			err := deploy.PrepareImages(ctx, a, w.scanner.tree, []string{key.Name}, ship.PrepareIfStale)
 			if err != nil && ctx.Err() == nil {
-				report(&ship.ImageError{Name: key.Name, Err: fmt.Errorf("%w\n  the pods keep what they have of %s until the next save", err, key.Name)})
+				err = fmt.Errorf("%w\n  the pods keep what they have of %s until the next save", err, key.Name)
+				events.SyncFailed(&ship.ImageError{Name: key.Name, Err: err})
 			}
 		}
 		after := w.scanner.scan(ctx)

@@ -2,6 +2,7 @@ package dev
 
 import (
 	"context"
+	"slices"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/deploy"
@@ -9,7 +10,8 @@ import (
 
 // restart serves the request Restart. It leaves alone the workloads that run no built image, such as a database.
 func (d *development) restart(ctx context.Context) {
-	if d.session == nil {
+	last := d.watcher.released
+	if last == nil {
 		return
 	}
 	var err error
@@ -18,12 +20,13 @@ func (d *development) restart(ctx context.Context) {
 		err = syncer.Restart(ctx)
 	}
 	var refs, workloads []string
-	for name, ref := range d.refs {
-		if _, inPlace := d.rebuilds.latest[name]; syncer == nil || !inPlace {
-			refs = append(refs, ref)
+	for _, image := range last.Images {
+		built := slices.Contains(last.Selected, image.Name) && !last.Session.App.Config.Images[image.Name].Pull
+		if built && (syncer == nil || d.rebuilds[image.Name] == nil) {
+			refs = append(refs, image.Ref)
 		}
 	}
-	for _, object := range d.objects {
+	for _, object := range last.Objects {
 		if key := manifest.KeyOf(object); key.HasRevisions() && manifest.Runs(object, refs) {
 			workloads = append(workloads, key.String())
 		}

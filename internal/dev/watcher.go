@@ -61,6 +61,9 @@ type watcher struct {
 	hooksRan    hookRun
 	// released is the last deploy that got as far as a release, even if it was interrupted.
 	released *deploy.Result
+	// finished gets, from work that has ended in the background, the part that is left to the watcher's goroutine.
+	// That returns a trigger with notSynced if a deploy is needed.
+	finished chan func() trigger
 }
 
 // betweenDeploys is what happens from the end of one deploy to the start of the next.
@@ -100,7 +103,7 @@ func newWatcher(ctx context.Context, opts target.Options, up deploy.UpOptions) (
 	}
 	opts.File = a.Config.File // a search could find another deploy.yaml while an editor has this one renamed
 	opts.Connections, opts.Watching = &target.Connections{}, true
-	return &watcher{opts: opts, scanner: newScanner(opts, a.Project)}, nil
+	return &watcher{opts: opts, scanner: newScanner(opts, a.Project), finished: make(chan func() trigger)}, nil
 }
 
 func (w *watcher) close() {
@@ -163,6 +166,9 @@ func (w *watcher) idle(ctx context.Context, between betweenDeploys, events Event
 			continue
 		}
 		next.changed = watch.Union(next.changed, w.scanner.last.Changed(w.deployed))
+		if next.notSynced != nil {
+			return next
+		}
 		var done bool
 		if done, next.notSynced = between.sync(ctx, next.changed, next.edited); !done {
 			return next
@@ -284,6 +290,10 @@ func (w *watcher) next(ctx context.Context, failed bool, waiting func()) trigger
 			return trigger{}
 		case request := <-w.controls.Requests:
 			return trigger{request: request, edited: true}
+		case finish := <-w.finished:
+			if next := finish(); next.notSynced != nil {
+				return next
+			}
 		case <-w.scanner.notifier.Events():
 		}
 		if time.Since(since) > maxScanPause {
@@ -291,7 +301,7 @@ func (w *watcher) next(ctx context.Context, failed bool, waiting func()) trigger
 		}
 		w.pause(ctx, pause)
 		view = w.scanUntilStable(ctx, w.deployed)
-		changed = view.Changed(w.deployed)
+		changed = watch.Union(w.duringDeploy, view.Changed(w.deployed))
 		if failed {
 			changed = watch.Union(changed, view.Written(idle))
 		}

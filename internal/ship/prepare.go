@@ -34,6 +34,9 @@ const (
 
 const prepareRunVersion = 1
 
+// ErrPrepareFailed is wrapped by the failure of an image's `prepare`. Its output has gone to the console.
+var ErrPrepareFailed = errors.New("its command failed")
+
 // prepareRun is a run of an image's `prepare` that has succeeded. docs/formats.md says where it is stored.
 type prepareRun struct {
 	Version     int           `json:"version"`
@@ -167,7 +170,7 @@ func (b *Builder) prepare(ctx context.Context, name string, mode PrepareMode, ru
 		b.opts.Report.Note(changed.Error() + ": starting over")
 		return b.prepare(ctx, name, PrepareAll, run)
 	} else if err != nil {
-		return fmt.Errorf("preparing %s: its command failed: %w", name, err)
+		return fmt.Errorf("preparing %s: %w: %w", name, ErrPrepareFailed, err)
 	}
 	in, err := b.Inputs(ctx, name, nil)
 	if err != nil {

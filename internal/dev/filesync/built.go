@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
-	"slices"
 	"time"
 
 	"github.com/containerd/containerd/v2/core/content"
@@ -16,7 +15,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 )
 
-// This file syncs what a build has made of a save, for `sync: restart`.
+// This file syncs what a build has made of a save, for an image with the supervisor.
 
 // builtSizeLimit bounds the built files of one image, which are kept in memory for the containers that start later.
 const builtSizeLimit = 256 << 20
@@ -30,28 +29,6 @@ type Rebuilt struct {
 	// Paths and Began are for the report: the saved files, and when the build began.
 	Paths []string
 	Began time.Time
-}
-
-// NeedsBuild reports whether a change cannot simply be copied, and is to be built for SyncBuilt. Nothing is copied for
-// such an image until then. An error says why the change needs a deploy.
-func (s *Syncer) NeedsBuild(ctx context.Context, name string, change Change) (bool, error) {
-	i := s.images[name]
-	if !i.Settings.Restart {
-		return false, nil
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if at := slices.IndexFunc(change.Paths, change.Inputs.DescribesBuild); at >= 0 {
-		return false, fmt.Errorf("%s: it describes the build", s.relative(change.Paths[at]))
-	}
-	if err := s.checkWorkloads(i); err != nil {
-		return false, err
-	}
-	if !i.awaitsBuild {
-		_, err := s.changes(ctx, i, change.Paths, false)
-		i.awaitsBuild = err != nil || !i.readsSameFiles(change)
-	}
-	return i.awaitsBuild, nil
 }
 
 // SyncBuilt writes the files in which a new build differs from what the containers have, and restarts their programs.
@@ -167,5 +144,5 @@ func (i *image) checkBuilt(files, earlier map[string]*file) error {
 func (i *image) rebase(stored storedImage, inputs *build.Inputs) {
 	i.stored, i.Inputs, i.awaitsBuild = stored, inputs, false
 	i.files, i.owners = map[string]*file{}, &owners{stored.readFile, map[string]string{}}
-	i.list, i.listings = stored.listings, nil
+	i.list = func(ctx context.Context) ([]stack, error) { return stored.stacks(ctx, i.indexes) }
 }

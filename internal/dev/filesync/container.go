@@ -36,7 +36,7 @@ type container struct {
 func (s *Syncer) update(ctx context.Context, c *container, allowed func() error) error {
 	due := c.needsRestart || c.version < c.image.version
 	// A connection that was refused is tried again only when it is needed.
-	if p := c.program; c.image.Settings.Restart && (p == nil || isClosed(p.ended) && (due || isClosed(p.attached))) {
+	if p := c.program; c.image.Built.Supervised && (p == nil || isClosed(p.ended) && (due || isClosed(p.attached))) {
 		c.program = s.attach(c)
 	}
 	if !c.connected {
@@ -125,6 +125,9 @@ func (s *Syncer) checkWorkloads(i *image) error {
 
 // checkPods returns the reason why a sync would not show in the pods of an image's workloads.
 func (s *Syncer) checkPods(i *image) error {
+	if i.Settings.Restart && !i.Built.Supervised {
+		return fmt.Errorf("%s: `sync: restart` needs nodes with amd64 or arm64", i.Built.Name)
+	}
 	total := 0
 	for _, workload := range i.workloads {
 		pods, containers := s.podsOf(workload), 0

@@ -18,6 +18,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/opencontainers/go-digest"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
@@ -184,15 +185,7 @@ func newRig(t *testing.T, base tree, files buildtest.Files) *rig {
 	var workload manifest.Object
 	must(t, yaml.Unmarshal([]byte(deployment), &workload))
 	i := newImage(Image{Built: release.Image{Name: "web", Ref: "web:1"}, Inputs: r.scanned}, []*manifest.Object{&workload}, "")
-	i.list = func(context.Context) ([]listing, error) {
-		paths := listing{}
-		for n, layer := range []tree{base, r.image} {
-			for name, content := range layer {
-				paths.add(name, content == aFolder, n)
-			}
-		}
-		return []listing{paths}, nil
-	}
+	i.list = func(context.Context) ([]stack, error) { return []stack{stackOf(t, base, r.image)}, nil }
 	allowed := func(context.Context) error {
 		if r.replaced.Load() {
 			return ErrReleaseReplaced
@@ -202,6 +195,20 @@ func newRig(t *testing.T, base tree, files buildtest.Files) *rig {
 	r.Syncer = start(t.Context(), r.fakeCluster, []*image{i}, caller{allowed, func(Report) {}, func(Exit) {}, func(string) {}, filepath.Base})
 	t.Cleanup(func() { r.Close() })
 	return r
+}
+
+func stackOf(t *testing.T, layers ...tree) (s stack) {
+	store := newBlobs(t)
+	for _, layer := range layers {
+		var entries []string
+		for name, content := range layer {
+			entries = append(entries, strings.Replace(name+"="+content, "="+aFolder, "/", 1))
+		}
+		index, err := layerReader{store, map[digest.Digest]*layerIndex{}}.index(context.Background(), store.layer(entries...))
+		must(t, err)
+		s = append(s, index)
+	}
+	return s
 }
 
 func (r *rig) inputs() *build.Inputs {
@@ -240,7 +247,8 @@ func (r *rig) scan() error {
 	if len(changed) == 0 {
 		return nil
 	}
-	return r.Sync(r.t.Context(), map[string]Change{"web": {changed, now}})
+	_, err := r.Sync(r.t.Context(), map[string]Change{"web": {changed, now}})
+	return err
 }
 
 // await waits until every pod has what a new image would.

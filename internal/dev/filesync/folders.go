@@ -1,6 +1,7 @@
 package filesync
 
 import (
+	"archive/tar"
 	"context"
 	"fmt"
 	"path"
@@ -9,39 +10,36 @@ import (
 	"strings"
 )
 
-// listing has every path in the layers of an image.
-type listing map[string]*listed
+// stack has the layers of an image, the lowest first.
+type stack []*layerIndex
 
-type listed struct {
-	layer    int // the first layer that has the path
-	isDir    bool
-	children []string
-}
-
-func (l listing) add(name string, isDir bool, layer int) {
-	if l[name] != nil {
-		l[name].isDir = isDir
-		return
+// first returns the first layer that has a path, or -1, and whether the last one has a folder there.
+func (s stack) first(name string) (layer int, isDir bool) {
+	layer = -1
+	for n, index := range slices.Backward(s) {
+		if e, ok := index.entries[name]; ok {
+			layer, isDir = n, isDir || layer < 0 && e.kind == tar.TypeDir
+		}
 	}
-	l[name] = &listed{layer: layer, isDir: isDir}
-	if parent := path.Dir(name); parent != name {
-		l.add(parent, true, layer)
-		l[parent].children = append(l[parent].children, name)
-	}
+	return layer, isDir
 }
 
 // onlyCopied reports whether the image has a folder only because of a COPY of files that are now deleted.
 // built says that the image was built with the folder in its context.
-func (l listing) onlyCopied(folder string, built bool, deleted map[string]bool) bool {
-	if entry := l[folder]; entry != nil {
-		return built && entry.isDir && !slices.ContainsFunc(entry.children, func(child string) bool {
-			return !deleted[child] || l[child].layer != entry.layer
-		})
+func (s stack) onlyCopied(folder string, built bool, deleted map[string]bool) bool {
+	if layer, isDir := s.first(folder); layer >= 0 {
+		stays := func(child string) bool {
+			own, _ := s.first(child)
+			return !deleted[child] || own != layer
+		}
+		return built && isDir && !slices.ContainsFunc(s, func(l *layerIndex) bool { return slices.ContainsFunc(l.children[folder], stays) })
 	}
-	for l[folder] == nil && folder != "/" {
-		folder = path.Dir(folder)
+	for ; folder != "/"; folder = path.Dir(folder) {
+		if layer, isDir := s.first(folder); layer >= 0 {
+			return !built && isDir // behind a link there may be anything
+		}
 	}
-	return !built && (l[folder] == nil || l[folder].isDir) // behind a link there may be anything
+	return !built
 }
 
 // deletions has the effects of past and pending syncs that decide whether a folder can be deleted.
@@ -80,19 +78,16 @@ func (i *image) deletableFolders(ctx context.Context, folders, others map[string
 	if len(folders) == 0 {
 		return nil, nil
 	}
-	if i.listings == nil {
-		listings, err := i.list(ctx)
-		if err != nil {
-			return nil, fmt.Errorf("a folder is deleted, and it is unknown what else the image has in it: %w", err)
-		}
-		i.listings = listings
+	stacks, err := i.list(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("a folder is deleted, and it is unknown what else the image has in it: %w", err)
 	}
 	state, deletable := deletionsOf(i.files, others), map[string]*file{}
 	for _, name := range deepestFirst(folders) {
 		f, built := *folders[name], i.Inputs.Has(name)
 		f.places = slices.DeleteFunc(slices.Clone(f.places), func(p place) bool {
 			return state.occupied[p.path] || hasMountBelow(p.path, i.mounts) ||
-				slices.ContainsFunc(i.listings, func(l listing) bool { return !l.onlyCopied(p.path, built, state.deleted) })
+				slices.ContainsFunc(stacks, func(s stack) bool { return !s.onlyCopied(p.path, built, state.deleted) })
 		})
 		state.add(&f)
 		if len(f.places) > 0 {

@@ -45,7 +45,8 @@ type attributes struct {
 }
 
 type layerIndex struct {
-	entries map[string]entry
+	entries  map[string]entry
+	children map[string][]string // by folder
 	// hides has the paths that the layer deletes. One that ends in a slash stands for all that is in a folder.
 	hides map[string]bool
 }
@@ -60,7 +61,7 @@ func (r layerReader) index(ctx context.Context, layer nodeimage.Layer) (*layerIn
 	if known := r.indexes[layer.DiffID]; known != nil {
 		return known, nil
 	}
-	index := &layerIndex{entries: map[string]entry{}, hides: map[string]bool{}}
+	index := &layerIndex{entries: map[string]entry{}, children: map[string][]string{}, hides: map[string]bool{}}
 	buffer := make([]byte, 128<<10)
 	err := readLayer(ctx, r.from, layer.Blob, func(name string, header *tar.Header, data io.Reader) error {
 		folder, base := path.Split(name)
@@ -87,10 +88,14 @@ func (r layerReader) index(ctx context.Context, layer nodeimage.Layer) (*layerIn
 		}
 		return nil
 	})
-	if err == nil {
-		r.indexes[layer.DiffID] = index
+	if err != nil {
+		return nil, err
 	}
-	return index, err
+	for name := range index.entries {
+		index.children[path.Dir(name)] = append(index.children[path.Dir(name)], name)
+	}
+	r.indexes[layer.DiffID] = index
+	return index, nil
 }
 
 // found is an image's entry for a path, with the number of the layer that has it.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/containerd/containerd/v2/core/content"
 	"github.com/containerd/containerd/v2/pkg/archive/compression"
+	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/shipit-k8s/shipit/build"
@@ -66,21 +67,15 @@ func (s storedImage) readFile(ctx context.Context, name string) (data []byte, er
 	return data, err
 }
 
-// listings lists the paths of each platform's image.
-func (s storedImage) listings(ctx context.Context) (all []listing, err error) {
-	err = s.each(ctx, func(image platformImage, from content.Provider) error {
-		paths := listing{}
-		all = append(all, paths)
-		for n, layer := range image.Layers {
-			err := readLayer(ctx, from, layer.Blob, func(name string, header *tar.Header, _ io.Reader) error {
-				paths.add(name, header.Typeflag == tar.TypeDir, n)
-				return nil
-			})
-			if err != nil {
-				return err
-			}
+// stacks indexes the layers of each platform's image, unless they are among the known ones.
+func (s storedImage) stacks(ctx context.Context, known map[digest.Digest]*layerIndex) (all []stack, err error) {
+	err = s.each(ctx, func(image platformImage, from content.Provider) (err error) {
+		layers := make(stack, len(image.Layers))
+		for n := 0; n < len(layers) && err == nil; n++ {
+			layers[n], err = layerReader{from, known}.index(ctx, image.Layers[n])
 		}
-		return nil
+		all = append(all, layers)
+		return err
 	})
 	return all, err
 }

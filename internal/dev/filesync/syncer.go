@@ -70,8 +70,8 @@ type image struct {
 	indexes     map[digest.Digest]*layerIndex
 	awaitsBuild bool
 
-	list     func(context.Context) ([]listing, error)
-	listings []listing // nil until a folder is deleted
+	// list reads the layers of stored, for each platform.
+	list func(context.Context) ([]stack, error)
 }
 
 // Options say what a Syncer serves.
@@ -228,7 +228,9 @@ func (s *Syncer) run(ctx context.Context) {
 			paths := slices.Sorted(maps.Keys(s.hints))
 			clear(s.hints)
 			s.hintsMu.Unlock()
+			s.mu.Lock()
 			_ = s.sync(ctx, paths, true) // the scan that follows meets the same error
+			s.mu.Unlock()
 		case <-s.podsChanged:
 			s.catchUp(ctx)
 		case <-retry.C:
@@ -244,24 +246,33 @@ type Change struct {
 	Inputs *build.Inputs // as they are now
 }
 
-// Sync brings the containers up to date with a scan. The changes are keyed by the image's name.
-// An error says why they need a deploy instead.
-func (s *Syncer) Sync(ctx context.Context, changes map[string]Change) error {
+// Sync brings the containers up to date with a scan. The changes are keyed by the image's name. It returns the images
+// whose changes cannot simply be copied: nothing is copied for those until SyncBuilt. An error says why a deploy is needed.
+func (s *Syncer) Sync(ctx context.Context, changes map[string]Change) (toBuild []string, err error) {
 	if err := s.allowed(ctx); err != nil {
-		return err
+		return nil, err
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	var paths []string
 	for name, change := range changes {
 		i := s.images[name]
+		if at := slices.IndexFunc(change.Paths, change.Inputs.DescribesBuild); at >= 0 {
+			return nil, fmt.Errorf("%s: it describes the build", s.relative(change.Paths[at]))
+		}
+		if err := s.checkWorkloads(i); err != nil {
+			return nil, err
+		}
 		if !i.readsSameFiles(change) {
-			return fmt.Errorf("%s is now built from a different set of files", name)
+			if !i.Built.Supervised {
+				return nil, fmt.Errorf("%s is now built from a different set of files", name)
+			}
+			i.awaitsBuild = true
 		}
 		paths = append(paths, change.Paths...)
-		if err := s.checkWorkloads(i); err != nil {
-			return err
-		}
 	}
-	return s.sync(ctx, paths, false)
+	err = s.sync(ctx, paths, false)
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(changes)), func(name string) bool { return !s.images[name].awaitsBuild }), err
 }
 
 func (i *image) readsSameFiles(change Change) bool {
@@ -271,19 +282,16 @@ func (i *image) readsSameFiles(change Change) bool {
 // readAgain syncs what has changed of the paths that no scan has covered.
 func (s *Syncer) readAgain(ctx context.Context) {
 	s.mu.Lock()
-	pending := s.unscanned
-	s.mu.Unlock()
-	if pending {
+	defer s.mu.Unlock()
+	if s.unscanned {
 		_ = s.sync(ctx, nil, false) // if it matters, a scan meets the same error
 	}
 }
 
-// sync copies all of the paths or none. early means that an event, not a scan, has named them. Two kinds are
+// sync copies all of an image's paths or none. early means that an event, not a scan, has named them. Two kinds are
 // then left to the scan: an empty file, whose writer may not be done, and a folder, whose files may have come
-// or gone with no event.
+// or gone with no event. The caller holds s.mu.
 func (s *Syncer) sync(ctx context.Context, paths []string, early bool) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	if s.paused {
 		return ErrReleaseReplaced // or it is about to be
 	}
@@ -298,9 +306,13 @@ func (s *Syncer) sync(ctx context.Context, paths []string, early bool) error {
 		if !early {
 			names = slices.AppendSeq(slices.Clone(paths), maps.Keys(i.files))
 		}
-		var err error
-		if found[i], err = s.changes(ctx, i, names, early); err != nil {
+		switch files, err := s.changes(ctx, i, names, early); {
+		case err == nil:
+			found[i] = files
+		case !i.Built.Supervised:
 			return err
+		case !early:
+			i.awaitsBuild = true
 		}
 		if err := s.checkPods(i); err != nil && early && len(found[i]) > 0 {
 			return err

@@ -68,9 +68,7 @@ func TestAFolderStaysIfItHoldsMoreThanWasCopied(t *testing.T) {
 }
 
 func TestNoFolderIsDeletedBehindALink(t *testing.T) {
-	paths := listing{}
-	paths.add("/lib", false, 0)
-	paths.add("/usr/lib/python/os.py", false, 0)
+	paths := stackOf(t, tree{"/lib": "no folder", "/usr/lib/python/os.py": ""})
 	if paths.onlyCopied("/lib/python", false, nil) || !paths.onlyCopied("/usr/lib/new/deep", false, nil) {
 		t.Error("/lib/python must stay, and /usr/lib/new/deep go")
 	}
