@@ -27,7 +27,7 @@ type Removal struct {
 	Hooks []plan.ListedHook `json:"hooks,omitempty"`
 	// SkippedHooks are those that do not, each with its reason.
 	SkippedHooks []plan.ListedHook `json:"skippedHooks,omitempty"`
-	// Backups were taken before the volumes were deleted.
+	// Backups were taken before anything was removed.
 	Backups []release.Backup `json:"backups,omitempty"`
 
 	Decisions plan.Decisions `json:"-"`
@@ -85,8 +85,8 @@ func remove(ctx context.Context, s *target.Session, down DownOptions, listed *Re
 	}
 	added := plan.Unlisted(removal.Decisions, listed.Decisions, removal.history, listed.history)
 	var backups []release.Backup
-	if down.Volumes && (!shown || added == "") {
-		if backups, err = backUpBeforeDown(ctx, s, history); err != nil {
+	if !shown || added == "" {
+		if backups, err = backUpBeforeDown(ctx, s, history, down.Volumes); err != nil {
 			return nil, err
 		}
 	}

@@ -43,8 +43,8 @@ func (e executor) noteBackupsNotTaken(p plan.Plan) (missed []string) {
 			e.console.Warn(fmt.Sprintf("%s starts on a kept volume, and %s can only be backed up once it runs",
 				holder.Workload, holder.Name))
 		default:
-			e.console.Warn(fmt.Sprintf("no backup of %s was taken: %s was not running, and starts on a kept volume",
-				holder.Name, holder.Workload))
+			e.console.Warn(fmt.Sprintf("no backup of %s was taken: %s was not running, and starts on a kept volume\n"+
+				"  `%s` has the one that `down` took, if it could", holder.Name, holder.Workload, e.command("backup --list")))
 			missed = append(missed, holder.Name)
 		}
 	}
@@ -57,21 +57,20 @@ func (e executor) noteBackupsNotTaken(p plan.Plan) (missed []string) {
 	return missed
 }
 
-// startStopped starts the holders that the user has stopped, since a dump or a restore needs their pods. It returns
-// those that it has started, with an error too. One that does not become ready counts as down, and is no error.
-func (k keeper) startStopped(
-	ctx context.Context, history release.History, holders []plan.Holder, purpose string,
-) ([]manifest.Ref, error) {
-	var refs []manifest.Ref
+// workloadsOf has each workload once.
+func workloadsOf(holders []plan.Holder) (refs []manifest.Ref) {
 	for _, holder := range holders {
 		if !slices.Contains(refs, holder.Workload) {
 			refs = append(refs, holder.Workload)
 		}
 	}
-	if len(refs) == 0 {
-		return nil, nil
-	}
-	workloads, err := k.pauser(history).Start(ctx, refs, manifest.StoppedByUser)
+	return refs
+}
+
+// startStopped starts the holders that the user has stopped, since a dump or a restore needs their pods. It returns
+// those that it has started, with an error too. One that does not become ready counts as down, and is no error.
+func (k keeper) startStopped(ctx context.Context, history release.History, holders []plan.Holder, purpose string) ([]manifest.Ref, error) {
+	workloads, err := k.pauser(history).Lend(ctx, workloadsOf(holders))
 	started := manifest.RefsOf(workloads)
 	if err != nil || len(started) == 0 {
 		return started, err
@@ -85,20 +84,17 @@ func (k keeper) startStopped(
 	return started, ctx.Err()
 }
 
-// stopAgain undoes startStopped, so that the steps that follow find the workloads as they were planned for.
-func (k keeper) stopAgain(ctx context.Context, history release.History, started []manifest.Ref) error {
-	if len(started) == 0 {
-		return nil
-	}
-	k.session.App.Console.Note("stopping " + listRefs(started) + " again")
+// stopAgain stops those of the workloads that startStopped has started, in this command or in one that was killed.
+func (k keeper) stopAgain(ctx context.Context, history release.History, workloads []manifest.Ref) error {
 	undoing, cancel := kube.Afterwards(ctx)
 	defer cancel()
-	_, err := k.pauser(history).Stop(undoing, started, manifest.StoppedByUser)
-	if err == nil && ctx.Err() == nil {
-		err = k.pauser(history).AwaitStopped(ctx, started, k.timeout)
+	stopped, err := k.pauser(history).TakeBack(undoing, workloads)
+	if refs := manifest.RefsOf(stopped); len(refs) > 0 && err == nil && ctx.Err() == nil {
+		k.session.App.Console.Note("stopping " + listRefs(refs) + " again")
+		err = k.pauser(history).AwaitStopped(ctx, refs, k.timeout)
 	}
 	if err != nil {
-		return fmt.Errorf("stopping %s again: %w", listRefs(started), err)
+		return fmt.Errorf("stopping %s again: %w", listRefs(workloads), err)
 	}
 	return nil
 }

@@ -81,8 +81,8 @@ func Restore(ctx context.Context, opts target.Options, restore RestoreOptions) (
 		if err = cmp.Or(err, checkSameRelease(history, now)); err != nil {
 			return nil, err
 		}
-		started, err := r.startStopped(ctx, now, steps.Holders(), "restore")
-		defer func() { failure = errors.Join(failure, r.stopAgain(ctx, now, started)) }()
+		_, err = r.startStopped(ctx, now, steps.Holders(), "restore")
+		defer func() { failure = errors.Join(failure, r.stopAgain(ctx, now, workloadsOf(steps.Holders()))) }()
 		if err == nil {
 			err = r.checkUp(ctx, steps)
 		}

@@ -6,6 +6,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
+	"github.com/shipit-k8s/shipit/internal/cluster/pause"
 	"github.com/shipit-k8s/shipit/internal/cluster/rollout"
 	"github.com/shipit-k8s/shipit/internal/plan"
 )
@@ -43,7 +44,7 @@ func (h *Health) markStopped(live []*manifest.Object) {
 
 // apartFromStop returns a change as it would be if shipit had not stopped its object, which is not drift.
 func apartFromStop(c plan.Change) plan.Change {
-	if !manifest.IsStopped(c.Live) {
+	if !manifest.IsStopped(c.Live) && !pause.IsLent(c.Live) {
 		return c
 	}
 	c.Live = manifest.Started(c.Live)

@@ -7,6 +7,7 @@ package pause
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"slices"
 
@@ -37,11 +38,51 @@ type Client struct {
 // Stop scales the workloads to zero, takes DaemonSets off their nodes, and suspends CronJobs. It returns the workloads
 // that it has changed, with an error too. AwaitStopped waits for their pods.
 func (c Client) Stop(ctx context.Context, workloads []manifest.Ref, reason manifest.StopReason) ([]*manifest.Object, error) {
-	stop := func(live *manifest.Object) *manifest.Object { return manifest.Stopped(live, reason) }
+	stop := func(live *manifest.Object) *manifest.Object {
+		if IsLent(live) {
+			return manifest.Stopped(live, manifest.StoppedByUser)
+		}
+		return manifest.Stopped(live, reason)
+	}
 	if err := c.editScalers(ctx, workloads, stop); err != nil {
 		return nil, err
 	}
 	return c.editAll(ctx, stoppable(workloads), stop)
+}
+
+// lent is the reason in the annotation of a workload that the user has stopped, and that runs for a dump or a restore.
+const lent manifest.StopReason = "lent"
+
+// IsLent reports whether Lend has started the object, which may be nil, and nothing has stopped or started it since.
+func IsLent(live *manifest.Object) bool {
+	stop, _ := manifest.StopOf(live)
+	return stop.Reason == lent
+}
+
+// Lend is Start for the workloads that the user has stopped, and that are to be stopped again. The write that starts
+// one also says so, for the next command if this one is killed. Their ScaledObjects stay paused.
+func (c Client) Lend(ctx context.Context, workloads []manifest.Ref) ([]*manifest.Object, error) {
+	return c.editAll(ctx, stoppable(workloads), func(live *manifest.Object) *manifest.Object {
+		stop, _ := manifest.StopOf(live)
+		if stop.Reason != manifest.StoppedByUser || !manifest.IsStopped(live) {
+			return live
+		}
+		stop.Reason = lent
+		text, _ := json.Marshal(stop) // It has only plain fields.
+		started := manifest.Started(live)
+		manifest.SetAnnotation(started, manifest.StoppedAnnotation, string(text))
+		return started
+	})
+}
+
+// TakeBack stops those of the workloads that are lent, and returns them.
+func (c Client) TakeBack(ctx context.Context, workloads []manifest.Ref) ([]*manifest.Object, error) {
+	return c.editAll(ctx, stoppable(workloads), func(live *manifest.Object) *manifest.Object {
+		if !IsLent(live) {
+			return live
+		}
+		return manifest.Stopped(live, manifest.StoppedByUser)
+	})
 }
 
 // Start undoes Stop for the workloads that were stopped for one of the reasons, or with none given for any reason.
