@@ -175,6 +175,7 @@ func TestBackupsPrecedeHooksImagesAndDown(t *testing.T) {
 	app.In("..").Must("down", "--app", app.Name+"-new", "-n", app.Namespace, "--volumes", "--yes").Says("backed up rows")
 	harness.Equal(t, "dumps after down", app.dumps(), []string{"manual", "later", "last"})
 	app.Must("backup", "--list").Prints("by hand, at release 3", "before down")
+	app.In("..").Run("backup", "--app", app.Name+"-new", "-n", app.Namespace).Exits(1).Says("is not deployed")
 }
 
 func TestRestore(t *testing.T) {

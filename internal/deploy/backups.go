@@ -167,6 +167,9 @@ func Backup(ctx context.Context, opts target.Options, names []string) (taken []r
 	if err != nil {
 		return nil, err
 	}
+	if len(history) == 0 {
+		return nil, fmt.Errorf("%s is not deployed, so there is nothing to back up", s.Owner)
+	}
 	declared, err := s.Backups(history)
 	if err != nil {
 		return nil, err
@@ -174,9 +177,6 @@ func Backup(ctx context.Context, opts target.Options, names []string) (taken []r
 	sources, err := backup.Select(declared.Sources, names)
 	if err != nil {
 		return nil, target.Usage(err)
-	}
-	if len(history) == 0 {
-		return nil, fmt.Errorf("%s is not deployed, so there is nothing to back up", s.Owner)
 	}
 	k := keeper{s, declared.Dir, s.App.Config.Timeout}
 	if err := s.CheckBackupFolder(k.dir); err != nil {

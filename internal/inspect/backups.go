@@ -59,18 +59,14 @@ func (d *doctor) checkBackups(ctx context.Context) {
 	d.add(ctx, passed("backups", "they go to %s", folder.Path()))
 }
 
-// halfRestored are the workloads whose data a restore has begun to overwrite, and has not finished.
-func halfRestored(facts plan.Facts) (problems []Problem) {
+// noteHalfRestored notes the workloads whose data a restore has begun to overwrite, and has not finished.
+func (h *Health) noteHalfRestored(facts plan.Facts) {
 	unfinished := facts.History.Restoring()
 	if unfinished == nil || !unfinished.Loading {
-		return nil
+		return
 	}
 	for _, b := range unfinished.Backups {
-		if holder, err := backup.Destination(b, facts.History.Last().Sources,
-			manifest.RefsOf(facts.Manifests)); err == nil {
-			problems = append(problems,
-				Problem{Key: holder.Workload.Key, Detail: "the restore of " + b.Name + " has not finished"})
-		}
+		holder, err := backup.Destination(b, facts.History.Last().Sources, manifest.RefsOf(facts.Manifests))
+		h.note(holder.Workload.Key, err != nil, "the restore of "+b.Name+" has not finished")
 	}
-	return problems
 }

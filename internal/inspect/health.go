@@ -58,7 +58,7 @@ func readHealth(ctx context.Context, s *target.Session, facts plan.Facts) (Healt
 	if s.Objects.NamespaceTerminating(ctx) {
 		h.Problems = append(h.Problems, terminating(s.Owner.Namespace))
 	}
-	h.Problems = append(h.Problems, halfRestored(facts)...)
+	h.noteHalfRestored(facts)
 	resources, err := rollout.ResourceTargets(ctx, s.Cluster, live, facts.Manifests, nil, nil)
 	if err != nil {
 		return h, err
