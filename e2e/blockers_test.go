@@ -14,14 +14,22 @@ func TestAllBlockersComeAtOnceAheadOfTheBuild(t *testing.T) {
 	app := harness.Sample(t, "api", "web")
 	app.Append("services/api/Dockerfile", "COPY no-such-file /")
 	app.Replace("k8s/overlays/home/kustomization.yaml", "namespace: {{app}}\n", "")
-	app.Configure("namespace: {{app}}\nsecrets: {mail: {envFile: mail.env}}")
+	app.Configure("namespace: {{app}}\nsecrets: {mail: {envFile: mail.env}}\nexclude: [sa/robot]")
 	app.AddManifest("sealed", `{apiVersion: {{app}}.example/v1, kind: SealedSecret, metadata: {name: sealed}}
+---
+{apiVersion: {{app}}.example/v1, kind: ConfigMap, metadata: {name: far}}
 ---
 {apiVersion: batch/v1beta1, kind: CronJob, metadata: {name: old}}
 ---
 {apiVersion: v1, kind: ConfigMap, metadata: {name: far, namespace: {{app}}-far}}`)
-	app.AddManifest("data", blockedClaim)
+	app.AddManifest("data", blockedClaim+`
+---
+{apiVersion: v1, kind: ServiceAccount, metadata: {name: robot}}
+---
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: named}, spec: {volumeName: {{app}}}}`)
 	app.AddManifest("db", `{apiVersion: v1, kind: Pod, metadata: {name: db}, spec: {serviceAccountName: robot, nodeSelector: {disk: {{app}}},
+  volumes: [{name: a, persistentVolumeClaim: {claimName: named}},
+    {name: b, ephemeral: {volumeClaimTemplate: {spec: {storageClassName: {{app}}-scratch}}}}],
   containers: [{name: db, image: "{{app}}/db:1", imagePullPolicy: Never}, {name: there, image: "`+pauseImage+`", imagePullPolicy: Never}]}}`)
 	app.PodSpec("api", "volumes: [{name: a, persistentVolumeClaim: {claimName: data}}, {name: b, secret: {secretName: token}},",
 		"  {name: c, secret: {secretName: sealed}}, {name: d, secret: {secretName: spare, optional: true}},",
@@ -32,6 +40,8 @@ func TestAllBlockersComeAtOnceAheadOfTheBuild(t *testing.T) {
 		"exclude: [sealedsecret/sealed]", "change its apiVersion to batch/v1", "namespace/{{app}}-far does not exist",
 		"secret/token does not exist (needed by deployment/api)", "serviceaccount/robot", "StorageClass {{app}} does not exist",
 		"label gpu={{app}}", "label disk={{app}}", "the image {{app}}/db:1", "mail.env",
+		"exclude: [configmap.{{app}}.example/far]", "remove sa/robot from `exclude`",
+		"persistentvolume/{{app}} does not exist", "StorageClass {{app}}-scratch does not exist",
 	}
 	none := []string{" secret/sealed", "secret/spare", "secret/unmounted", pauseImage}
 	app.Run("up").Exits(1).Says(all...).Omits(append(none, "no-such-file")...)

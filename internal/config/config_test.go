@@ -206,6 +206,7 @@ var faults = map[string]string{
 	"builderTLS: {cert: a}":                   "both cert and key",
 	"namespace: ${UNSET}":                     ":3: UNSET is not set",
 	"namespace: ${EMPTY:?ask Ops}":            "ask Ops",
+	"namespace: ${NS}\nvars: {NS: a}":         "no key of deploy.yaml",
 	"namespace: ${oops":                       "write $$ for a dollar",
 	"namespace: " + strings.Repeat("a", 64):   "up to 63",
 	"environments:\n  Prod_EU: {}":            "call it prod-eu",

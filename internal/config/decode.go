@@ -11,8 +11,10 @@ import (
 // decoder fills spec types from checked values. It continues after an error, and keeps the first one.
 type decoder struct {
 	expander *expander
-	unknown  []Unknown
-	fault    *Error
+	// vars is the key of that name, or nil.
+	vars    *value
+	unknown []Unknown
+	fault   *Error
 }
 
 // decode fills out from v, which is at key. With raw, text is not expanded.
@@ -53,8 +55,10 @@ func (d *decoder) scalar(v *value, key []string, raw bool) text {
 		return content
 	}
 	unknown := Unknown{Key: key, Err: faultf(v.line, "%v", err)}
-	if _, unset := errors.AsType[*unsetError](err); !unset {
+	if unset, ok := errors.AsType[*unsetError](err); !ok {
 		d.fault = cmp.Or(d.fault, unknown.Err)
+	} else if d.vars.get(unset.name) != nil {
+		unknown.Err.Msg += "; vars and varsFile reach the manifests and values files, and no key of deploy.yaml"
 	}
 	d.unknown = append(d.unknown, unknown)
 	content.Value, content.Unknown = "", unknown.Err

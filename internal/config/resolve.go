@@ -28,7 +28,7 @@ func (f *File) ResolvePartly(env string, lookup func(name string) (string, bool)
 		return Partial{Fault: err.in(f.path)}
 	}
 	var s settings
-	d := decoder{expander: &expander{lookup: lookup}}
+	d := decoder{expander: &expander{lookup: lookup}, vars: root.get("vars")}
 	d.decode(root, reflect.ValueOf(&s).Elem(), nil, false)
 	var past history
 	d.decode(f.root, reflect.ValueOf(&past).Elem(), nil, false)

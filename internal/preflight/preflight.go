@@ -168,7 +168,7 @@ func (c *checker) checkKinds(ctx context.Context) (err error) {
 			}
 			key := manifest.KeyOf(object)
 			key.Namespace = cmp.Or(key.Namespace, c.Session.Owner.Namespace)
-			c.unserved[key], names = object.DeepCopy(), append(names, key.String())
+			c.unserved[key], names = object.DeepCopy(), append(names, c.exclusionOf(key))
 			c.unserved[key].SetNamespace(key.Namespace)
 			return true
 		})
@@ -176,6 +176,17 @@ func (c *checker) checkKinds(ctx context.Context) (err error) {
 	}
 	slices.SortFunc(c.found, func(a, b Blocker) int { return strings.Compare(a.Detail, b.Detail) })
 	return err
+}
+
+// exclusionOf is the entry of `exclude` for an object. It has the group if another object would go with it otherwise,
+// as a Service does with Knative's of the same name.
+func (c *checker) exclusionOf(key manifest.Key) string {
+	for _, object := range c.Objects {
+		if other := manifest.KeyOf(object); key.Group != "" && other.Group != key.Group && other.String() == key.String() {
+			return strings.Replace(key.String(), "/", "."+key.Group+"/", 1)
+		}
+	}
+	return key.String()
 }
 
 func (c *checker) unknownKind(ctx context.Context, ref manifest.Ref, names []string) Blocker {

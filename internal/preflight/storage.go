@@ -17,7 +17,7 @@ import (
 )
 
 // claimsOf returns the claims that a workload mounts. The value is the template of one that a StatefulSet creates,
-// of which only the first pod's counts, and otherwise nil.
+// of which only the first pod's counts, or of an ephemeral one, which is named after the workload. Otherwise it is nil.
 func claimsOf(object *manifest.Object, spec *corev1.PodSpec) map[manifest.Key]*corev1.PersistentVolumeClaim {
 	claims, templated := map[manifest.Key]*corev1.PersistentVolumeClaim{}, map[string]bool{}
 	if object != nil && manifest.KeyOf(object).Is(manifest.StatefulSet) {
@@ -32,6 +32,9 @@ func claimsOf(object *manifest.Object, spec *corev1.PodSpec) map[manifest.Key]*c
 	for _, volume := range spec.Volumes {
 		if claim := volume.PersistentVolumeClaim; claim != nil && !templated[volume.Name] {
 			claims[keyOf(manifest.Claim, object.GetNamespace(), claim.ClaimName)] = nil
+		} else if e := volume.Ephemeral; e != nil && e.VolumeClaimTemplate != nil {
+			key := keyOf(manifest.Claim, object.GetNamespace(), object.GetName()+"-"+volume.Name)
+			claims[key] = &corev1.PersistentVolumeClaim{ObjectMeta: e.VolumeClaimTemplate.ObjectMeta, Spec: e.VolumeClaimTemplate.Spec}
 		}
 	}
 	return claims
@@ -61,9 +64,26 @@ func (c *checker) checkStorage(ctx context.Context) {
 		if wanted := c.declared[key]; live != nil && wanted != nil && claim != nil && claim.Spec.VolumeName == "" {
 			claim, _ = manifest.As[corev1.PersistentVolumeClaim](wanted)
 		}
-		if claim != nil && known && claim.Spec.VolumeName == "" {
+		switch {
+		case claim == nil, !known, claim.Status.Phase == corev1.ClaimBound:
+		case claim.Spec.VolumeName == "":
 			c.checkClass(ctx, key, claim, users[key])
+		default:
+			c.checkVolume(ctx, key, keyOf(manifest.Volume, "", claim.Spec.VolumeName), users[key])
 		}
+	}
+}
+
+// checkVolume looks for the volume that a claim names.
+func (c *checker) checkVolume(ctx context.Context, claim, volume manifest.Key, users []workload) {
+	if c.declared[volume] != nil {
+		return
+	}
+	if live, known := c.get(ctx, "storage", volume); live == nil && known {
+		c.report(Blocker{
+			Check: "storage", Detail: fmt.Sprintf("%s can get no volume: %s does not exist", claim, volume),
+			Fix: "add that volume to the manifests, or correct the claim's volumeName",
+		}, volume, users)
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/plan"
+	"github.com/shipit-k8s/shipit/internal/render"
 )
 
 // workload is an object of the app that runs pods.
@@ -101,6 +102,10 @@ func (c *checker) report(b Blocker, missing manifest.Key, users []workload) {
 	}
 	if !slices.ContainsFunc(users, func(w workload) bool { return w.awaited }) {
 		b.Certainty = Possible
+	}
+	exclude := c.Session.App.Config.Exclude
+	if at := slices.IndexFunc(exclude, func(e config.Exclusion) bool { return render.Names(e, missing) }); at >= 0 {
+		b.Fix = "remove " + exclude[at].String() + " from `exclude` in deploy.yaml, or provide it in another way"
 	}
 	if maker := c.possibleMaker(missing, users); maker != "" {
 		b.Certainty, b.Fix = Possible, "unless "+maker+" provides it, "+b.Fix

@@ -13,25 +13,24 @@ import (
 	"github.com/shipit-k8s/shipit/overlay"
 )
 
-// names reports whether an entry of `exclude` names an object. Its kind may be written as for kubectl: in the plural,
+// Names reports whether an entry of `exclude` names an object. Its kind may be written as for kubectl: in the plural,
 // abbreviated, or with its group.
-func names(entry config.Exclusion, object *manifest.Object) bool {
-	key := manifest.KeyOf(object)
+func Names(entry config.Exclusion, key manifest.Key) bool {
 	kind, group, grouped := strings.Cut(entry.Kind, ".")
-	plural, singular := meta.UnsafeGuessKindToResource(object.GroupVersionKind())
+	plural, singular := meta.UnsafeGuessKindToResource(key.GroupKind().WithVersion(""))
 	sameKind := kind == plural.Resource || manifest.LongName(kind+"/") == manifest.LongName(singular.Resource+"/")
 	sameName, _ := path.Match(entry.Name, key.Name) // the pattern was checked with deploy.yaml
 	return sameKind && sameName && (!grouped || strings.HasPrefix(key.Group+".", group+"."))
 }
 
 func (m *Manifests) excludes(object *manifest.Object) bool {
-	return slices.ContainsFunc(m.exclude, func(entry config.Exclusion) bool { return names(entry, object) })
+	return slices.ContainsFunc(m.exclude, func(entry config.Exclusion) bool { return Names(entry, manifest.KeyOf(object)) })
 }
 
 // noteExcluded is excludes for Load, and remembers the entries that name the object.
 func (m *Manifests) noteExcluded(object *manifest.Object) bool {
 	for _, entry := range m.exclude {
-		if names(entry, object) {
+		if Names(entry, manifest.KeyOf(object)) {
 			m.matched = append(m.matched, entry)
 		}
 	}

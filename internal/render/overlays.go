@@ -79,7 +79,7 @@ func (p *part) outputs() (outputs []replay.Output) {
 
 // openHelmChart reads an entry of helmCharts. With no cluster, its first output is also its last.
 func (l *loader) openHelmChart(ctx context.Context, entry overlay.HelmChart, likely string) (r *release, err error) {
-	namespace, _ := l.vars.expand(entry.Namespace) // what is left unreplaced is refused in the objects
+	namespace := (&editor{vars: l.vars}).expand(entry.Namespace) // what is left unreplaced is refused in the objects
 	request := chart.Request{
 		Release: cmp.Or(entry.ReleaseName, entry.Name), Namespace: cmp.Or(namespace, l.DefaultNamespace),
 		Source: chart.Source{Path: entry.Dir}, Offline: true, ConfigHome: entry.ConfigHome,

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"reflect"
 	"regexp"
 	"slices"
 	"strconv"
@@ -58,41 +59,34 @@ func (v *variables) split(match []string) (name, rest string) {
 	return match[2] + match[4] + match[5] + match[6], match[3]
 }
 
-// expand also returns a fault for each use of a declared name that has no value to give.
-func (v *variables) expand(text string) (expanded string, faults []string) {
+func (e *editor) expand(text string) string {
 	if !strings.ContainsAny(text, "$<_") {
-		return text, nil
+		return text
 	}
-	inner := func(text string) string {
-		expanded, more := v.expand(text)
-		faults = append(faults, more...)
-		return expanded
-	}
-	expanded = variable.ReplaceAllStringFunc(text, func(written string) string {
+	return variable.ReplaceAllStringFunc(text, func(written string) string {
 		match := variable.FindStringSubmatch(written)
-		name, rest := v.split(match)
-		value, declared := v.values[name]
+		name, rest := e.vars.split(match)
+		value, declared := e.vars.values[name]
 		head, operator := strings.TrimSuffix(written, rest), rest[:min(2, len(rest))]
 		switch {
 		case !declared, rest != "" && !strings.Contains("}:-=+?%#/^,@[", rest[:1]): // no shell has ${app.name}
-			return head + inner(rest)
+			return head + e.expand(rest)
 		case written[0] == '<' && (strings.Contains(text, "</"+name+">") || strings.Contains(text, "?P"+written)):
 			return written // an element of HTML or XML, or a group of a regular expression
 		case strings.HasPrefix(written, "$$"):
-			return head[1:] + inner(rest)
+			return head[1:] + e.expand(rest)
 		case match[1] != "", match[2] != "" && !slices.Contains([]string{"}", ":-", ":=", ":+", ":?"}, operator):
-			faults = append(faults, fmt.Sprintf("%s%s, a form that vars does not replace: write ${%s} or ${%[3]s:-default}, "+
+			e.faults = append(e.faults, fmt.Sprintf("%s%s, a form that vars does not replace: write ${%s} or ${%[3]s:-default}, "+
 				"or keep it for a program in the cluster with a second dollar", head, elided(rest), name))
 		case value == "" && operator == ":?":
-			faults = append(faults, fmt.Sprintf("%s, and %s is empty: give it a value", written, name))
+			e.faults = append(e.faults, fmt.Sprintf("%s, and %s is empty: give it a value", written, name))
 		case value == "" && (operator == ":-" || operator == ":="), value != "" && operator == ":+":
-			return inner(rest[2 : len(rest)-1])
+			return e.expand(rest[2 : len(rest)-1])
 		default:
 			return value
 		}
 		return written
 	})
-	return expanded, faults
 }
 
 // elided keeps the operator, and drops a default, which may be a Secret's value.
@@ -108,15 +102,10 @@ func (v *variables) edit(object *manifest.Object) {
 	if sops.IsOperatorKind(object.GetKind()) { // any change would fail the check of its MAC
 		return
 	}
-	var faults []string
-	expand := func(text string) string {
-		expanded, more := v.expand(text)
-		faults = append(faults, more...)
-		return expanded
-	}
+	e := editor{vars: v}
 	for _, match := range variable.FindAllStringSubmatch(object.GetNamespace(), -1) {
 		if name, _ := v.split(match); v.declared[name].Command != "" {
-			v.computedNamespaces[expand(object.GetNamespace())] = name
+			v.computedNamespaces[e.expand(object.GetNamespace())] = name
 		}
 	}
 	encoded := map[string]string{}
@@ -125,46 +114,57 @@ func (v *variables) edit(object *manifest.Object) {
 		for key, value := range data {
 			text, _ := value.(string)
 			if plain, err := base64.StdEncoding.DecodeString(text); err == nil && utf8.Valid(plain) {
-				if expanded := expand(string(plain)); expanded != string(plain) {
-					encoded[expand(key)] = base64.StdEncoding.EncodeToString([]byte(expanded))
+				if expanded := e.expand(string(plain)); expanded != string(plain) {
+					encoded[e.expand(key)] = base64.StdEncoding.EncodeToString([]byte(expanded))
 				}
 			}
 		}
 	}
-	var literals []literal
-	walk(object.Object, nil, expand, &literals)
+	e.walk(object.Object, nil)
 	for key, value := range encoded {
 		data[key] = value
 	}
 	key := manifest.KeyOf(object)
-	if len(literals) > 0 {
-		v.literals[key] = literals
+	if len(e.literals) > 0 {
+		v.literals[key] = e.literals
 	}
-	for _, fault := range faults {
+	for _, fault := range e.faults {
 		v.faults[key] = append(v.faults[key], key.String()+" has "+fault)
 	}
 }
 
-func walk(value any, path []string, expand func(string) string, literals *[]literal) any {
+// editor replaces the names in one object or values file, and keeps what it meets there.
+type editor struct {
+	vars     *variables
+	literals []literal
+	// faults has the uses of declared names that give no value.
+	faults []string
+}
+
+func (e *editor) walk(value any, path []string) any {
 	switch value := value.(type) {
 	case string:
-		expanded := expand(value)
+		expanded := e.expand(value)
 		if expanded != value {
 			if parsed := parseLiteral(expanded); parsed != nil {
-				*literals = append(*literals, literal{slices.Clone(path), parsed})
+				e.literals = append(e.literals, literal{slices.Clone(path), parsed})
 			}
 		}
 		return expanded
 	case []any:
 		for i, item := range value {
-			value[i] = walk(item, append(path, strconv.Itoa(i)), expand, literals)
+			value[i] = e.walk(item, append(path, strconv.Itoa(i)))
 		}
 	case map[string]any:
 		entries := maps.Clone(value)
 		clear(value)
 		for _, key := range slices.Sorted(maps.Keys(entries)) {
-			name := expand(key)
-			value[name] = walk(entries[key], append(path, name), expand, literals)
+			name := e.expand(key)
+			entry := e.walk(entries[key], append(path, name))
+			if earlier, taken := value[name]; taken && !reflect.DeepEqual(earlier, entry) {
+				e.faults = append(e.faults, "two keys in "+strings.Join(path, ".")+" that become the same, one of them "+key+": remove one")
+			}
+			value[name] = entry
 		}
 	}
 	return value
@@ -181,8 +181,9 @@ func (v *variables) inValues(file chart.ValuesFile) (_ chart.ValuesFile, changed
 	}
 	var visit func(node *yaml.Node)
 	visit = func(node *yaml.Node) {
-		expanded, faults := v.expand(node.Value)
-		for _, fault := range faults {
+		e := editor{vars: v}
+		expanded := e.expand(node.Value)
+		for _, fault := range e.faults {
 			v.faults[manifest.Key{}] = append(v.faults[manifest.Key{}], config.DisplayPath(file.Path)+" has "+fault)
 		}
 		if node.Kind == yaml.ScalarNode && expanded != node.Value {

@@ -61,7 +61,7 @@ func wantYAML(t *testing.T, m *Manifests, err error, refs map[string]string, par
 
 func TestOnlyDeclaredNamesAreReplaced(t *testing.T) {
 	values := map[string]string{"A": "x", "A_B": "$A", "EMPTY": "", "node-ip": "10.0.0.1"}
-	v := newVariables(map[string]config.Var{"node-ip": {}}, values)
+	e := editor{vars: newVariables(map[string]config.Var{"node-ip": {}}, values)}
 	for text, want := range map[string]string{
 		"${A}.$A/<A>":                             "x.x/x",
 		"$A_B ${A}_B $AB $A-b":                    "$A x_B $AB x-b",
@@ -79,9 +79,15 @@ func TestOnlyDeclaredNamesAreReplaced(t *testing.T) {
 		"__A__.lan/__A_B__ __B__ Shop__A__Host":   "x.lan/$A __B__ Shop__A__Host",
 		"<node-ip>:80":                            "10.0.0.1:80",
 	} {
-		if got, faults := v.expand(text); got != want || faults != nil {
-			t.Errorf("%s gives %s, not %s: %v", text, got, want, faults)
+		if got := e.expand(text); got != want {
+			t.Errorf("%s gives %s, not %s", text, got, want)
 		}
+	}
+	if e.faults != nil {
+		t.Error(e.faults)
+	}
+	if e.walk(map[string]any{"$A": "one", "x": "two"}, nil); len(e.faults) != 1 {
+		t.Errorf("two keys that become the same: %v", e.faults)
 	}
 }
 
@@ -116,7 +122,7 @@ func TestAValueFromACommand(t *testing.T) {
 		return err
 	}}
 	files := map[string]string{"k8s/web.yaml": ingress}
-	m, err := loadApp(t, `vars: {DOMAIN: {command: "shop.lan\r\n\n"}}`, files, nil, printer)
+	m, err := loadApp(t, `vars: {DOMAIN: {command: "shop.lan \r\n\n"}}`, files, nil, printer)
 	wantYAML(t, m, err, nil, "host: shop.lan\n")
 
 	_, err = loadApp(t, "vars: {A: {command: 'false'}, B: {command: binary}}", files, nil, printer)
@@ -283,7 +289,9 @@ func TestWhichPlaceholdersAreRefused(t *testing.T) {
 }
 
 func TestTheRefusalsEscapeKeepsAPlaceholder(t *testing.T) {
-	for _, text := range []string{"${ES_HOST}", "$ES_HOST", "${ES_HOST:-es}", "${ES_HOST-es}", "${ES_HOST:+es}", "<ES_HOST>", "{{HOST}}", "${schema.spec.host}"} {
+	for _, text := range []string{
+		"${ES_HOST}", "$ES_HOST", "${ES_HOST:-es}", "${ES_HOST-es}", "${ES_HOST:+es}", "<ES_HOST>", "{{HOST}}", "${schema.spec.host}",
+	} {
 		const output = "{apiVersion: test.example/v1, kind: Output, metadata: {name: a}, spec: {es: {host: '%s'}}}"
 		inOverlay := map[string]string{"k8s/a.yaml": fmt.Sprintf(output, text)}
 		inChart := map[string]string{

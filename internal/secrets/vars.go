@@ -46,7 +46,7 @@ func (r Reader) Vars(ctx context.Context, c *config.Config, shell Shell) (map[st
 	return values, errors.Join(errs...)
 }
 
-// compute drops the final line breaks, as a shell's $(...) does.
+// compute drops the white space at the end, such as the space that `hostname -I` leaves. After envsubst, YAML would.
 func (r Reader) compute(ctx context.Context, dir, command string, shell Shell) (string, error) {
 	if shell == nil {
 		return "", errNotRun
@@ -55,7 +55,7 @@ func (r Reader) compute(ctx context.Context, dir, command string, shell Shell) (
 	if !utf8.ValidString(value) {
 		return "", errors.New("its command printed something other than UTF-8 text\n  encode it, as with base64")
 	}
-	return strings.TrimRight(value, "\r\n"), err
+	return strings.TrimRight(value, " \t\r\n"), err
 }
 
 // readVarsFile refuses to do without the file, even where `vars` has defaults: they may not be what is deployed.
