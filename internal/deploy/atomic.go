@@ -26,8 +26,9 @@ func (r *upRun) undo(
 	}
 	run := rollbackRun{
 		session: r.session, holder: r.holder, fleet: r.fleet, clock: r.clock,
-		opts: RollbackOptions{Timeout: r.opts.Timeout}, onRollout: r.opts.OnRollout, undoes: &failed, data: atomicData(r.app),
+		opts: RollbackOptions{Timeout: r.opts.Timeout}, onRollout: r.opts.OnRollout, undoes: &failed, data: r.app.DeclaredBackups(),
 	}
+	run.data.Skip = true // The failed deploy has just taken the backups, and nothing may block the repair.
 	var restored *Result
 	var err error
 	name, advice := "what ran before it", "`"+stopped.opts.Command("status")+"` shows what runs now"

@@ -12,7 +12,6 @@ import (
 	"github.com/shipit-k8s/shipit/internal/backup"
 	"github.com/shipit-k8s/shipit/internal/cluster/kube"
 	"github.com/shipit-k8s/shipit/internal/cluster/lock"
-	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/files/realpath"
 	"github.com/shipit-k8s/shipit/internal/plan"
@@ -106,20 +105,8 @@ func (k keeper) takeDue(
 	return taken, nil
 }
 
-// BackUp is the step of a release.
-func (k keeper) BackUp(ctx context.Context, history release.History, step plan.BackUp) error {
-	_, err := k.takeDue(ctx, history, step, release.BeforeRelease, history.Last().Number)
-	if err == nil || ctx.Err() != nil {
-		return err
-	}
-	if history.Last().RollbackOf > 0 {
-		return fmt.Errorf("%w\n  to go back without this backup, add --force", err)
-	}
-	return fmt.Errorf("%w\n  the deploy needs this backup: correct the cause, or take it out of `backups` in deploy.yaml", err)
-}
-
-// Trim removes this machine's backups that no kept release needs.
-func (k keeper) Trim(ctx context.Context, history, kept release.History) error {
+// trim removes this machine's backups that no kept release needs.
+func (k keeper) trim(ctx context.Context, history, kept release.History) error {
 	expired := backup.Expired(history, kept)
 	if len(expired) == 0 {
 		return nil
@@ -147,23 +134,9 @@ func (k keeper) Trim(ctx context.Context, history, kept release.History) error {
 	return err
 }
 
-// deployedObjects are those of the current release, and of a later one that may have started a database for its hooks.
-func deployedObjects(history release.History) (refs []manifest.Ref) {
-	for _, record := range history.Recent() {
-		for _, entry := range record.Objects {
-			refs = append(refs, entry.Ref)
-		}
-	}
-	return refs
-}
-
 // Backup takes the backups of these names now, or with none all of them. It returns those taken, with an error too.
-func Backup(ctx context.Context, opts target.Options, names []string) (taken []release.Backup, err error) {
-	s, err := target.OpenRecords(ctx, opts)
-	if err != nil {
-		return nil, err
-	}
-	s, history, err := finishMove(ctx, s, "backup")
+func Backup(ctx context.Context, opts target.Options, names []string) ([]release.Backup, error) {
+	s, history, err := openToChange(ctx, opts, "backup")
 	if err != nil {
 		return nil, err
 	}
@@ -183,15 +156,11 @@ func Backup(ctx context.Context, opts target.Options, names []string) (taken []r
 		return nil, err
 	}
 	s.MaskReleases(ctx)
-	err = hold(ctx, s, lock.Self("backup"), func(ctx context.Context) error {
-		history, err := s.Records.History(ctx)
-		if err != nil {
-			return err
-		}
+	return withLock(ctx, s, lock.Self("backup"), func(ctx context.Context, history release.History) (taken []release.Backup, _ error) {
 		var failures []error
 		for _, source := range sources { // One database that is down must not cost the others their backups.
 			var b release.Backup
-			holder, err := plan.FindHolder(source, deployedObjects(history))
+			holder, err := plan.FindHolder(source, history.Deployed())
 			if err == nil {
 				b, err = k.take(ctx, history, holder, release.ByHand, 0)
 			}
@@ -204,9 +173,8 @@ func Backup(ctx context.Context, opts target.Options, names []string) (taken []r
 				failures = append(failures, fmt.Errorf("backing up %s: %w", source.Name, err))
 			}
 		}
-		return errors.Join(failures...)
+		return taken, errors.Join(failures...)
 	})
-	return taken, err
 }
 
 func isStoppedByUser(err error) bool {
@@ -219,7 +187,7 @@ func warnOfNoBackup(ctx context.Context, s *target.Session, history release.Hist
 	declared, _ := s.Backups(history) // backUpBeforeDown reports the error.
 	for _, source := range declared.Sources {
 		reason := source.In + " is not deployed"
-		if holder, err := plan.FindHolder(source, deployedObjects(history)); err == nil {
+		if holder, err := plan.FindHolder(source, history.Deployed()); err == nil {
 			err = backup.Client{Objects: s.Objects}.CheckUp(ctx, holder)
 			if _, down := errors.AsType[*backup.DownError](err); !down || isStoppedByUser(err) {
 				continue
@@ -236,7 +204,7 @@ func backUpBeforeDown(ctx context.Context, s *target.Session, history release.Hi
 	declared, err := s.Backups(history)
 	step := plan.BackUp{Optional: !volumes}
 	for _, source := range declared.Sources {
-		if holder, err := plan.FindHolder(source, deployedObjects(history)); err == nil {
+		if holder, err := plan.FindHolder(source, history.Deployed()); err == nil {
 			step.Holders = append(step.Holders, holder)
 		}
 	}

@@ -34,10 +34,8 @@ func (r *upRun) repeatOrUpgrade(ctx context.Context, found survey, shipped []shi
 	repeat.tree, repeat.selected.tree = &tree, &tree
 	// A failure here is either the upgrade's too, which reports it, or is of no account.
 	if facts, leftOut, err := repeat.factsWith(ctx, found, shipped); err == nil {
-		if p, err := newPlan(ctx, r.session, facts); err == nil {
-			if p, err = dryRun(ctx, r.session, p); err == nil && p.Idle() {
-				return facts, leftOut, nil
-			}
+		if p, err := dryPlan(ctx, r.session, facts); err == nil && p.Idle() {
+			return facts, leftOut, nil
 		}
 	}
 	if manifests.Charts.Blocked != nil {

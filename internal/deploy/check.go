@@ -52,6 +52,15 @@ func newPlan(ctx context.Context, s *target.Session, facts plan.Facts) (plan.Pla
 	return p.WithNearby(nearby), err
 }
 
+// dryPlan is checkedPlan for a preview: it writes nothing.
+func dryPlan(ctx context.Context, s *target.Session, facts plan.Facts) (plan.Plan, error) {
+	p, err := newPlan(ctx, s, facts)
+	if err != nil {
+		return p, err
+	}
+	return dryRun(ctx, s, p)
+}
+
 // dryRun returns the plan with the action that the API server's answer gives each change.
 func dryRun(ctx context.Context, s *target.Session, p plan.Plan) (plan.Plan, error) {
 	changes, err := s.Objects.Check(ctx, p)

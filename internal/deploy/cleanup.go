@@ -51,7 +51,7 @@ func (e executor) cleanUp(ctx context.Context, p plan.Plan, before release.Histo
 	}
 	work.Wait()
 	if len(history.Backups()) > 0 {
-		postpone(e.console, "removing old backups", e.data.Trim(ctx, history, kept))
+		postpone(e.console, "removing old backups", e.data.trim(ctx, history, kept))
 	}
 	// Retire the records last. If this deploy is killed before then, the next one still knows which nodes to clean up.
 	postpone(e.console, "removing old records", e.retire(ctx, history, kept, retired))

@@ -53,7 +53,7 @@ type PreviewChange struct {
 
 // Diff builds, and works out what `up` would do. It writes nothing to the cluster, not even a lock.
 func Diff(ctx context.Context, opts target.Options, up UpOptions) (*Preview, error) {
-	return withPreparedApp(ctx, opts, up, func(a *target.App) (*Preview, error) {
+	preview, _, err := withPreparedApp(ctx, opts, up, func(a *target.App) (*Preview, error) {
 		rendered, err := render(ctx, a, up)
 		if err != nil {
 			return nil, err
@@ -67,6 +67,7 @@ func Diff(ctx context.Context, opts target.Options, up UpOptions) (*Preview, err
 		}
 		return previewOf(ctx, rendered, up, previewing)
 	})
+	return preview, err
 }
 
 // previewOf takes a deploy as far as its dry run.
@@ -84,10 +85,7 @@ func previewOf(ctx context.Context, rendered rendered, opts UpOptions, mode mode
 	if err != nil {
 		return nil, err
 	}
-	p, err := newPlan(ctx, run.session, facts)
-	if err == nil {
-		p, err = dryRun(ctx, run.session, p)
-	}
+	p, err := dryPlan(ctx, run.session, facts)
 	if err != nil {
 		return nil, adviseOnChartFields(err, facts)
 	}
@@ -95,16 +93,15 @@ func previewOf(ctx context.Context, rendered rendered, opts UpOptions, mode mode
 	err = run.builder.Store().Keep(ctx, run.app.LastBuild(), ship.Descriptors(facts.Images))
 	postpone(run.app.Console, "trimming the local store", err)
 	origin := run.explained(staged.found.origin, facts)
-	preview, err := previewer{run.app, run.session, run.nodes, run.draft}.preview(ctx, p, origin, plan.DeployCause(origin), 0)
+	preview, err := previewer{run.session, run.nodes, run.draft}.preview(ctx, p, origin, plan.DeployCause(origin), 0)
 	if err == nil && mode == previewing {
-		preview.addSideEffects(ctx, run.session, p)
+		preview.Kept = append(preview.Kept, sideEffects(ctx, run.session, p)...)
 	}
 	return preview, err
 }
 
 // previewer describes the plan of a deploy or a rollback.
 type previewer struct {
-	app     *target.App
 	session *target.Session
 	nodes   *ship.Nodes
 	draft   []*manifest.Object
@@ -115,7 +112,7 @@ func (r previewer) preview(ctx context.Context, p plan.Plan, origin release.Orig
 	if p.Idle() {
 		preview.Changed = slices.ContainsFunc(slices.Collect(maps.Values(preview.Bytes)), func(bytes int64) bool { return bytes > 0 })
 		if history := p.Facts.History; p.Prunes() && history.Current() == history.Last() && pruningUnfinished(history.Last()) {
-			return preview, r.previewPruning(ctx, preview, history, keepCount(r.app, history))
+			return preview, r.previewPruning(ctx, preview, history, keepCount(r.session.App, history))
 		}
 		return preview, nil
 	}
@@ -135,20 +132,20 @@ func (r previewer) preview(ctx context.Context, p plan.Plan, origin release.Orig
 		if c.HasRevisions() && (c.Live == nil || len(c.Rolls) > 0) {
 			manifest.SetAnnotation(after, manifest.CauseAnnotation, preview.Cause)
 		}
-		before, after := r.app.Secrets.HideDecrypted(p.Facts.Manifests, c.Live, after)
+		before, after := r.session.App.Secrets.HideDecrypted(p.Facts.Manifests, c.Live, after)
 		preview.add(release.Change{Key: c.Key, Action: string(c.Action), Rolls: c.Rolls}, before, after)
 	}
 	for _, h := range p.PreviewHooks() {
-		_, after := r.app.Secrets.HideDecrypted(p.Facts.Manifests, nil, h.Edited)
+		_, after := r.session.App.Secrets.HideDecrypted(p.Facts.Manifests, nil, h.Edited)
 		preview.add(h.Change, nil, after)
 	}
 	for _, h := range slices.Concat(p.Facts.Hooks.Running(plan.Pre), p.Facts.Hooks.Running(plan.Post)) {
-		preview.Hooks = append(preview.Hooks, PreviewHook{h.Phase, r.app.Console.Masked(hook.Describe(h.Hook))})
+		preview.Hooks = append(preview.Hooks, PreviewHook{h.Phase, r.session.App.Console.Masked(hook.Describe(h.Hook))})
 	}
 	if !p.Prunes() {
 		return preview, nil
 	}
-	return preview, r.previewPruning(ctx, preview, append(slices.Clone(p.Facts.History), record), keepCount(r.app, p.Facts.History))
+	return preview, r.previewPruning(ctx, preview, append(slices.Clone(p.Facts.History), record), keepCount(r.session.App, p.Facts.History))
 }
 
 // previewPruning adds what becomes of the leftovers of the history's last release.
@@ -156,7 +153,7 @@ func (r previewer) previewPruning(ctx context.Context, preview *Preview, history
 	decisions, err := prune.Pruner{Objects: r.session.Objects}.Leftovers(ctx, history.Last().Leftovers, plan.Kept(history, keep))
 	for _, d := range decisions.With(plan.Delete) {
 		preview.Changed = true
-		before, _ := r.app.Secrets.HideDecrypted(r.draft, d.Live, nil)
+		before, _ := r.session.App.Secrets.HideDecrypted(r.draft, d.Live, nil)
 		preview.add(release.Change{Key: d.Key, Action: string(plan.Prune)}, before, nil)
 	}
 	preview.Kept = decisions.ToReport(nil).Explain()

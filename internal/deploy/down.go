@@ -42,11 +42,7 @@ type DownOptions struct{ Volumes, NoHooks bool }
 // Down removes the app, once confirm has agreed. If confirm says that it showed the list to the user,
 // Down removes nothing unless that list still covers all that would go.
 func Down(ctx context.Context, opts target.Options, down DownOptions, confirm func(*Removal) (shown bool, err error)) (*Removal, error) {
-	s, err := target.OpenRecords(ctx, opts)
-	if err != nil {
-		return nil, err
-	}
-	s, history, err := finishMove(ctx, s, "down")
+	s, history, err := openToChange(ctx, opts, "down")
 	if err != nil {
 		return nil, err
 	}
@@ -65,20 +61,19 @@ func Down(ctx context.Context, opts target.Options, down DownOptions, confirm fu
 	if err != nil {
 		return nil, err
 	}
-	removeListed := func(ctx context.Context) (*Removal, error) { return remove(ctx, s, down, listed, shown) }
-	removal, err := withLock(ctx, s, lock.Self("down"), removeListed)
+	removal, err := withLock(ctx, s, lock.Self("down"), func(ctx context.Context, now release.History) (*Removal, error) {
+		return remove(ctx, s, now, down, listed, shown)
+	})
 	if errors.Is(err, lock.ErrNoNamespace) { // a PersistentVolume outlives the namespace, in which no deploy can be running
-		return removeListed(ctx)
+		return remove(ctx, s, nil, down, listed, shown)
 	}
 	return removal, err
 }
 
 // remove lists the app's objects again, now that the lock is held, and deletes them.
-func remove(ctx context.Context, s *target.Session, down DownOptions, listed *Removal, shown bool) (*Removal, error) {
-	history, err := s.Records.History(ctx)
-	if err != nil {
-		return nil, err
-	}
+func remove(
+	ctx context.Context, s *target.Session, history release.History, down DownOptions, listed *Removal, shown bool,
+) (*Removal, error) {
 	removal, err := planRemoval(ctx, s, history, down)
 	if err != nil {
 		return nil, err

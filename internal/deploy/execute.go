@@ -218,8 +218,5 @@ func namespacesOf(p plan.Plan) []string {
 	if last := p.Facts.History.Last(); last != nil {
 		refs = last.Inventory()
 	}
-	for _, c := range p.Changes {
-		refs = append(refs, c.Ref)
-	}
-	return apply.Namespaces(refs)
+	return apply.Namespaces(append(refs, plan.RefsOf(p.Changes)...))
 }

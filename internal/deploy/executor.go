@@ -6,6 +6,7 @@ import (
 
 	"github.com/shipit-k8s/shipit/internal/cluster/hook"
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
+	"github.com/shipit-k8s/shipit/internal/cluster/pause"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/cluster/rollout"
 	"github.com/shipit-k8s/shipit/internal/plan"
@@ -25,8 +26,7 @@ type applyOptions struct {
 	onRollout  func(progress.Workload)
 }
 
-// executor applies one plan as a release. It reaches the outside only through these interfaces,
-// so that the model test can run it against a cluster in memory.
+// executor applies one plan as a release. The interfaces let the model test run it against a cluster in memory.
 type executor struct {
 	opts applyOptions
 
@@ -34,10 +34,10 @@ type executor struct {
 	records  recordWriter
 	rollouts rolloutWaiter
 	hooks    hookRunner
-	pauser   pauser
+	pauser   pause.Client
 	pruner   pruner
 	storage  storage
-	data     dataKeeper
+	data     keeper
 
 	console target.Console
 	command func(words string) string

@@ -18,9 +18,10 @@ import (
 
 // facts tags the images, and renders the manifests with those tags.
 func (r *upRun) facts(ctx context.Context, staged staged) (plan.Facts, error) {
-	shipped, err := r.tag(ctx, staged.uploaded)
+	shipped, err := staged.uploaded.Tag(ctx)
+	r.clock.lap("tag")
 	if err != nil {
-		return plan.Facts{}, err
+		return plan.Facts{}, r.promotion.explain(err)
 	}
 	facts, leftOut, err := r.repeatOrUpgrade(ctx, staged.found, shipped)
 	if err != nil {

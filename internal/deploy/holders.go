@@ -49,7 +49,7 @@ func (e executor) noteBackupsNotTaken(p plan.Plan) (missed []string) {
 		}
 	}
 	for _, source := range p.Facts.Backups.Sources {
-		if _, err := plan.FindHolder(source, refsOfChanges(p.Changes)); err != nil && p.HasPreHooks() {
+		if _, err := plan.FindHolder(source, plan.RefsOf(p.Changes)); err != nil && p.HasPreHooks() {
 			e.console.Warn(fmt.Sprintf("no backup of %s was taken: --only leaves out the new %s", source.Name, source.In))
 			missed = append(missed, source.Name)
 		}

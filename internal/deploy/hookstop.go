@@ -7,21 +7,13 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/plan"
 )
 
-// pauser is the part of pause.Client that the executor uses.
-type pauser interface {
-	Stop(ctx context.Context, workloads []manifest.Ref, reason manifest.StopReason) ([]*manifest.Object, error)
-	AwaitStopped(ctx context.Context, workloads []manifest.Ref, timeout time.Duration) error
-	Start(ctx context.Context, workloads []manifest.Ref, reasons ...manifest.StopReason) ([]*manifest.Object, error)
-}
-
 func (r *stepRun) Stop(ctx context.Context, changes []plan.Change) error {
-	refs := refsOfChanges(changes)
+	refs := plan.RefsOf(changes)
 	r.console.Note("stopping " + listRefs(refs) + " for the hook")
 	for _, ref := range refs {
 		if !slices.Contains(r.stopped, ref) {
@@ -40,7 +32,7 @@ func (r *stepRun) Stop(ctx context.Context, changes []plan.Change) error {
 }
 
 func (r *stepRun) Start(ctx context.Context, changes []plan.Change) error {
-	_, err := r.start(ctx, refsOfChanges(changes))
+	_, err := r.start(ctx, plan.RefsOf(changes))
 	return err
 }
 
@@ -96,14 +88,7 @@ func leftStopped(objects []*manifest.Object) (refs []manifest.Ref) {
 	return refs
 }
 
-func refsOfChanges(changes []plan.Change) (refs []manifest.Ref) {
-	for _, c := range changes {
-		refs = append(refs, c.Ref)
-	}
-	return refs
-}
-
-func listRefs(refs []manifest.Ref) string {
+func listRefs[T fmt.Stringer](refs []T) string {
 	var names []string
 	for _, ref := range refs {
 		names = append(names, ref.String())

@@ -8,6 +8,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/lock"
+	"github.com/shipit-k8s/shipit/internal/cluster/release"
 	"github.com/shipit-k8s/shipit/internal/target"
 )
 
@@ -19,11 +20,15 @@ func hold(ctx context.Context, s *target.Session, holder lock.Holder, do func(co
 	return lock.Hold(ctx, request, do)
 }
 
-// withLock is hold for a function that has a result.
-func withLock[T any](ctx context.Context, s *target.Session, holder lock.Holder, do func(context.Context) (*T, error)) (*T, error) {
-	var result *T
-	err := hold(ctx, s, holder, func(ctx context.Context) (err error) {
-		result, err = do(ctx)
+// withLock is hold for a function that starts from the records as they are under the lock, and has a result.
+func withLock[T any](
+	ctx context.Context, s *target.Session, holder lock.Holder, do func(context.Context, release.History) (T, error),
+) (result T, err error) {
+	err = hold(ctx, s, holder, func(ctx context.Context) error {
+		history, err := s.Records.History(ctx)
+		if err == nil {
+			result, err = do(ctx, history)
+		}
 		return err
 	})
 	return result, err
@@ -51,11 +56,7 @@ func (r *upRun) deployToNewNamespace(ctx context.Context) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	result, err := withLock(ctx, s, r.holder, func(ctx context.Context) (*Result, error) {
-		history, err := s.Records.History(ctx)
-		if err != nil {
-			return nil, err
-		}
+	result, err := withLock(ctx, s, r.holder, func(ctx context.Context, history release.History) (*Result, error) {
 		if len(history) > 0 { // another deploy has found the new namespace, and got the lock first
 			return nil, errOvertaken
 		}

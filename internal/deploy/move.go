@@ -135,6 +135,15 @@ func finishMove(ctx context.Context, s *target.Session, command string) (*target
 	return m.to, history, err
 }
 
+// openToChange is finishMove for the app that the options select.
+func openToChange(ctx context.Context, opts target.Options, command string) (*target.Session, release.History, error) {
+	s, err := target.OpenRecords(ctx, opts)
+	if err != nil {
+		return nil, nil, err
+	}
+	return finishMove(ctx, s, command)
+}
+
 // moveIfDue moves the app once the deploy has passed its checks, which it does under the name that the app has now.
 // It returns the manifests to deploy.
 func moveIfDue(ctx context.Context, r rendered, opts UpOptions) (rendered, error) {

@@ -60,11 +60,8 @@ func operate(
 	ctx context.Context, opts target.Options, command string, with OperateOptions, do func(operation, context.Context) error,
 ) (*Operated, error) {
 	started := time.Now()
-	s, err := target.OpenRecords(ctx, opts)
+	s, _, err := openToChange(ctx, opts, command)
 	if err != nil {
-		return nil, err
-	}
-	if s, _, err = finishMove(ctx, s, command); err != nil {
 		return nil, err
 	}
 	// The lock cannot be taken in a missing namespace, so this says first if the app is not deployed.
@@ -72,8 +69,8 @@ func operate(
 		return nil, err
 	}
 	with.Timeout = cmp.Or(with.Timeout, s.App.Config.Timeout)
-	return withLock(ctx, s, lock.Self(command), func(ctx context.Context) (*Operated, error) {
-		o, err := newOperation(ctx, s, command, with)
+	return withLock(ctx, s, lock.Self(command), func(ctx context.Context, history release.History) (*Operated, error) {
+		o, err := newOperation(ctx, s, history, command, with)
 		if err != nil {
 			return nil, err
 		}
@@ -87,13 +84,9 @@ func operate(
 	})
 }
 
-func newOperation(ctx context.Context, s *target.Session, command string, opts OperateOptions) (operation, error) {
+func newOperation(ctx context.Context, s *target.Session, history release.History, command string, opts OperateOptions) (operation, error) {
 	o := operation{session: s, opts: opts}
 	refs, err := inspect.Workloads(ctx, s)
-	if err != nil {
-		return o, err
-	}
-	history, err := s.Records.History(ctx)
 	if err != nil {
 		return o, err
 	}

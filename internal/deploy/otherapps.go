@@ -21,21 +21,17 @@ import (
 // readerKinds are the kinds among which the readers of a ConfigMap or Secret are looked for.
 var readerKinds = []schema.GroupKind{manifest.Deployment, manifest.StatefulSet, manifest.DaemonSet, manifest.CronJob, manifest.Pod}
 
-// pruned is what happens to a ConfigMap or Secret that a deploy drops.
-const pruned = "leaves the manifests, and is to be pruned"
-
-// warnOfSideEffects says what a deploy or rollback does that its list of changes does not show.
-func warnOfSideEffects(ctx context.Context, s *target.Session, p plan.Plan) {
-	warnOfOtherReaders(ctx, s, p.ConfigEdits(), p.Wanted(), pruned)
-	for _, claim := range claimsLeftBehind(ctx, s, p) {
-		s.App.Console.Warn(fmt.Sprintf("%s is kept: %s", claim.Key, claim.Reason))
-	}
+// sideEffects covers what a deploy or rollback does that its list of changes does not show. It warns of other apps'
+// readers, and returns the claims that are left behind.
+func sideEffects(ctx context.Context, s *target.Session, p plan.Plan) []plan.Explained {
+	warnOfOtherReaders(ctx, s, p.ConfigEdits(), p.Wanted(), "leaves the manifests, and is to be pruned")
+	return claimsLeftBehind(ctx, s, p)
 }
 
-// addSideEffects is warnOfSideEffects for a preview, which lists the claims among what is kept.
-func (preview *Preview) addSideEffects(ctx context.Context, s *target.Session, p plan.Plan) {
-	warnOfOtherReaders(ctx, s, p.ConfigEdits(), p.Wanted(), pruned)
-	preview.Kept = append(preview.Kept, claimsLeftBehind(ctx, s, p)...)
+func warnOfSideEffects(ctx context.Context, s *target.Session, p plan.Plan) {
+	for _, claim := range sideEffects(ctx, s, p) {
+		s.App.Console.Warn(fmt.Sprintf("%s is kept: %s", claim.Key, claim.Reason))
+	}
 }
 
 // warnOfOtherReaders names the workloads of other apps that read what changes or goes. shipit does not roll those.

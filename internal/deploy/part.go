@@ -205,12 +205,8 @@ func (s selection) noteLeftOut(ctx context.Context, edited []manifest.Key, facts
 
 func listKeys(keys []manifest.Key) string {
 	const shown = 5
-	var names []string
-	for _, key := range keys[:min(len(keys), shown)] {
-		names = append(names, key.String())
-	}
 	if len(keys) > shown {
-		return fmt.Sprintf("%s and %d more", strings.Join(names, ", "), len(keys)-shown)
+		return fmt.Sprintf("%s and %d more", listRefs(keys[:shown]), len(keys)-shown)
 	}
-	return strings.Join(names, ", ")
+	return listRefs(keys)
 }

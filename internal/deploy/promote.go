@@ -226,10 +226,10 @@ func differingKeys(a, b config.Image) (keys []string) {
 	return keys
 }
 
-// explain adds advice to an error of the upload.
+// explain adds advice to an error of the upload. The promotion may be nil.
 func (p *promotion) explain(err error) error {
 	gone, ok := errors.AsType[*ship.UnavailableError](err)
-	if !ok {
+	if !ok || p == nil {
 		return err
 	}
 	what := p.String()

@@ -36,7 +36,7 @@ func (r releaser) release(ctx context.Context, p plan.Plan, opts applyOptions) (
 	pods := &hook.Pods{Client: s.Objects, Vars: shell.Vars, Wanted: p.Wanted()}
 	done, err := executor{
 		opts: opts, objects: s.Objects, records: s.Records, pruner: prune.Pruner{Objects: s.Objects}, storage: r,
-		pauser:   pause.Client{Objects: s.Objects, App: refsOfChanges(p.Changes)},
+		pauser:   pause.Client{Objects: s.Objects, App: plan.RefsOf(p.Changes)},
 		data:     keeper{s, p.Facts.Backups.Dir, opts.timeout},
 		rollouts: newClusterRollouts(s, r.nodes, p, opts),
 		hooks:    hook.Runner{Shell: shell, Pods: pods, Report: console, Timeout: opts.timeout},

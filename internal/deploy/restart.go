@@ -62,27 +62,27 @@ func WithRestarts[T any](
 	}
 }
 
-// withPreparedApp runs the prepare hooks and then do, for a command that needs the cluster.
-func withPreparedApp[T any](ctx context.Context, opts target.Options, up UpOptions, do func(*target.App) (*T, error)) (*T, error) {
+// withPreparedApp runs the prepare hooks and then do, for a command that needs the cluster. It also returns the app of
+// the last attempt, or nil if none could be opened.
+func withPreparedApp[T any](
+	ctx context.Context, opts target.Options, up UpOptions, do func(*target.App) (*T, error),
+) (result *T, app *target.App, err error) {
 	if err := up.Check(); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return WithRestarts(ctx, opts, up, func(a *target.App, prepared bool) (*T, error) {
-		if err := prepareOnce(ctx, a, prepared); err != nil {
+	result, err = WithRestarts(ctx, opts, up, func(a *target.App, prepared bool) (*T, error) {
+		app = a
+		cluster, err := a.Cluster()
+		if err == nil {
+			_, err = cluster.LogIn(ctx)
+		}
+		if err == nil && !prepared {
+			err = Prepare(ctx, a)
+		}
+		if err != nil {
 			return nil, err
 		}
 		return do(a)
 	})
-}
-
-// prepareOnce runs the prepare hooks, unless an earlier attempt has, or there is no kubeconfig to be had.
-func prepareOnce(ctx context.Context, a *target.App, prepared bool) error {
-	cluster, err := a.Cluster()
-	if err != nil {
-		return err
-	}
-	if _, err := cluster.LogIn(ctx); err != nil || prepared {
-		return err
-	}
-	return Prepare(ctx, a)
+	return result, app, err
 }

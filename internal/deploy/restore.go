@@ -45,11 +45,7 @@ type Restoration struct {
 
 // Restore loads backups into the running app. It records no release.
 func Restore(ctx context.Context, opts target.Options, restore RestoreOptions) (*Restoration, error) {
-	s, err := target.OpenRecords(ctx, opts)
-	if err != nil {
-		return nil, err
-	}
-	s, history, err := finishMove(ctx, s, "restore")
+	s, history, err := openToChange(ctx, opts, "restore")
 	if err != nil {
 		return nil, err
 	}
@@ -65,7 +61,7 @@ func Restore(ctx context.Context, opts target.Options, restore RestoreOptions) (
 	if err != nil {
 		return nil, err
 	}
-	steps, result, err := r.prepare(ctx, chosen, deployedObjects(history))
+	steps, result, err := r.prepare(ctx, chosen, history.Deployed())
 	if err == nil {
 		err = r.checkUp(ctx, steps)
 	}
@@ -76,12 +72,11 @@ func Restore(ctx context.Context, opts target.Options, restore RestoreOptions) (
 		return nil, err
 	}
 	s.MaskReleases(ctx)
-	return withLock(ctx, s, lock.Self("restore"), func(ctx context.Context) (_ *Restoration, failure error) {
-		now, err := s.Records.History(ctx)
-		if err = cmp.Or(err, checkSameRelease(history, now)); err != nil {
+	return withLock(ctx, s, lock.Self("restore"), func(ctx context.Context, now release.History) (_ *Restoration, failure error) {
+		if err := checkSameRelease(history, now); err != nil {
 			return nil, err
 		}
-		_, err = r.startStopped(ctx, now, steps.Holders(), "restore")
+		_, err := r.startStopped(ctx, now, steps.Holders(), "restore")
 		defer func() { failure = errors.Join(failure, r.stopAgain(ctx, now, workloadsOf(steps.Holders()))) }()
 		if err == nil {
 			err = r.checkUp(ctx, steps)
@@ -89,9 +84,9 @@ func Restore(ctx context.Context, opts target.Options, restore RestoreOptions) (
 		if err != nil {
 			return nil, err
 		}
-		saved, err := r.BeginRestore(ctx, now, steps, 0)
+		saved, err := r.beginRestore(ctx, now, steps, 0)
 		if err == nil {
-			err = r.Load(ctx, now, steps)
+			err = r.load(ctx, now, steps)
 		}
 		if err != nil {
 			return nil, err
@@ -224,8 +219,9 @@ func (r restorer) prepare(
 		result.Restored = append(result.Restored, b)
 	}
 	steps := plan.NewRestore(loads, slices.Concat(objects, r.history.Last().Inventory()), r.opts.Force)
+	deployed := r.history.Deployed()
 	for _, ref := range steps.Others {
-		if slices.Contains(deployedObjects(r.history), ref) {
+		if slices.Contains(deployed, ref) {
 			result.Stopped = append(result.Stopped, ref.Key)
 		}
 	}
@@ -257,11 +253,10 @@ func (r restorer) checkUp(ctx context.Context, steps plan.Restore) error {
 }
 
 func (r restorer) startAndAwait(ctx context.Context, history release.History, steps plan.Restore) error {
-	s := r.session
 	if history.Restoring() != nil {
-		return errors.New(s.DescribeRestore(history))
+		return errors.New(r.session.DescribeRestore(history))
 	}
-	started, err := r.EndRestore(ctx, history, steps)
+	started, err := r.pauser(history).Start(ctx, steps.Others, manifest.StoppedForRestore)
 	if err != nil || len(started) == 0 {
 		return err
 	}

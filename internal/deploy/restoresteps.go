@@ -16,37 +16,34 @@ import (
 	"github.com/shipit-k8s/shipit/internal/ui/bytesize"
 )
 
-// dataKeeper is the part of keeper that the executor uses.
-type dataKeeper interface {
-	BackUp(ctx context.Context, history release.History, step plan.BackUp) error
-	BeginRestore(ctx context.Context, history release.History, restore plan.Restore, ahead int) ([]release.Backup,
-		error)
-	Load(ctx context.Context, history release.History, restore plan.Restore) error
-	EndRestore(ctx context.Context, history release.History, restore plan.Restore) ([]*manifest.Object, error)
-	Trim(ctx context.Context, history, kept release.History) error
-}
-
 func (r *stepRun) BackUp(ctx context.Context, step plan.BackUp) error {
 	defer r.clock.lap("backup")
-	return r.data.BackUp(ctx, r.history, step)
+	_, err := r.data.takeDue(ctx, r.history, step, release.BeforeRelease, r.record.Number)
+	if err == nil || ctx.Err() != nil {
+		return err
+	}
+	if r.record.RollbackOf > 0 {
+		return fmt.Errorf("%w\n  to go back without this backup, add --force", err)
+	}
+	return fmt.Errorf("%w\n  the deploy needs this backup: correct the cause, or take it out of `backups` in deploy.yaml", err)
 }
 
 func (r *stepRun) BeginRestore(ctx context.Context, restore plan.Restore) error {
 	defer r.clock.lap("backup")
-	_, err := r.data.BeginRestore(ctx, r.history, restore, r.record.Number)
+	_, err := r.data.beginRestore(ctx, r.history, restore, r.record.Number)
 	return err
 }
 
 func (r *stepRun) LoadBackups(ctx context.Context, restore plan.Restore) error {
 	defer r.clock.lap("restore")
-	return r.data.Load(ctx, r.history, restore)
+	return r.data.load(ctx, r.history, restore)
 }
 
 func (r *stepRun) EndRestore(ctx context.Context, restore plan.Restore) error {
 	// A workload that has left the manifests stays stopped, since it belongs to the release that is being undone.
 	wanted := r.plan.Wanted()
 	restore.Others = slices.DeleteFunc(slices.Clone(restore.Others), func(ref manifest.Ref) bool { return wanted[ref.Key] == nil })
-	started, err := r.data.EndRestore(ctx, r.history, restore)
+	started, err := r.data.pauser(r.history).Start(ctx, restore.Others, manifest.StoppedForRestore)
 	maps.Copy(r.written, manifest.SetOf(started))
 	return err
 }
@@ -55,14 +52,14 @@ func (k keeper) pauser(history release.History) pause.Client {
 	return pause.Client{Objects: k.session.Objects, App: history.Last().Inventory()}
 }
 
-// BeginRestore records the restore, stops the other workloads, and backs up the data that is to be overwritten.
+// beginRestore records the restore, stops the other workloads, and backs up the data that is to be overwritten.
 // If it fails, it starts them again. ahead is the number of the release that restores, or 0.
-func (k keeper) BeginRestore(
+func (k keeper) beginRestore(
 	ctx context.Context, history release.History, restore plan.Restore, ahead int,
 ) ([]release.Backup, error) {
 	last, earlier := history.Last(), history.Restoring()
 	if earlier == nil || !earlier.Loading {
-		earlier, last.Restoring = nil, &release.Restore{Started: time.Now().UTC(), Backups: backupsOf(restore)}
+		earlier, last.Restoring = nil, &release.Restore{Started: time.Now().UTC(), Backups: backupsOf(restore.Loads)}
 	}
 	if err := k.session.Records.Save(ctx, last); err != nil {
 		return nil, err
@@ -73,7 +70,7 @@ func (k keeper) BeginRestore(
 	}
 	undoing, cancel := kube.Afterwards(ctx)
 	defer cancel()
-	if _, undoErr := k.EndRestore(undoing, history, restore); undoErr != nil {
+	if _, undoErr := k.pauser(history).Start(undoing, restore.Others, manifest.StoppedForRestore); undoErr != nil {
 		return nil, errors.Join(err, undoErr)
 	}
 	last.Restoring = nil
@@ -101,9 +98,9 @@ func (k keeper) stopAndBackUp(
 	return saved, err
 }
 
-// Load overwrites the data. Until it has succeeded, the record says that the data may be incomplete.
-func (k keeper) Load(ctx context.Context, history release.History, restore plan.Restore) error {
-	err := k.load(ctx, history, restore)
+// load overwrites the data. Until it has succeeded, the record says that the data may be incomplete.
+func (k keeper) load(ctx context.Context, history release.History, restore plan.Restore) error {
+	err := k.overwrite(ctx, history, restore)
 	if err == nil || ctx.Err() != nil || history.Restoring() == nil {
 		return err
 	}
@@ -111,7 +108,7 @@ func (k keeper) Load(ctx context.Context, history release.History, restore plan.
 		k.session.DescribeRestore(history))
 }
 
-func (k keeper) load(ctx context.Context, history release.History, restore plan.Restore) error {
+func (k keeper) overwrite(ctx context.Context, history release.History, restore plan.Restore) error {
 	client, err := k.client()
 	for _, holder := range restore.Holders() {
 		if err == nil {
@@ -122,7 +119,7 @@ func (k keeper) load(ctx context.Context, history release.History, restore plan.
 		return err
 	}
 	// An earlier restore may have left data unfinished that this one does not cover.
-	last, earlier, loaded := history.Last(), history.Restoring(), backupsOf(restore)
+	last, earlier, loaded := history.Last(), history.Restoring(), backupsOf(restore.Loads)
 	left := slices.DeleteFunc(slices.Clone(earlier.Backups), func(b release.Backup) bool {
 		return slices.ContainsFunc(loaded, func(l release.Backup) bool { return l.Name == b.Name })
 	})
@@ -170,15 +167,8 @@ func forgetLaterHooks(history release.History, loaded []release.Backup) {
 	last.HookSums, last.HooksDue = then.HookSums, !rollsBack && (last.HooksDue || then != last)
 }
 
-// EndRestore starts the workloads that a restore has stopped, and does not wait for their pods.
-func (k keeper) EndRestore(
-	ctx context.Context, history release.History, restore plan.Restore,
-) ([]*manifest.Object, error) {
-	return k.pauser(history).Start(ctx, restore.Others, manifest.StoppedForRestore)
-}
-
-func backupsOf(restore plan.Restore) (backups []release.Backup) {
-	for _, load := range restore.Loads {
+func backupsOf(loads []plan.Load) (backups []release.Backup) {
+	for _, load := range loads {
 		backups = append(backups, load.Backup)
 	}
 	return backups

@@ -88,7 +88,7 @@ func (r releaser) result(p plan.Plan, done outcome) *Result {
 		result.Backups = record.Backups
 	}
 	if record.Applied && record.Restoring == nil {
-		result.Restored = backupsOf(plan.Restore{Loads: p.Facts.Backups.Loads})
+		result.Restored = backupsOf(p.Facts.Backups.Loads)
 	}
 	return result
 }

@@ -36,11 +36,7 @@ func Rollback(ctx context.Context, opts target.Options, rollback RollbackOptions
 	if err := plan.CheckMessage(rollback.Message); err != nil {
 		return nil, target.Usage(err)
 	}
-	s, err := target.OpenRecords(ctx, opts)
-	if err != nil {
-		return nil, err
-	}
-	s, history, err := finishMove(ctx, s, "rollback")
+	s, history, err := openToChange(ctx, opts, "rollback")
 	if err != nil {
 		return nil, err
 	}
@@ -50,29 +46,28 @@ func Rollback(ctx context.Context, opts target.Options, rollback RollbackOptions
 	if err != nil {
 		return nil, err
 	}
-	data, err := newRollbackData(ctx, s, history, wanted, rollback)
+	data, err := rollbackData(ctx, s, history, wanted, rollback)
 	if err != nil {
 		return nil, err
 	}
 	run := rollbackRun{session: s, holder: lock.Self("rollback"), fleet: s.NewFleet(), clock: clock, opts: rollback, data: data}
 	defer run.fleet.Close()
-	return withLock(ctx, s, run.holder, func(ctx context.Context) (*Result, error) {
+	return withLock(ctx, s, run.holder, func(ctx context.Context, now release.History) (*Result, error) {
 		clock.lap("lock")
-		history, err := s.Records.History(ctx)
+		wanted, err := findTarget(ctx, s, now, rollback)
+		if err == nil && rollback.Restore {
+			err = checkSameRelease(history, now)
+		}
 		if err != nil {
 			return nil, err
 		}
-		wanted, err := findTarget(ctx, s, history, rollback)
-		if err = cmp.Or(err, data.checkStillValid(history)); err != nil {
-			return nil, err
-		}
-		result, err := run.restore(ctx, history, wanted)
+		result, err := run.restore(ctx, now, wanted)
 		if err == nil && !result.Changed && rollback.Number == 0 {
 			opts.Console.Warn(fmt.Sprintf("release %d is the same as what runs; to go further back, name a release\n%s",
-				wanted.Number, choices(history)))
+				wanted.Number, choices(now)))
 		}
 		if err == nil && !rollback.Restore && len(result.NotUndone.Hooks) > 0 {
-			if _, unusable := data.replaced(wanted); unusable == nil {
+			if _, unusable := replacedData(history, wanted, data.Sources); unusable == nil {
 				result.RestoreCommand = opts.Command(fmt.Sprintf("rollback %d --restore", wanted.Number))
 			}
 		}
@@ -133,7 +128,7 @@ type rollbackRun struct {
 	fleet     *fleet.Fleet
 	clock     *clock
 	opts      RollbackOptions
-	data      rollbackData
+	data      plan.Backups
 	onRollout func(progress.Workload)
 	dryRun    bool
 	// undoes is set for --atomic: what the failed deploy was planned from.
@@ -180,7 +175,7 @@ func (r rollbackRun) apply(ctx context.Context, facts plan.Facts, wanted *releas
 // withImages calls do once the release's images are in place, with the facts as a rollback needs them.
 func (r rollbackRun) withImages(ctx context.Context, facts plan.Facts, wanted *release.Record, do func(releaser, plan.Facts) error) error {
 	s, a := r.session, r.session.App
-	facts.Backups = r.data.Backups
+	facts.Backups = r.data
 	facts.RetryFailedJobs = true
 	facts.Restores = wanted.Configs
 	var unscaled []manifest.Key

@@ -11,30 +11,24 @@ import (
 )
 
 // rollbackData is what a rollback does with the app's data. It is worked out, and confirmed, before the lock is taken.
-type rollbackData struct {
-	plan.Backups
-	history release.History
-}
-
-func newRollbackData(
+func rollbackData(
 	ctx context.Context, s *target.Session, history release.History, wanted *release.Record, opts RollbackOptions,
-) (rollbackData, error) {
-	declared, err := s.Backups(history)
-	declared.Optional = opts.Force
-	data := rollbackData{declared, history}
+) (plan.Backups, error) {
+	data, err := s.Backups(history)
+	data.Optional = opts.Force
 	if !opts.Restore || err != nil {
 		return data, err
 	}
-	r, err := newRestorer(s, history, RestoreOptions{Timeout: opts.Timeout, Force: opts.Force})
+	r, err := newRestorer(s, history, RestoreOptions{Force: opts.Force})
 	if err != nil {
 		return data, err
 	}
-	chosen, err := data.replaced(wanted)
+	chosen, err := replacedData(history, wanted, data.Sources)
 	if err != nil {
 		back := s.App.Options.Command(fmt.Sprintf("rollback %d", wanted.Number))
 		return data, fmt.Errorf("%w\n  `%s` goes back without the data\n  %s", err, back, r.listAdvice())
 	}
-	steps, restoration, err := r.prepare(ctx, chosen, deployedObjects(release.History{wanted}))
+	steps, restoration, err := r.prepare(ctx, chosen, release.History{wanted}.Deployed())
 	if err != nil {
 		return data, err
 	}
@@ -47,11 +41,11 @@ func newRollbackData(
 	return data, opts.Confirm(restoration)
 }
 
-// replaced returns the backups of the data as a release left it, or an error if there are none, or not all.
-func (d rollbackData) replaced(wanted *release.Record) ([]release.Backup, error) {
-	objects := deployedObjects(release.History{wanted})
-	chosen, err := backup.Replaced(d.history, wanted.Number, func(source release.Source) bool {
-		_, err := backup.Destination(release.Backup{Source: source}, d.Sources, objects)
+// replacedData returns the backups of the data as a release left it, or an error if there are none, or not all.
+func replacedData(history release.History, wanted *release.Record, sources []release.Source) ([]release.Backup, error) {
+	objects := release.History{wanted}.Deployed()
+	chosen, err := backup.Replaced(history, wanted.Number, func(source release.Source) bool {
+		_, err := backup.Destination(release.Backup{Source: source}, sources, objects)
 		return err == nil // Otherwise its workload came after that release.
 	})
 	if err != nil {
@@ -61,19 +55,4 @@ func (d rollbackData) replaced(wanted *release.Record) ([]release.Backup, error)
 		return nil, fmt.Errorf("no backup was taken when release %d was replaced, or ahead of a later one", wanted.Number)
 	}
 	return chosen, nil
-}
-
-// checkStillValid is given the history that was read under the lock.
-func (d rollbackData) checkStillValid(now release.History) error {
-	if len(d.Loads) == 0 {
-		return nil
-	}
-	return checkSameRelease(d.history, now)
-}
-
-// atomicData takes no backup on the way back: the failed deploy has just taken one, and nothing may block the repair.
-func atomicData(a *target.App) rollbackData {
-	declared := a.DeclaredBackups()
-	declared.Skip = true
-	return rollbackData{Backups: declared}
 }

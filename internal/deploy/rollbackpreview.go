@@ -34,7 +34,7 @@ func PreviewRollback(ctx context.Context, opts target.Options, rollback Rollback
 		return nil, err
 	}
 	rollback.Confirm = func(*Restoration) error { return nil }
-	data, err := newRollbackData(ctx, s, found.History, wanted, rollback)
+	data, err := rollbackData(ctx, s, found.History, wanted, rollback)
 	if err != nil {
 		return nil, err
 	}
@@ -42,17 +42,14 @@ func PreviewRollback(ctx context.Context, opts target.Options, rollback Rollback
 	defer run.fleet.Close()
 	var preview *Preview
 	err = run.withImages(ctx, facts, wanted, func(with releaser, facts plan.Facts) error {
-		p, err := newPlan(ctx, s, facts)
-		if err == nil {
-			p, err = dryRun(ctx, s, p)
-		}
+		p, err := dryPlan(ctx, s, facts)
 		if err != nil {
 			return err
 		}
 		apply := run.applyOptions(ctx, facts.History, wanted)
-		preview, err = previewer{s.App, s, with.nodes, facts.Manifests}.preview(ctx, p, apply.origin, apply.cause, wanted.Number)
-		preview.addSideEffects(ctx, s, p)
-		preview.Restored = backupsOf(plan.Restore{Loads: data.Loads})
+		preview, err = previewer{s, with.nodes, facts.Manifests}.preview(ctx, p, apply.origin, apply.cause, wanted.Number)
+		preview.Kept = append(preview.Kept, sideEffects(ctx, s, p)...)
+		preview.Restored = backupsOf(data.Loads)
 		preview.NotUndone = notUndone(facts.History, wanted, facts)
 		return err
 	})

@@ -73,15 +73,6 @@ func (r *upRun) upload(ctx context.Context, found survey, source sourceCheck) (s
 	return uploaded, r.promotion.explain(err)
 }
 
-func (r *upRun) tag(ctx context.Context, uploaded ship.Uploaded) ([]ship.Result, error) {
-	defer r.clock.lap("tag")
-	shipped, err := uploaded.Tag(ctx)
-	if r.promotion != nil {
-		err = r.promotion.explain(err)
-	}
-	return shipped, err
-}
-
 // restoreKept asks for the images that --only leaves out, as the current release has them.
 func (r *upRun) restoreKept() (requests []ship.Request) {
 	for _, image := range r.selected.kept() {

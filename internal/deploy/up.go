@@ -49,17 +49,7 @@ func (o UpOptions) Check() error {
 // Up builds, imports, applies and waits. It may return a Result along with an error.
 func Up(ctx context.Context, opts target.Options, up UpOptions) (*Result, error) {
 	started := time.Now()
-	if err := up.Check(); err != nil {
-		return nil, err
-	}
-	var app *target.App
-	result, err := WithRestarts(ctx, opts, up, func(a *target.App, prepared bool) (*Result, error) {
-		app = a
-		if err := prepareOnce(ctx, a, prepared); err != nil {
-			return nil, err
-		}
-		return UpOnce(ctx, a, up, started)
-	})
+	result, app, err := withPreparedApp(ctx, opts, up, func(a *target.App) (*Result, error) { return UpOnce(ctx, a, up, started) })
 	if err != nil && app != nil {
 		runFailedHooks(ctx, app, result, err)
 	}
@@ -82,13 +72,14 @@ func UpOnce(ctx context.Context, a *target.App, opts UpOptions, started time.Tim
 		return nil, err
 	}
 	defer run.close()
-	result, err := withLock(ctx, run.session, run.holder, func(ctx context.Context) (*Result, error) {
+	var result *Result
+	err = hold(ctx, run.session, run.holder, func(ctx context.Context) error {
 		clock.lap("lock")
 		staged, err := run.stage(ctx, false)
-		if err != nil {
-			return nil, err
+		if err == nil {
+			result, err = run.release(ctx, staged)
 		}
-		return run.release(ctx, staged)
+		return err
 	})
 	if errors.Is(err, lock.ErrNoNamespace) {
 		clock.lap("lock")

@@ -20,13 +20,7 @@ func Deployed(ctx context.Context, s *target.Session) (refs []manifest.Ref, err 
 		return nil, fmt.Errorf("%s is not deployed in namespace %s%s\n  `%s` deploys it",
 			s.Owner.App, s.Owner.Namespace, s.ElsewhereHint(ctx), s.App.Options.Command("up"))
 	}
-	for _, record := range history.Recent() {
-		for _, entry := range record.Objects {
-			if !slices.Contains(refs, entry.Ref) {
-				refs = append(refs, entry.Ref)
-			}
-		}
-	}
+	refs = history.Deployed()
 	slices.SortFunc(refs, func(a, b manifest.Ref) int { return manifest.Compare(a.Key, b.Key) })
 	return refs, nil
 }

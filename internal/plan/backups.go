@@ -158,19 +158,12 @@ func (s EndRestore) Run(ctx context.Context, x Executor) error { return x.EndRes
 // holders are the sources whose workloads the plan has. --only may leave a new one out.
 func (p Plan) holders(keep func(Holder, Change) bool) (holders []Holder) {
 	for _, source := range p.Facts.Backups.Sources {
-		holder, err := FindHolder(source, p.refs())
+		holder, err := FindHolder(source, RefsOf(p.Changes))
 		if c, _ := p.find(holder.Workload.Key); err == nil && !p.Facts.Backups.Skip && keep(holder, c) {
 			holders = append(holders, holder)
 		}
 	}
 	return holders
-}
-
-func (p Plan) refs() (refs []manifest.Ref) {
-	for _, c := range p.Changes {
-		refs = append(refs, c.Ref)
-	}
-	return refs
 }
 
 // NewHolders are the sources whose workloads this deploy creates.
@@ -229,7 +222,7 @@ func (p Plan) restoreSteps() (before, after []Step, rest Plan) {
 	if len(p.Facts.Backups.Loads) == 0 {
 		return nil, nil, p
 	}
-	objects := p.refs()
+	objects := RefsOf(p.Changes)
 	if last := p.Facts.History.Last(); last != nil {
 		objects = append(objects, last.Inventory()...)
 	}

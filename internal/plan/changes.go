@@ -44,6 +44,14 @@ func checkTiming(c Change) error {
 	return nil
 }
 
+// RefsOf lists the objects of the changes.
+func RefsOf(changes []Change) (refs []manifest.Ref) {
+	for _, c := range changes {
+		refs = append(refs, c.Ref)
+	}
+	return refs
+}
+
 func keysOf(changes []Change) (keys []manifest.Key) {
 	for _, c := range changes {
 		keys = append(keys, c.Key)

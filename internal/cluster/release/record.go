@@ -275,6 +275,18 @@ func (h History) Recent() History {
 	return slices.DeleteFunc(slices.Compact(History{h.Current(), h.Last()}), func(r *Record) bool { return r == nil })
 }
 
+// Deployed has the objects of the current release, and of a later one that may have started a database for its hooks.
+func (h History) Deployed() (refs []manifest.Ref) {
+	for _, record := range h.Recent() {
+		for _, entry := range record.Objects {
+			if !slices.Contains(refs, entry.Ref) {
+				refs = append(refs, entry.Ref)
+			}
+		}
+	}
+	return refs
+}
+
 // Find is the record with a number, or nil.
 func (h History) Find(number int) *Record {
 	return h.Newest(func(r *Record) bool { return r.Number == number })
