@@ -11,10 +11,14 @@ import (
 const HistoryLength = 100
 
 // Kept is the releases whose manifests and images stay: the last keep healthy ones, one for each of the last keep
-// distinct healthy states, the last healthy clean one, the current one and the newest.
+// distinct healthy states, the last healthy clean one, the current one and the newest. So does the one that
+// --atomic has just gone back to, since the failed deploy advises `rollback N --restore` with its number.
 func Kept(history release.History, keep int) release.History {
 	clean := history.Newest(func(r *release.Record) bool { return r.Status == release.Healthy && !r.Dirty })
 	states := distinctStates(history, keep)
+	if current := history.Current(); current != nil && history.Automatic(current) {
+		states = append(states, history.Find(current.RollbackOf))
+	}
 	var kept release.History
 	for _, record := range slices.Backward(history) {
 		recent := record.Status == release.Healthy && keep > 0

@@ -44,3 +44,16 @@ func TestKeepCountsDistinctStates(t *testing.T) {
 		}
 	}
 }
+
+func TestTheReleaseThatAtomicWentBackToIsKept(t *testing.T) {
+	var history release.History
+	for i, rollbackOf := range []int{0, 0, 1, 0, 3} { // Two deploys fail in a row, and each is undone.
+		status := []release.Status{release.Healthy, release.Failed}[i%2]
+		history = append(history, &release.Record{
+			Number: i + 1, Status: status, Applied: true, Parts: 1, RollbackOf: rollbackOf, Holder: strings.Repeat("x", (i+1)/2),
+		})
+	}
+	if kept := Kept(history, 1); !slices.Equal(kept, release.History{history[0], history[2], history[4]}) {
+		t.Errorf("%d releases are kept, and not 1, 3 and 5", len(kept))
+	}
+}
