@@ -52,6 +52,7 @@ func interruptible(childHasTerminal *atomic.Bool) context.Context {
 			switch {
 			case received == os.Interrupt && childHasTerminal.Load(): // the child handles Ctrl-C itself, as psql does
 			case ctx.Err() != nil:
+				ui.RestoreTerminal()
 				os.Exit(exitInterrupted)
 			default:
 				cancel()

@@ -24,8 +24,9 @@ func (u *UI) ReadKeys(ctx context.Context, pressed func(key byte)) (stop func(),
 		return func() {}, false
 	}
 	keys := &keyboard{ctx: ctx}
-	// A second Ctrl-C ends the process at once, so the first must restore the terminal, whatever the display is doing.
-	unhook := context.AfterFunc(ctx, func() { keys.hold(false) })
+	release := func() { keys.hold(false) }
+	unhook := context.AfterFunc(ctx, release)
+	forget := onAbruptExit(release) // a second Ctrl-C can overtake AfterFunc
 	signals := make(chan os.Signal, 4)
 	signal.Notify(signals, unix.SIGTSTP, unix.SIGCONT, unix.SIGQUIT, unix.SIGWINCH)
 	u.mu.Lock()
@@ -57,7 +58,8 @@ func (u *UI) ReadKeys(ctx context.Context, pressed func(key byte)) (stop func(),
 		u.mu.Lock()
 		defer u.mu.Unlock()
 		u.keys, u.away = nil, false
-		keys.hold(false)
+		release()
+		forget()
 	}, true
 }
 

@@ -133,6 +133,7 @@ func converse(ended func() error, tty *os.File, prompt string, echo bool) (strin
 	if err != nil {
 		return "", fmt.Errorf("setting up the terminal: %w", err)
 	}
+	defer onAbruptExit(func() { _ = term.Restore(fd, saved) })()
 	write := func(s string) { _, _ = tty.WriteString(s) }
 	defer func() {
 		write("\r\n")

@@ -111,7 +111,7 @@ func TestPrompts(t *testing.T) {
 	}
 }
 
-// keyReader shows a footer, and asks for a password at the key a, and lets another program ask at the key b.
+// keyReader shows a footer. It asks for a password at the key a, lets another program ask at b, and ends at once at x.
 func keyReader() {
 	ctx, cancel := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer cancel()
@@ -129,6 +129,10 @@ func keyReader() {
 			case 'a':
 				password, _ := u.Password(ctx, "password")
 				u.Note("got " + password)
+			case 'x':
+				cancel()
+				RestoreTerminal()
+				os.Exit(1)
 			case 'b':
 				resume := u.Pause()
 				u.Pause()() // another prompt ends first
@@ -171,6 +175,11 @@ func TestKeysLeaveTheTerminalToPromptsAndTheShell(t *testing.T) {
 	p.answers("", command)
 	p.answers("footer", "\x1c")
 	p.answers("SIGQUIT", "")
+	p.answers("shell>", "")
+	p.findsUsualMode()
+
+	p.answers("", command)
+	p.answers("footer", "x")
 	p.answers("shell>", "")
 	p.findsUsualMode()
 	p.answers("", "exit 0\n")
