@@ -47,7 +47,7 @@ func TestTheFooterBeginsAtTheFirstError(t *testing.T) {
 
 func TestAFailedPrepareShowsItsOwnOutput(t *testing.T) {
 	s, out := testScreen()
-	for _, run := range [][2]string{{"web", "error: of another image"}, {"api", "old.go:1:1: mended"}, {"api", "main.go:2:2: undefined: x"}} {
+	for _, run := range [][2]string{{"web", "error: another"}, {"api", "a.go:1: mended"}, {"api", "main.go:2:2: undefined: x"}} {
 		s.commands.Note("preparing " + run[0] + " with `make`")
 		s.commands.Output(run[0], run[1])
 	}
