@@ -129,34 +129,6 @@ func TestDevRestartsAnyProgram(t *testing.T) {
 	app.Up().Prints("nothing changed")
 }
 
-func TestAStaticServerGetsWhatABuildMakes(t *testing.T) {
-	t.Parallel()
-	app := harness.Sample(t, "api")
-	app.Replace("deploy.yaml", "Dockerfile\n", "Dockerfile\n    sync: true\n")
-	app.Write("services/api/page.in", "one")
-	app.Write("services/api/httpd.conf", "I:index.html\n")
-	app.Write(apiDockerfile, `FROM scratch AS build
-COPY runtime/busybox services/api/page.in /
-RUN ["/busybox", "sh", "-c", "/busybox tr a-z A-Z <page.in >built.html"]
-FROM scratch
-COPY runtime/ /bin/
-COPY --from=build /built.html /www/built.html
-COPY services/api/src/ /www/
-COPY services/api/httpd.conf /etc/
-EXPOSE 8080
-ENTRYPOINT ["/bin/busybox", "httpd", "-f", "-p", "8080", "-h", "/www"]
-`)
-	w := startDev(t, app)
-	pods := app.PodIDs("api")
-	app.Edit("api", "copied")
-	w.Await("index.html to 1 container (")
-	app.Write("services/api/httpd.conf", "I:built.html\n")
-	app.AwaitPage("api", "ONE")
-	app.Write("services/api/page.in", "two")
-	app.AwaitPage("api", "TWO")
-	harness.Equal(t, "pods", app.PodIDs("api"), pods)
-}
-
 func TestARunningBuildHoldsUpNoOtherSync(t *testing.T) {
 	t.Parallel()
 	app := harness.Sample(t, "api", "web")

@@ -164,7 +164,7 @@ func TestLayouts(t *testing.T) {
 				"k8s/overlays/home/kustomization.yaml": "namespace: store\nresources: [../../base]\n",
 			},
 			app: "store", overlay: "k8s/overlays/home", guess: "pull them: postgres",
-			images: map[string]string{"store/api": ". services/api/Dockerfile", "store/web": "services/web services/web/Dockerfile sync"},
+			images: map[string]string{"store/api": ". services/api/Dockerfile", "store/web": "services/web services/web/Dockerfile"},
 		},
 		"one Dockerfile and plain manifests": {
 			files: tree{"Dockerfile": anything, "Dockerfile.dev": anything, "k8s/app.yaml": deployment("site", "ghcr.io/me/homepage") + deployment("r", "redis")},

@@ -28,8 +28,10 @@ type stage struct {
 	copiedTo    []string // the destinations of COPY and ADD
 	healthCheck *instructions.HealthCheckCommand
 
-	// copiesScript says that a COPY names a script, which may run before the program.
-	copiesScript bool
+	// Content is a file of the context that is no setupFile. One COPY puts it in its place, or a step builds from it.
+	copiesContent, buildsContent bool
+	// copiesSettings says that the context also has a file that a program reads only when it starts.
+	copiesSettings bool
 
 	workdir string // it is relative until the Dockerfile names an absolute one
 	shell   []string
@@ -133,11 +135,12 @@ func (e *evaluation) apply(s *stage, command any) {
 	case *instructions.AddCommand:
 		e.copy(s, "", command.SourcesAndDest)
 	case *instructions.RunCommand:
+		s.buildsContent = s.buildsContent || s.copiesContent
 		// The library parses mounts only when it expands them. The build will report a faulty one.
 		_ = command.Expand(func(word string) (string, error) { return word, nil })
 		for _, mount := range instructions.GetMounts(command) {
 			if mount.From != "" || mount.Type == instructions.MountTypeBind {
-				e.read(s, mount.From, mount.Source)
+				s.buildsContent = e.read(s, mount.From, mount.Source) || s.buildsContent
 			}
 		}
 	case *instructions.CmdCommand:
@@ -173,26 +176,38 @@ func (e *evaluation) apply(s *stage, command any) {
 func (e *evaluation) copy(s *stage, from string, files instructions.SourcesAndDest) {
 	to := s.absolute(e.scope.expand(files.DestPath))
 	s.copiedTo = appendNew(s.copiedTo, path.Join("/", to))
-	s.copiesScript = s.copiesScript || startScript().MatchString(to) || slices.ContainsFunc(files.SourcePaths, startScript().MatchString)
-	e.read(s, from, files.SourcePaths...)
+	if from == "" && (setupFolder().MatchString(to) || slices.ContainsFunc(files.SourcePaths, settingsFile().MatchString)) {
+		s.copiesSettings = true
+	}
+	switch content := e.read(s, from, files.SourcePaths...); {
+	case !content, setupFolder().MatchString(to):
+	case from == "" && path.IsAbs(to):
+		s.copiesContent = true
+	default: // with no absolute path, only a build tells where the files go
+		s.buildsContent = true
+	}
 }
 
 // read records that s reads from another stage or an image, or else reads paths of the context.
-func (e *evaluation) read(s *stage, from string, paths ...string) {
+// It reports whether any content is behind what is read.
+func (e *evaluation) read(s *stage, from string, paths ...string) (content bool) {
 	from = e.scope.expand(from)
 	switch other := e.stages.find(from); {
 	case other != nil:
 		other.feeds = true
 		s.images, s.sources = appendNew(s.images, other.images...), appendNew(s.sources, other.sources...)
+		return other.copiesContent || other.buildsContent
 	case from != "":
 		s.images = appendNew(s.images, from)
 	default:
 		for _, source := range mapped(paths, e.scope.expand) {
 			if !strings.ContainsAny(source, "$:") { // an unknown variable, or a URL
 				s.sources = appendNew(s.sources, cmp.Or(path.Clean("/" + source)[1:], wholeContext))
+				content = content || !setupFile().MatchString(source)
 			}
 		}
 	}
+	return content
 }
 
 func (s *stage) absolute(name string) string {

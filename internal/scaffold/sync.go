@@ -24,19 +24,26 @@ var readsAgain = tooling.Pattern(strings.Join([]string{
 	`\bflask\b.*--debug\b|\bmanage\.py runserver\b|^air\b|\bdotnet watch\b`,
 }, "|"))
 
+const settings = `caddyfile|\.(conf|ini|template|sh)$`
+
 var (
 	noReload      = tooling.Pattern(`--no-?reload\b`)
 	packageScript = tooling.Pattern(`\b(?:npm|yarn|pnpm|bun) +(?:run +)?([\w:-]+)(?: +-- )?`)
-	startScript   = tooling.Pattern(`\.sh$|docker-entrypoint`)
+	// setupFile and setupFolder match what prepares or configures a program, and so is not its content.
+	setupFile = tooling.Pattern(`(?i)package[^/]*\.json$|lock[^/]*$|requirements|pyproject|pipfile|gemfile|composer\.|` +
+		`go\.(mod|sum|\*)$|rc$|` + settings)
+	settingsFile = tooling.Pattern(`(?i)` + settings)
+	setupFolder  = tooling.Pattern(`/(etc|conf|conf\.d|config|certs?|ssl|docker-entrypoint[^/]*)(/|$)`)
 )
 
-// proposeSync gives `true` to an image whose program sees a changed file by itself, and `restart`, which suits any
-// program, to the others. A base image runs nowhere.
+// proposeSync gives `true` to an image whose saved files need only be copied, and `restart`, which suits any program,
+// to the others. A sync reaches no base image, Job or init container, so a save has to deploy those.
 func (p *project) proposeSync() {
 	var copied, restarted []string
 	for _, i := range without(p.images, p.unpaired()) {
 		b := i.build
-		if !slices.ContainsFunc(p.environments, func(e *environment) bool { return e.uses(i) }) || b == nil && len(i.artifact.Inputs) == 0 {
+		if i.runsOnce && len(i.programs) == 0 || !slices.ContainsFunc(p.environments, func(e *environment) bool { return e.uses(i) }) ||
+			b == nil && len(i.artifact.Inputs) == 0 {
 			continue
 		}
 		i.sync = &yaml.Node{Kind: yaml.ScalarNode, Value: "restart"}
@@ -51,18 +58,16 @@ func (p *project) proposeSync() {
 				command := b.throughScripts(s.runs(container))
 				return !readsAgain().MatchString(command) || noReload().MatchString(command)
 			})
-			if reads && s.copiesScript {
-				i.sync.LineComment = "a start script may make the files that the program reads"
-			} else if reads {
+			if reads && s.buildsContent {
+				i.sync.LineComment = "a build step comes between a save and the files that the program reads"
+			} else if reads && s.copiesSettings {
+				i.sync.LineComment = "the program reads its configuration only when it starts"
+			} else if reads && s.copiesContent {
 				i.sync.Value, copied = "true", appendNew(copied, i.name)
 				continue
 			}
 		}
-		if len(i.programs) > 0 || !i.runsOnce {
-			restarted = appendNew(restarted, i.name)
-		} else {
-			i.sync.LineComment = "while only Jobs and init containers run it, a save is deployed"
-		}
+		restarted = appendNew(restarted, i.name)
 	}
 	if len(copied) > 0 {
 		p.guess("`shipit dev` copies saved files into these, which serve or reload them: %s", strings.Join(copied, ", "))

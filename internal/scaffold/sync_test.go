@@ -8,23 +8,23 @@ import (
 
 func TestSyncSuitsTheProgramAndItsFiles(t *testing.T) {
 	const (
-		node     = "FROM node\nWORKDIR /app\nCOPY package*.json ./\nRUN npm ci\nCOPY . .\n"
-		site     = "COPY site /usr/share/nginx/html\n"
-		scripted = "restart # a start script may make the files that the program reads"
+		node       = "FROM node\nWORKDIR /app\nCOPY package*.json ./\nRUN npm ci\nCOPY . .\n"
+		site       = "COPY site /usr/share/nginx/html\n"
+		built      = "restart # a build step comes between a save and the files that the program reads"
+		configured = "restart # the program reads its configuration only when it starts"
 	)
 	for _, test := range []struct{ dockerfile, container, want string }{
 		{"FROM nginx:alpine\n" + site, "", "true"},
-		{"FROM nginx\nCOPY nginx.conf /tmp/\nRUN nginx -t\n" + site + `CMD ["nginx", "-g", "daemon off;"]`, "", "true"},
+		{"FROM nginx\nCOPY nginx.conf /tmp/\nRUN nginx -t\n" + site + `CMD ["nginx", "-g", "daemon off;"]`, "", configured},
 		{"FROM alpine\nRUN apk add nginx\n" + site + `CMD ["nginx", "-g", "daemon off;"]`, "", "true"},
 		{"FROM php:8-apache\nCOPY . /var/www/html", "", "true"},
-		{"FROM nginx\nCOPY . /etc/nginx", "", "true"},
-		{"FROM caddy\nCOPY Caddyfile /", "", "true"},
-		{"FROM nginx\n" + site + "COPY env /docker-entrypoint.d/", "", scripted},
+		{"FROM nginx\nCOPY . /etc/nginx", "", configured},
+		{"FROM caddy\nCOPY Caddyfile /", "", configured},
 		{"FROM nginx\n" + site + "CMD ./fill-in.sh && nginx", "", "restart"},
-		{"FROM nginx\n" + site + "RUN gzip -r /usr/share/nginx", "", "true"},
-		{node + "RUN npm run build\nFROM nginx\nCOPY --from=0 /app/dist /www\n" + site, "", "true"},
-		{"FROM nginx\n" + site + "RUN --mount=target=/src make", "", "true"},
-		{"FROM nginx\nCOPY site .", "", "true"},
+		{"FROM nginx\n" + site + "RUN gzip -r /usr/share/nginx", "", built},
+		{node + "RUN npm run build\nFROM nginx\nCOPY --from=0 /app/dist /www\n" + site, "", built},
+		{"FROM nginx\n" + site + "RUN --mount=target=/src make", "", built},
+		{"FROM nginx\nCOPY site .", "", built},
 		{node + "CMD npm start", "", "restart"},
 		{node + "CMD npm run dev", "", "true"},
 		{node + "CMD npm run loop", "", "restart"},
@@ -71,6 +71,5 @@ build:
 		}
 	}
 	same(t, "images", len(r.config("").Images), 6)
-	same(t, "those with sync, and whether they restart", restarts,
-		map[string]bool{"me/plain": true, "me/synced": false, "me/listed": true, "me/job": true})
+	same(t, "those with sync, and whether they restart", restarts, map[string]bool{"me/plain": true, "me/synced": false, "me/listed": true})
 }

@@ -121,10 +121,7 @@ func (b *Builder) Build(ctx context.Context, r Request, onLayer func(ocispec.Des
 	} else {
 		result, err = b.buildOnce(ctx, r.Name, r.Targets.Platforms, onLayer)
 	}
-	var supervised bool
-	if err == nil {
-		supervised, err = b.supervises(ctx, r.Name, r.Targets.Platforms)
-	}
+	supervised := b.supervises(r.Name, r.Targets.Platforms)
 	if err == nil && supervised {
 		result.target, err = b.store.AddLayer(ctx, result.target, supervisor.Layer)
 	}

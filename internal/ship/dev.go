@@ -3,7 +3,6 @@ package ship
 import (
 	"context"
 	"errors"
-	"regexp"
 	"slices"
 	"sync"
 	"time"
@@ -11,10 +10,7 @@ import (
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
-	"github.com/shipit-k8s/shipit/build"
-	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
 	"github.com/shipit-k8s/shipit/internal/cluster/release"
-	"github.com/shipit-k8s/shipit/internal/config"
 	"github.com/shipit-k8s/shipit/internal/project"
 	"github.com/shipit-k8s/shipit/internal/supervisor"
 	"github.com/shipit-k8s/shipit/internal/supervisor/protocol"
@@ -25,53 +21,10 @@ import (
 // outdatedInterval is the shortest pause between two looks at the inputs of a running build.
 const outdatedInterval = 200 * time.Millisecond
 
-// supervises reports whether an image gets the supervisor, with which a build can be synced.
-func (b *Builder) supervises(ctx context.Context, name string, platforms []ocispec.Platform) (bool, error) {
-	settings := b.tree.Project.Config.Images[name].Sync
+// supervises reports whether an image gets the supervisor of `sync: restart`.
+func (b *Builder) supervises(name string, platforms []ocispec.Platform) bool {
 	unsupported := func(platform ocispec.Platform) bool { return !supervisor.RunsOn(platform) }
-	if !b.opts.Dev || !settings.Enabled || slices.ContainsFunc(platforms, unsupported) {
-		return false, nil
-	}
-	in, err := b.Inputs(ctx, name, platforms)
-	if err != nil || !settings.Restart && !savesNeedBuilds(in.Own, settings) {
-		return false, err
-	}
-	// An image that only Jobs run stays as it is, or they would run again at each change between `dev` and `up`.
-	objects, err := b.tree.Manifests.Objects(ctx, b.tree.DraftRefs())
-	return slices.ContainsFunc(objects, func(object *manifest.Object) bool {
-		manifest.Supervise(object, []string{project.DraftRef(name)})
-		return len(manifest.SupervisedImages(object)) > 0
-	}), err
-}
-
-// savesNeedBuilds reports whether only a build can put some of an image's files in place, or copying is enough for none.
-func savesNeedBuilds(in *build.Inputs, settings config.Sync) bool {
-	needsMore := func(p build.Place) bool {
-		return len(p.Runs) > 0 && !settings.IgnoreRunSteps || NeedsStart(p.Path, settings)
-	}
-	var someDo, someDoNot bool
-	for _, file := range in.Files() {
-		if !in.Has(file) || in.DescribesBuild(file) {
-			continue
-		}
-		places, err := in.Places(file, false)
-		if err != nil {
-			return true
-		}
-		more := slices.ContainsFunc(places, needsMore)
-		someDo, someDoNot = someDo || more, someDoNot || !more
-	}
-	return someDo && !someDoNot
-}
-
-var configuration = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`(?i)^/config/|/(etc|conf|conf\.d)/|^/docker-entrypoint|(\.(conf|ini|crt|pem|key)|/caddyfile|/\.env)$`)
-})
-
-// NeedsStart reports whether a path in a container is configuration, which a program that reloads its other files reads
-// only when it starts. With `restart` or `run`, each sync makes the program read it.
-func NeedsStart(path string, settings config.Sync) bool {
-	return !settings.Restart && settings.Run == "" && configuration().MatchString(path)
+	return b.opts.Dev && b.tree.Project.Config.Images[name].Sync.Restart && !slices.ContainsFunc(platforms, unsupported)
 }
 
 // hashAsRecorded is the hash of an image's inputs as a release has it. An image that only `dev` would build has one

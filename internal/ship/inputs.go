@@ -107,10 +107,7 @@ func (b *Builder) Matches(ctx context.Context, name string, platforms []ocispec.
 	if err != nil || recorded == "" || !in.certain() {
 		return false, err
 	}
-	var plain release.Image
-	if plain.Supervised, err = b.supervises(ctx, name, platforms); err != nil {
-		return false, err
-	}
+	plain := release.Image{Supervised: b.supervises(name, platforms)}
 	cached := release.Image{Supervised: plain.Supervised, DevCaches: b.caches(in) == build.CachesInAllStages}
 	if same := recorded == hashAsRecorded(in.Own.Hash, plain) || recorded == hashAsRecorded(in.Own.Hash, cached); same || plain.Supervised {
 		return same, nil

@@ -49,7 +49,7 @@ func (s *Syncer) SyncBuilt(ctx context.Context, rebuilt Rebuilt) error {
 		return err
 	}
 	s.version++
-	i.version, i.builtVersion = s.version, s.version
+	i.version = s.version
 	for architecture, files := range differences {
 		for _, f := range files {
 			f.version = s.version

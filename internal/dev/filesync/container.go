@@ -23,7 +23,7 @@ type container struct {
 	name, id string
 	image    *image
 	access
-	// program is nil unless the image has the supervisor.
+	// program is nil unless the image has `sync: restart`.
 	program *program
 
 	version                                 int // the container has all files up to this version
@@ -64,9 +64,7 @@ func (s *Syncer) update(ctx context.Context, c *container, allowed func() error)
 			return err
 		}
 	}
-	// Nothing says that a program reloads what a build has made.
-	c.needsRestart = c.needsRestart || c.image.Settings.Restart && c.program != nil || c.version < c.image.builtVersion
-	c.version = s.version
+	c.version, c.needsRestart = s.version, c.program != nil
 	if script := c.image.Settings.Run; script != "" {
 		if err := s.cluster.run(ctx, c, script); err != nil {
 			c.runFailed = fmt.Errorf("`%s` failed: %w", script, err)

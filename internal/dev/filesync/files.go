@@ -15,7 +15,6 @@ import (
 	"unicode"
 
 	"github.com/shipit-k8s/shipit/build"
-	"github.com/shipit-k8s/shipit/internal/ship"
 )
 
 // sizeLimit bounds the synced files of one image, which are kept in memory for the containers that start later.
@@ -103,7 +102,9 @@ func (i *image) change(ctx context.Context, name string) (*file, error) {
 		now.Mode = before.Mode & fs.ModeDir
 	}
 	places, err := i.Inputs.Places(name, now.Mode.IsDir())
-	if err != nil || len(places) == 0 {
+	if err != nil && !i.Settings.Restart && !i.Inputs.DescribesBuild(name) {
+		return nil, fmt.Errorf("%w\n  with `sync: restart`, it would be built into the running containers", err)
+	} else if err != nil || len(places) == 0 {
 		return nil, err
 	}
 	for _, p := range places {
@@ -131,9 +132,6 @@ func (i *image) checkPlace(p build.Place, name string, mode fs.FileMode) error {
 	}
 	if p.Named && mode&fs.ModeSymlink != 0 {
 		return errors.New("it is a link, and COPY takes the file behind it")
-	}
-	if !mode.IsDir() && ship.NeedsStart(p.Path, i.Settings) {
-		return errors.New("a program reads its configuration only when it starts; if a command reloads it, set sync.run")
 	}
 	return checkRuns(p, filepath.Base(name), i.Settings.IgnoreRunSteps)
 }

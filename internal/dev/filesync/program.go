@@ -15,7 +15,7 @@ import (
 	"github.com/shipit-k8s/shipit/internal/supervisor/protocol"
 )
 
-// Exit says that a program under the supervisor has ended by itself, and waits for the next save.
+// Exit says that a program with `sync: restart` has ended by itself, and waits for the next save.
 type Exit struct {
 	Workload       manifest.Key
 	Pod, Container string
@@ -136,11 +136,11 @@ func (p *program) restart(ctx context.Context) error {
 	return nil
 }
 
-// Restart starts the programs of the images with the supervisor again.
+// Restart starts the programs of the images with `sync: restart` again.
 func (s *Syncer) Restart(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.restartAll(ctx, func(i *image) bool { return i.Built.Supervised }, nil, time.Now())
+	return s.restartAll(ctx, func(i *image) bool { return i.Settings.Restart }, nil, time.Now())
 }
 
 // restartAll updates the containers of some images, restarts each even if it has lacked no file, and reports that.

@@ -60,8 +60,8 @@ type image struct {
 	mounts    []string
 	owners    *owners
 	files     map[string]*file // by absolute path
-	// version is that of its latest sync, and builtVersion that of its latest build.
-	version, builtVersion int
+	// version is that of its latest sync.
+	version int
 
 	// stored is the latest build that the containers have. built has its files that differ from the deployed image, by
 	// processor and path.
@@ -335,7 +335,7 @@ func (s *Syncer) sync(ctx context.Context, paths []string, early bool) error {
 		}
 		if len(found[c.image]) > 0 {
 			report.Containers++
-			report.Restarted = report.Restarted || c.image.Settings.Restart
+			report.Restarted = report.Restarted || c.program != nil
 		}
 	}
 	if len(report.Paths) > 0 {

@@ -95,7 +95,6 @@ func TestWhatTakesADeploy(t *testing.T) {
 		"pod two has crashed":       func(r *rig) { r.setPod("two", corev1.ContainerStatus{Name: "app", RestartCount: 2}) },
 		"changed from elsewhere":    func(r *rig) { r.replaced.Store(true) },
 		"an earlier COPY may have":  func(r *rig) { must(t, os.Remove(r.path("both"))) },
-		"only when it starts":       func(r *rig) { r.save("nginx.conf", "1") },
 		"data is a volume":          func(r *rig) { r.save("mounted/data/seed", "1") },
 	} {
 		r := newRig(t, nil, files)
