@@ -198,32 +198,30 @@ func warnOfNoBackup(ctx context.Context, s *target.Session, history release.Hist
 	}
 }
 
-// backUpBeforeDown must succeed only if the volumes go. One that stays has no pod to dump it until the next deploy has
-// started a new image or a hook on it, so this is the last chance. But a plain `down` is the way past a dump that fails.
-func backUpBeforeDown(ctx context.Context, s *target.Session, history release.History, volumes bool) ([]release.Backup, error) {
+// backUpBeforeDown precedes `down --volumes`.
+func backUpBeforeDown(ctx context.Context, s *target.Session, history release.History) ([]release.Backup, error) {
 	declared, err := s.Backups(history)
-	step := plan.BackUp{Optional: !volumes}
+	if err != nil {
+		return nil, err
+	}
+	var step plan.BackUp
 	for _, source := range declared.Sources {
 		if holder, err := plan.FindHolder(source, history.Deployed()); err == nil {
 			step.Holders = append(step.Holders, holder)
 		}
 	}
-	if len(step.Holders) > 0 && err == nil {
-		err = s.CheckBackupFolder(declared.Dir)
+	if len(step.Holders) == 0 {
+		return nil, nil
 	}
-	var taken []release.Backup
-	if len(step.Holders) > 0 && err == nil {
-		s.MaskReleases(ctx)
-		taken, err = keeper{s, declared.Dir, s.App.Config.Timeout}.takeDue(ctx, history, step, release.BeforeDown, 0)
+	k := keeper{s, declared.Dir, s.App.Config.Timeout}
+	if err := s.CheckBackupFolder(k.dir); err != nil {
+		return nil, err
 	}
-	switch {
-	case err == nil || ctx.Err() != nil:
-		return taken, err
-	case volumes:
+	s.MaskReleases(ctx)
+	taken, err := k.takeDue(ctx, history, step, release.BeforeDown, 0)
+	if err != nil {
 		return nil, fmt.Errorf("%w\n  nothing was removed; to delete the data with no backup, run `%s` first",
 			err, s.App.Options.Command("down"))
-	case len(step.Holders) > 0:
-		s.App.Console.Warn("no backup was taken: " + err.Error())
 	}
 	return taken, nil
 }

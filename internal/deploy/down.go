@@ -27,7 +27,7 @@ type Removal struct {
 	Hooks []plan.ListedHook `json:"hooks,omitempty"`
 	// SkippedHooks are those that do not, each with its reason.
 	SkippedHooks []plan.ListedHook `json:"skippedHooks,omitempty"`
-	// Backups were taken before anything was removed.
+	// Backups were taken before the volumes were deleted.
 	Backups []release.Backup `json:"backups,omitempty"`
 
 	Decisions plan.Decisions `json:"-"`
@@ -80,8 +80,8 @@ func remove(
 	}
 	added := plan.Unlisted(removal.Decisions, listed.Decisions, removal.history, listed.history)
 	var backups []release.Backup
-	if !shown || added == "" {
-		if backups, err = backUpBeforeDown(ctx, s, history, down.Volumes); err != nil {
+	if down.Volumes && (!shown || added == "") {
+		if backups, err = backUpBeforeDown(ctx, s, history); err != nil {
 			return nil, err
 		}
 	}

@@ -43,8 +43,8 @@ func (e executor) noteBackupsNotTaken(p plan.Plan) (missed []string) {
 			e.console.Warn(fmt.Sprintf("%s starts on a kept volume, and %s can only be backed up once it runs",
 				holder.Workload, holder.Name))
 		default:
-			e.console.Warn(fmt.Sprintf("no backup of %s was taken: %s was not running, and starts on a kept volume\n"+
-				"  `%s` has the one that `down` took, if it could", holder.Name, holder.Workload, e.command("backup --list")))
+			e.console.Warn(fmt.Sprintf("no backup of %s was taken: %s was not running, and starts on a kept volume",
+				holder.Name, holder.Workload))
 			missed = append(missed, holder.Name)
 		}
 	}
