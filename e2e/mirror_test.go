@@ -182,9 +182,14 @@ func TestSoakSpegel(t *testing.T) {
 		managed := func(node string) []string {
 			return slices.DeleteFunc(mirroredImages(t, app, node), func(s string) bool { return node == "node1" && (s == refs[0] || s == refs[2]) })
 		}
+		var seen []string
 		harness.Eventually(t, "node1 to pin only the kept images", func() bool {
 			app.Quietly().Up()
-			return slices.Equal(managed("node1"), pinned(refs[1], app.Image("api")))
+			if now := managed("node1"); !slices.Equal(now, seen) {
+				seen = now
+				t.Log("node1 has", seen)
+			}
+			return slices.Equal(seen, pinned(refs[1], app.Image("api")))
 		})
 
 		harness.AddNode(t, "node5", "")

@@ -27,17 +27,17 @@ func runHere(ctx context.Context, command []string, streams remotecommand.Stream
 
 func TestTheShellAroundACommandChangesNothing(t *testing.T) {
 	for _, test := range []struct {
-		variable, want string
-		command        []string
-		status         int
+		variable, input, want string
+		command               []string
+		status                int
 	}{
-		{"PLAIN", "input", []string{"sh", "-c", "cat; exit 7"}, 7},
-		{"PLAIN", "[a b][$c]", []string{"printf", "[%s]", "a b", "$c"}, 0},
-		{"with.dot", "set\n", []string{"printenv", "with.dot"}, 0},
+		{"PLAIN", "input", "input", []string{"sh", "-c", "cat; exit 7"}, 7},
+		{"PLAIN", "input", "[a b][$c]", []string{"printf", "[%s]", "a b", "$c"}, 0},
+		{"with.dot", "", "set\n", []string{"printenv", "with.dot"}, 0}, // with no shell around it, unread input may be a failure
 	} {
 		t.Setenv(test.variable, "set")
 		var output strings.Builder
-		streams := remotecommand.StreamOptions{Stdin: strings.NewReader("input"), Stdout: &output}
+		streams := remotecommand.StreamOptions{Stdin: strings.NewReader(test.input), Stdout: &output}
 		status, err := runWithWholeInput(t.Context(), runHere, test.command, streams)
 		if status != test.status || err != nil || output.String() != test.want {
 			t.Errorf("%q: got %q, %d, %v", test.command, output.String(), status, err)

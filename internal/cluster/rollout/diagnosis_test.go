@@ -21,10 +21,8 @@ func TestDiagnoses(t *testing.T) {
 			d := l.deployment("api", serve, func(s *corev1.PodSpec) {
 				s.Containers = append(s.Containers, shell("worker", "echo no such table; exit 3"))
 			})
-			// With no StayUp, the worker would count as ready in the moment for which it runs.
-			_, err := l.wait(Options{StayUp: DefaultStayUp}, d)
-			f := l.failure(err, "container worker crashed with exit code 3")
-			if f.TimedOut || f.Advice == "" || strings.Join(f.Logs, "\n") != "no such table" {
+			f := l.fails(changed(d), "container worker crashed with exit code 3")
+			if strings.Join(f.Logs, "\n") != "no such table" {
 				l.Errorf("got %+v", f)
 			}
 		},
@@ -60,12 +58,13 @@ func TestDiagnoses(t *testing.T) {
 			}), "out of memory", "limit 24Mi")
 		},
 		"wrong architecture": func(l *lab) {
-			l.fails(l.deployment("api", "", func(s *corev1.PodSpec) {
+			d := l.deployment("api", "", func(s *corev1.PodSpec) {
 				// Byte 18 of an ELF header names the machine, and 2 is SPARC.
 				s.InitContainers = []corev1.Container{shell("copy", `/busybox cp /busybox /scratch/app &&
 					printf '\002' | /busybox dd of=/scratch/app bs=1 seek=18 conv=notrunc`)}
 				s.Containers[0].Command = []string{"/scratch/app"}
-			}), "wrong CPU architecture")
+			})
+			l.fails(changed(d), "wrong CPU architecture")
 		},
 		"failed Job": func(l *lab) {
 			job := l.job("migrate", "echo column exists; exit 4", corev1.RestartPolicyNever, batchv1.JobSpec{BackoffLimit: new(int32(0))})

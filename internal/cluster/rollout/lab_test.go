@@ -204,7 +204,8 @@ func (l *lab) succeeds(targets ...Target) Result {
 // fails expects a diagnosis, not a timeout, that says all of these things.
 func (l *lab) fails(t Target, says ...string) Failure {
 	l.Helper()
-	results, err := l.wait(Options{}, t)
+	// As in a deploy. With no StayUp, a container that crashes could count as ready in the moment for which it runs.
+	results, err := l.wait(Options{StayUp: DefaultStayUp}, t)
 	f := l.failure(err, says...)
 	if f.TimedOut || f.Advice == "" || f.Workload != t.String() || results[0].Healthy {
 		l.Fatalf("got %+v with %+v", f, results)

@@ -191,7 +191,7 @@ func TestSoakSlowRecoveries(t *testing.T) {
 		},
 		"ready between crashes": func(l *lab) {
 			d := l.deployment("api", "[ -e /scratch/ran ] && /busybox sleep 2; : >/scratch/ran; exit 1")
-			l.fails(d, "exit code 1")
+			l.fails(changed(d), "exit code 1")
 		},
 		"a ConfigMap made after the failure": func(l *lab) {
 			d := l.deployment("api", serve, fromConfigMap("settings", "KEY"))
