@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -59,12 +60,15 @@ func newStoreApp(t *testing.T, settings string) storeApp {
 	return storeApp{app, t, data}
 }
 
+// waitReason follows the counts in a rollout's progress. It may quote the cluster, and only a slow pod has one.
+var waitReason = regexp.MustCompile(`(?m)^(  deployment/\S+ +(?:revision \d+ +)?\d+/\d+ ready) .*`)
+
 // Run, Must and Up also check that each line would fit in 120 columns for an app called shop, in a usual home folder.
 func (a storeApp) Run(args ...string) harness.Result {
 	a.t.Helper()
 	result := a.App.Run(args...)
 	usual := strings.NewReplacer(a.data, "/home/ada/.local/share", a.Dir, "/home/ada/shop", a.Name, "shop")
-	for line := range strings.Lines(usual.Replace(result.Stdout + result.Stderr)) {
+	for line := range strings.Lines(usual.Replace(result.Stdout + waitReason.ReplaceAllString(result.Stderr, "$1"))) {
 		if utf8.RuneCountInString(line) > 121 && args[0] != "history" { // In a pipe, that keeps each release on one line.
 			a.t.Errorf("a line of `shipit %s` is too long: %s", args[0], line)
 		}
@@ -272,6 +276,7 @@ func TestRollbackRestoresTheData(t *testing.T) {
 
 	t.Log("a store that is down does not block its repair")
 	app.Kubectl("scale", "deployment/store", "--replicas", "0")
+	harness.Eventually(t, "the store's pod to be deleted", func() bool { return len(app.Pods("store")) == 0 })
 	app.Edit("store", "three")
 	app.Up().Says("no backup of rows was taken: deployment/store has no running pod")
 }

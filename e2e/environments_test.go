@@ -152,6 +152,7 @@ func TestDownFinishesAnInterruptedMove(t *testing.T) {
 	app.Must("status").Says("move of {{app}} to the environment home was interrupted")
 	app.Run("diff").Exits(1).Says("was interrupted", "`shipit up` finishes it")
 	app.Must("down", "--yes").Says("has moved to home")
+	harness.Eventually(t, "the cluster's certificate", func() bool { return app.Exists("configmap/kube-root-ca.crt") })
 	harness.Equal(t, "what down left", app.Kubectl("get", "secrets,configmaps", "-o", "name"), "configmap/kube-root-ca.crt")
 }
 

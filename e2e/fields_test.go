@@ -125,6 +125,7 @@ func TestFirstDeployAfterHelmIsOneRevision(t *testing.T) {
 	app.Write("chart/Chart.yaml", "{apiVersion: v2, name: web, version: 1.0.0}")
 	app.Write("chart/templates/all.yaml", webManifests)
 	app.Exec("helm", "install", "web", "chart", "-n", app.Namespace, "--create-namespace", "--server-side=false")
+	deploymentRevision(t, app, "web") // A template that the controller has not seen gets no revision.
 	nodePort := liveField(app, "service/web", "{.spec.ports[0].nodePort}")
 
 	app.Replace("k8s/all.yaml", ", {name: OLD, value: two}", "")
@@ -211,6 +212,7 @@ func TestFieldsThatExcludeEachOther(t *testing.T) {
 	// An unknown manager's fields stay, unless the manifest's cannot stand beside them.
 	app.Kubectl("patch", "deployment/web", "--field-manager", "some-operator", "-p", `{"spec": {"template": {"spec": {"containers": [{"name": "app",
 	  "env": [{"name": "NODE", "value": "x"}], "readinessProbe": {"httpGet": {"port": 80}}}]}}}}`)
+	deploymentRevision(t, app, "web") // A template that the controller has not seen gets no revision.
 	app.Kubectl("patch", "service/web", "--field-manager", "some-operator", "--type", "json", "-p", `[{"op": "replace", "path": "/spec/ports/0/port", "value": 81}]`)
 
 	app.Replace("k8s/all.yaml", "      serviceAccountName: builder\n", "")

@@ -105,7 +105,9 @@ func (a *App) State() (state []string) {
 		state = append(state, fmt.Sprint("replicaset ", set.Name, " ", set.Annotations[causeKey]))
 	}
 	for _, config := range list(a, cluster.Core.ConfigMaps(a.Namespace).List, "").Items {
-		state = append(state, fmt.Sprint("configmap ", config.Name, " ", config.ResourceVersion))
+		if config.Name != "kube-root-ca.crt" { // A controller adds it to a new namespace, in its own time.
+			state = append(state, fmt.Sprint("configmap ", config.Name, " ", config.ResourceVersion))
+		}
 	}
 	for _, pod := range a.livePods("") {
 		state = append(state, fmt.Sprint("pod ", pod.Name, " ", pod.UID))
