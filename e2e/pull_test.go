@@ -155,7 +155,7 @@ func TestPulledDatabaseStartsAheadOfTheHook(t *testing.T) {
 	t.Parallel()
 	app, upstream := harness.Sample(t, "api", "web"), thirdParty{harness.Sample(t, "api")}
 	pullsAPI(app, upstream.publish("database"), "pull: true, plainHTTP: true")
-	app.Configure(`hooks: {pre: [kubectl rollout status --timeout 1s deployment/api]}`)
+	app.Configure(`hooks: {pre: ["kubectl rollout status --watch=false deployment/api | grep successfully"]}`)
 	app.Commit("Pull the database")
 	app.Up()
 	harness.Equal(t, "page", app.Page("api"), "database")

@@ -142,5 +142,9 @@ func TestAtomicGoesBackAndHidesSecrets(t *testing.T) {
 	up.Interrupt()
 	up.Wait().Omits(ours, theirs)
 	app.Must("status", "-o", "json").Prints(`"healthy": false`).Omits(ours, theirs)
-	app.Must("logs").Prints("dying of *** ***").Omits(ours, theirs)
+	// While the container restarts, the log of its last run can be gone and that of the next one empty.
+	harness.Eventually(t, "the crash in the log", func() bool {
+		logs := app.Run("logs").Omits(ours, theirs)
+		return logs.Code == 0 && strings.Contains(logs.Stdout, "dying of *** ***")
+	})
 }

@@ -103,6 +103,7 @@ func TestVarsInACustomResourceAndExclude(t *testing.T) {
 	app.Apply(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: caches.{{app}}.example.com},
   spec: {group: {{app}}.example.com, scope: Namespaced, names: {kind: Cache, plural: caches}, versions: [{name: v1, served: true, storage: true,
     schema: {openAPIV3Schema: {type: object, properties: {spec: {type: object, properties: {size: {type: integer}, version: {type: string}}}}}}}]}}`)
+	app.Kubectl("wait", "--for=condition=Established", "--timeout=2m", "crd/caches."+app.Name+".example.com")
 	app.AddManifest("cache", `{apiVersion: {{app}}.example.com/v1, kind: Cache, metadata: {name: c}, spec: {size: $N, version: $N}}`)
 	app.AddManifest("sealed", `{apiVersion: {{app}}.absent.example/v1, kind: SealedSecret, metadata: {name: db}}`)
 	app.AddManifest("extra", `{apiVersion: v1, kind: ConfigMap, metadata: {name: extra}}`)

@@ -121,7 +121,7 @@ func TestWatchLosesNoSave(t *testing.T) {
 	harness.Equal(t, "page", app.Page("api"), "during the deploy")
 
 	app.Remove("services/api/src/index.html")
-	w.Await("404")
+	w.Await("statuscode: 404") // the digits alone can be part of a tag
 	w.after(func() { app.Edit("api", "fixed") })
 	harness.Equal(t, "page", app.Page("api"), "fixed")
 	var outcomes []string

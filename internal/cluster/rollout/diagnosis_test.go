@@ -50,6 +50,11 @@ func TestDiagnoses(t *testing.T) {
 		"Pod Security": func(l *lab) {
 			label := []byte(`{"metadata":{"labels":{"pod-security.kubernetes.io/enforce":"restricted"}}}`)
 			must(l.core.Namespaces().Patch(l.Context(), l.ns, types.MergePatchType, label, metav1.PatchOptions{}))(l.T)
+			l.eventually("the label at work", func() bool {
+				pod := &corev1.Pod{ObjectMeta: named("trial"), Spec: template("trial", serve).Spec}
+				_, err := l.core.Pods(l.ns).Create(l.Context(), pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+				return err != nil && strings.Contains(err.Error(), "violates PodSecurity")
+			})
 			l.fails(l.statefulSet("db", 1, serve), "violates PodSecurity", "securityContext")
 		},
 		"out of memory": func(l *lab) {

@@ -86,7 +86,7 @@ func TestLivenessProbes(t *testing.T) {
 				var got probeResult
 				for range 3 {
 					got = l.probe(l.Context(), &pod, container)
-					if got.outcome == c.want {
+					if got.outcome == c.want && strings.Contains(got.message, c.says) {
 						break
 					}
 				}
