@@ -125,7 +125,7 @@ func (c *cluster) probe(ctx context.Context, pod *corev1.Pod, container *corev1.
 	if answer, ok := errors.AsType[badAnswer](err); ok {
 		return probeResult{probeFailed, string(answer)}
 	}
-	switch message := forward.RemoteError(refusalWait); {
+	switch message := forward.RemoteError(refusalLag(forward)); {
 	case strings.Contains(message, "connection refused"):
 		var answer addressAnswer
 		if host == "" { // the app may listen on the pod's address alone
