@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -125,6 +126,8 @@ func TestSoakPromotionOfAnEarlierOrFailedRelease(t *testing.T) {
 	stage, prod := views[1], views[2]
 	first := app.Commit("Add environments")
 	app.Up("dev")
+	row := harness.Ctr(t, "node1", "images", "list", "name==docker.io/"+app.Name+"/api:"+first)
+	manifest := regexp.MustCompile(`sha256:\w+`).FindString(row)
 	app.Edit("api", "two")
 	second := app.Commit("Say two")
 	app.Up("dev")
@@ -140,6 +143,9 @@ func TestSoakPromotionOfAnEarlierOrFailedRelease(t *testing.T) {
 		if image := app.Name + "/api:" + first; strings.Contains(strings.Join(app.NodeImages(node), " "), image) {
 			removeNodeImage(t, node, image)
 		}
+		harness.Eventually(t, "containerd to collect the image on "+node, func() bool { // until then it can be promoted
+			return !strings.Contains(harness.Ctr(t, node, "content", "list", "-q"), manifest)
+		})
 	}
 	ci.Run("up", "stage", "--from", "dev:1").Exits(1).Says("no longer kept", "check out commit "+first)
 	harness.Equal(t, "namespaces after the refusals", app.Kubectl("get", "namespace", stage.Namespace, "--ignore-not-found"), "")
