@@ -97,7 +97,7 @@ func (r *replayer) derivedFromRotated(a attempt, texts map[Place]string) (draws 
 			continue
 		}
 		for _, versions := range [][2]string{{was, is}, {is, was}} {
-			for _, s := range differences(place, versions[0], versions[1], "") {
+			for _, s := range differences(place, versions[0], versions[1], change{}) {
 				draws = append(draws, Draw{Landed: []Landing{{place, versions[0][s.start:s.end]}}})
 			}
 		}

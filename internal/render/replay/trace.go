@@ -92,14 +92,14 @@ func (r *replayer) findTransformed(group []*call) (digests []*call) {
 		digests = slices.Concat(digests, r.findTransformed(group[:half]), r.findTransformed(group[half:]))
 	default:
 		c := group[0]
-		value := string(c.first.Text)
+		cause := change{string(c.first.Text), string(values[c.id].Text)}
 		if c.name == "randInt" { // its digits may be part of another number
-			value = ""
+			cause = change{}
 		}
 		for _, place := range r.places {
 			shown := slices.ContainsFunc(c.spans, func(s span) bool { return s.Place == place })
 			if is, differs := changed[place]; differs && !shown {
-				c.spans = append(c.spans, differences(place, r.text[place], is, value)...)
+				c.spans = append(c.spans, differences(place, r.text[place], is, cause)...)
 			}
 		}
 	}
@@ -115,9 +115,12 @@ func (r *replayer) changedDigests(varied pass) (digests []*call) {
 	return digests
 }
 
-// differences are the spans in which two versions of a field differ, line by line. value is the generated value
-// that makes the difference, or "" if it is not to be looked for.
-func differences(place Place, was, is, value string) (spans []span) {
+// change is a call's value in two renders.
+type change struct{ from, to string }
+
+// differences are the spans in which two versions of a field differ, line by line. cause is the change that makes
+// the difference, or zero if its values are not to be looked for.
+func differences(place Place, was, is string, cause change) (spans []span) {
 	before, after := strings.Split(was, "\n"), strings.Split(is, "\n")
 	if len(before) != len(after) {
 		before, after = []string{was}, []string{is}
@@ -125,7 +128,7 @@ func differences(place Place, was, is, value string) (spans []span) {
 	offset := 0
 	for i, line := range before {
 		if line != after[i] && line != "" {
-			s := difference(line, after[i], value)
+			s := difference(line, after[i], cause)
 			s.Place, s.start, s.end = place, s.start+offset, s.end+offset
 			spans = append(spans, s)
 		}
@@ -135,7 +138,7 @@ func differences(place Place, was, is, value string) (spans []span) {
 }
 
 // difference takes in whole words, since two random values may start or end alike by chance.
-func difference(was, is, value string) span {
+func difference(was, is string, cause change) span {
 	start, tail := 0, 0
 	for start < min(len(was), len(is)) && was[start] == is[start] {
 		start++
@@ -144,14 +147,17 @@ func difference(was, is, value string) span {
 		tail++
 	}
 	end := len(was) - tail
-	for _, shown := range []string{value, strings.ToLower(value), strings.ToUpper(value)} {
+	lower := change{strings.ToLower(cause.from), strings.ToLower(cause.to)}
+	upper := change{strings.ToUpper(cause.from), strings.ToUpper(cause.to)}
+	for _, shown := range []change{cause, lower, upper} {
 		f := transformed
-		if shown == value {
+		if shown == cause {
 			f = verbatim
 		}
-		for at := max(0, end-len(shown)); at <= start && shown != ""; at++ {
-			if strings.HasPrefix(was[at:], shown) {
-				return span{start: at, end: at + len(shown), form: f}
+		for at := max(0, end-len(shown.from)); at <= start && shown.from != ""; at++ {
+			// A short value can be in one version by chance, so the other version must have the other value there.
+			if rest, found := strings.CutPrefix(was[at:], shown.from); found && is[at:] == shown.to+rest {
+				return span{start: at, end: at + len(shown.from), form: f}
 			}
 		}
 	}
