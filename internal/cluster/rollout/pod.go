@@ -109,10 +109,9 @@ func unscheduled(pod *corev1.Pod, events []event) *problem {
 		p.grace = untilTimeout // preemption or an autoscaler is making room
 	case containsAny(message, "unbound immediate PersistentVolumeClaims", "waiting for ephemeral volume"):
 		p.grace, p.advice = untilTimeout, "see why its volume is not bound with `kubectl describe pvc -n "+pod.Namespace+"`"
-		// Claims are matched with existing volumes every 15 s.
 		if e := latest(events, "FailedBinding", "ProvisioningFailed", "ExternalProvisioning", "Provisioning"); e != nil &&
 			(e.Reason == "FailedBinding" || strings.HasSuffix(e.Message, "not found")) {
-			p.grace, p.reason = retryGrace, "its pod's volume claim is unbound: "+e.Message
+			p.grace, p.reason = bindGrace, "its pod's volume claim is unbound: "+e.Message
 		}
 	case containsAny(message, "persistentvolumeclaim", "persistent volumes"):
 		p.grace, p.advice = retryGrace, "create the claim, and a volume or StorageClass that can serve it"

@@ -44,6 +44,8 @@ const (
 	shortGrace = 5 * time.Second
 	// retryGrace covers the kubelet's next attempt at a pod, 10 to 15 s after a failed one.
 	retryGrace = 20 * time.Second
+	// bindGrace covers the matching of claims with existing volumes, every 15 s, and then the scheduler's back-off.
+	bindGrace = 30 * time.Second
 	// longGrace is for problems that often resolve themselves.
 	longGrace = 45 * time.Second
 )
