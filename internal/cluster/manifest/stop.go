@@ -28,6 +28,8 @@ const (
 	StoppedByUser     StopReason = "stop"
 	StoppedForHook    StopReason = "hook"
 	StoppedForRestore StopReason = "restore"
+	// Lent is for a workload that the user has stopped, and that runs for a dump or a restore.
+	Lent StopReason = "lent"
 )
 
 const (
@@ -126,9 +128,23 @@ func Stopped(live *Object, reason StopReason) *Object {
 		stop.DeletesClaims = true
 		set(o.Object, "Retain", whenScaledPath...)
 	}
+	return withStop(o, stop)
+}
+
+func withStop(o *Object, stop Stop) *Object {
 	text, _ := json.Marshal(stop) // It has only plain fields.
 	SetAnnotation(o, StoppedAnnotation, string(text))
 	return o
+}
+
+// StartedOnLoan is Started for an object that the user has stopped, and marks it as Lent. It returns any other as it is.
+func StartedOnLoan(live *Object) *Object {
+	stop, _ := StopOf(live)
+	if stop.Reason != StoppedByUser || !IsStopped(live) {
+		return live
+	}
+	stop.Reason = Lent
+	return withStop(Started(live), stop)
 }
 
 // Started returns a live object as it was before it was stopped, or the object itself if it was not. It may be nil.

@@ -7,7 +7,6 @@ package pause
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 
@@ -50,29 +49,16 @@ func (c Client) Stop(ctx context.Context, workloads []manifest.Ref, reason manif
 	return c.editAll(ctx, stoppable(workloads), stop)
 }
 
-// lent is the reason in the annotation of a workload that the user has stopped, and that runs for a dump or a restore.
-const lent manifest.StopReason = "lent"
-
 // IsLent reports whether Lend has started the object, which may be nil, and nothing has stopped or started it since.
 func IsLent(live *manifest.Object) bool {
 	stop, _ := manifest.StopOf(live)
-	return stop.Reason == lent
+	return stop.Reason == manifest.Lent
 }
 
 // Lend is Start for the workloads that the user has stopped, and that are to be stopped again. The write that starts
 // one also says so, for the next command if this one is killed. Their ScaledObjects stay paused.
 func (c Client) Lend(ctx context.Context, workloads []manifest.Ref) ([]*manifest.Object, error) {
-	return c.editAll(ctx, stoppable(workloads), func(live *manifest.Object) *manifest.Object {
-		stop, _ := manifest.StopOf(live)
-		if stop.Reason != manifest.StoppedByUser || !manifest.IsStopped(live) {
-			return live
-		}
-		stop.Reason = lent
-		text, _ := json.Marshal(stop) // It has only plain fields.
-		started := manifest.Started(live)
-		manifest.SetAnnotation(started, manifest.StoppedAnnotation, string(text))
-		return started
-	})
+	return c.editAll(ctx, stoppable(workloads), manifest.StartedOnLoan)
 }
 
 // TakeBack stops those of the workloads that are lent, and returns them.
