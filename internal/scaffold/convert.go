@@ -48,11 +48,12 @@ func (p *project) convertEnvironments(ctx context.Context) bool {
 		p.checkSources(ctx, e)
 		p.environments = append(p.environments, e)
 	}
-	// The default is what a plain `skaffold dev` deploys.
+	// The default is what a plain `skaffold dev` deploys, unless that has no profile and runs no pods.
+	activatedByDev := func(e *environment) bool { return e.pipeline == p.skaffold.Dev && e.pipeline.Profile != "" }
 	slices.SortStableFunc(p.environments, func(a, b *environment) int {
-		return cmp.Or(trueFirst(runPods(a.sources), runPods(b.sources)),
-			trueFirst(a.pipeline.Automatic, b.pipeline.Automatic),
-			trueFirst(a.pipeline.Profile == "", b.pipeline.Profile == ""), cmp.Compare(risk(a.name), risk(b.name)))
+		return cmp.Or(trueFirst(activatedByDev(a), activatedByDev(b)), trueFirst(runPods(a.sources), runPods(b.sources)),
+			trueFirst(a.pipeline.Profile == "", b.pipeline.Profile == ""),
+			trueFirst(a.pipeline == p.skaffold.Run, b.pipeline == p.skaffold.Run), cmp.Compare(risk(a.name), risk(b.name)))
 	})
 	if len(p.environments) == 0 {
 		return false
@@ -64,6 +65,21 @@ func (p *project) convertEnvironments(ctx context.Context) bool {
 	p.doubtUnlisted()
 	p.reportEnvironments()
 	return true
+}
+
+// otherDefaults names the environments, other than the default one, that Skaffold deploys when it is given no profile.
+func (p *project) otherDefaults() (doubts []string) {
+	const doubt = "a plain `shipit %s` deploys %s, where a plain `skaffold %s` deploys %s"
+	first := p.environments[0]
+	for _, e := range filter(p.environments, func(e *environment) bool { return e.pipeline != first.pipeline }) {
+		if e.pipeline == p.skaffold.Dev {
+			doubts = append(doubts, fmt.Sprintf(doubt, "dev", first.name, "dev", e.name))
+		}
+		if e.pipeline == p.skaffold.Run {
+			doubts = append(doubts, fmt.Sprintf(doubt, "up", first.name, "run", e.name))
+		}
+	}
+	return doubts
 }
 
 // sourcesOf renders what a pipeline deploys. Profiles share most of that, so it renders each source once.

@@ -237,3 +237,45 @@ func TestWarnsOfEmptySubmodules(t *testing.T) {
 	same(t, "error", err, nil)
 	result{t: t}.wantText("warnings", proposal.Warnings, "not checked out: web")
 }
+
+func TestTheDefaultIsWhatSkaffoldDevDeploys(t *testing.T) {
+	const (
+		kind  = "{name: kind, activation: [{command: dev}], deploy: {kubeContext: kind}}"
+		debug = "{name: debug, activation: [{command: '!run'}], patches: [{op: add, path: /build/artifacts/0/docker/target, value: debug}]}"
+		prod  = "{name: prod, activation: [{command: run|deploy}], deploy: {kubeContext: live}}"
+		mixed = "{name: mixed, requiresAllActivations: true, activation: [{command: dev}, {env: A=b}], deploy: {kubeContext: x}}"
+	)
+	for _, test := range []struct{ profiles, environment, kubeContext, target, doubt string }{
+		{kind, "kind", "kind", "", "a plain `shipit up` deploys kind, where a plain `skaffold run` deploys base"},
+		{kind + "," + debug, "kind-debug", "kind", "debug", "deploys kind-debug, where a plain `skaffold run` deploys base"},
+		{prod, "base", "", "", "deploys base, where a plain `skaffold run` deploys prod"},
+		{mixed, "base", "", "", "activation"},
+	} {
+		r := propose(t, oneService.with(tree{"skaffold.yaml": skaffoldV4 +
+			"build: {artifacts: [{image: me/api, context: api}]}\nprofiles: [" + test.profiles + "]"}))
+		c := r.config("")
+		same(t, test.profiles, []string{r.sources()["default"], c.KubeContext, c.Images["me/api"].Target},
+			[]string{test.environment, test.kubeContext, test.target})
+		r.wantText("doubts", r.Doubts, test.doubt)
+	}
+}
+
+func TestCommandsThatCannotWorkAsUnderSkaffoldAreMarked(t *testing.T) {
+	const pom = "<plugin><artifactId>jib-maven-plugin</artifactId>\n<version>%s</version></plugin>"
+	for _, test := range []struct{ artifact, file, text, gap string }{
+		{"custom: {buildCommand: ./make.sh}", "make.sh", "eval $(minikube docker-env)", "custom.buildCommand"},
+		{"custom: {buildCommand: ./make.sh, dependencies: {paths: ['**/*.go']}}", "cmd/api/main.go", "", ""},
+		{"custom: {buildCommand: ./make.sh, dependencies: {paths: ['**/*.go']}}", "cmd/api/main.c", "", "custom.dependencies"},
+		{"ko: {main: ./cmd}", ".ko.yaml", "builds: [{ldflags: [-s]}]", "ko"},
+		{"ko: {}", ".ko.yaml", "builds: [{ldflags: [-s]}]", ""},
+		{"jib: {}", "pom.xml", fmt.Sprintf(pom, "1.6.1"), "jib"},
+		{"jib: {}", "pom.xml", fmt.Sprintf(pom, "3.4.0"), ""},
+		{"jib: {}", "build.gradle", "id 'com.google.cloud.tools.jib' version '0.10.0'", "jib"},
+	} {
+		r := propose(t, oneService.with(tree{
+			"api/" + test.file: test.text,
+			"skaffold.yaml":    "build: {artifacts: [{image: me/api, context: api, " + test.artifact + "}]}",
+		}))
+		same(t, test.artifact+" with "+test.file, strings.TrimPrefix(strings.Join(r.gaps(), " "), "build.artifacts[0]."), test.gap)
+	}
+}

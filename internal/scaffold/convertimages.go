@@ -166,7 +166,4 @@ func (w *writer) artifact(entry *imageEntry, a *skaffold.Artifact) {
 	if a.SSH != "" {
 		entry.SSH = []string{a.SSH}
 	}
-	if a.SyncRun != "" {
-		entry.Sync = map[string]string{"run": a.SyncRun}
-	}
 }

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/shipit-k8s/shipit/internal/cluster/manifest"
@@ -22,7 +21,7 @@ type image struct {
 	workloads   []string   // the workloads whose first container runs it
 	programs    []program  // those of the containers that keep running it
 	runsOnce    bool       // a Job or an init container runs it
-	sync        *yaml.Node // nil for none
+	sync        *syncEntry // nil for none
 	neverPulled bool
 	build       *build // nil if the nodes pull the image, or if its artifact has a command
 	artifact    *skaffold.Artifact

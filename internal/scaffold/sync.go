@@ -46,28 +46,21 @@ func (p *project) proposeSync() {
 			b == nil && len(i.artifact.Inputs) == 0 {
 			continue
 		}
-		i.sync = &yaml.Node{Kind: yaml.ScalarNode, Value: "restart"}
-		if b != nil && b.Sync {
-			i.sync.Value = "true"
-			p.guess("`shipit dev` copies saved files into %s, as %s does", i.name, p.relative(b.File))
-			continue
-		}
+		i.sync = &syncEntry{Restart: true}
 		if b != nil {
-			s := p.stageOf(b)
-			reads := len(i.programs) > 0 && !slices.ContainsFunc(i.programs, func(container program) bool {
-				command := b.throughScripts(s.runs(container))
-				return !readsAgain().MatchString(command) || noReload().MatchString(command)
-			})
-			if reads && s.buildsContent {
-				i.sync.LineComment = "a build step comes between a save and the files that the program reads"
-			} else if reads && s.copiesSettings {
-				i.sync.LineComment = "the program reads its configuration only when it starts"
-			} else if reads && s.copiesContent {
-				i.sync.Value, copied = "true", appendNew(copied, i.name)
-				continue
-			}
+			i.sync = p.syncFor(i, b)
 		}
-		restarted = appendNew(restarted, i.name)
+		if i.artifact != nil {
+			i.sync.Run = i.artifact.SyncRun
+		}
+		switch {
+		case i.sync.Restart:
+			restarted = appendNew(restarted, i.name)
+		case b.Sync:
+			p.guess("`shipit dev` copies saved files into %s, as %s does", i.name, p.relative(b.File))
+		default:
+			copied = appendNew(copied, i.name)
+		}
 	}
 	if len(copied) > 0 {
 		p.guess("`shipit dev` copies saved files into these, which serve or reload them: %s", strings.Join(copied, ", "))
@@ -75,6 +68,43 @@ func (p *project) proposeSync() {
 	if len(restarted) > 0 {
 		p.guess("`shipit dev` updates these in place, and starts them again: %s", strings.Join(restarted, ", "))
 	}
+}
+
+func (p *project) syncFor(i *image, b *build) *syncEntry {
+	s := p.stageOf(b)
+	reads := len(i.programs) > 0 && !slices.ContainsFunc(i.programs, func(container program) bool {
+		command := b.throughScripts(s.runs(container))
+		return !readsAgain().MatchString(command) || noReload().MatchString(command)
+	})
+	switch {
+	case b.Sync && (s.copiesContent || !s.buildsContent): // Skaffold copies a file whatever RUN steps follow
+		return &syncEntry{IgnoreRunSteps: s.buildsContent}
+	case (reads || b.Sync) && s.buildsContent:
+		return &syncEntry{Restart: true, reason: "a build step comes between a save and the files that the program reads"}
+	case reads && s.copiesSettings:
+		return &syncEntry{Restart: true, reason: "the program reads its configuration only when it starts"}
+	}
+	return &syncEntry{Restart: !reads || !s.copiesContent}
+}
+
+// syncEntry is an image's `sync`.
+type syncEntry struct {
+	Restart        bool   `yaml:",omitempty"`
+	IgnoreRunSteps bool   `yaml:"ignoreRunSteps,omitempty"`
+	Run            string `yaml:",omitempty"`
+	reason         string // why it restarts a program that seems to need no restart
+}
+
+// MarshalYAML gives one word where that says it all.
+func (s *syncEntry) MarshalYAML() (any, error) {
+	type mapping syncEntry // without this method
+	switch {
+	case s.IgnoreRunSteps || s.Run != "":
+		return mapping(*s), nil
+	case s.Restart:
+		return &yaml.Node{Kind: yaml.ScalarNode, Value: "restart", LineComment: s.reason}, nil
+	}
+	return true, nil
 }
 
 // runs returns the command of a container. If only the base image has one, the image's name stands for it.

@@ -116,7 +116,9 @@ func (p *project) yaml(name string) (content []byte, doubts []string) {
 	}
 	if several {
 		w.section("Deploy an environment with `shipit up NAME`. Each has its own releases.")
-		if risk(first.name) >= unknownRisk {
+		if doubts := p.otherDefaults(); len(doubts) > 0 {
+			w.check("", doubts...)
+		} else if risk(first.name) >= unknownRisk {
 			w.check("", "a plain `shipit up` deploys "+first.name)
 		}
 		w.set("defaultEnvironment", first.name)
@@ -232,7 +234,7 @@ type imageEntry struct {
 	SSH        []string               `yaml:",omitempty"`
 	Command    string                 `yaml:",omitempty"`
 	Inputs     []string               `yaml:",omitempty,flow"`
-	Sync       any                    `yaml:",omitempty"` // a word, or its settings
+	Sync       *syncEntry             `yaml:",omitempty"`
 }
 
 // image returns an imageEntry, or only the context if there is nothing else to say.
@@ -243,10 +245,7 @@ func (w *writer) image(i *image) any {
 	}
 	entry := imageEntry{
 		Context: w.path(b.Context), Target: literal(b.Target),
-		Args: map[string]any{}, Contexts: map[string]string{},
-	}
-	if i.sync != nil {
-		entry.Sync = i.sync
+		Args: map[string]any{}, Contexts: map[string]string{}, Sync: i.sync,
 	}
 	if i.artifact != nil {
 		w.artifact(&entry, i.artifact)

@@ -2,10 +2,13 @@ package skaffold
 
 import (
 	"cmp"
+	"io/fs"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/moby/patternmatcher"
 	"mvdan.cc/sh/v3/syntax"
 )
 
@@ -26,12 +29,18 @@ func (a *Artifact) custom(n *node) {
 	if command.hasVariables() && strings.Contains(script, "'") {
 		n.get("buildCommand").mark("its templates are now shell variables, which stay as they are inside single quotes")
 	}
-	if text := withScripts(a.Context, script); pushes(text) && !strings.Contains(text, "PUSH_IMAGE") {
+	text := withScripts(a.Context, script)
+	if pushes(text) && !strings.Contains(text, "PUSH_IMAGE") {
 		n.get("buildCommand").mark("the command seems to push the image: it has to leave it in Docker as $IMAGE")
+	}
+	if otherDocker.MatchString(text) {
+		n.get("buildCommand").mark("the command seems to choose another Docker: it has to leave the image in the one that shipit uses")
 	}
 	a.Command = customVariables + script
 	a.dependencies(n.get("dependencies"))
 }
+
+var otherDocker = regexp.MustCompile(`\bdocker-env\b|\bDOCKER_(HOST|CONTEXT)=|\bdocker +(-H|--host|-c|--context)\b`)
 
 func pushes(script string) bool {
 	words := strings.Fields(script)
@@ -46,7 +55,7 @@ func (a *Artifact) dependencies(n *node) {
 	}
 	for _, item := range n.get("paths").items() {
 		path := under(a.Context, item.text())
-		if matches, _ := filepath.Glob(path); len(matches) == 0 {
+		if !matchesFile(a.Context, path) {
 			n.drop("a path matches no file, so the command always runs: to change that, list its files under inputs")
 			a.Inputs = nil
 			return
@@ -60,8 +69,29 @@ func (a *Artifact) dependencies(n *node) {
 	}
 }
 
+// matchesFile looks below dir if the pattern has **, which Glob takes for a single folder.
+func matchesFile(dir, pattern string) (found bool) {
+	matcher, err := patternmatcher.New([]string{pattern})
+	if err != nil || !strings.Contains(pattern, "**") {
+		matches, _ := filepath.Glob(pattern) // a bad pattern matches nothing
+		return len(matches) > 0
+	}
+	_ = filepath.WalkDir(dir, func(path string, _ fs.DirEntry, _ error) error {
+		if found, _ = matcher.MatchesOrParentMatches(path); found {
+			return fs.SkipAll
+		}
+		return nil
+	})
+	return found
+}
+
+var koBuilds = regexp.MustCompile(`(?m)^builds:`)
+
 func (a *Artifact) ko(n *node) {
 	a.Context = under(a.Context, n.get("dir").text())
+	if koBuilds.MatchString(readFiles(a.Context, ".ko.yaml")) && n.get("main", "dir", "env", "flags", "ldflags") != nil {
+		n.mark("ko also applies the builds in .ko.yaml, which Skaffold leaves out for this artifact")
+	}
 	a.Args["KO_DOCKER_REPO"] = new(a.Image)
 	if base := n.get("fromImage").setting(); base != "" {
 		a.Args["KO_DEFAULTBASEIMAGE"] = &base
@@ -126,7 +156,13 @@ func goFlags(n *node, given *string) string {
 	return strings.Join(flags, " ")
 }
 
+// oldJib matches a version of the plugin from before 1.7, in a build file of Maven or Gradle.
+var oldJib = regexp.MustCompile(`(jib-maven-plugin</artifactId>\s*<version>|<jib[\w.-]*version>|tools\.jib['"]\)? +version +['"])(0|1\.[0-6])\.`)
+
 func (a *Artifact) jib(n *node) {
+	if oldJib.MatchString(readFiles(a.Context, "pom.xml", "build.gradle", "build.gradle.kts")) {
+		n.mark("this version of Jib cannot write its archive where shipit wants it: use 3.2 or later")
+	}
 	has := func(names ...string) bool {
 		return slices.ContainsFunc(names, func(name string) bool { return exists(filepath.Join(a.Context, name)) })
 	}

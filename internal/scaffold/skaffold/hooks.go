@@ -96,11 +96,16 @@ func (r *reader) hostHook(n *node, stage Stage, a *Artifact) {
 
 // withScripts returns a command, followed by the text of each file that it names.
 func withScripts(dir, command string) string {
-	const longestScript = 1 << 20
-	texts := []string{command}
 	separates := func(c rune) bool { return strings.ContainsRune(" \t\n;&|()'\"", c) }
-	for _, word := range strings.FieldsFunc(command, separates) {
-		text, _ := textfile.Read(under(dir, word), longestScript) // most words name no file
+	return command + "\n" + readFiles(dir, strings.FieldsFunc(command, separates)...)
+}
+
+// readFiles joins the texts of those files that exist.
+func readFiles(dir string, names ...string) string {
+	const longest = 1 << 20
+	var texts []string
+	for _, name := range names {
+		text, _ := textfile.Read(under(dir, name), longest)
 		texts = append(texts, text)
 	}
 	return strings.Join(texts, "\n")

@@ -2,6 +2,7 @@ package skaffold
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,7 +14,10 @@ import (
 func (r *reader) applyProfiles(config *node, wanted []string) (_ *node, active []string) {
 	profiles := config.get("profiles").items()
 	for _, profile := range profiles {
-		if name := profile.get("name").text(); name != "" && r.profile == "" {
+		if name := profile.get("name").text(); name != "" && len(r.profiles) == 0 {
+			if r.project.profiles[name] == nil {
+				r.project.profileNames = append(r.project.profileNames, name)
+			}
 			r.project.profiles[name] = append(r.project.profiles[name], profile)
 		}
 	}
@@ -34,13 +38,21 @@ func (r *reader) applyProfiles(config *node, wanted []string) (_ *node, active [
 	return config, active
 }
 
-// isAutomatic only looks at the activation, which stays a Gap.
-func isAutomatic(profile *node) bool {
-	activation := profile.peek("activation")
-	return activation != nil && slices.ContainsFunc(activation.children, func(condition *node) bool {
-		command := condition.peek("command")
-		return command != nil && len(condition.children) == 1 && (command.value == "dev" || command.value == "run")
-	})
+// activates reports whether a command activates a profile with no other condition. It only looks at the activation,
+// which stays a Gap.
+func activates(command string, profile *node) bool {
+	conditions := cmp.Or(profile.peek("activation"), &node{}).children
+	holds := func(condition *node) bool {
+		if condition.peek("command") == nil || len(condition.children) > 1 {
+			return false
+		}
+		pattern, negated := strings.CutPrefix(condition.peek("command").value, "!")
+		matches, _ := regexp.MatchString(pattern, command) // a bad pattern matches nothing
+		return matches != negated
+	}
+	all := cmp.Or(profile.peek("requiresAllActivations"), &node{}).value == "true"
+	return slices.ContainsFunc(conditions, holds) &&
+		(!all || !slices.ContainsFunc(conditions, func(condition *node) bool { return !holds(condition) }))
 }
 
 // overlaid puts a profile's fields in the place of a config's. Skaffold merges the three large sections key by key,

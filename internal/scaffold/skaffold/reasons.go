@@ -13,7 +13,7 @@ var reasons = []struct{ names, reason string }{
 	{"platforms", "shipit builds for the platforms of the nodes"},
 	{"cacheFrom cache noCache pullParent", "shipit uses the builder's own cache; `up --rebuild` builds anew"},
 	{"activation requiresAllActivations",
-		"shipit activates no environment by itself: name one, as in `shipit up NAME`"},
+		"shipit has one defaultEnvironment for all commands and contexts: name any other, as in `shipit up NAME`"},
 	{"wait statusCheck tolerateFailuresUntilDeadline", "shipit always waits for the rollout"},
 	{"createNamespace skipBuildDependencies upgradeOnChange recreatePods skipTests packaged concurrency dependsOn",
 		"shipit installs all charts as one release, creates their namespaces and fetches their dependencies"},
@@ -25,7 +25,7 @@ var reasons = []struct{ names, reason string }{
 	{"cloudrun", "shipit deploys only to Kubernetes"},
 	{"git googleCloudStorage googleCloudBuildRepoV2", "init reads only the configs that are on this machine"},
 	{"bazel", "give the image a command that leaves its archive at $SHIPIT_OUTPUT"},
-	{"manual infer", "sync is on, and copies each file to where the Dockerfile's COPY puts it"},
+	{"manual infer", "sync is on, and puts each file where the Dockerfile does"},
 	{"resourceSelector", "shipit sets the tag in every field named image"},
 }
 

@@ -23,23 +23,26 @@ import (
 type Project struct {
 	// Name is that of the file's only config, if it has one.
 	Name string
-	// Pipelines has the one with no profile first, and then one for each profile that changes it.
+	// Pipelines has the one with no profile first, then one for each profile that changes it, and last one for each
+	// set of profiles that a command activates together.
 	Pipelines []*Pipeline
+	// Dev and Run are those of a plain `skaffold dev` and a plain `skaffold run`.
+	Dev, Run *Pipeline
 	// ImageFields are the paths at which a resourceSelector has Skaffold set images, such as .spec.package.
 	ImageFields []string
 
 	root    string
 	configs map[string][]*node // by file
-	// profiles has the definitions of each name, which several configs may share.
-	profiles map[string][]*node
+	// profiles has the definitions of each name, which several configs may share. profileNames has the files' order.
+	profiles     map[string][]*node
+	profileNames []string
 }
 
-// Pipeline is what Skaffold does with one profile, or with none. Its paths are absolute.
+// Pipeline is what Skaffold does with some profiles, or with none. Its paths are absolute.
 // Its other texts are in deploy.yaml's syntax, where ${NAME} is a variable.
 type Pipeline struct {
-	Profile string
-	// Automatic says that `skaffold dev` or `skaffold run` activates the profile with no other condition.
-	Automatic bool
+	// Profile has their names with commas between them, as in Skaffold's -p.
+	Profile   string
 	Artifacts []*Artifact
 	Manifests []Manifest
 	Releases  []*Release
@@ -62,7 +65,7 @@ func Read(path string) (*Project, error) {
 	if len(configs) == 1 {
 		p.Name = configs[0].get("metadata").get("name").text()
 	}
-	plain := p.pipeline("")
+	plain := p.pipeline()
 	p.Pipelines = []*Pipeline{plain}
 	for _, name := range slices.Sorted(maps.Keys(p.profiles)) {
 		pipeline := p.pipeline(name)
@@ -70,10 +73,32 @@ func Read(path string) (*Project, error) {
 			p.MarkProfile(name, "the profile changes nothing that is carried over, so it is no environment")
 			continue
 		}
-		pipeline.Profile, pipeline.Automatic = name, slices.ContainsFunc(p.profiles[name], isAutomatic)
+		pipeline.Profile = name
 		p.Pipelines = append(p.Pipelines, pipeline)
 	}
+	p.Dev = p.pipelineOf("dev")
+	p.Run = p.pipelineOf("run")
 	return p, nil
+}
+
+// pipelineOf returns the pipeline with all the profiles that a command activates. It adds one if none is the same.
+func (p *Project) pipelineOf(command string) *Pipeline {
+	names := slices.DeleteFunc(slices.Clone(p.profileNames), func(name string) bool {
+		return !slices.ContainsFunc(p.profiles[name], func(profile *node) bool { return activates(command, profile) })
+	})
+	if len(names) == 0 {
+		return p.Pipelines[0]
+	}
+	combined := p.pipeline(names...)
+	for _, other := range p.Pipelines {
+		combined.Profile = other.Profile
+		if (other.Profile == "" || slices.Contains(names, other.Profile) || other == p.Dev) && Same(combined, other) {
+			return other
+		}
+	}
+	combined.Profile = strings.Join(names, ",")
+	p.Pipelines = append(p.Pipelines, combined)
+	return combined
 }
 
 // Same reports whether two values of this package are equal, whichever keys they were read from.
@@ -133,15 +158,15 @@ func (p *Project) load(path string) ([]*node, error) {
 // reader makes one Pipeline.
 type reader struct {
 	*Pipeline
-	project *Project
-	profile string
-	seen    map[*node]bool
+	project  *Project
+	profiles []string
+	seen     map[*node]bool
 	// configs have their profiles applied. Each comes after those that it requires.
 	configs []*node
 }
 
-func (p *Project) pipeline(profile string) *Pipeline {
-	r := &reader{Pipeline: &Pipeline{}, project: p, profile: profile, seen: map[*node]bool{}}
+func (p *Project) pipeline(profiles ...string) *Pipeline {
+	r := &reader{Pipeline: &Pipeline{}, project: p, profiles: profiles, seen: map[*node]bool{}}
 	for _, config := range p.configs[p.root] {
 		r.include(config, nil)
 	}
@@ -167,7 +192,7 @@ func (r *reader) include(config *node, wanted []string) {
 		}
 	}
 	config.get("metadata").get("name").text()
-	config, active := r.applyProfiles(config, append(wanted, r.profile))
+	config, active := r.applyProfiles(config, slices.Concat(wanted, r.profiles))
 	if allowed := config.peek("resourceSelector").peek("allow"); allowed != nil { // it stays a Gap
 		for _, kind := range allowed.children {
 			for _, field := range cmp.Or(kind.peek("image"), &node{}).children {
