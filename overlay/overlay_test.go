@@ -251,3 +251,16 @@ func BenchmarkDeploy(b *testing.B) {
 		})
 	}
 }
+
+func TestAKeyThatIsANumberIsText(t *testing.T) {
+	const ports = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: tcp\ndata:\n  5432: shop/db:5432\n  1.50: b\n"
+	for name, files := range map[string]tree{
+		"plain":     {"a.yaml": ports},
+		"repeated":  {"a.yaml": ports, "b.yaml": ports},
+		"kustomize": {"a.yaml": ports + deployment("a", "shop/api"), "kustomization.yaml": "resources: [a.yaml]\nnamespace: shop\n"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			equal[any](t, at(t, objects(t, load(t, files.write(t)), nil), "tcp", "data"), map[string]any{"5432": "shop/db:5432", "1.50": "b"})
+		})
+	}
+}

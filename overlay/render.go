@@ -116,6 +116,7 @@ func (r *render) kustomize() (objects []*unstructured.Unstructured, err error) {
 	r.keepClones()
 	for _, resource := range resources.Resources() {
 		object := &unstructured.Unstructured{}
+		quoteKeys(resource.YNode())
 		encoded, err := resource.MarshalJSON()
 		if err == nil {
 			err = json.Unmarshal(encoded, &object.Object)
@@ -128,6 +129,17 @@ func (r *render) kustomize() (objects []*unstructured.Unstructured, err error) {
 	r.traceChartObjects(objects)
 	r.edit(objects)
 	return objects, nil
+}
+
+// quoteKeys makes text of keys such as the port numbers in an ingress controller's ConfigMap, as kubectl does.
+// JSON has no other keys.
+func quoteKeys(node *yaml.Node) {
+	for i, child := range node.Content {
+		if node.Kind == yaml.MappingNode && i%2 == 0 && child.Kind == yaml.ScalarNode && child.Tag != yaml.MergeTag {
+			child.Tag = yaml.NodeTagString
+		}
+		quoteKeys(child)
+	}
 }
 
 // unrestricted reports whether checkAllowed replaces kustomize's own rule on which files may be read. It does for
