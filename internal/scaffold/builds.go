@@ -257,10 +257,10 @@ func (p *project) stateBuild(d *dockerfile, stated tooling.Build) *build {
 	if s == nil || unfinished {
 		b.Target = d.deployedTarget()
 		if b.stage() != d.stages.target(stated.Target) {
-			b.Sync, b.reason = false, b.reason+", without its development stage"
+			b.reason += ", without its development stage"
 		}
 	} else if overlap(words(s.name), variants) && d.deployedTarget() != "" {
-		b.Target, b.Sync = d.deployedTarget(), false
+		b.Target = d.deployedTarget()
 	}
 	b.missing = missing(b.Context, b.inputs().specific())
 	return b

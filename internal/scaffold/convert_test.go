@@ -17,7 +17,7 @@ import (
 const skaffoldV4 = "apiVersion: skaffold/v4beta11\nkind: Config\n"
 
 var oneService = tree{
-	"api/Dockerfile": "FROM a AS debug\nFROM b\n", "api/a": "",
+	"api/Dockerfile": "FROM a AS debug\nCOPY a /a\nFROM b\nCOPY a /a\n", "api/a": "",
 	"k8s/api.yaml": deployment("api", "me/api"), "prod/api.yaml": deployment("api", "me/api"),
 }
 
@@ -266,6 +266,7 @@ func TestCommandsThatCannotWorkAsUnderSkaffoldAreMarked(t *testing.T) {
 		{"custom: {buildCommand: ./make.sh}", "make.sh", "eval $(minikube docker-env)", "custom.buildCommand"},
 		{"custom: {buildCommand: ./make.sh, dependencies: {paths: ['**/*.go']}}", "cmd/api/main.go", "", ""},
 		{"custom: {buildCommand: ./make.sh, dependencies: {paths: ['**/*.go']}}", "cmd/api/main.c", "", "custom.dependencies"},
+		{"custom: {buildCommand: 'make && $PUSH_IMAGE && docker push $IMAGE'}", "Makefile", "", "custom.buildCommand"},
 		{"ko: {main: ./cmd}", ".ko.yaml", "builds: [{ldflags: [-s]}]", "ko"},
 		{"ko: {}", ".ko.yaml", "builds: [{ldflags: [-s]}]", ""},
 		{"jib: {}", "pom.xml", fmt.Sprintf(pom, "1.6.1"), "jib"},

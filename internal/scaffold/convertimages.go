@@ -128,7 +128,7 @@ func (p *project) convertImage(e *environment, i *image, a *skaffold.Artifact, u
 	}
 	i.build = &build{file: file, Build: tooling.Build{
 		Origin:  tooling.Origin{File: "skaffold.yaml", Tool: tooling.Skaffold},
-		Context: a.Context, Dockerfile: a.Dockerfile, Target: a.Target, Args: args, Sync: a.Sync,
+		Context: a.Context, Dockerfile: a.Dockerfile, Target: a.Target, Args: args,
 	}}
 	if file.stages.find(a.Target) == nil && a.Target != "" {
 		i.build.doubt("%s has no stage %s", p.relative(a.Dockerfile), a.Target)

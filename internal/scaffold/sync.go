@@ -31,7 +31,7 @@ var (
 	packageScript = tooling.Pattern(`\b(?:npm|yarn|pnpm|bun) +(?:run +)?([\w:-]+)(?: +-- )?`)
 	// setupFile and setupFolder match what prepares or configures a program, and so is not its content.
 	setupFile = tooling.Pattern(`(?i)package[^/]*\.json$|lock[^/]*$|requirements|pyproject|pipfile|gemfile|composer\.|` +
-		`go\.(mod|sum|\*)$|rc$|` + settings)
+		`go\.(mod|sum|\*)$|\.[^/]*rc$|` + settings)
 	settingsFile = tooling.Pattern(`(?i)` + settings)
 	setupFolder  = tooling.Pattern(`/(etc|conf|conf\.d|config|certs?|ssl|docker-entrypoint[^/]*)(/|$)`)
 )
@@ -47,20 +47,25 @@ func (p *project) proposeSync() {
 			continue
 		}
 		i.sync = &syncEntry{Restart: true}
-		if b != nil {
-			i.sync = p.syncFor(i, b)
-		}
 		if i.artifact != nil {
 			i.sync.Run = i.artifact.SyncRun
 		}
-		switch {
-		case i.sync.Restart:
-			restarted = appendNew(restarted, i.name)
-		case b.Sync:
-			p.guess("`shipit dev` copies saved files into %s, as %s does", i.name, p.relative(b.File))
-		default:
-			copied = appendNew(copied, i.name)
+		if b != nil {
+			s := p.stageOf(b)
+			reads := i.sync.Run != "" || len(i.programs) > 0 && !slices.ContainsFunc(i.programs, func(container program) bool {
+				command := b.throughScripts(s.runs(container))
+				return !readsAgain().MatchString(command) || noReload().MatchString(command)
+			})
+			if reads && s.buildsContent {
+				i.sync.reason = "a build step comes between a save and the files that the program reads"
+			} else if reads && s.copiesSettings {
+				i.sync.reason = "the program reads its configuration only when it starts"
+			} else if reads && s.copiesContent {
+				i.sync.Restart, copied = false, appendNew(copied, i.name)
+				continue
+			}
 		}
+		restarted = appendNew(restarted, i.name)
 	}
 	if len(copied) > 0 {
 		p.guess("`shipit dev` copies saved files into these, which serve or reload them: %s", strings.Join(copied, ", "))
@@ -70,36 +75,18 @@ func (p *project) proposeSync() {
 	}
 }
 
-func (p *project) syncFor(i *image, b *build) *syncEntry {
-	s := p.stageOf(b)
-	reads := len(i.programs) > 0 && !slices.ContainsFunc(i.programs, func(container program) bool {
-		command := b.throughScripts(s.runs(container))
-		return !readsAgain().MatchString(command) || noReload().MatchString(command)
-	})
-	switch {
-	case b.Sync && (s.copiesContent || !s.buildsContent): // Skaffold copies a file whatever RUN steps follow
-		return &syncEntry{IgnoreRunSteps: s.buildsContent}
-	case (reads || b.Sync) && s.buildsContent:
-		return &syncEntry{Restart: true, reason: "a build step comes between a save and the files that the program reads"}
-	case reads && s.copiesSettings:
-		return &syncEntry{Restart: true, reason: "the program reads its configuration only when it starts"}
-	}
-	return &syncEntry{Restart: !reads || !s.copiesContent}
-}
-
 // syncEntry is an image's `sync`.
 type syncEntry struct {
-	Restart        bool   `yaml:",omitempty"`
-	IgnoreRunSteps bool   `yaml:"ignoreRunSteps,omitempty"`
-	Run            string `yaml:",omitempty"`
-	reason         string // why it restarts a program that seems to need no restart
+	Restart bool   `yaml:",omitempty"`
+	Run     string `yaml:",omitempty"`
+	reason  string // why it restarts a program that seems to need no restart
 }
 
 // MarshalYAML gives one word where that says it all.
 func (s *syncEntry) MarshalYAML() (any, error) {
 	type mapping syncEntry // without this method
 	switch {
-	case s.IgnoreRunSteps || s.Run != "":
+	case s.Run != "":
 		return mapping(*s), nil
 	case s.Restart:
 		return &yaml.Node{Kind: yaml.ScalarNode, Value: "restart", LineComment: s.reason}, nil

@@ -52,7 +52,7 @@ func TestSyncSuitsTheProgramAndItsFiles(t *testing.T) {
 
 func TestWhichImagesGetSync(t *testing.T) {
 	r := propose(t, tree{
-		"Dockerfile": "FROM me/base\nCOPY . /app\n", "base/Dockerfile": anything,
+		"Dockerfile": "FROM me/base\n", "base/Dockerfile": anything,
 		"k8s/a.yaml": deployment("a", "me/plain") + deployment("b", "me/synced") + deployment("c", "me/listed") +
 			deployment("d", "me/unlisted") + strings.Replace(deployment("e", "me/job"), "apps/v1\nkind: Deployment", "batch/v1\nkind: Job", 1),
 		"skaffold.yaml": `
@@ -73,20 +73,28 @@ build:
 		}
 	}
 	same(t, "images", len(r.config("").Images), 6)
-	same(t, "those with sync, and whether they restart", restarts, map[string]bool{"me/plain": true, "me/synced": false, "me/listed": true})
+	same(t, "those with sync, and whether they restart", restarts, map[string]bool{"me/plain": true, "me/synced": true, "me/listed": true})
 }
 
-func TestSkaffoldsSyncReachesTheFiles(t *testing.T) {
-	const copied = "FROM node\nWORKDIR /app\nCOPY . .\n"
-	for dockerfile, want := range map[string]config.Sync{
-		copied:                       {Enabled: true, Run: "true"},
-		copied + "RUN npm install\n": {Enabled: true, Run: "true", IgnoreRunSteps: true},
-		copied + "FROM node\nCOPY --from=0 /app /app\n": {Enabled: true, Run: "true", Restart: true},
+func TestSkaffoldsSyncSuitsTheProgramToo(t *testing.T) {
+	const (
+		copied = "FROM node\nWORKDIR /app\nCOPY src src\n"
+		hook   = "hooks: {after: [{container: {command: [reload]}}]}"
+	)
+	for _, test := range []struct {
+		dockerfile, sync string
+		want             config.Sync
+	}{
+		{copied + "CMD nodemon", "infer: ['**']", config.Sync{Enabled: true}},
+		{copied + "CMD node src", "infer: ['**/*.css']", config.Sync{Enabled: true, Restart: true}},
+		{copied + "CMD node src", hook, config.Sync{Enabled: true, Run: "reload"}},
+		{copied + "RUN npm run build", hook, config.Sync{Enabled: true, Run: "reload", Restart: true}},
+		{copied + "FROM node\nCOPY --from=0 /app /app\nCMD nodemon", "infer: ['**']", config.Sync{Enabled: true, Restart: true}},
 	} {
 		r := propose(t, tree{
-			"Dockerfile": dockerfile, "k8s/a.yaml": deployment("a", "me/api"),
-			"skaffold.yaml": `build: {artifacts: [{image: me/api, sync: {hooks: {after: [{container: {command: ["true"]}}]}}}]}`,
+			"Dockerfile": test.dockerfile, "src/index.js": "", "k8s/a.yaml": deployment("a", "me/api"),
+			"skaffold.yaml": "build: {artifacts: [{image: me/api, sync: {" + test.sync + "}}]}",
 		})
-		same(t, dockerfile, r.config("").Images["me/api"].Sync, want)
+		same(t, test.dockerfile+" "+test.sync, r.config("").Images["me/api"].Sync, test.want)
 	}
 }

@@ -112,7 +112,7 @@ func TestBuildsForDevelopmentAreNotTaken(t *testing.T) {
 
 func TestSkaffoldsBaseImageAndSync(t *testing.T) {
 	r := propose(t, tree{
-		"a/Dockerfile": "ARG BASE\nFROM $BASE\nCOPY . /app\n", "b/Dockerfile": anything, "k8s/a.yaml": deployment("web", "me/web") + deployment("java", "other/java"),
+		"a/Dockerfile": "ARG BASE\nFROM $BASE\nCMD nodemon\n", "b/Dockerfile": "FROM alpine\nCOPY . /app\n", "k8s/a.yaml": deployment("web", "me/web") + deployment("java", "other/java"),
 		"skaffold.yaml": `
 build:
   artifacts:

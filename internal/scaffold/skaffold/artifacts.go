@@ -21,7 +21,6 @@ type Artifact struct {
 	ArgKeys map[string]*Key
 	Secrets map[string]Secret
 	SSH     string
-	Sync    bool
 	SyncRun string
 
 	Command string
@@ -137,7 +136,6 @@ func (a *Artifact) secret(n *node) {
 }
 
 func (a *Artifact) sync(n *node) {
-	a.Sync = n != nil
 	var commands []string
 	for _, hook := range n.get("hooks").get("after").items() {
 		if command := hook.get("container").get("command").texts(); len(command) > 0 {

@@ -30,8 +30,8 @@ func (a *Artifact) custom(n *node) {
 		n.get("buildCommand").mark("its templates are now shell variables, which stay as they are inside single quotes")
 	}
 	text := withScripts(a.Context, script)
-	if pushes(text) && !strings.Contains(text, "PUSH_IMAGE") {
-		n.get("buildCommand").mark("the command seems to push the image: it has to leave it in Docker as $IMAGE")
+	if pushes(text) {
+		n.get("buildCommand").mark("the command may push the image: with PUSH_IMAGE=false it has to succeed, and leave it in Docker as $IMAGE")
 	}
 	if otherDocker.MatchString(text) {
 		n.get("buildCommand").mark("the command seems to choose another Docker: it has to leave the image in the one that shipit uses")

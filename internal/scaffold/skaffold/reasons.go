@@ -25,7 +25,7 @@ var reasons = []struct{ names, reason string }{
 	{"cloudrun", "shipit deploys only to Kubernetes"},
 	{"git googleCloudStorage googleCloudBuildRepoV2", "init reads only the configs that are on this machine"},
 	{"bazel", "give the image a command that leaves its archive at $SHIPIT_OUTPUT"},
-	{"manual infer", "sync is on, and puts each file where the Dockerfile does"},
+	{"manual infer", "an image's sync takes no patterns: it follows the Dockerfile"},
 	{"resourceSelector", "shipit sets the tag in every field named image"},
 }
 

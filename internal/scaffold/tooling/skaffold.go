@@ -15,7 +15,7 @@ func (r reader) skaffold(string) error {
 	for _, pipeline := range project.Pipelines {
 		for _, a := range pipeline.Artifacts {
 			b := r.newBuild("", a.Image)
-			b.Context, b.Dockerfile, b.Target, b.Sync = a.Context, a.Dockerfile, a.Target, a.Sync
+			b.Context, b.Dockerfile, b.Target = a.Context, a.Dockerfile, a.Target
 			b.Args = a.Args
 			b.noteUnread("secrets", len(a.Secrets) > 0)
 			b.noteUnread("ssh", a.SSH != "")

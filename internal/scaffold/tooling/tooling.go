@@ -47,8 +47,8 @@ type Build struct {
 	Args map[string]*string
 	// Unread names the build's options that init does not carry over, such as its secrets.
 	Unread []string
-	// Sync says that Skaffold copies changed files into the container, and Mounted that Compose mounts the source there.
-	Sync, Mounted bool
+	// Mounted says that Compose mounts the source in the container.
+	Mounted bool
 }
 
 // Deploy is a file, folder or local chart that is applied.
