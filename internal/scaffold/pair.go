@@ -20,7 +20,7 @@ type image struct {
 	name        string
 	workloads   []string   // the workloads whose first container runs it
 	programs    []program  // those of the containers that keep running it
-	runsOnce    bool       // a Job or an init container runs it
+	runsOnce    bool       // a Job, a bare Pod or an init container runs it
 	sync        *syncEntry // nil for none
 	neverPulled bool
 	build       *build // nil if the nodes pull the image, or if its artifact has a command
@@ -67,7 +67,8 @@ func (p *project) collectImages() {
 			for at, c := range slices.Concat(template.Spec.Containers, template.Spec.InitContainers) {
 				switch i := p.image(tooling.Untagged(c.Image)); {
 				case i == nil:
-				case strings.HasSuffix(object.GetKind(), "Job"), at >= len(template.Spec.Containers) && c.RestartPolicy == nil:
+				case strings.HasSuffix(object.GetKind(), "Job"), manifest.KeyOf(object).Is(manifest.Pod),
+					at >= len(template.Spec.Containers) && c.RestartPolicy == nil:
 					i.runsOnce = true
 				default:
 					i.programs = appendNew(i.programs, program{strings.Join(c.Command, " "), strings.Join(c.Args, " ")})

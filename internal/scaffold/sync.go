@@ -30,14 +30,14 @@ var (
 	noReload      = tooling.Pattern(`--no-?reload\b`)
 	packageScript = tooling.Pattern(`\b(?:npm|yarn|pnpm|bun) +(?:run +)?([\w:-]+)(?: +-- )?`)
 	// setupFile and setupFolder match what prepares or configures a program, and so is not its content.
-	setupFile = tooling.Pattern(`(?i)package[^/]*\.json$|lock[^/]*$|requirements|pyproject|pipfile|gemfile|composer\.|` +
+	setupFile = tooling.Pattern(`(?i)package([^/]*\.json|\*)$|lock[^/]*$|requirements|pyproject|pipfile|gemfile|composer\.|` +
 		`go\.(mod|sum|\*)$|\.[^/]*rc$|` + settings)
 	settingsFile = tooling.Pattern(`(?i)` + settings)
 	setupFolder  = tooling.Pattern(`/(etc|conf|conf\.d|config|certs?|ssl|docker-entrypoint[^/]*)(/|$)`)
 )
 
 // proposeSync gives `true` to an image whose saved files need only be copied, and `restart`, which suits any program,
-// to the others. A sync reaches no base image, Job or init container, so a save has to deploy those.
+// to the others. A sync reaches no base image, Job, bare Pod or init container, so a save has to deploy those.
 func (p *project) proposeSync() {
 	var copied, restarted []string
 	for _, i := range without(p.images, p.unpaired()) {

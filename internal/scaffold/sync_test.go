@@ -29,6 +29,7 @@ func TestSyncSuitsTheProgramAndItsFiles(t *testing.T) {
 		{"FROM nginx\nCOPY site .", "", built},
 		{node + "CMD npm start", "", "restart"},
 		{node + "CMD npm run dev", "", "true"},
+		{strings.Replace(node, "*.json", "*", 1) + "CMD npm run dev", "", "true"},
 		{node + "CMD npm run loop", "", "restart"},
 		{node + "CMD npm run preview", "", "restart"},
 		{node + "CMD npm start", "command: [yarn, dev]", "true"},
@@ -54,7 +55,8 @@ func TestWhichImagesGetSync(t *testing.T) {
 	r := propose(t, tree{
 		"Dockerfile": "FROM me/base\n", "base/Dockerfile": anything,
 		"k8s/a.yaml": deployment("a", "me/plain") + deployment("b", "me/synced") + deployment("c", "me/listed") +
-			deployment("d", "me/unlisted") + strings.Replace(deployment("e", "me/job"), "apps/v1\nkind: Deployment", "batch/v1\nkind: Job", 1),
+			deployment("d", "me/unlisted") + strings.Replace(deployment("e", "me/job"), "apps/v1\nkind: Deployment", "batch/v1\nkind: Job", 1) +
+			"---\n{apiVersion: v1, kind: Pod, metadata: {name: f}, spec: {containers: [{name: f, image: me/job}]}}",
 		"skaffold.yaml": `
 build:
   artifacts:

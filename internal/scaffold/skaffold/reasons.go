@@ -25,7 +25,8 @@ var reasons = []struct{ names, reason string }{
 	{"cloudrun", "shipit deploys only to Kubernetes"},
 	{"git googleCloudStorage googleCloudBuildRepoV2", "init reads only the configs that are on this machine"},
 	{"bazel", "give the image a command that leaves its archive at $SHIPIT_OUTPUT"},
-	{"manual infer", "an image's sync takes no patterns: it follows the Dockerfile"},
+	{"manual infer", "sync takes no patterns, and follows the Dockerfile. A save is built if a RUN follows its COPY " +
+		"(see ignoreRunSteps), and deployed if the image has no sync, as when only a bare Pod runs it"},
 	{"resourceSelector", "shipit sets the tag in every field named image"},
 }
 
