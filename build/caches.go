@@ -30,6 +30,8 @@ type AddedCache struct {
 	Tool, Step string
 	// InImage says that the step is in a stage that is part of the image.
 	InImage bool
+	// Unforced says that the step runs `go build` without its -a, which would pass over the cache.
+	Unforced bool
 }
 
 // cacheRoot begins the path of each cache that is moved. /dev is not part of a step's result, so a mount there leaves no trace, hides
@@ -124,7 +126,12 @@ func (w *rewrite) add(ctx context.Context, v *vertex, data []byte) (err error) {
 			return err
 		}
 		step := w.def.Metadata[v.id].GetDescription()["llb.customname"]
-		w.log.addCache(AddedCache{Tool: t.name, Step: step, InImage: w.graph.isFinal(v)})
+		added := AddedCache{Tool: t.name, Step: step, InImage: w.graph.isFinal(v)}
+		if meta := op.GetExec().Meta; t.name == "go" {
+			meta.Args = withoutForcedRebuild(v)
+			added.Unforced = !slices.Equal(meta.Args, v.meta().Args)
+		}
+		w.log.addCache(added)
 	}
 	if !op.EqualVT(v.op) {
 		if data, err = op.Marshal(); err != nil {

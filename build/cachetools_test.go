@@ -42,8 +42,8 @@ func TestSoakRealToolsUseTheirCachesOnStandIns(t *testing.T) {
 		steps, taken, cold string
 	}{
 		"go": {
-			"# syntax=docker/dockerfile:1\nFROM golang:1\nRUN useradd -m app\nUSER app\nWORKDIR /home/app/src\nCOPY . .\n" +
-				"RUN CGO_ENABLED=0 go \\\n  build -v -o out/server main.go",
+			"# syntax=docker/dockerfile:1\nFROM golang:1\nENV GOLANG_VERSION=1.26\nRUN useradd -m app\nUSER app\nWORKDIR /home/app/src\nCOPY . .\n" +
+				"RUN CGO_ENABLED=0 go \\\n  build -a -installsuffix cgo -v -o out/server main.go",
 			"/home/app/src/out", `\binternal/abi\b`,
 		},
 		// The first step leaves a ~/.npm that only its user may write to.

@@ -215,6 +215,9 @@ func (b *Builder) solve(
 		if cache := event.Cache; cache != nil {
 			result.devCaches = result.devCaches || cache.InImage
 			report.Verbose(spec.Name, fmt.Sprintf("added a cache for %s to %s", cache.Tool, cache.Step))
+			if cache.Unforced {
+				report.Verbose(spec.Name, "left out the -a of its `go build`, which would pass over that cache")
+			}
 		}
 		if event.Blob != nil && onLayer != nil {
 			onLayer(*event.Blob)
