@@ -101,8 +101,13 @@ func TestDevRestartsAnyProgram(t *testing.T) {
 	w.Await("exit status 3")
 	w.Await("the configuration is wrong")
 	everyPod(t, app, "/bin/busybox ps | /bin/busybox grep -c 'h[t]tpd'", "0")
+	harness.Eventually(t, "status to see the crash", func() bool {
+		return strings.Contains(app.Must("status").Stdout, "the program of container api has ended")
+	})
+	app.Run("status", "--exit-code").Exits(3)
 	compile(app, "four")
 	app.AwaitPage("api", "four meanwhile"+rest)
+	harness.Eventually(t, "status to see the restart", func() bool { return app.Run("status", "--exit-code").Code == 0 })
 	harness.Equal(t, "pods", app.PodIDs("api"), pods)
 	harness.Equal(t, "restarts", restarts(app), 0)
 	harness.Equal(t, "releases", len(app.History()), 1)

@@ -72,7 +72,13 @@ func readHealth(ctx context.Context, s *target.Session, facts plan.Facts) (Healt
 	workloads := slices.DeleteFunc(slices.Clone(live), func(o *manifest.Object) bool { return !manifest.KeyOf(o).RunsPods() })
 	for i, result := range results {
 		result = withoutPods(result, workloads[i], facts)
-		key, workload := manifest.KeyOf(workloads[i]), WorkloadStatus{Result: result}
+		key := manifest.KeyOf(workloads[i])
+		if ended, err := endedProgram(ctx, s.Cluster.Core, workloads[i]); err != nil {
+			h.unchecked = append(h.unchecked, fmt.Sprintf("whether the program of %s runs: %v", key, err))
+		} else if ended != "" {
+			result.Healthy, result.Detail = false, ended
+		}
+		workload := WorkloadStatus{Result: result}
 		for _, container := range targets[i].Template.Spec.Containers {
 			workload.Images = append(workload.Images, container.Image)
 		}

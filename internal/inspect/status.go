@@ -119,7 +119,7 @@ func ReadStatus(ctx context.Context, s *target.Session) (*Status, error) {
 		status.Synced = append(status.Synced, manifest.Key{Kind: manifest.Pod.Kind, Namespace: pod.Namespace, Name: pod.Name})
 	}
 	for _, live := range facts.LiveManifests() {
-		if manifest.ReplacesPods(live) && len(manifest.SupervisedImages(live)) > 0 {
+		if isSupervised(live) {
 			status.Supervised = append(status.Supervised, manifest.KeyOf(live))
 		}
 	}
