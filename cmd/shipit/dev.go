@@ -101,7 +101,7 @@ func (c *cli) develop(ctx context.Context, opts deploy.UpOptions, logs dev.LogOp
 		screen.logs.resume()
 		return err
 	}
-	c.reportRound(result, err)
+	c.reportRound(result, err, false)
 	if err != nil {
 		c.say(fmt.Sprintf("pods that dev has changed may still run: `%s` shows them, and the next deploy replaces them", c.opts.Command("status")))
 		return exitStatus(exitFailed)

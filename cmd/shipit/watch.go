@@ -38,7 +38,7 @@ func (c *cli) watchEvents(stop func()) dev.Events {
 				stop()
 				return
 			}
-			c.reportRound(result, err)
+			c.reportRound(result, err, true)
 		},
 		Waiting: func() {
 			c.ifInterrupted = ""
@@ -47,7 +47,8 @@ func (c *cli) watchEvents(stop func()) dev.Events {
 	}
 }
 
-func (c *cli) reportRound(result *deploy.Result, failure error) {
+// reportRound is told whether a save will start another deploy.
+func (c *cli) reportRound(result *deploy.Result, failure error, watching bool) {
 	c.console().Close()
 	var err error
 	if c.output != "json" {
@@ -59,7 +60,7 @@ func (c *cli) reportRound(result *deploy.Result, failure error) {
 	switch {
 	case errors.Is(err, dev.ErrSuperseded):
 		c.say(dev.ErrSuperseded.Error())
-	case recorded && stopped.Undone == "" && stopped.Applied: // the usual advice, to run `up` again, would be wrong here
+	case watching && recorded && stopped.Undone == "" && stopped.Applied: // the usual advice, to run `up` again, would be wrong here
 		c.reportError(stopped.Err)
 		c.say(fmt.Sprintf("\nrelease %d failed, and stays applied until the next save", stopped.Release))
 	case err != nil:

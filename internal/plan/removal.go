@@ -154,7 +154,7 @@ func PodOf(pod *corev1.Pod, workload *manifest.Object) bool {
 	return selector != nil && selector.Matches(labels.Set(pod.Labels))
 }
 
-const generatedReason = "it has the passwords that the charts generated, which the app's data may need"
+const generatedReason = "it has the values that the charts generated, and the app's data may need any password among them"
 
 func holdsGenerated(live *manifest.Object) bool {
 	return live != nil && live.GetLabels()[manifest.RoleLabel] == manifest.GeneratedRole
