@@ -102,7 +102,7 @@ func TestDevRestartsAnyProgram(t *testing.T) {
 	w.Await("the configuration is wrong")
 	everyPod(t, app, "/bin/busybox ps | /bin/busybox grep -c 'h[t]tpd'", "0")
 	harness.Eventually(t, "status to see the crash", func() bool {
-		return strings.Contains(app.Must("status").Stdout, "the program of container api has ended")
+		return strings.Contains(app.Must("status").Stdout, "the program of container app has ended")
 	})
 	app.Run("status", "--exit-code").Exits(3)
 	compile(app, "four")
