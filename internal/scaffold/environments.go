@@ -50,6 +50,7 @@ func (p *project) chooseEnvironments(sources, encryptedManifests []*source) {
 	p.leaveOutUnused(sources, all)
 	for _, e := range all {
 		p.keepListed(e)
+		p.leaveOutUnscripted(e)
 	}
 	p.environments = p.named(all)
 	for _, e := range p.environments {

@@ -34,6 +34,26 @@ func (p *project) keepListed(e *environment) {
 	}
 }
 
+// leaveOutUnscripted leaves out the Jobs and Secrets that the scripts pass over, in a folder whose workloads they apply
+// by name. Such a Job may restore a backup, and such a Secret may have placeholders for the live values.
+func (p *project) leaveOutUnscripted(e *environment) {
+	has := func(s *source, is func(manifest.Key) bool) bool {
+		return s.kind == plainFile && slices.ContainsFunc(mapped(s.objects, manifest.KeyOf), is)
+	}
+	listed := filter(e.sources, func(s *source) bool {
+		return s.evidence == scripted && s.stated.Path == s.path && has(s, manifest.Key.CanStop)
+	})
+	passedOver := filter(e.sources, func(s *source) bool {
+		return s.evidence < scripted && slices.Contains(mapped(listed, (*source).dir), s.dir()) &&
+			has(s, func(key manifest.Key) bool { return key.Is(manifest.Job, manifest.Secret) })
+	})
+	if len(passedOver) > 0 {
+		e.sources = without(e.sources, passedOver)
+		e.doubt("left out, since they have Jobs or Secrets and %s does not apply them: %s",
+			p.relative(listed[0].stated.File), p.list(pathsOf(passedOver)))
+	}
+}
+
 func pathsOf(sources []*source) []string {
 	return mapped(sources, func(s *source) string { return s.path })
 }

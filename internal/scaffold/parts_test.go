@@ -166,3 +166,18 @@ func TestAChartsErrorIsShownWhole(t *testing.T) {
 	r.wantText("warnings", r.Warnings, "first line of the reason")
 	r.wantText("warnings", r.Warnings, "set auth.password to go on")
 }
+
+func TestJobsAndSecretsThatAScriptPassesOverAreLeftOut(t *testing.T) {
+	project := tree{
+		"Dockerfile": anything, "k8s/app.yaml": deployment("app", "my-shop"),
+		"k8s/service.yaml": "{apiVersion: v1, kind: Service, metadata: {name: app}}",
+		"k8s/keys.yaml":    "{apiVersion: v1, kind: Secret, metadata: {name: keys}, stringData: {KEY: your-key-here}}",
+		"k8s/restore.yaml": strings.Replace(deployment("restore", "postgres"), "apps/v1\nkind: Deployment", "batch/v1\nkind: Job", 1),
+	}
+	r := propose(t, project.with(tree{"deploy.sh": "kubectl apply -f k8s/app.yaml"}))
+	same(t, "sources", r.sources()[""], "k8s/app.yaml k8s/service.yaml")
+	r.wantText("doubts", r.Doubts, "deploy.sh does not apply them: k8s/restore.yaml, k8s/keys.yaml")
+
+	r = propose(t, project.with(tree{"deploy.sh": "kubectl apply -f k8s/app.yaml; kubectl apply -f k8s"}))
+	same(t, "sources when the script applies the folder", r.sources()[""], "k8s")
+}
