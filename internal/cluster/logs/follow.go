@@ -2,8 +2,6 @@ package logs
 
 import (
 	"context"
-	"errors"
-	"io"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -48,7 +46,8 @@ func (s *session) follow(ctx context.Context, caches map[string]*listwatch.Cache
 					continue
 				}
 				own, stop := context.WithCancel(ctx)
-				f = &follower{session: s, pod: pod, container: status.Name, notifier: listwatch.NewNotifier(), stop: stop, tail: initial}
+				f = &follower{session: s, pod: pod, container: status.Name, notifier: listwatch.NewNotifier(), stop: stop}
+				f.isNew, f.tail = !initial, initial
 				f.status.Store(&status)
 				if s.opts.SkippedProbe != nil {
 					f.probes = newProbeLines(pod)
@@ -89,8 +88,9 @@ type follower struct {
 	stop      func()
 	probes    *probeLines // nil if all lines are wanted
 
-	tail bool // it was running before Stream was called, so Tail applies
-	read position
+	isNew bool // it has started since Stream was called, so all of its runs are wanted
+	tail  bool // it was running before Stream was called, and Tail has yet to be applied
+	read  position
 }
 
 func (f *follower) run(ctx context.Context) error {
@@ -142,7 +142,11 @@ func (f *follower) copy(ctx context.Context, previous bool) error {
 	if f.tail && f.opts.Tail == 0 {
 		// Read the last line without showing it, to know where to resume if the connection breaks.
 		request.TailLines = new(int64(1))
-		if err := f.each(ctx, request, func(e entry) { f.read = position{e.at, 1} }); err != nil {
+		log, err := f.open(ctx, f.pod, request)
+		if err != nil {
+			return err
+		}
+		if err := log.each(func(e entry) { f.read = position{e.at, 1} }); err != nil {
 			return err
 		}
 		f.tail = false
@@ -154,6 +158,14 @@ func (f *follower) copy(ctx context.Context, previous bool) error {
 		request.SinceTime = &metav1.Time{Time: f.read.at.Add(-maxSkew)}
 	}
 	request.Follow, request.Previous = !previous, previous
+	log, err := f.open(ctx, f.pod, request)
+	if err != nil {
+		return err
+	}
+	if !previous && f.isNew && f.read.at.IsZero() {
+		// The kubelet may be a run ahead of the pod's status. It refuses this request if there has been only one run.
+		_ = f.copy(ctx, true)
+	}
 	source := prefix(f.pod, f.container)
 	filter, flush := f.read.unseen(func(e entry) {
 		f.read.advance(e.at)
@@ -163,26 +175,8 @@ func (f *follower) copy(ctx context.Context, previous bool) error {
 			f.emit(source, e.text)
 		}
 	})
-	err := f.each(ctx, request, filter)
-	if err == nil {
+	if err = log.each(filter); err == nil {
 		flush()
 	}
 	return err
-}
-
-func (f *follower) each(ctx context.Context, request *corev1.PodLogOptions, use func(entry)) error {
-	log, err := f.open(ctx, f.pod, request)
-	if err != nil {
-		return err
-	}
-	defer log.close()
-	for {
-		e, err := log.read()
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		use(e)
-	}
 }

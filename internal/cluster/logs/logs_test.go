@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
@@ -15,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/shipit-k8s/shipit/internal/testkit/labtest"
@@ -53,6 +56,27 @@ func TestReadingAgainRepeatsAndLosesNothing(t *testing.T) {
 		}
 		if want := append(slices.Clone(milliseconds), 950); !slices.Equal(got, want) {
 			t.Errorf("cut after %d lines: got %v", cut, got)
+		}
+	}
+}
+
+func TestARestartThatTheStatusDoesNotShowYetLosesNoRun(t *testing.T) {
+	kubelet := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		line := "2026-01-02T03:04:07Z second run\n"
+		if r.FormValue("previous") == "true" {
+			line = "2026-01-02T03:04:05Z first run\n"
+		}
+		_, _ = io.WriteString(w, line)
+	}))
+	defer kubelet.Close()
+	for isNew, want := range map[bool][]string{true: {"first run", "second run"}, false: {"second run"}} {
+		var got []string
+		f := &follower{isNew: isNew, pod: &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: "b"}}, session: &session{
+			core: coreclient.NewForConfigOrDie(&rest.Config{Host: kubelet.URL}), opts: Options{Tail: -1},
+			line: func(_, text string) { got = append(got, text) },
+		}}
+		if err := errors.Join(f.copy(t.Context(), false), f.copy(t.Context(), false)); err != nil || !slices.Equal(got, want) {
+			t.Errorf("got %q and %v, want %q", got, err, want)
 		}
 	}
 }

@@ -63,6 +63,20 @@ func (r *reader) read() (entry, error) {
 	}
 }
 
+// each passes on the rest of the log, and closes it.
+func (r *reader) each(use func(entry)) error {
+	defer r.close()
+	for {
+		e, err := r.read()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		use(e)
+	}
+}
+
 // position is how far a container's log has been passed on: the last line's timestamp, and how many
 // lines have had it. Standard output and error interleave with timestamps slightly out of order, so
 // a position is a place in the log and not simply a time.
