@@ -182,15 +182,12 @@ func TestSoakSpegel(t *testing.T) {
 		managed := func(node string) []string {
 			return slices.DeleteFunc(mirroredImages(t, app, node), func(s string) bool { return node == "node1" && (s == refs[0] || s == refs[2]) })
 		}
-		var seen []string
-		harness.Eventually(t, "node1 to pin only the kept images", func() bool {
-			app.Quietly().Up()
-			if now := managed("node1"); !slices.Equal(now, seen) {
-				seen = now
-				t.Log("node1 has", seen)
-			}
-			return slices.Equal(seen, pinned(refs[1], app.Image("api")))
+		// An image that a container has only loses its pin, and the kubelet may take a minute to remove one that has ended.
+		harness.Eventually(t, "node1 to have no container of the first release", func() bool {
+			return !strings.Contains(harness.Ctr(t, "node1", "containers", "list"), digestIn(first))
 		})
+		app.Up()
+		harness.Equal(t, "images on node1", managed("node1"), pinned(refs[1], app.Image("api")))
 
 		harness.AddNode(t, "node5", "")
 		startSpegel(t, "node5")
