@@ -108,8 +108,11 @@ func takeOverOnControlPlane(t *testing.T, app *harness.App) {
 	for _, service := range homeServices {
 		harness.Equal(t, "tag of "+service, app.Tag(service), commit)
 	}
-	// By name, through kubeadm's CoreDNS and kube-proxy.
-	checkout.Must("exec", "web", "--", "/bin/busybox", "wget", "-qO-", "http://api:8080").Prints("api v1")
+	// kube-proxy may still send a connection to the pod that is gone, where it gets no answer.
+	harness.Eventually(t, "api to answer by name, through kubeadm's CoreDNS and kube-proxy", func() bool {
+		got := checkout.Run("exec", "web", "--", "/bin/busybox", "timeout", "3", "/bin/busybox", "wget", "-qO-", "http://api:8080")
+		return got.Code == 0 && strings.Contains(got.Stdout, "api v1")
+	})
 	checkout.Up().Prints("nothing changed")
 
 	untouched := app.PodIDs("web", "worker")
